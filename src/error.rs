@@ -1,0 +1,94 @@
+//! The crate's one error type.
+
+use std::{fmt, sync::Arc};
+
+/// The result of any call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. Match on [`kind`](Self::kind): the message is for people, and may change.
+///
+/// To test your own handling, make one from a kind:
+///
+/// ```
+/// use redbaton::{Error, ErrorKind};
+///
+/// assert_eq!(Error::from(ErrorKind::Busy).kind(), ErrorKind::Busy);
+/// ```
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: Arc<str>,
+}
+
+/// The classes of [`Error`] that call for different handling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The timeout ran out while the server was answering: someone else has the lock.
+    Busy,
+    /// The server could not be reached, or did not answer in time.
+    Unavailable,
+    /// The hold ended before it was released, so someone else may have had the lock since.
+    Lost,
+    /// Too few of a quorum's nodes could vote. The message names each node and its cause.
+    NoQuorum,
+    /// Too few replicas acknowledged the grant, which was given back.
+    NotReplicated,
+    /// The owner asked for more than it holds, and would have waited for itself.
+    WouldDeadlock,
+    /// An argument is out of range, or the lock cannot honour an option.
+    InvalidInput,
+    /// The key holds something else, which was left untouched.
+    Conflict,
+    /// The server refused the credentials, a command or a key.
+    Denied,
+    /// The client was closed.
+    Closed,
+    /// The server gave some other error, such as being out of memory, or a malformed reply.
+    Server,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub(crate) fn invalid(message: impl Into<Arc<str>>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether the same request may succeed once an outage has passed.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(self.kind, ErrorKind::Unavailable | ErrorKind::NoQuorum)
+    }
+}
+
+impl From<ErrorKind> for Error {
+    fn from(kind: ErrorKind) -> Self {
+        Self::new(kind, kind.to_string())
+    }
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Busy => "the lock is busy",
+            Self::Unavailable => "the server is unavailable",
+            Self::Lost => "the hold was lost",
+            Self::NoQuorum => "too few nodes could vote",
+            Self::NotReplicated => "too few replicas acknowledged",
+            Self::WouldDeadlock => "the owner would wait for itself",
+            Self::InvalidInput => "invalid input",
+            Self::Conflict => "the key holds something else",
+            Self::Denied => "the server denied access",
+            Self::Closed => "the client is closed",
+            Self::Server => "the server gave an error",
+        })
+    }
+}

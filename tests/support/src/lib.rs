@@ -1,0 +1,1 @@
+//! Real servers, topologies and a faulty proxy on loopback.
