@@ -1,1 +1,27 @@
 //! Real servers, topologies and a faulty proxy on loopback.
+//!
+//! Everything here blocks, needs no runtime, takes `&self`, panics on failure and stops when it is
+//! dropped. No process outlives the one that started it, even if that one is killed.
+//!
+//! The `redis-test` crate does not serve: its servers outlive a killed test, and its ports are free
+//! for anyone to take before a start and during a restart.
+
+mod cluster;
+mod node;
+mod port;
+mod process;
+mod proxy;
+mod sentinel;
+mod server;
+mod tls;
+mod wait;
+
+pub use cluster::{Cluster, Migration};
+pub use node::Node;
+pub use port::Port;
+pub use process::Process;
+pub use proxy::{Direction, Proxy};
+pub use sentinel::Sentinel;
+pub use server::{Server, ServerBuilder};
+pub use tls::Tls;
+pub use wait::{PATIENCE, eventually, eventually_blocking, within};

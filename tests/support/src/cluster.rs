@@ -1,0 +1,201 @@
+//! A cluster of three masters, each with a replica.
+
+use std::ptr;
+
+use crate::{Node, Server, ServerBuilder, eventually_blocking, server::field};
+
+const SHARDS: usize = 3;
+const SLOTS: usize = 16_384;
+
+/// Three masters, each with one replica, which takes over after three seconds of silence.
+///
+/// Take a master away with `owner(key).server.kill()` or `freeze()`; then call
+/// [`await_new_owner`](Self::await_new_owner).
+#[derive(Debug)]
+pub struct Cluster {
+    nodes: Vec<Node>,
+}
+
+impl Cluster {
+    /// Starts the cluster, and returns once it could fail over.
+    pub fn start() -> Self {
+        Self::start_with(Server::builder())
+    }
+
+    /// Starts the cluster with a password, TLS or other settings.
+    pub fn start_with(settings: ServerBuilder) -> Self {
+        let settings = settings
+            .config("cluster-enabled yes")
+            .config("cluster-node-timeout 3000")
+            .config("cluster-require-full-coverage no")
+            .config("cluster-replica-validity-factor 0")
+            .config("cluster-allow-replica-migration no");
+        let nodes: Vec<_> = (0..2 * SHARDS).map(|_| Node::start(settings.clone())).collect();
+        let (masters, replicas) = nodes.split_at(SHARDS);
+
+        for (shard, master) in masters.iter().enumerate() {
+            let slots = shard * SLOTS / SHARDS..(shard + 1) * SLOTS / SHARDS;
+            let slots: Vec<_> = slots.map(|slot| slot.to_string()).collect();
+            let mut command = vec!["CLUSTER", "ADDSLOTS"];
+            command.extend(slots.iter().map(String::as_str));
+            master.server.run(&command);
+        }
+        for (index, node) in nodes.iter().enumerate() {
+            node.server.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
+        }
+        for (index, node) in nodes.iter().enumerate() {
+            for other in &nodes[..index] {
+                let (port, bus) = (other.announced_port(), other.server.bus_port().to_string());
+                node.server.run(&["CLUSTER", "MEET", "127.0.0.1", &port, &bus]);
+            }
+        }
+        for (master, replica) in masters.iter().zip(replicas) {
+            eventually_blocking("a replica knows its master", || {
+                replica.server.try_query::<()>(&["CLUSTER", "REPLICATE", &id(master)]).is_ok()
+            });
+        }
+        eventually_blocking("the cluster has formed", || {
+            nodes.iter().all(knows_everyone) && masters.iter().all(|m| m.is_acknowledged_by(1))
+        });
+        Self { nodes }
+    }
+
+    /// `redis+cluster://<the first three nodes>`.
+    pub fn url(&self) -> String {
+        let hosts: Vec<_> = self.nodes[..SHARDS].iter().map(|node| node.proxy.addr()).collect();
+        self.nodes[0].server.settings.url("+cluster", &hosts)
+    }
+
+    /// All six nodes, starting with the first masters.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The masters that are up.
+    pub fn masters(&self) -> Vec<&Node> {
+        self.nodes.iter().filter(|node| node.is_master()).collect()
+    }
+
+    /// The replica of `master`, once it is in step.
+    pub fn replica_of(&self, master: &Node) -> &Node {
+        self.await_node("the master has a replica", |node| node.follows(master))
+    }
+
+    /// The slot of a key.
+    pub fn slot(&self, key: &str) -> u16 {
+        self.live().next().expect("no node is up").server.query(&["CLUSTER", "KEYSLOT", key])
+    }
+
+    /// The master of a key, once the nodes that are up agree on it.
+    pub fn owner(&self, key: &str) -> &Node {
+        let slot = self.slot(key);
+        self.await_node("the nodes agree on an owner", |node| self.owns(node, slot))
+    }
+
+    /// Waits until the nodes that are up agree on a master of `key` other than `old`.
+    pub fn await_new_owner(&self, key: &str, old: &Node) -> &Node {
+        let slot = self.slot(key);
+        self.await_node("a replica takes over", |node| !ptr::eq(node, old) && self.owns(node, slot))
+    }
+
+    /// Makes the healthy master of `key` swap roles with its replica, and returns the new master.
+    pub fn failover(&self, key: &str) -> &Node {
+        let old = self.owner(key);
+        self.replica_of(old).server.run(&["CLUSTER", "FAILOVER"]);
+        self.await_new_owner(key, old)
+    }
+
+    /// Starts to move the slot of `key` to another master. No key has moved yet.
+    pub fn begin_migration(&self, key: &str) -> Migration<'_> {
+        let source = self.owner(key);
+        let target = self.masters().into_iter().find(|node| !ptr::eq(*node, source));
+        let target = target.expect("no other master is up");
+        let slot = self.slot(key).to_string();
+        target.server.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(source)]);
+        source.server.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id(target)]);
+        Migration { cluster: self, slot, source, target }
+    }
+
+    fn live(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.server.is_up())
+    }
+
+    fn await_node(&self, what: &str, wanted: impl Fn(&Node) -> bool) -> &Node {
+        let mut found = None;
+        eventually_blocking(what, || {
+            found = self.nodes.iter().find(|node| wanted(node));
+            found.is_some()
+        });
+        found.expect("it was found")
+    }
+
+    fn owns(&self, node: &Node, slot: u16) -> bool {
+        self.live().all(|witness| owner_port(witness, slot) == Some(node.proxy.port()))
+    }
+}
+
+/// A slot on its way from one master to another.
+#[derive(Debug)]
+pub struct Migration<'a> {
+    cluster: &'a Cluster,
+    slot: String,
+    /// The master that the slot leaves.
+    pub source: &'a Node,
+    /// The master that it goes to.
+    pub target: &'a Node,
+}
+
+impl Migration<'_> {
+    /// The slot's keys that are still on the source.
+    pub fn remaining_keys(&self) -> Vec<String> {
+        self.source.server.query(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "1000"])
+    }
+
+    /// Moves one key, if it exists.
+    pub fn move_key(&self, key: &str) {
+        let port = self.target.server.port().to_string();
+        let mut command = vec!["MIGRATE", "127.0.0.1", &port, key, "0", "30000"];
+        if let Some(password) = &self.target.server.settings.password {
+            command.extend(["AUTH", password]);
+        }
+        self.source.server.run(&command);
+    }
+
+    /// Moves the remaining keys, and returns once every node knows the slot's new master.
+    pub fn finish(self) {
+        while let Some(key) = self.remaining_keys().first() {
+            self.move_key(key);
+        }
+        let target = id(self.target);
+        // The target goes first, so that the slot is never without an owner.
+        for master in [self.target].into_iter().chain(self.cluster.masters()) {
+            master.server.run(&["CLUSTER", "SETSLOT", &self.slot, "NODE", &target]);
+        }
+        let slot = self.slot.parse().expect("a slot is a number");
+        eventually_blocking("the slot has moved", || self.cluster.owns(self.target, slot));
+    }
+}
+
+fn id(node: &Node) -> String {
+    node.server.query(&["CLUSTER", "MYID"])
+}
+
+fn knows_everyone(node: &Node) -> bool {
+    let info: String = node.server.query(&["CLUSTER", "INFO"]);
+    let members: String = node.server.query(&["CLUSTER", "NODES"]);
+    field(&info, "cluster_state").as_deref() == Some("ok")
+        && field(&info, "cluster_slots_ok") == Some(SLOTS.to_string())
+        && members.matches("slave").count() == SHARDS
+}
+
+/// The announced port of the master that `witness` takes to own `slot`.
+fn owner_port(witness: &Node, slot: u16) -> Option<u16> {
+    let members: String = witness.server.query(&["CLUSTER", "NODES"]);
+    let covers = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        matches!((first.parse(), last.parse()), (Ok(first), Ok(last)) if (first..=last).contains(&slot))
+    };
+    // A line is `<id> <ip>:<port>@<bus> <six more fields> <slot ranges>`.
+    let owner = members.lines().find(|line| line.split(' ').skip(8).any(covers))?;
+    owner.split([':', '@']).nth(1)?.parse().ok()
+}

@@ -1,0 +1,78 @@
+//! A private certificate authority.
+
+use std::{fs, path::PathBuf, sync::Arc};
+
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use tempfile::TempDir;
+
+use crate::server::quote;
+
+/// A fresh CA, a server certificate for `localhost` and `127.0.0.1`, and a client certificate.
+#[derive(Clone, Debug)]
+pub struct Tls {
+    dir: Arc<TempDir>,
+}
+
+impl Tls {
+    /// Generates the keys and certificates.
+    pub fn generate() -> Self {
+        let dir = TempDir::with_prefix("redbaton-").expect("cannot make a temporary directory");
+        let tls = Self { dir: Arc::new(dir) };
+        tls.write_files().expect("cannot generate certificates");
+        tls
+    }
+
+    fn write_files(&self) -> Result<(), Box<dyn std::error::Error>> {
+        let key = KeyPair::generate()?;
+        let mut ca = CertificateParams::default();
+        ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        ca.distinguished_name.push(DnType::CommonName, "redbaton test CA");
+        fs::write(self.path("ca.crt"), ca.self_signed(&key)?.pem())?;
+
+        let issuer = Issuer::new(ca, key);
+        for role in ["server", "client"] {
+            let key = KeyPair::generate()?;
+            let mut leaf = CertificateParams::new(["localhost".into(), "127.0.0.1".into()])?;
+            leaf.distinguished_name.push(DnType::CommonName, role);
+            fs::write(self.path(&format!("{role}.crt")), leaf.signed_by(&key, &issuer)?.pem())?;
+            fs::write(self.path(&format!("{role}.key")), key.serialize_pem())?;
+        }
+        Ok(())
+    }
+
+    /// The path of `ca.crt`, `server.crt`, `server.key`, `client.crt` or `client.key`.
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.dir.path().join(file)
+    }
+
+    /// The CA's certificate.
+    pub fn ca_pem(&self) -> String {
+        self.read("ca.crt")
+    }
+
+    /// The client's certificate.
+    pub fn client_cert_pem(&self) -> String {
+        self.read("client.crt")
+    }
+
+    /// The client's private key.
+    pub fn client_key_pem(&self) -> String {
+        self.read("client.key")
+    }
+
+    fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.path(file)).expect("cannot read a certificate")
+    }
+
+    pub(crate) fn server_config(&self, port: u16) -> String {
+        let path = |file| quote(&self.path(file).to_string_lossy());
+        [
+            format!("port 0\ntls-port {port}"),
+            format!("tls-ca-cert-file {}", path("ca.crt")),
+            format!("tls-cert-file {}", path("server.crt")),
+            format!("tls-key-file {}", path("server.key")),
+            "tls-auth-clients no\ntls-replication yes\ntls-cluster yes".to_owned(),
+        ]
+        .join("\n")
+    }
+}
