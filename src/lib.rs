@@ -3,5 +3,7 @@
 #![warn(missing_docs)]
 
 mod error;
+#[allow(dead_code, unused_imports)]
+mod transport;
 
 pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,64 @@
+//! What callers send and get back.
+
+use std::time::Duration;
+
+use redis::{Cmd, Value};
+
+/// A Lua script, with the digest that the server caches it under.
+pub(crate) struct Script {
+    source: String,
+    sha: String,
+}
+
+impl Script {
+    pub fn new(source: String) -> Self {
+        Self { sha: redis::Script::new(&source).get_hash().to_owned(), source }
+    }
+}
+
+/// One run of a script, routed by its first key.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    pub script: &'a Script,
+    pub keys: &'a [&'a [u8]],
+    pub args: &'a [&'a [u8]],
+}
+
+impl Call<'_> {
+    pub(super) fn by_digest(&self) -> Cmd {
+        self.command("EVALSHA", &self.script.sha)
+    }
+
+    /// Unlike `SCRIPT LOAD`, this caches the script on the very node that runs it.
+    pub(super) fn by_source(&self) -> Cmd {
+        self.command("EVAL", &self.script.source)
+    }
+
+    fn command(&self, verb: &str, script: &str) -> Cmd {
+        const COUNT_DIGITS: usize = 20;
+        let words = || self.keys.iter().chain(self.args);
+        let bytes: usize = words().map(|word| word.len()).sum();
+        let mut cmd = Cmd::with_capacity(
+            3 + self.keys.len() + self.args.len(),
+            verb.len() + script.len() + COUNT_DIGITS + bytes,
+        );
+        cmd.arg(verb).arg(script).arg(self.keys.len());
+        for word in words() {
+            cmd.arg(*word);
+        }
+        cmd
+    }
+}
+
+/// How many replicas must acknowledge a write, and how long to wait for them.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Replicas {
+    pub count: u32,
+    pub timeout: Duration,
+}
+
+/// A script's reply, and how many replicas have its writes.
+pub(crate) struct Replicated {
+    pub reply: Value,
+    pub acknowledged: u32,
+}

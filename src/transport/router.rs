@@ -1,0 +1,186 @@
+//! Sends each request to the server that should run it.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use redis::{Cmd, Value};
+
+use super::{
+    cluster::Cluster,
+    endpoint::Endpoint,
+    fault::Fault,
+    handshake::Role,
+    link::Request,
+    message::{Call, Replicas, Replicated},
+    sentinel::Sentinels,
+    slots::{Redirect, slot_of},
+    target::{Target, Topology},
+};
+use crate::Result;
+
+/// How often one call follows a redirect or `TRYAGAIN` before it reports an outage.
+const MAX_DETOURS: u32 = 6;
+const FIRST_TRYAGAIN_PAUSE: Duration = Duration::from_millis(1);
+
+/// The connections to one target. They are made on first use, and belong to that tokio runtime.
+pub(crate) struct Transport {
+    route: Route,
+}
+
+enum Route {
+    Standalone(Arc<Endpoint>),
+    Sentinel(Sentinels),
+    Cluster(Cluster),
+}
+
+/// One master.
+#[derive(Clone)]
+pub(crate) struct Node(Arc<Endpoint>);
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.address.fmt(f)
+    }
+}
+
+impl Transport {
+    pub fn new(target: Arc<Target>) -> Self {
+        let route = match &target.topology {
+            Topology::Standalone(address) => {
+                Route::Standalone(Endpoint::new(&target, address.clone(), Role::Standalone))
+            }
+            Topology::Sentinel { sentinels, service, .. } => {
+                Route::Sentinel(Sentinels::new(&target, sentinels, service))
+            }
+            Topology::Cluster { seeds } => Route::Cluster(Cluster::new(&target, seeds)),
+        };
+        Self { route }
+    }
+
+    /// Reaches the master, or on Cluster any node, so that one shard's outage stops no start-up.
+    pub async fn connect(&self, deadline: Instant) -> Result<()> {
+        let master = self.master(None, deadline).await?;
+        match self.route {
+            Route::Cluster(_) => Ok(()),
+            _ => master.connect(deadline).await,
+        }
+    }
+
+    pub async fn eval(&self, call: Call<'_>, deadline: Instant) -> Result<Value, Fault> {
+        let request = Request { cmd: &call.by_digest(), script: Some(&call), asking: false };
+        Ok(self.deliver(call.keys.first().copied(), request, None, deadline).await?.reply)
+    }
+
+    /// Runs a script and waits for replicas, on a connection that no other call is using.
+    pub async fn eval_replicated(
+        &self,
+        call: Call<'_>,
+        replicas: Replicas,
+        deadline: Instant,
+    ) -> Result<Replicated, Fault> {
+        let request = Request { cmd: &call.by_digest(), script: Some(&call), asking: false };
+        self.deliver(call.keys.first().copied(), request, Some(replicas), deadline).await
+    }
+
+    /// Sends a command to the master of `key`, or without one to any master.
+    pub async fn command(
+        &self,
+        key: Option<&[u8]>,
+        cmd: &Cmd,
+        deadline: Instant,
+    ) -> Result<Value, Fault> {
+        Ok(self.deliver(key, Request::plain(cmd), None, deadline).await?.reply)
+    }
+
+    pub async fn masters(&self, deadline: Instant) -> Result<Vec<Node>> {
+        Ok(match &self.route {
+            Route::Cluster(cluster) => {
+                cluster.masters(deadline).await?.into_iter().map(Node).collect()
+            }
+            _ => vec![Node(self.master(None, deadline).await?)],
+        })
+    }
+
+    pub async fn command_on(
+        &self,
+        node: &Node,
+        cmd: &Cmd,
+        deadline: Instant,
+    ) -> Result<Value, Fault> {
+        node.0.command(cmd, deadline).await.inspect_err(|fault| self.note(fault))
+    }
+
+    pub(super) async fn master(
+        &self,
+        key: Option<&[u8]>,
+        deadline: Instant,
+    ) -> Result<Arc<Endpoint>> {
+        match &self.route {
+            Route::Standalone(server) => Ok(server.clone()),
+            Route::Sentinel(sentinels) => sentinels.master(deadline).await,
+            Route::Cluster(cluster) => cluster.master(key.map(slot_of), deadline).await,
+        }
+    }
+
+    /// Ends once what is published no longer reaches `master`'s subscribers.
+    pub(super) async fn deposed(&self, master: &Arc<Endpoint>) {
+        match &self.route {
+            Route::Sentinel(sentinels) => sentinels.deposed(master).await,
+            _ => std::future::pending().await,
+        }
+    }
+
+    async fn deliver(
+        &self,
+        key: Option<&[u8]>,
+        mut request: Request<'_>,
+        replicas: Option<Replicas>,
+        deadline: Instant,
+    ) -> Result<Replicated, Fault> {
+        let mut node = self.master(key, deadline).await.map_err(Fault::not_run)?;
+        let mut detours = 0;
+        loop {
+            let answer = match replicas {
+                Some(replicas) => Box::pin(node.send_replicated(request, replicas, deadline)).await,
+                None => {
+                    let reply = node.send(request, deadline).await;
+                    reply.map(|reply| Replicated { reply, acknowledged: 0 })
+                }
+            };
+            let answer = answer.inspect_err(|fault| self.note(fault))?;
+            let Value::ServerError(refusal) = &answer.reply else { return Ok(answer) };
+            let fault = Fault::from_reply(&node.address, refusal);
+            let Route::Cluster(cluster) = &self.route else { return Err(fault) };
+
+            let pause = FIRST_TRYAGAIN_PAUSE * (1 << detours);
+            let go_on = detours < MAX_DETOURS
+                && fault.delivery == super::Delivery::NotRun
+                && Instant::now() + pause < deadline;
+            detours += 1;
+            (node, request.asking) = match (refusal.code(), Redirect::parse(refusal, &node.address))
+            {
+                ("MOVED", Some(redirect)) if go_on => (cluster.moved(&redirect), false),
+                ("ASK", Some(redirect)) if go_on => (cluster.node(&redirect.to), true),
+                ("TRYAGAIN", _) if go_on => {
+                    Box::pin(tokio::time::sleep(pause)).await;
+                    (self.master(key, deadline).await.map_err(Fault::not_run)?, false)
+                }
+                _ => {
+                    self.note(&fault);
+                    return Err(fault);
+                }
+            };
+        }
+    }
+
+    fn note(&self, fault: &Fault) {
+        if let Route::Cluster(cluster) = &self.route
+            && fault.error.is_outage()
+        {
+            cluster.suspect();
+        }
+    }
+}

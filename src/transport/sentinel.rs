@@ -1,0 +1,221 @@
+//! Follows the master that the sentinels name.
+//!
+//! Every sentinel is asked all the time, not only after a failure: a master that is cut off from
+//! the sentinels goes on answering its clients, and so may a sentinel that is cut off with it.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use redis::Value;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout_at},
+};
+
+use super::{
+    address::Address,
+    endpoint::Endpoint,
+    fault::{malformed, unavailable},
+    handshake::Role,
+    target::Target,
+    task::Task,
+};
+use crate::{Error, ErrorKind, Result};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const POLL_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) struct Sentinels {
+    shared: Arc<Shared>,
+    pollers: OnceLock<Vec<Task>>,
+}
+
+struct Shared {
+    target: Arc<Target>,
+    addresses: Vec<Address>,
+    service: String,
+    reports: Mutex<Reports>,
+    /// `None` until enough sentinels have been heard.
+    master: watch::Sender<Option<Result<Arc<Endpoint>>>>,
+}
+
+/// A sentinel's word on who is master. Each failover has a greater epoch.
+#[derive(Clone, PartialEq)]
+struct Claim {
+    epoch: u64,
+    master: Address,
+}
+
+#[derive(Default)]
+struct Reports {
+    /// Each sentinel's last claim, in order of change. It outlives the sentinel's silence, so that
+    /// losing the well-informed ones does not lead back to a deposed master.
+    claims: Vec<(Address, Claim)>,
+    errors: HashMap<Address, Error>,
+    /// Whether some sentinel has answered twice: the rest have had their chance.
+    waited: bool,
+}
+
+impl Sentinels {
+    pub fn new(target: &Arc<Target>, addresses: &[Address], service: &str) -> Self {
+        let shared = Shared {
+            target: target.clone(),
+            addresses: addresses.to_vec(),
+            service: service.to_owned(),
+            reports: Mutex::default(),
+            master: watch::Sender::new(None),
+        };
+        Self { shared: Arc::new(shared), pollers: OnceLock::new() }
+    }
+
+    pub async fn master(&self, deadline: Instant) -> Result<Arc<Endpoint>> {
+        let shared = &self.shared;
+        if let Some(master) = shared.master.borrow().clone() {
+            return master;
+        }
+        self.pollers.get_or_init(|| {
+            let poll = |address: &Address| Task::spawn(shared.clone().poll(address.clone()));
+            shared.addresses.iter().map(poll).collect()
+        });
+        let mut master = shared.master.subscribe();
+        let known = Box::pin(timeout_at(deadline.into(), master.wait_for(Option::is_some))).await;
+        let known = known.ok().and_then(|seen| seen.ok()?.clone());
+        known.unwrap_or_else(|| Err(shared.failure(&shared.reports.lock())))
+    }
+
+    /// Ends once `master` has been replaced.
+    pub async fn deposed(&self, master: &Arc<Endpoint>) {
+        let mut current = self.shared.master.subscribe();
+        let _ =
+            current.wait_for(|now| !matches!(now, Some(Ok(now)) if Arc::ptr_eq(now, master))).await;
+    }
+}
+
+impl Shared {
+    async fn poll(self: Arc<Self>, address: Address) {
+        let sentinel = Endpoint::new(&self.target, address, Role::Sentinel);
+        loop {
+            let report = self.ask(&sentinel).await;
+            self.hear(&sentinel.address, report);
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    async fn ask(&self, sentinel: &Arc<Endpoint>) -> Result<Claim> {
+        let deadline = Instant::now() + POLL_TIMEOUT;
+        let ask = async |question| {
+            let mut cmd = redis::cmd("SENTINEL");
+            sentinel.command(cmd.arg::<&str>(question).arg(&self.service), deadline).await
+        };
+        // During a failover MASTER gives the new epoch with the old address. Asking in this order
+        // gives an address at least as new as the epoch.
+        let epoch = match ask("MASTER").await {
+            Ok(fields) => epoch_in(fields).unwrap_or(0),
+            Err(fault) if fault.error.is_outage() => return Err(fault.error),
+            Err(_) => 0,
+        };
+        let address = &sentinel.address;
+        match redis::from_redis_value(ask("GET-MASTER-ADDR-BY-NAME").await?) {
+            Ok(Some::<(String, u16)>((host, port))) => {
+                Ok(Claim { epoch, master: Address::tcp(&host, port) })
+            }
+            Ok(None) => Err(Error::invalid(format!(
+                "the sentinel {address} monitors no service named {:?}",
+                self.service
+            ))),
+            Err(_) => Err(malformed(address, "SENTINEL")),
+        }
+    }
+
+    fn hear(&self, sentinel: &Address, report: Result<Claim>) {
+        let mut reports = self.reports.lock();
+        reports.record(sentinel, report);
+        let all = self.addresses.len();
+        let heard_all = reports.claims.len() + reports.errors.len() >= all;
+        let Some(newest) = reports.newest() else {
+            if heard_all {
+                self.master.send_replace(Some(Err(self.failure(&reports))));
+            }
+            return;
+        };
+        // The first to answer may be the one that missed a failover.
+        let trusted = heard_all || reports.waited || reports.claims.len() > all / 2;
+        let known = matches!(&*self.master.borrow(), Some(Ok(now)) if now.address == *newest);
+        if trusted && !known {
+            let master = Endpoint::new(&self.target, newest.clone(), Role::Master);
+            if let Some(Ok(old)) = self.master.send_replace(Some(Ok(master))) {
+                tracing::info!(service = self.service, old = %old.address, new = %newest, "the master has changed");
+            }
+        }
+    }
+
+    /// Why no master is known. A mistake in the URL says more than an outage.
+    fn failure(&self, reports: &Reports) -> Error {
+        let errors = || self.addresses.iter().filter_map(|address| reports.errors.get(address));
+        if let Some(mistake) = errors().find(|error| !error.is_outage()) {
+            return mistake.clone();
+        }
+        let cause = |address| match reports.errors.get(address) {
+            Some(error) => error.to_string(),
+            None => unavailable(address, "it did not answer in time").to_string(),
+        };
+        let causes = self.addresses.iter().map(cause).collect::<Vec<_>>().join("; ");
+        let message = format!("no sentinel named the master of {:?}: {causes}", self.service);
+        Error::new(ErrorKind::Unavailable, message)
+    }
+}
+
+impl Reports {
+    fn record(&mut self, sentinel: &Address, report: Result<Claim>) {
+        match report {
+            Ok(claim) if self.claims.contains(&(sentinel.clone(), claim.clone())) => {
+                self.waited = true
+            }
+            Ok(claim) => {
+                self.errors.remove(sentinel);
+                self.claims.retain(|(by, _)| by != sentinel);
+                self.claims.push((sentinel.clone(), claim));
+            }
+            Err(error) => drop(self.errors.insert(sentinel.clone(), error)),
+        }
+    }
+
+    /// The master of the greatest epoch; among equals, the one named last.
+    fn newest(&self) -> Option<&Address> {
+        let claims = self.claims.iter().map(|(_, claim)| claim);
+        claims.max_by_key(|claim| claim.epoch).map(|claim| &claim.master)
+    }
+}
+
+fn epoch_in(fields: Value) -> Option<u64> {
+    let fields: HashMap<String, String> = redis::from_redis_value(fields).ok()?;
+    fields.get("config-epoch")?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stale_sentinel_never_leads_back_to_a_deposed_master() {
+        let at = |port| Address::tcp("host", port);
+        let claim = |epoch, port| Ok(Claim { epoch, master: at(port) });
+        let mut reports = Reports::default();
+        reports.record(&at(1), claim(1, 20));
+        reports.record(&at(2), claim(0, 10));
+        assert_eq!(reports.newest(), Some(&at(20)));
+
+        reports.record(&at(1), Err(ErrorKind::Unavailable.into()));
+        reports.record(&at(2), claim(0, 10));
+        assert_eq!(reports.newest(), Some(&at(20)));
+
+        // Sentinels that are set up afresh count from zero again.
+        reports.record(&at(1), claim(0, 30));
+        reports.record(&at(2), claim(0, 10));
+        assert_eq!(reports.newest(), Some(&at(30)));
+    }
+}

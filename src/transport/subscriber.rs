@@ -1,0 +1,131 @@
+//! Keeps one subscription alive, on a connection of its own.
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::StreamExt;
+use redis::{
+    Msg, Value,
+    aio::{PubSub, PubSubSink},
+};
+use tokio::time::{sleep, timeout, timeout_at};
+
+use super::{
+    backoff::Backoff, endpoint::Endpoint, fault::unavailable, router::Transport, target::Target,
+};
+use crate::{Error, Result};
+
+/// The time allowed for subscribing, and the least allowed for the answer to a ping.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// The pause after a refusal, which lasts until someone changes the server's settings.
+const REFUSED_PAUSE: Duration = Duration::from_secs(30);
+
+pub(crate) enum Topic {
+    Channel(String),
+    Pattern(String),
+}
+
+pub(crate) enum Event<'a> {
+    /// Messages arrive from now on. Earlier ones may have been missed.
+    Subscribed,
+    Message {
+        channel: &'a [u8],
+        payload: &'a [u8],
+    },
+}
+
+/// Runs until dropped, subscribing again whenever the connection dies or the master changes.
+///
+/// On Cluster any node will do, since `PUBLISH` reaches them all.
+pub(crate) async fn subscribe(
+    target: Arc<Target>,
+    topic: Topic,
+    ping: Duration,
+    mut on_event: impl FnMut(Event<'_>) + Send,
+) {
+    let transport = Transport::new(target);
+    let mut backoff = Backoff::default();
+    let mut warned = false;
+    loop {
+        let started = Instant::now();
+        let Err(error) = session(&transport, &topic, ping, &mut on_event).await;
+        if started.elapsed() > PATIENCE {
+            backoff = Backoff::default();
+        }
+        if error.is_outage() {
+            tracing::debug!(%error, "the subscription is down");
+            sleep(backoff.pause()).await;
+            continue;
+        }
+        if !std::mem::replace(&mut warned, true) {
+            tracing::warn!(%error, "cannot subscribe, so waiters wake only by polling");
+        }
+        sleep(REFUSED_PAUSE).await;
+    }
+}
+
+async fn session(
+    transport: &Transport,
+    topic: &Topic,
+    ping: Duration,
+    on_event: &mut (impl FnMut(Event<'_>) + Send),
+) -> Result<Infallible> {
+    let deadline = Instant::now() + PATIENCE;
+    let server = transport.master(None, deadline).await?;
+    let down = |cause| unavailable(&server.address, cause);
+    let listen = async {
+        let opened = timeout_at(deadline.into(), open(&server, topic)).await;
+        let (sink, mut messages) = opened.map_err(|_| down("timed out subscribing"))??.split();
+        on_event(Event::Subscribed);
+        let forward = async {
+            while let Some(message) = messages.next().await {
+                deliver(&message, on_event);
+            }
+        };
+        tokio::select! {
+            () = forward => Err(down("it closed the connection")),
+            () = fall_silent(sink, ping) => Err(down("it did not answer a ping")),
+        }
+    };
+    tokio::select! {
+        ended = listen => ended,
+        () = transport.deposed(&server) => Err(down("it is no longer the master")),
+    }
+}
+
+async fn open(server: &Endpoint, topic: &Topic) -> Result<PubSub> {
+    let handshake = server.handshake();
+    let client = handshake.target.client(&server.address, handshake.role)?;
+    let mut pubsub = client.get_async_pubsub().await.map_err(|cause| handshake.explain(&cause))?;
+    let subscribed = match topic {
+        Topic::Channel(channel) => pubsub.subscribe(channel).await,
+        Topic::Pattern(pattern) => pubsub.psubscribe(pattern).await,
+    };
+    subscribed.map(|()| pubsub).map_err(|cause| {
+        let Some(code) = cause.code() else { return unavailable(&server.address, cause) };
+        let text = format!("{code} {}", cause.detail().unwrap_or_default());
+        let kind = super::error_kind(&text);
+        Error::new(kind, format!("{} answered: {text}", server.address))
+    })
+}
+
+fn deliver(message: &Msg, on_event: &mut impl FnMut(Event<'_>)) {
+    if let Ok(channel) = message.get_channel::<Vec<u8>>() {
+        on_event(Event::Message { channel: &channel, payload: message.get_payload_bytes() });
+    }
+}
+
+/// Ends when a ping goes unanswered. A refusal, as by an ACL, is an answer.
+async fn fall_silent(mut sink: PubSubSink, interval: Duration) {
+    loop {
+        sleep(interval).await;
+        match timeout(interval.max(PATIENCE), sink.ping::<Value>()).await {
+            Ok(Ok(_)) => {}
+            Ok(Err(refusal)) if refusal.code().is_some() => {}
+            _ => return,
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Reads a URL as people type it.
+//!
+//! No error quotes the input: in a mistyped URL, any part may be a piece of the password.
+
+use std::net::Ipv6Addr;
+
+use percent_encoding::percent_decode_str;
+
+use super::{
+    address::Address,
+    target::{Login, Target, Topology},
+    tls::Certificates,
+};
+use crate::{Error, Result};
+
+pub(super) const INSECURE: &str =
+    "TLS without verification is not supported: pass the server's CA to `root_certificates`";
+
+const MAX_LENGTH: usize = 64 * 1024;
+const SERVER_PORT: u16 = 6379;
+const SENTINEL_PORT: u16 = 26379;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Standalone,
+    Unix,
+    Sentinel,
+    Cluster,
+}
+
+struct Scheme {
+    kind: Kind,
+    tls: bool,
+}
+
+/// What may be given after `?`.
+#[derive(Default)]
+struct Options {
+    login: Login,
+    sentinel_login: Login,
+    database: Option<u32>,
+}
+
+pub(super) fn parse(url: &str) -> Result<Target> {
+    if url.len() > MAX_LENGTH {
+        return Err(bad("it is longer than 64 KiB"));
+    }
+    let url = unquote(url);
+    if url.is_empty() {
+        return Err(bad("it is empty; try redis://127.0.0.1:6379"));
+    }
+    if url.ends_with("#insecure") {
+        return Err(Error::invalid(INSECURE));
+    }
+    let (Scheme { kind, tls }, rest) = split_scheme(url)?;
+    let (rest, query) = split_query(rest);
+    if rest.contains("://") {
+        return Err(bad("write the scheme once, as in redis+cluster://host:port,host:port"));
+    }
+    // The last `@` ends the password, which may hold one too. So may a socket's path.
+    let (userinfo, location) = match rest.rsplit_once('@') {
+        Some(parts) if !(kind == Kind::Unix && rest.starts_with('/')) => parts,
+        _ => ("", rest),
+    };
+    let mut options = Options { login: login(userinfo)?, ..Options::default() };
+    options.read(query, kind)?;
+
+    let (hosts, path) = location.split_once('/').unwrap_or((location, ""));
+    let mut segments = path.split('/').filter(|segment| !segment.is_empty());
+    let topology = match kind {
+        Kind::Unix if location.is_empty() => return Err(bad("the socket's path is missing")),
+        Kind::Unix => Topology::Standalone(Address::Unix(decode(location)?.into())),
+        Kind::Standalone => match <[Address; 1]>::try_from(addresses(hosts, SERVER_PORT)?) {
+            Ok([address]) => Topology::Standalone(address),
+            Err(_) => return Err(bad("several hosts need redis+cluster:// or redis+sentinel://")),
+        },
+        Kind::Cluster => Topology::Cluster { seeds: addresses(hosts, SERVER_PORT)? },
+        Kind::Sentinel => Topology::Sentinel {
+            sentinels: addresses(hosts, SENTINEL_PORT)?,
+            service: service(segments.next())?,
+            login: std::mem::take(&mut options.sentinel_login),
+        },
+    };
+    if kind != Kind::Unix {
+        for segment in segments {
+            set_once(&mut options.database, database(segment)?, "the database")?;
+        }
+    }
+    let database = options.database.unwrap_or(0);
+    if kind == Kind::Cluster && database != 0 {
+        return Err(bad("a cluster has only database 0"));
+    }
+    Target::new(topology, options.login, database, tls.then(Certificates::default))
+}
+
+fn bad(why: &str) -> Error {
+    Error::invalid(format!("invalid Redis URL: {why}"))
+}
+
+/// Environment files and copying leave spaces, a byte-order mark or quotes around a value.
+fn unquote(url: &str) -> &str {
+    let blank = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}');
+    let url = url.trim_matches(blank);
+    let inside = |quote| url.strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or_else(|| inside('\'')).unwrap_or(url).trim_matches(blank)
+}
+
+fn split_scheme(url: &str) -> Result<(Scheme, &str)> {
+    let Some((scheme, rest)) = url.split_once("://").or_else(|| split_short_unix(url)) else {
+        let kind = if url.starts_with(['/', '.']) { Kind::Unix } else { Kind::Standalone };
+        return Ok((Scheme { kind, tls: false }, url));
+    };
+    let scheme = scheme.to_ascii_lowercase();
+    let (base, variant) = scheme.split_once(['+', '-']).unwrap_or((&scheme, ""));
+    let tls = matches!(base, "rediss" | "valkeys");
+    let known = tls || matches!(base, "redis" | "valkey");
+    let kind = match variant {
+        "" if base == "unix" => Kind::Unix,
+        "" if known => Kind::Standalone,
+        "unix" if known && !tls => Kind::Unix,
+        "cluster" if known => Kind::Cluster,
+        "sentinel" if known => Kind::Sentinel,
+        _ => {
+            return Err(bad(
+                "the scheme must be redis://, redis+sentinel://, redis+cluster:// or unix://, \
+                 with rediss for TLS",
+            ));
+        }
+    };
+    Ok((Scheme { kind, tls }, rest))
+}
+
+/// `unix:/path`, with one slash.
+fn split_short_unix(url: &str) -> Option<(&str, &str)> {
+    url.split_once(':').filter(|(scheme, rest)| scheme.ends_with("unix") && rest.starts_with('/'))
+}
+
+/// Only `?name=` starts the options, since a password may hold a bare `?`.
+fn split_query(text: &str) -> (&str, &str) {
+    let starts_option = |after: &str| {
+        let rest = after.trim_start_matches(|c: char| c.is_ascii_alphabetic() || "_-".contains(c));
+        after.is_empty() || (rest.len() < after.len() && rest.starts_with('='))
+    };
+    let mut splits = text.match_indices('?').map(|(at, _)| (&text[..at], &text[at + 1..]));
+    splits.find(|(_, after)| starts_option(after)).unwrap_or((text, ""))
+}
+
+/// A lone word before `@` is the password, as it is for redis-cli.
+fn login(userinfo: &str) -> Result<Login> {
+    let (user, password) = userinfo.split_once(':').unwrap_or(("", userinfo));
+    let given = |text: &str| (!text.is_empty()).then(|| decode(text)).transpose();
+    Ok(Login { user: given(user)?, password: given(password)? })
+}
+
+impl Options {
+    fn read(&mut self, query: &str, kind: Kind) -> Result<()> {
+        for option in query.split('&').filter(|option| !option.is_empty()) {
+            let (name, value) = option.split_once('=').unwrap_or((option, ""));
+            let name = name.to_ascii_lowercase().replace(['_', '-'], "");
+            let (field, what) = match name.as_str() {
+                "db" | "database" => {
+                    set_once(&mut self.database, database(value)?, "the database")?;
+                    continue;
+                }
+                // Harmless in a URL that is shared with the redis crate: no result depends on it.
+                "protocol" => continue,
+                "user" | "username" => (&mut self.login.user, "the user"),
+                "pass" | "password" => (&mut self.login.password, "the password"),
+                "sentineluser" | "sentinelusername" if kind == Kind::Sentinel => {
+                    (&mut self.sentinel_login.user, "the sentinels' user")
+                }
+                "sentinelpass" | "sentinelpassword" if kind == Kind::Sentinel => {
+                    (&mut self.sentinel_login.password, "the sentinels' password")
+                }
+                _ => {
+                    return Err(bad(
+                        "unknown option after `?`: there are db, username and password, and with \
+                         redis+sentinel:// also sentinel_username and sentinel_password",
+                    ));
+                }
+            };
+            if !value.is_empty() {
+                set_once(field, decode(value)?, what)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn set_once<T: PartialEq>(field: &mut Option<T>, value: T, what: &str) -> Result<()> {
+    if field.as_ref().is_some_and(|earlier| *earlier != value) {
+        return Err(bad(&format!("{what} is given twice")));
+    }
+    *field = Some(value);
+    Ok(())
+}
+
+fn decode(text: &str) -> Result<String> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    decoded.map(String::from).map_err(|_| bad("a %-escape is not UTF-8; write a literal % as %25"))
+}
+
+fn database(text: &str) -> Result<u32> {
+    text.trim().parse().map_err(|_| bad("the database must be a number, as in redis://host/0"))
+}
+
+fn service(segment: Option<&str>) -> Result<String> {
+    let name = decode(segment.unwrap_or_default().trim())?;
+    if name.is_empty() || name.contains(|c: char| c.is_control() || c == '?') {
+        return Err(bad("name the service, as in redis+sentinel://host:26379/mymaster"));
+    }
+    Ok(name)
+}
+
+fn addresses(hosts: &str, default_port: u16) -> Result<Vec<Address>> {
+    let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
+    let mut all = hosts.map(|host| address(host, default_port)).collect::<Result<Vec<_>>>()?;
+    all.sort();
+    all.dedup();
+    if all.is_empty() {
+        return Err(bad("the host is missing"));
+    }
+    Ok(all)
+}
+
+fn address(text: &str, default_port: u16) -> Result<Address> {
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) if !text.ends_with(']') => (host, Some(port)),
+        _ => (text, None),
+    };
+    let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+    match bracketed {
+        Some(ip) if ip.parse::<Ipv6Addr>().is_ok() => {}
+        _ if host.contains([':', '[', ']']) => {
+            return Err(bad("write host:port, or for IPv6 an address in brackets: [::1]:6379"));
+        }
+        _ if host.is_empty() => return Err(bad("the host is missing")),
+        _ if !host.chars().all(in_name) => {
+            return Err(bad("a host may hold only letters, digits, `-`, `.` and `_`"));
+        }
+        _ => {}
+    }
+    let port = port.map_or(Some(default_port), |port| port.parse().ok().filter(|port| *port != 0));
+    let port = port.ok_or_else(|| bad("the port must be a number from 1 to 65535"))?;
+    Ok(Address::tcp(host, port))
+}
+
+#[cfg(test)]
+mod tests;
