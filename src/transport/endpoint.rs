@@ -27,7 +27,7 @@ use crate::{Error, Result};
 /// The most connections that wait for replicas at once.
 const POOL_SIZE: usize = 32;
 /// A connection that was unused for this long may have been closed meanwhile.
-const IDLE: Duration = Duration::from_millis(5);
+const IDLE: Duration = Duration::from_millis(2);
 /// Connecting may outlast a hasty caller by up to this, so that a slow link still comes up.
 const PATIENCE_STEP: Duration = Duration::from_millis(250);
 const MAX_PATIENCE: Duration = Duration::from_secs(1);

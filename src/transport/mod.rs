@@ -28,3 +28,6 @@ pub(crate) use self::{
     target::Target,
     tls::{Certificates, ClientCertificate},
 };
+
+#[cfg(test)]
+mod tests;
