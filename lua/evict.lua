@@ -1,0 +1,27 @@
+-- Removes one holder by force, tells its client, and passes the lock on.
+--
+-- Keys      the record, the queue's list
+-- id, mode  the holder, as status gave it. Naming it keeps a late call away from later holders
+-- Replies   'forced' (by this call or an earlier one), 'absent', 'conflict'
+
+local call = require('call')
+
+local function evict(key, list, id, mode)
+  local queue = require('queue').open(key, list, mode)
+  if not queue then
+    return 'conflict'
+  end
+  local record = queue.record
+  local holder = record:holder(id)
+  if not holder then
+    return record:tombstone(id) == 'forced' and 'forced' or 'absent'
+  end
+  record:remove_holder(holder)
+  record:bury(id, 'forced')
+  queue:tell(id, 'revoked ' .. id)
+  queue:catch_up()
+  queue:save()
+  return 'forced'
+end
+
+return call.each(evict, 2, 2)

@@ -1,0 +1,32 @@
+-- Keeps one client's waiters alive, and passes on a lock whose holder has expired.
+--
+-- Keys     the record, the queue's list
+-- client   the client's id
+-- mode     that of any of its waiters
+-- stamp    a number that a handed-off grant echoes
+-- Replies  'waiting <first place> <last place> <ms until a holder may expire>', 'conflict'.
+--          A waiter whose place is outside that range was granted or dropped, and must ask again.
+
+local call = require('call')
+local text = call.text
+
+local function heartbeat(key, list, client, mode, stamp)
+  local queue = require('queue').open(key, list, mode)
+  if not queue then
+    return 'conflict'
+  end
+  local record = queue.record
+  if record.waiting > 0 then
+    record:allow_when_full()
+    queue:beat(client, stamp)
+    queue:catch_up()
+    queue:save()
+  end
+  if record.waiting == 0 then
+    return 'waiting 0 0 0'
+  end
+  return 'waiting ' .. text(record.first) .. ' ' .. text(record.last) .. ' '
+    .. text(math.max(record.expiry - call.now(), 0))
+end
+
+return call.each(heartbeat, 2, 3)

@@ -1,0 +1,49 @@
+-- One script call: a batch of operations of one kind, which share the settings and one reading of the clock.
+--
+-- KEYS     each operation's keys in turn
+-- ARGV[1]  retention: how long an idle record or a tombstone stays, in ms
+-- ARGV[2]  waiter timeout: how long a heartbeat keeps a client's waiters alive, in ms
+-- ARGV     then each operation's arguments in turn
+-- Reply    an array with each operation's reply
+
+local call = { retention = tonumber(ARGV[1]), waiter_timeout = tonumber(ARGV[2]) }
+
+local millis, micros
+
+-- The server's time in milliseconds and in microseconds.
+function call.now()
+  if not millis then
+    local time = redis.call('TIME')
+    micros = time[1] * 1000000 + time[2]
+    millis = math.floor(micros / 1000)
+  end
+  return millis, micros
+end
+
+local texts = {}
+
+-- Lua's own conversion keeps 14 digits, too few for a token. A batch repeats its numbers, hence the cache.
+function call.text(number)
+  local text = texts[number]
+  if not text then
+    text = string.format('%.0f', number)
+    texts[number] = text
+  end
+  return text
+end
+
+-- Runs operation(keys..., arguments...) for each operation. It takes one key or two.
+function call.each(operation, key_count, argument_count)
+  local replies = {}
+  for index = 1, #KEYS / key_count do
+    local last = 2 + index * argument_count
+    if key_count == 1 then
+      replies[index] = operation(KEYS[index], unpack(ARGV, last - argument_count + 1, last))
+    else
+      replies[index] = operation(KEYS[2 * index - 1], KEYS[2 * index], unpack(ARGV, last - argument_count + 1, last))
+    end
+  end
+  return replies
+end
+
+return call

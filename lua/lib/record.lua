@@ -1,0 +1,164 @@
+-- The hash behind a lock or a semaphore: its fields and their encoding. docs/protocol.md describes them.
+
+local call = require('call')
+local text = call.text
+
+local Record = {}
+Record.__index = Record
+
+-- A client may use this many tokens past the one it was granted, for local hand-offs.
+local RUN = 256
+
+local STATE = '^(%S+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)$'
+local HOLDER = '^(%d+) (%S+) (%d+) (%d+) (%d+) (%d+) (%l+) (.*)$'
+
+local function weight(mode)
+  return tonumber(mode) or 1
+end
+
+-- Zero stands for "never".
+local function earlier(time, other)
+  return (time == 0 or other < time) and other or time
+end
+
+Record.weight, Record.earlier = weight, earlier
+
+function Record.parse_holder(id, value)
+  local deadline, mode, token, since, min_hold, revision, phase, info = string.match(value, HOLDER)
+  return {
+    id = id, deadline = tonumber(deadline), mode = mode, token = token, since = tonumber(since),
+    min_hold = tonumber(min_hold), revision = tonumber(revision), phase = phase, info = info,
+  }
+end
+
+function Record.parse_waiter(value)
+  local place, mode, info = string.match(value, '^(%d+) (%S+) (.*)$')
+  return { place = tonumber(place), mode = mode, info = info }
+end
+
+-- Reads the record for a claim in `mode`, without writing. Gives nil when the key holds something else.
+function Record.open(key, mode)
+  local format = tonumber(mode) and 'semaphore/1' or 'lock/1'
+  local head = redis.pcall('HMGET', key, 'format', 'token', 'state', 'permits')
+  if head.err and not string.find(head.err, 'WRONGTYPE', 1, true) then
+    error(head)
+  end
+  if head[1] ~= format and (head.err or redis.call('EXISTS', key) == 1) then
+    return nil
+  end
+  local self = setmetatable({
+    key = key, format = format, exists = head[1] == format, token = tonumber(head[2]) or 0,
+    permits = tonumber(head[4]), mode = 'free', used = 0, waiting = 0, first = 0, last = 0,
+    expiry = 0, tidy = 0, horizon = 0,
+  }, Record)
+  local state = head[3]
+  if state then
+    local held_as, used, waiting, first, last, expiry, tidy, horizon = string.match(state, STATE)
+    if held_as then
+      self.mode, self.used, self.waiting = held_as, tonumber(used), tonumber(waiting)
+      self.first, self.last = tonumber(first), tonumber(last)
+      self.expiry, self.tidy, self.horizon = tonumber(expiry), tonumber(tidy), tonumber(horizon)
+    else
+      -- The short form: the id of a holder that is alone on the record.
+      local holder = self:holder(state)
+      if holder then
+        self.mode, self.used, self.expiry, self.horizon = holder.mode, 1, holder.deadline, holder.deadline
+      end
+    end
+  end
+  return self
+end
+
+-- A full server refuses a script only if its first write can grow memory, so this one comes first.
+function Record:allow_when_full()
+  redis.call('HDEL', self.key, '')
+end
+
+function Record:holder(id)
+  local value = redis.call('HGET', self.key, 'holder:' .. id)
+  return value and Record.parse_holder(id, value) or nil
+end
+
+-- The holder that was granted `token`, unless it has expired or let go.
+function Record:live_holder(id, token)
+  local holder = self:holder(id)
+  if holder and holder.token == token and holder.phase ~= 'kept' and holder.deadline > call.now() then
+    return holder
+  end
+end
+
+-- Whether a claim in `mode` can join the present holders.
+function Record:admits(mode)
+  if self.permits then
+    return self.used + weight(mode) <= self.permits
+  end
+  return self.used == 0 or (mode == 'shared' and self.mode == 'shared')
+end
+
+-- Writes a holder, and its hold count when that is given.
+function Record:put_holder(holder, holds)
+  local value = text(holder.deadline) .. ' ' .. holder.mode .. ' ' .. holder.token .. ' ' .. text(holder.since) .. ' '
+    .. text(holder.min_hold) .. ' ' .. text(holder.revision) .. ' ' .. holder.phase .. ' ' .. holder.info
+  if holds then
+    redis.call('HSET', self.key, 'holder:' .. holder.id, value, 'holds:' .. holder.id, holds)
+  else
+    redis.call('HSET', self.key, 'holder:' .. holder.id, value)
+  end
+  self.expiry = earlier(self.expiry, holder.deadline)
+  self.horizon = math.max(self.horizon, holder.deadline)
+end
+
+-- Adds a holder under the next token. `holder` brings its id, mode, deadline, min_hold, phase and info.
+function Record:grant(holder)
+  local now, micros = call.now()
+  self.token = math.max(micros, self.token + 1)
+  holder.token, holder.since, holder.revision = text(self.token), now, 0
+  self.mode = self.permits and 'permits' or holder.mode
+  self.used = self.used + weight(holder.mode)
+  self:put_holder(holder, '1')
+  return holder
+end
+
+-- Removes a holder that used `spent` tokens past its own. One that did not say may have used a whole run.
+function Record:remove_holder(holder, spent)
+  redis.call('HDEL', self.key, 'holder:' .. holder.id, 'holds:' .. holder.id)
+  self.token = math.max(self.token, holder.token + (spent or RUN))
+  self.used = self.used - weight(holder.mode)
+  if self.used == 0 then
+    self.mode, self.expiry = 'free', 0
+  end
+end
+
+-- Leaves a tombstone, which turns away a late acquire under this id. The first reason stands.
+function Record:bury(id, reason)
+  local expiry = call.now() + call.retention
+  redis.call('HSETNX', self.key, 'gone:' .. id, text(expiry) .. ' ' .. reason)
+  self.tidy = earlier(self.tidy, expiry)
+end
+
+-- The reason on this id's tombstone, if it has one.
+function Record:tombstone(id)
+  local value = self.tidy > 0 and redis.call('HGET', self.key, 'gone:' .. id)
+  return value and string.match(value, '%l+$')
+end
+
+-- Writes the summary back and sets the expiry, which it returns.
+function Record:save()
+  local now = call.now()
+  if self.used == 0 and self.waiting == 0 then
+    self.horizon = now
+  end
+  if self.used == 0 and self.waiting == 0 and self.tidy == 0 then
+    redis.call('HSET', self.key, 'format', self.format, 'token', text(self.token))
+    redis.call('HDEL', self.key, 'state')
+  else
+    local state = self.mode .. ' ' .. text(self.used) .. ' ' .. text(self.waiting) .. ' ' .. text(self.first) .. ' '
+      .. text(self.last) .. ' ' .. text(self.expiry) .. ' ' .. text(self.tidy) .. ' ' .. text(self.horizon)
+    redis.call('HSET', self.key, 'format', self.format, 'token', text(self.token), 'state', state)
+  end
+  local expires = text(math.max(self.horizon, now) + call.retention)
+  redis.call('PEXPIREAT', self.key, expires)
+  return expires
+end
+
+return Record

@@ -1,0 +1,56 @@
+-- Ends a claim, whether it holds or waits, and passes the lock to whoever is next.
+--
+-- Keys      the record, the queue's list
+-- id, mode  as given to acquire
+-- spent     how many tokens past its own the claim used for local hand-offs
+-- manner    'unlock' honours the minimum hold; 'cancel' is for a grant that no caller ever saw
+-- doubt     '1' when an acquire under this id went unanswered and may yet arrive, else '0'
+-- Replies   'released', 'absent', 'forced' (evicted earlier), 'conflict'
+
+local call = require('call')
+
+local function let_go(queue, id, spent, manner)
+  local record, now = queue.record, call.now()
+  local holder = record:holder(id)
+  if not holder then
+    queue:cancel(id)
+    return record:tombstone(id) == 'forced' and 'forced' or 'absent'
+  end
+  if holder.phase == 'kept' then
+    return 'released'
+  end
+  local reply = holder.deadline > now and 'released' or 'absent'
+  if manner == 'unlock' and holder.min_hold > 0 and holder.since + holder.min_hold > now then
+    holder.phase, holder.deadline = 'kept', holder.since + holder.min_hold
+    record:put_holder(holder, '0')
+  else
+    record:remove_holder(holder, tonumber(spent))
+  end
+  return reply
+end
+
+local function release(key, list, id, mode, spent, manner, doubt)
+  -- The common case: the state is this id for as long as nothing else has happened on the record.
+  if spent == '0' and doubt == '0' and redis.pcall('HGET', key, 'state') == id then
+    redis.call('HDEL', key, 'state', 'holder:' .. id, 'holds:' .. id)
+    redis.call('PEXPIRE', key, call.text(call.retention))
+    return 'released'
+  end
+  local queue = require('queue').open(key, list, mode)
+  if not queue then
+    return 'conflict'
+  end
+  if not queue.record.exists and doubt == '0' then
+    return 'absent'
+  end
+  queue.record:allow_when_full()
+  local reply = let_go(queue, id, spent, manner)
+  if doubt == '1' then
+    queue.record:bury(id, 'ended')
+  end
+  queue:catch_up()
+  queue:save()
+  return reply
+end
+
+return call.each(release, 2, 5)

@@ -1,0 +1,37 @@
+-- Extends a hold and records its hold count. It never re-creates one. One key, so it works while a slot migrates.
+--
+-- Keys      the record
+-- id, mode  as given to acquire
+-- token     the grant's token: the same id granted anew is another hold
+-- lease     the least time that it should have left, in ms; '0' only checks
+-- min_hold  how much longer it must outlast a release or a crash, in ms
+-- holds     the hold count, which is taken only with a greater...
+-- revision  ...number than the last, so that a late call cannot undo a newer one
+-- Replies   'renewed', 'lost'
+
+local call = require('call')
+
+local function renew(key, id, mode, token, lease, min_hold, holds, revision)
+  local record = require('record').open(key, mode)
+  local holder = record and record:live_holder(id, token)
+  if not holder then
+    return 'lost'
+  end
+  record:allow_when_full()
+  holder.phase = 'held'
+  if min_hold ~= '0' then
+    holder.min_hold = math.max(holder.min_hold, call.now() - holder.since + min_hold)
+  end
+  holder.deadline = math.max(holder.deadline, call.now() + lease, holder.since + holder.min_hold)
+  local is_newer = tonumber(revision) > holder.revision
+  holder.revision = math.max(holder.revision, tonumber(revision))
+  if record.used == record.weight(holder.mode) then
+    -- It is the only holder, so nothing expires before it does.
+    record.expiry = 0
+  end
+  record:put_holder(holder, is_newer and holds or nil)
+  record:save()
+  return 'renewed'
+end
+
+return call.each(renew, 1, 7)

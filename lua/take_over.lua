@@ -1,0 +1,39 @@
+-- Moves a hold to a new id, under a new token, with nobody in between. It detaches a guard and resumes a ticket.
+--
+-- Keys      the record
+-- from      the id that holds now, and its...
+-- token     ...token
+-- id, mode, lease, min_hold, info  as for acquire
+-- Replies   'granted <token> <ms left>', 'lost'
+
+local call = require('call')
+
+local function take_over(key, from, token, id, mode, lease, min_hold, info)
+  local record, now = require('record').open(key, mode), call.now()
+  if not record or record:tombstone(id) then
+    return 'lost'
+  end
+  local holder = record:holder(id)
+  if holder then
+    if holder.phase == 'kept' or holder.deadline <= now then
+      return 'lost'
+    end
+    record:put_holder(holder)
+  else
+    local old = record:live_holder(from, token)
+    if not old or old.mode ~= mode then
+      return 'lost'
+    end
+    record:remove_holder(old)
+    record:bury(from, 'ended')
+    min_hold = math.max(tonumber(min_hold), old.min_hold > 0 and old.since + old.min_hold - now or 0)
+    holder = record:grant({
+      id = id, mode = mode, min_hold = min_hold, phase = 'held', info = info,
+      deadline = now + math.max(tonumber(lease), min_hold),
+    })
+  end
+  record:save()
+  return 'granted ' .. holder.token .. ' ' .. call.text(holder.deadline - now)
+end
+
+return call.each(take_over, 1, 7)
