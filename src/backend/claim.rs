@@ -1,0 +1,160 @@
+//! A claim: one attempt at a lock, from the first request until its release.
+
+use std::{
+    fmt,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use uuid::Uuid;
+
+use super::{Wake, inbox::Inbox};
+use crate::{options::Terms, token::Token};
+
+/// Unique across all clients. The scripts read the client from it, to find its inbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ClaimId {
+    pub client: Uuid,
+    pub serial: u64,
+}
+
+impl ClaimId {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (client, serial) = text.split_once('-')?;
+        Some(Self { client: Uuid::try_parse(client).ok()?, serial: serial.parse().ok()? })
+    }
+}
+
+impl fmt::Display for ClaimId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.client.simple(), self.serial)
+    }
+}
+
+/// Counts a claim's acquires that were sent and never answered, and so may still take effect.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Doubt(Arc<AtomicU32>);
+
+impl Doubt {
+    pub fn raise(&self) {
+        self.0.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub fn settle(&self) {
+        self.0.fetch_sub(1, Ordering::SeqCst);
+    }
+
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Ordering::SeqCst) > 0
+    }
+}
+
+/// Whoever keeps a granted claim.
+pub(crate) trait Watcher: Send + Sync {
+    /// There is reason to think that the server no longer has the claim.
+    fn suspect(self: Arc<Self>);
+}
+
+/// A grant that a release made to a waiting claim.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Offer {
+    pub token: Token,
+    /// When the heartbeat that the grant lives on was sent.
+    pub heartbeat: Instant,
+}
+
+/// What reached a waiting claim.
+pub(super) enum News {
+    Offer(Offer),
+    Other(Wake),
+}
+
+#[derive(Default)]
+struct Mail {
+    news: Option<News>,
+    suspected: bool,
+    watcher: Option<Weak<dyn Watcher>>,
+}
+
+pub(crate) struct Claim {
+    pub id: ClaimId,
+    pub terms: Terms,
+    pub doubt: Doubt,
+    mail: Mutex<Mail>,
+    bell: Notify,
+    /// The inbox that routes messages here, and must forget the claim when it ends.
+    inbox: Weak<Inbox>,
+}
+
+impl Claim {
+    /// A claim that receives no messages.
+    pub(super) fn new(id: ClaimId, terms: Terms) -> Self {
+        Self::with_inbox(id, terms, Weak::new())
+    }
+
+    pub(super) fn with_inbox(id: ClaimId, terms: Terms, inbox: Weak<Inbox>) -> Self {
+        Self {
+            id,
+            terms,
+            doubt: Doubt::default(),
+            mail: Mutex::default(),
+            bell: Notify::new(),
+            inbox,
+        }
+    }
+
+    /// Names the claim's keeper, which hears of a suspicion even if it came first.
+    pub fn watch(&self, watcher: Weak<dyn Watcher>) {
+        let suspected = {
+            let mut mail = self.mail.lock();
+            mail.watcher = Some(watcher);
+            mail.suspected
+        };
+        if suspected {
+            self.suspect();
+        }
+    }
+
+    pub(super) fn suspect(&self) {
+        let watcher = {
+            let mut mail = self.mail.lock();
+            mail.suspected = true;
+            mail.watcher.as_ref().and_then(Weak::upgrade)
+        };
+        if let Some(watcher) = watcher {
+            watcher.suspect();
+        }
+    }
+
+    /// An offer saves a round trip, so other news does not replace it.
+    pub(super) fn deliver(&self, news: News) {
+        let mut mail = self.mail.lock();
+        if matches!(news, News::Offer(_)) || mail.news.is_none() {
+            mail.news = Some(news);
+        }
+        drop(mail);
+        self.bell.notify_one();
+    }
+
+    pub(super) async fn news(&self) -> News {
+        loop {
+            if let Some(news) = self.mail.lock().news.take() {
+                return news;
+            }
+            self.bell.notified().await;
+        }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if let Some(inbox) = self.inbox.upgrade() {
+            inbox.forget(self.id);
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! One runtime's way to one server: sends a lone operation at once, and batches those that pile up.
+//!
+//! Each tokio runtime has its own lane and connections. So a caller's request does not cross
+//! threads, and renewal does not depend on a runtime that the application may block.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use redis::Value;
+use tokio::sync::oneshot;
+
+use super::{
+    claim::Doubt,
+    keys::Keys,
+    procedure::{Procedure, Reach},
+    reply::{malformed, millis},
+};
+use crate::{
+    error::{Error, ErrorKind},
+    options::Settings,
+    transport::{Call, Delivery, Fault, Replicas, Target, Transport},
+};
+
+/// Large enough to spread a call's cost, small enough that the server's other clients hardly wait.
+const BATCH: usize = 128;
+/// With two calls in flight the server works on one while the client reads the other.
+const PUMPS: usize = 2;
+/// A call that waits for replicas mostly idles, so more of them run together.
+const REPLICATED_PUMPS: usize = 16;
+
+pub(crate) struct Operation {
+    pub procedure: &'static Procedure,
+    pub keys: Keys,
+    pub args: Vec<String>,
+    /// How long to wait for the reply, from when it is sent.
+    pub patience: Duration,
+    pub replicas: Option<Replicas>,
+    /// Raised for as long as the operation may take effect without its caller knowing.
+    pub doubt: Option<Doubt>,
+}
+
+pub(crate) struct Reply {
+    pub value: Value,
+    /// How many replicas have the result, when the operation asked.
+    pub acknowledged: u32,
+}
+
+type Outcome = Result<Reply, Fault>;
+
+struct Pending {
+    operation: Operation,
+    caller: oneshot::Sender<Outcome>,
+}
+
+/// The operations of one procedure.
+#[derive(Default)]
+struct Backlog {
+    pending: VecDeque<Pending>,
+    pumps: usize,
+    /// Whether a caller is sending one by itself.
+    direct: bool,
+}
+
+pub(super) struct Lane {
+    pub transport: Transport,
+    target: Arc<Target>,
+    /// The arguments that open every call.
+    header: [String; 2],
+    backlogs: Mutex<HashMap<&'static str, Backlog>>,
+    _alive: oneshot::Sender<()>,
+}
+
+enum Route<'a> {
+    Direct(Operation, Option<DirectCall<'a>>),
+    Batched(oneshot::Receiver<Outcome>),
+}
+
+struct DirectCall<'a> {
+    lane: &'a Lane,
+    procedure: &'static str,
+}
+
+impl Drop for DirectCall<'_> {
+    fn drop(&mut self) {
+        self.lane.backlogs.lock().entry(self.procedure).or_default().direct = false;
+    }
+}
+
+impl Lane {
+    /// `alive` is dropped with the lane.
+    pub fn new(target: Arc<Target>, settings: &Settings, alive: oneshot::Sender<()>) -> Self {
+        Self {
+            transport: Transport::new(target.clone()),
+            target,
+            header: [millis(settings.retention), millis(settings.waiter_timeout)],
+            backlogs: Mutex::default(),
+            _alive: alive,
+        }
+    }
+
+    pub async fn run(self: &Arc<Self>, operation: Operation) -> Outcome {
+        let doubt = operation.doubt.clone();
+        doubt.iter().for_each(Doubt::raise);
+        let outcome = match self.route(operation) {
+            Route::Direct(operation, _call) => self.send_one(&operation).await,
+            Route::Batched(reply) => reply.await.unwrap_or_else(|_| {
+                let error = Error::new(ErrorKind::Unavailable, "the runtime is shutting down");
+                Err(Fault { error, delivery: Delivery::Unknown })
+            }),
+        };
+        if !matches!(outcome, Err(Fault { delivery: Delivery::Unknown, .. })) {
+            doubt.iter().for_each(Doubt::settle);
+        }
+        outcome
+    }
+
+    fn route(self: &Arc<Self>, operation: Operation) -> Route<'_> {
+        // A call to a cluster stays within one slot, so there operations are only pipelined.
+        if self.target.slot(operation.keys.record().as_bytes()).is_some() {
+            return Route::Direct(operation, None);
+        }
+        let procedure = operation.procedure.name;
+        let most_pumps = if operation.replicas.is_some() { REPLICATED_PUMPS } else { PUMPS };
+        let mut backlogs = self.backlogs.lock();
+        let backlog = backlogs.entry(procedure).or_default();
+        if !backlog.direct && backlog.pumps == 0 {
+            backlog.direct = true;
+            return Route::Direct(operation, Some(DirectCall { lane: self, procedure }));
+        }
+        let (caller, reply) = oneshot::channel();
+        backlog.pending.push_back(Pending { operation, caller });
+        if backlog.pumps < most_pumps {
+            backlog.pumps += 1;
+            drop(backlogs);
+            tokio::spawn(self.clone().pump(procedure));
+        }
+        Route::Batched(reply)
+    }
+
+    /// Sends batches until the backlog is empty. Batches grow with load, and nothing waits for one.
+    async fn pump(self: Arc<Self>, procedure: &'static str) {
+        while let Some(batch) = self.next_batch(procedure) {
+            let operations: Vec<_> = batch.iter().map(|pending| &pending.operation).collect();
+            match self.send(&operations).await {
+                Ok(replies) => {
+                    batch.into_iter().zip(replies).for_each(|(each, reply)| each.finish(Ok(reply)));
+                }
+                Err(fault) if fault.error.is_outage() => {
+                    batch.into_iter().for_each(|each| each.finish(Err(fault.clone())));
+                    self.fail_backlog(procedure, fault.error);
+                }
+                // The error may be about one key, such as an ACL's refusal, and must not fail the rest.
+                Err(fault) => {
+                    join_all(batch.into_iter().map(|each| self.resend(each, fault.delivery))).await;
+                }
+            }
+        }
+    }
+
+    fn next_batch(&self, procedure: &'static str) -> Option<Vec<Pending>> {
+        let mut backlogs = self.backlogs.lock();
+        let backlog = backlogs.entry(procedure).or_default();
+        let mut batch = Vec::with_capacity(backlog.pending.len().min(BATCH));
+        while batch.len() < BATCH
+            && let Some(pending) = backlog.pending.pop_front()
+        {
+            if pending.caller.is_closed() {
+                pending.operation.doubt.iter().for_each(Doubt::settle);
+            } else {
+                batch.push(pending);
+            }
+        }
+        if batch.is_empty() {
+            backlog.pumps -= 1;
+            backlog.pending.shrink_to(BATCH);
+            return None;
+        }
+        Some(batch)
+    }
+
+    /// Spares the operations behind a failed call from timing out one batch at a time.
+    fn fail_backlog(&self, procedure: &'static str, error: Error) {
+        let pending =
+            std::mem::take(&mut self.backlogs.lock().entry(procedure).or_default().pending);
+        let fault = Fault { error, delivery: Delivery::NotRun };
+        pending.into_iter().for_each(|each| each.finish(Err(fault.clone())));
+    }
+
+    async fn resend(&self, pending: Pending, earlier: Delivery) {
+        let outcome = self.send_one(&pending.operation).await.map_err(|fault| match earlier {
+            Delivery::NotRun => fault,
+            Delivery::Unknown => Fault { delivery: earlier, ..fault },
+        });
+        pending.finish(outcome);
+    }
+
+    async fn send_one(&self, operation: &Operation) -> Outcome {
+        self.send(&[operation]).await?.pop().ok_or_else(|| bad_reply(&Value::Nil))
+    }
+
+    /// Sends operations of one procedure as one call, and gives one reply for each.
+    async fn send(&self, operations: &[&Operation]) -> Result<Vec<Reply>, Fault> {
+        let Some(first) = operations.first() else { return Ok(Vec::new()) };
+        let mut keys = Vec::with_capacity(2 * operations.len());
+        let mut args = Vec::with_capacity(2 + first.args.len() * operations.len());
+        args.extend(self.header.iter().map(String::as_bytes));
+        let (mut patience, mut replicas) = (first.patience, None);
+        for operation in operations {
+            keys.push(operation.keys.record().as_bytes());
+            if first.procedure.reach == Reach::RecordAndQueue {
+                keys.push(operation.keys.queue().as_bytes());
+            }
+            args.extend(operation.args.iter().map(String::as_bytes));
+            patience = patience.min(operation.patience);
+            replicas = replicas.or(operation.replicas);
+        }
+        let call = Call { script: &first.procedure.script, keys: &keys, args: &args };
+        let deadline = Instant::now() + patience;
+        let (value, acknowledged) = match replicas {
+            None => (self.transport.eval(call, deadline).await?, 0),
+            Some(replicas) => {
+                let waiting =
+                    self.transport.eval_replicated(call, replicas, deadline + replicas.timeout);
+                let replicated = Box::pin(waiting).await?;
+                (replicated.reply, replicated.acknowledged)
+            }
+        };
+        match value {
+            Value::Array(values) if values.len() == operations.len() => {
+                Ok(values.into_iter().map(|value| Reply { value, acknowledged }).collect())
+            }
+            other => Err(bad_reply(&other)),
+        }
+    }
+}
+
+impl Pending {
+    fn finish(self, outcome: Outcome) {
+        if let Err(Err(Fault { delivery: Delivery::NotRun, .. })) = self.caller.send(outcome) {
+            self.operation.doubt.iter().for_each(Doubt::settle);
+        }
+    }
+}
+
+fn bad_reply(value: &Value) -> Fault {
+    Fault { error: malformed(value), delivery: Delivery::Unknown }
+}

@@ -1,0 +1,30 @@
+//! The messages that scripts publish to a client's inbox.
+
+use super::{ClaimId, reply::Words};
+use crate::{status::Mode, token::Token};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Message<'a> {
+    /// A release granted the lock to a waiting claim.
+    Granted { id: ClaimId, token: Token, stamp: u64, mode: Mode, record: &'a str },
+    /// `force_unlock` evicted a claim.
+    Revoked { id: ClaimId },
+}
+
+impl<'a> Message<'a> {
+    /// Anything else is ignored, so that a later version can add messages.
+    pub fn parse(payload: &'a [u8]) -> Option<Self> {
+        let mut words = Words::new(str::from_utf8(payload).ok()?);
+        match words.word() {
+            "granted" => Some(Self::Granted {
+                id: ClaimId::parse(words.word())?,
+                token: words.parse().ok()?,
+                stamp: words.parse().ok()?,
+                mode: words.mode().ok()?,
+                record: words.rest(),
+            }),
+            "revoked" => Some(Self::Revoked { id: ClaimId::parse(words.word())? }),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The Lua files, compiled in and linked into scripts.
+
+use std::sync::LazyLock;
+
+use crate::transport::Script;
+
+/// The modules that an operation can `require`.
+const LIBRARY: [Module; 4] = [
+    Module { name: "call", source: include_str!("../../lua/lib/call.lua") },
+    Module { name: "queue", source: include_str!("../../lua/lib/queue.lua") },
+    Module { name: "record", source: include_str!("../../lua/lib/record.lua") },
+    Module { name: "sweep", source: include_str!("../../lua/lib/sweep.lua") },
+];
+
+struct Module {
+    name: &'static str,
+    source: &'static str,
+}
+
+/// One operation's script. It takes a batch, as `lua/lib/call.lua` describes.
+pub(crate) struct Procedure {
+    pub name: &'static str,
+    pub script: LazyLock<Script>,
+    pub reach: Reach,
+}
+
+/// The keys that an operation declares.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Record,
+    RecordAndQueue,
+}
+
+/// Declares the [`Procedure`] in `lua/<name>.lua`.
+macro_rules! procedure {
+    ($name:literal, $reach:ident) => {
+        $crate::backend::procedure::Procedure {
+            name: $name,
+            reach: $crate::backend::procedure::Reach::$reach,
+            script: std::sync::LazyLock::new(|| {
+                $crate::transport::Script::new($crate::backend::procedure::link(include_str!(
+                    concat!(env!("CARGO_MANIFEST_DIR"), "/lua/", $name, ".lua")
+                )))
+            }),
+        }
+    };
+}
+pub(super) use procedure;
+
+/// Redis has no `require`, so this supplies one. A module's body runs only when it is first
+/// required, which keeps an operation's common case from paying for the whole library.
+pub(super) fn link(operation: &str) -> String {
+    let mut source = String::from(
+        "local loaded, require = {}\n\
+         require = function(name)\n\
+         if not loaded[name] then loaded[name] = (function()\n",
+    );
+    for Module { name, source: body } in LIBRARY {
+        source.push_str(&format!("if name == '{name}' then\n{body}end\n"));
+    }
+    source + "end)() end\nreturn loaded[name]\nend\n" + operation
+}

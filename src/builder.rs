@@ -1,0 +1,188 @@
+//! A client's settings, and connecting with them.
+
+use std::{
+    fmt,
+    time::{Duration, Instant},
+};
+
+#[cfg(feature = "tls")]
+use crate::transport::ClientCertificate;
+use crate::{
+    backend::Server,
+    client::Client,
+    engine::{self, Runtime},
+    error::{Error, Result},
+    options::{SPANS, Settings, check_duration},
+    transport::{Certificates, Replicas, Target},
+};
+
+/// The least time that connecting gets, since it takes several round trips.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Sets up a [`Client`]. From [`Client::builder`].
+///
+/// A bad URL or setting is reported on connecting, as [`InvalidInput`](crate::ErrorKind::InvalidInput).
+///
+/// ```no_run
+/// # async fn example() -> redbaton::Result<()> {
+/// let client = redbaton::Client::builder("redis://127.0.0.1")
+///     .prefix("billing")
+///     .lease(std::time::Duration::from_secs(10))
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use = "a builder does nothing until it connects"]
+pub struct ClientBuilder {
+    target: Result<Target>,
+    settings: Settings,
+    replicas: Option<Replicas>,
+    certificates: Certificates,
+}
+
+impl ClientBuilder {
+    pub(crate) fn new(target: Result<Target>) -> Self {
+        Self {
+            target,
+            settings: Settings::default(),
+            replicas: None,
+            certificates: Certificates::default(),
+        }
+    }
+
+    /// Starts from the address and credentials in a service's pool configuration. The client makes
+    /// its own few connections, so the pool's size and timeouts do not apply.
+    pub fn from_pool_config(config: &deadpool_redis::Config) -> Self {
+        Self::new(Target::from_pool_config(config))
+    }
+
+    /// What every key and channel starts with, before a colon: `redbaton` unless set. Clients share
+    /// locks only under the same prefix. Up to 256 bytes, without braces. Colons at its end are dropped.
+    pub fn prefix(mut self, prefix: impl AsRef<str>) -> Self {
+        self.settings.prefix = prefix.as_ref().trim_end_matches(':').into();
+        self
+    }
+
+    /// The [`lease`](crate::Request::lease) of a request that sets none: 30 s unless set.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.settings.lease = lease;
+        self
+    }
+
+    /// How long this client's waiters keep their places without a heartbeat, and so how long they
+    /// hold up a queue if it dies: 5 s unless set. Heartbeats are a fifth of this apart.
+    /// 100 ms to 30 days.
+    pub fn waiter_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.waiter_timeout = timeout;
+        self
+    }
+
+    /// How long an idle lock's key stays: 10 s unless set. That is how far the server's clock may
+    /// step back, and how late a request may arrive, without harm. 100 ms to 30 days.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.settings.retention = retention;
+        self
+    }
+
+    /// How long a wait rides out an unreachable server before it gives
+    /// [`Unavailable`](crate::ErrorKind::Unavailable): 10 s unless set. [`Duration::MAX`] is for ever.
+    pub fn outage_limit(mut self, limit: Duration) -> Self {
+        self.settings.outage_limit = limit;
+        self
+    }
+
+    /// How long one attempt may take, connecting included: 1 s unless set. It must exceed a few
+    /// round trips. A call that does not wait for a lock, such as `unlock`, keeps trying for about
+    /// twice this. 1 ms to 30 days.
+    pub fn response_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.response_timeout = timeout;
+        self
+    }
+
+    /// Returns a hold, and counts a renewal, only once `count` replicas have it. If they do not
+    /// within `timeout`, the result is [`NotReplicated`](crate::ErrorKind::NotReplicated) and nothing
+    /// stays held.
+    ///
+    /// A hold survives a failover only if the promoted replica has it, so ask for all of them.
+    /// This uses `WAIT`, which some hosted services lack.
+    pub fn replicas(mut self, count: u32, timeout: Duration) -> Self {
+        self.replicas = Some(Replicas { count, timeout });
+        self
+    }
+
+    /// Trusts these PEM certificates in place of the system's, for a server with a private CA.
+    #[cfg(feature = "tls")]
+    pub fn root_certificates(mut self, pem: impl AsRef<[u8]>) -> Self {
+        self.certificates.roots = Some(pem.as_ref().into());
+        self
+    }
+
+    /// Presents this PEM certificate chain and private key to a server that asks for one.
+    #[cfg(feature = "tls")]
+    pub fn client_certificate(
+        mut self,
+        certificate: impl AsRef<[u8]>,
+        key: impl AsRef<[u8]>,
+    ) -> Self {
+        let (certificate, key) = (certificate.as_ref().into(), key.as_ref().into());
+        self.certificates.client = Some(ClientCertificate { certificate, key });
+        self
+    }
+
+    /// Connects, so that a wrong address or password shows now.
+    ///
+    /// # Errors
+    ///
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if the server cannot be reached within 5 s, or
+    /// the response timeout if that is longer, and [`Denied`](crate::ErrorKind::Denied) if it refuses
+    /// the credentials. Both name the address and the cause.
+    pub async fn connect(self) -> Result<Client> {
+        let client = self.connect_lazy()?;
+        let deadline =
+            Instant::now() + CONNECT_TIMEOUT.max(client.runtime.settings().response_timeout);
+        client.runtime.host(client.server.connect(deadline)).await?;
+        Ok(client)
+    }
+
+    /// Makes a client that connects when it is first used, so that a service can start while Redis
+    /// is down. It needs no runtime.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or setting.
+    pub fn connect_lazy(self) -> Result<Client> {
+        let target = self.target?.with_certificates(&self.certificates)?;
+        self.settings.check()?;
+        if let Some(Replicas { count, timeout }) = self.replicas {
+            check_duration("the replicas' timeout", timeout, &SPANS)?;
+            if count == 0 {
+                return Err(Error::invalid(
+                    "0 replicas would acknowledge nothing: leave the setting out",
+                ));
+            }
+        }
+        let runtime = Runtime::start(self.settings.clone())?;
+        let server = Server::new(target, self.settings, self.replicas, runtime.handle().clone());
+        Ok(Client { server, runtime })
+    }
+
+    /// [`connect`](Self::connect) for code that has no async runtime.
+    ///
+    /// # Errors
+    ///
+    /// As for `connect`, and [`InvalidInput`](crate::ErrorKind::InvalidInput) on any thread of a tokio runtime.
+    pub fn connect_blocking(self) -> Result<Client> {
+        engine::block_on("connect_blocking", self.connect())
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("target", &self.target)
+            .field("settings", &self.settings)
+            .field("replicas", &self.replicas)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,138 @@
+//! What users start from.
+
+use std::{fmt, sync::Arc};
+
+use crate::{
+    backend::{Backend, Server, native::Native},
+    builder::ClientBuilder,
+    engine::{Kind, Member, Runtime, Wanted},
+    error::Result,
+    request::Request,
+    status::Mode,
+    sync::{FairLock, Lock, MultiLock, Mutex, ReadWriteLock, ReentrantLock, Semaphore},
+    ticket::Ticket,
+    transport::Target,
+};
+
+/// A link to one Redis or Valkey deployment, and the source of its synchronizers.
+///
+/// Make one for the process and clone it. It has one thread and a few connections, however many
+/// locks there are, and works from any number of tokio runtimes, which need I/O and time enabled.
+/// Getting a synchronizer is cheap, does no I/O and cannot fail: a bad name is reported when it is used.
+///
+/// Locks and guards keep the client alive. Dropping the last of them blocks, for a second at most,
+/// until pending releases are sent, so a program that returns from `main` leaves nothing locked. A
+/// client in a `static` is never dropped: [`close`](Self::close) it, or await each `unlock`.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) server: Arc<Server>,
+    pub(crate) runtime: Arc<Runtime>,
+}
+
+impl Client {
+    /// Starts setting up a client for `url`:
+    ///
+    /// | Deployment | URL |
+    /// |---|---|
+    /// | One server | `redis://user:password@host:6379/0`, `valkey://host`, `host:6379` |
+    /// | TLS, with the feature `tls` | `rediss://host` |
+    /// | Unix socket | `unix:///run/redis.sock` |
+    /// | Sentinel | `redis+sentinel://host:26379,host:26379/service` |
+    /// | Cluster | `redis+cluster://host:6379,host:6379` |
+    pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
+        ClientBuilder::new(Target::parse(url.as_ref()))
+    }
+
+    /// [`ClientBuilder::connect`] with the default settings.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self> {
+        Self::builder(url).connect().await
+    }
+
+    /// [`ClientBuilder::connect_lazy`] with the default settings.
+    pub fn connect_lazy(url: impl AsRef<str>) -> Result<Self> {
+        Self::builder(url).connect_lazy()
+    }
+
+    /// [`ClientBuilder::connect_blocking`] with the default settings.
+    pub fn connect_blocking(url: impl AsRef<str>) -> Result<Self> {
+        Self::builder(url).connect_blocking()
+    }
+
+    /// The exclusive lock of this name.
+    pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
+        Mutex { lock: Lock::new(self.native(name.as_ref(), Kind::Mutex)) }
+    }
+
+    /// The exclusive lock of this name, for callers that may already hold it.
+    pub fn reentrant_lock(&self, name: impl AsRef<str>) -> ReentrantLock {
+        ReentrantLock { lock: Lock::new(self.native(name.as_ref(), Kind::Reentrant)) }
+    }
+
+    /// The exclusive lock of this name, granted in strict order of arrival.
+    pub fn fair_lock(&self, name: impl AsRef<str>) -> FairLock {
+        FairLock { lock: Lock::new(self.native(name.as_ref(), Kind::Fair)) }
+    }
+
+    /// The lock of this name, for readers that share it and writers that do not.
+    pub fn read_write_lock(&self, name: impl AsRef<str>) -> ReadWriteLock {
+        ReadWriteLock::new(self.native(name.as_ref(), Kind::Write))
+    }
+
+    /// The exclusive locks of these names, as one.
+    pub fn multi_lock(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> MultiLock {
+        MultiLock::new(names.into_iter().map(|name| self.fair_lock(name)))
+    }
+
+    /// The semaphore of this name, with `permits` permits unless the server has a size for it.
+    pub fn semaphore(&self, name: impl AsRef<str>, permits: u32) -> Semaphore {
+        let native = Native::semaphore(&self.server, name.as_ref(), permits);
+        Semaphore::new(self.runtime.clone(), native, permits)
+    }
+
+    /// Takes over a hold that was [detached](crate::Guard::detach), under a new token and the
+    /// request's own options. The client must have the same server and prefix.
+    ///
+    /// A ticket works once. If it has expired or was used, the request gives
+    /// [`Lost`](crate::ErrorKind::Lost). Dropping the request may use it up, and then frees the lock.
+    pub fn resume(&self, ticket: &Ticket) -> Request<'static> {
+        let member = Member { mode: ticket.mode, ..self.native(&ticket.name, Kind::Ticket) };
+        Request::waiting(Wanted::Detached(member, ticket.deed))
+    }
+
+    /// Releases what is held, leaves every queue, and disconnects, for this client and its clones.
+    ///
+    /// Guards count as lost from then on, so stop the work that they protect first. Waits and later
+    /// calls give [`Closed`](crate::ErrorKind::Closed).
+    ///
+    /// # Errors
+    ///
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if the server did not confirm every release.
+    /// The client is closed all the same, and those locks expire with their leases.
+    pub async fn close(&self) -> Result<()> {
+        let outcome = self.runtime.close().await;
+        self.server.close();
+        outcome
+    }
+
+    fn native(&self, name: &str, kind: Kind) -> Member {
+        self.member(Native::lock(&self.server, name), kind)
+    }
+
+    fn member(&self, backend: impl Backend, kind: Kind) -> Member {
+        Member {
+            runtime: self.runtime.clone(),
+            backend: Arc::new(backend),
+            kind,
+            mode: Mode::Exclusive,
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("server", &self.server.target)
+            .field("settings", &self.server.settings)
+            .finish_non_exhaustive()
+    }
+}

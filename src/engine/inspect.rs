@@ -1,0 +1,44 @@
+//! Looking at a lock from outside, and freeing it by force.
+
+use futures::future::try_join_all;
+
+use super::{Member, Wanted};
+use crate::{
+    error::Result,
+    status::{Holder, Status},
+};
+
+impl Wanted {
+    pub async fn status(&self) -> Result<Status> {
+        let mut whole = Status::default();
+        for status in try_join_all(self.members()?.all.iter().map(Member::status)).await? {
+            whole.holders.extend(status.holders);
+            whole.waiters.extend(status.waiters);
+            whole.permits = status.permits.filter(|_| matches!(self, Self::One(_)));
+        }
+        Ok(whole)
+    }
+
+    pub async fn force_unlock(&self) -> Result<Vec<Holder>> {
+        let evicted = try_join_all(self.members()?.all.iter().map(Member::force_unlock)).await?;
+        Ok(evicted.concat())
+    }
+}
+
+impl Member {
+    async fn status(&self) -> Result<Status> {
+        self.runtime.call(|| self.backend.status()).await
+    }
+
+    /// Evicts by id, so that a request which is repeated or late cannot touch a later holder.
+    async fn force_unlock(&self) -> Result<Vec<Holder>> {
+        let evictions = self.status().await?.holders.into_iter().map(|holder| async move {
+            let was_there = self.runtime.call(|| self.backend.evict(&holder)).await?;
+            if was_there {
+                tracing::warn!(name = ?self.identity().name, ?holder, "evicted a holder");
+            }
+            Result::<_>::Ok(was_there.then_some(holder))
+        });
+        Ok(try_join_all(evictions).await?.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,107 @@
+//! What every synchronizer shares: waiting, leases and holds, local hand-off, renewal and release.
+//!
+//! A *claim* is one attempt at a lock. A *lease* is a claim that the server granted. A *hold* is
+//! one guard's share of a lease: re-entry and local hand-off are several holds on one lease.
+//!
+//! Cancel safety comes from ownership. Whatever the server may know of is owned by a value whose
+//! drop releases it in the background: an `Attempt`, then a `Hold`, then a `Release`.
+//!
+//! Mutexes are taken in this order: a lease's state, the gates, one gate's queue, the book.
+
+mod acquire;
+mod book;
+mod contend;
+mod gate;
+mod hold;
+mod inspect;
+mod lease;
+mod multi;
+mod release;
+mod renewal;
+mod retry;
+mod runtime;
+mod telemetry;
+mod tenure;
+mod transfer;
+mod wait;
+
+use std::{fmt, sync::Arc};
+
+pub(crate) use self::{
+    acquire::{Holds, Wanted, acquire},
+    hold::Hold,
+    multi::arrange,
+    runtime::{Runtime, block_on},
+    tenure::Tenures,
+};
+use self::{book::Book, gate::Gates, release::Releases};
+use crate::{
+    backend::{Backend, Identity},
+    options::Settings,
+    status::Mode,
+};
+
+/// One client's state. Background tasks own this, and users' handles own the [`Runtime`] around it.
+pub(crate) struct Engine {
+    settings: Settings,
+    background: tokio::runtime::Handle,
+    book: Book,
+    gates: Arc<Gates>,
+    releases: Releases,
+}
+
+/// One lock, and the way in which it is asked for.
+#[derive(Clone)]
+pub(crate) struct Member {
+    pub runtime: Arc<Runtime>,
+    pub backend: Arc<dyn Backend>,
+    pub kind: Kind,
+    pub mode: Mode,
+}
+
+/// The public type that a request came through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Mutex,
+    Reentrant,
+    Fair,
+    Read,
+    Write,
+    Semaphore,
+    Ticket,
+}
+
+impl Kind {
+    /// The name in logs and metrics.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Mutex => "mutex",
+            Self::Reentrant => "reentrant",
+            Self::Fair => "fair",
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Semaphore => "semaphore",
+            Self::Ticket => "ticket",
+        }
+    }
+
+    fn hands_off_locally(self) -> bool {
+        matches!(self, Self::Mutex | Self::Reentrant)
+    }
+}
+
+impl Member {
+    pub fn identity(&self) -> &Identity {
+        self.backend.identity()
+    }
+
+    fn engine(&self) -> &Arc<Engine> {
+        &self.runtime.engine
+    }
+}
+
+impl fmt::Debug for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.label(), self.identity())
+    }
+}

@@ -1,0 +1,110 @@
+//! Taking several locks together.
+//!
+//! Every client takes members in one order, and waits for a member only while it holds nothing
+//! later in that order. So no cycle can form, and each wait is a fair place in one queue.
+
+use std::sync::Arc;
+
+use futures::future::{join_all, try_join_all};
+use tokio::task::coop::unconstrained;
+
+use super::{
+    Hold, Member, Tenures,
+    acquire::take,
+    wait::{Wait, busy},
+};
+use crate::{
+    backend::Ask,
+    error::{ErrorKind, Result},
+    options::{Options, Renewal, Terms},
+    status::Mode,
+};
+
+/// How many members are tried at once after a wait. It doubles while they are free, so the tries
+/// that are given back stay in proportion to those that are kept.
+const WINDOW_AFTER_WAIT: usize = 8;
+
+/// Puts members in the global order. Of those that repeat, the strongest mode stays.
+pub(crate) fn arrange(mut members: Vec<Member>) -> Arc<[Member]> {
+    let is_weak = |member: &Member| member.mode != Mode::Exclusive;
+    members.sort_by(|a, b| a.identity().cmp(b.identity()).then(is_weak(a).cmp(&is_weak(b))));
+    members.dedup_by(|later, kept| {
+        later.identity() == kept.identity() && kept.mode.covers(later.mode)
+    });
+    members.into()
+}
+
+struct Want<'a> {
+    member: &'a Member,
+    terms: Terms,
+    /// The terms until all are held: renewed, with no clock running.
+    meanwhile: Terms,
+}
+
+pub(super) async fn take_all(
+    members: &[Member],
+    options: &Options,
+    wait: Wait,
+    owner: Option<&Tenures>,
+) -> Result<Box<[Hold]>> {
+    let mut wants = Vec::with_capacity(members.len());
+    for member in members {
+        let terms = member.terms(options)?;
+        let meanwhile =
+            Terms { renewal: Renewal::Automatic, max_hold: None, min_hold: None, ..terms.clone() };
+        wants.push(Want { member, terms, meanwhile });
+    }
+    loop {
+        let holds = take_in_order(&wants, wait, owner).await?;
+        // One may have been lost during the wait for a later one.
+        if let Some(lost) = holds.iter().find_map(|hold| hold.check().err()) {
+            if wait.ask == Ask::Try || wait.is_over() {
+                return Err(lost);
+            }
+            continue;
+        }
+        let timed = || holds.iter().zip(&wants).filter(|(_, want)| !want.terms.is_plain());
+        timed().for_each(|(hold, want)| hold.adopt(&want.terms));
+        unconstrained(try_join_all(timed().map(|(hold, want)| hold.register(&want.terms, wait))))
+            .await?;
+        timed().for_each(|(hold, want)| hold.confirm(&want.terms));
+        return Ok(holds.into());
+    }
+}
+
+async fn take_in_order(
+    wants: &[Want<'_>],
+    wait: Wait,
+    owner: Option<&Tenures>,
+) -> Result<Vec<Hold>> {
+    let mut holds = Vec::with_capacity(wants.len());
+    let mut window = wants.len();
+    while let Some(next) = wants.get(holds.len()) {
+        if !holds.is_empty() && wait.is_over() {
+            return Err(busy(next.member.identity()));
+        }
+        let tries = wants.iter().skip(holds.len()).take(window);
+        let tries = tries.map(|want| take(want.member, &want.meanwhile, wait.probe(), owner));
+        let mut obstacle = None;
+        // tokio's budget would make each pass poll every reply and take only a few.
+        for outcome in unconstrained(join_all(tries)).await {
+            match outcome {
+                Ok(hold) if obstacle.is_none() => holds.push(hold),
+                Ok(beyond_obstacle) => drop(beyond_obstacle),
+                Err(error) if error.kind() == ErrorKind::Busy || error.is_outage() => {
+                    obstacle.get_or_insert(error);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        window = window.saturating_mul(2);
+        if let (Some(error), Some(want)) = (obstacle, wants.get(holds.len())) {
+            if wait.ask == Ask::Try || wait.is_over() {
+                return Err(error);
+            }
+            holds.push(take(want.member, &want.meanwhile, wait, owner).await?);
+            window = WINDOW_AFTER_WAIT;
+        }
+    }
+    Ok(holds)
+}

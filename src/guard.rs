@@ -1,0 +1,196 @@
+//! The proof that a lock is held.
+
+use std::{
+    fmt,
+    future::poll_fn,
+    pin::pin,
+    task::Poll,
+    time::{Duration, Instant},
+};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{join_all, try_join_all},
+    stream::FuturesUnordered,
+};
+use tokio::task::coop::unconstrained;
+
+use crate::{
+    engine::{self, Hold, Holds},
+    error::{Error, ErrorKind, Result},
+    ticket::Ticket,
+    token::Token,
+};
+
+/// A held lock. Dropping it releases the lock in the background, from any thread.
+///
+/// The lease is renewed on the client's own thread, so a blocked runtime does not cost the lock.
+/// A hold can still be *lost*: to an outage that outlasts the lease, a failover, or
+/// `force_unlock`. Use [`run`](Self::run) to stop work when that happens, and
+/// [`token`](Self::token) to have your store refuse a write that comes too late.
+#[must_use = "dropping a guard releases the lock"]
+pub struct Guard(pub(crate) Holds);
+
+impl Guard {
+    pub(crate) fn new(holds: Holds) -> Self {
+        Self(holds)
+    }
+
+    fn holds(&self) -> impl Iterator<Item = &Hold> {
+        self.0.as_slice().iter()
+    }
+
+    /// The fencing token of an exclusive hold.
+    ///
+    /// It is `None` for a read hold, a permit, a lock whose format has no token, and a multi-lock,
+    /// which has [`token_for`](Self::token_for).
+    pub fn token(&self) -> Option<Token> {
+        match &self.0 {
+            Holds::One(hold) => hold.token(),
+            Holds::All(_) => None,
+        }
+    }
+
+    /// The fencing token of the member with this name. If it is on several servers, it is that of
+    /// the first by address.
+    pub fn token_for(&self, name: impl AsRef<str>) -> Option<Token> {
+        let (holds, name) = (self.0.as_slice(), name.as_ref());
+        let index = holds.partition_point(|hold| *hold.identity().name < *name);
+        holds.get(index).filter(|hold| *hold.identity().name == *name)?.token()
+    }
+
+    /// Whether the hold still stands. It does no I/O, and once false it is false for good.
+    ///
+    /// For a holder that is cut off from the server, it is false before anyone else is granted.
+    pub fn is_held(&self) -> bool {
+        self.holds().all(Hold::is_held)
+    }
+
+    /// When the hold ends unless it is renewed first. For a lost hold it is in the past.
+    pub fn valid_until(&self) -> Instant {
+        self.holds().map(Hold::valid_until).min().unwrap_or_else(Instant::now)
+    }
+
+    /// Resolves when the hold is lost. It does not borrow the guard, so it can be spawned.
+    ///
+    /// A release is not a loss: after one, the future stays pending.
+    pub fn lost(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
+        let mut losses: FuturesUnordered<_> = self.holds().map(Hold::lost).collect();
+        async move { losses.next().await.unwrap_or_default() }
+    }
+
+    /// Runs `work` for as long as the hold stands.
+    ///
+    /// ```no_run
+    /// # async fn rebuild_index() {}
+    /// # async fn example(client: redbaton::Client) -> redbaton::Result<()> {
+    /// let guard = client.mutex("index").lock().await?;
+    /// guard.run(rebuild_index()).await?;
+    /// guard.unlock().await
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Lost`](ErrorKind::Lost) if the hold was lost before `work` finished. `work` is then dropped
+    /// without being polled again, and what it has already sent may still arrive.
+    pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output> {
+        let (mut work, mut lost) = (pin!(work.into_future()), pin!(self.lost().fuse()));
+        poll_fn(|context| {
+            // The signal only wakes. After a pause of the whole process the clock knows first.
+            let _ = lost.as_mut().poll(context);
+            match self.holds().try_for_each(Hold::check) {
+                Ok(()) => work.as_mut().poll(context).map(Ok),
+                Err(error) => Poll::Ready(Err(Error::new(ErrorKind::Lost, error.to_string()))),
+            }
+        })
+        .await
+    }
+
+    /// Makes the lease last at least `lease` from now. It never shortens one, nor lifts a `max_hold`.
+    ///
+    /// # Errors
+    ///
+    /// [`Lost`](ErrorKind::Lost) if the hold has ended, and [`Unavailable`](ErrorKind::Unavailable)
+    /// if the server did not confirm, in which case the old deadline stands.
+    pub async fn extend(&self, lease: Duration) -> Result<()> {
+        self.holds().try_for_each(|hold| hold.check_extension(lease))?;
+        unconstrained(try_join_all(self.holds().map(|hold| hold.extend(lease)))).await.map(drop)
+    }
+
+    /// Releases the lock, and waits until the server or the next local task has it.
+    ///
+    /// # Errors
+    ///
+    /// [`Lost`](ErrorKind::Lost) if the hold had ended already, so that the work may not have been
+    /// exclusive. After [`Unavailable`](ErrorKind::Unavailable) the release is retried in the
+    /// background, and nothing is renewed.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the release goes on in the background.
+    pub async fn unlock(self) -> Result<()> {
+        match self.0 {
+            Holds::One(hold) => hold.unlock().await,
+            Holds::All(holds) => unconstrained(join_all(holds.into_iter().map(Hold::unlock)))
+                .await
+                .into_iter()
+                .collect(),
+        }
+    }
+
+    /// [`unlock`](Self::unlock) for code that has no async runtime.
+    ///
+    /// # Errors
+    ///
+    /// As for `unlock`. On a thread of a tokio runtime it gives
+    /// [`InvalidInput`](ErrorKind::InvalidInput), and releases in the background.
+    pub fn unlock_blocking(self) -> Result<()> {
+        engine::block_on("Guard::unlock_blocking", self.unlock())
+    }
+
+    /// Gives up the hold without freeing the lock, so that another process can
+    /// [`resume`](crate::Client::resume) it within `ttl`. Nobody gets in between, and nothing renews it.
+    ///
+    /// From this call on the guard counts as lost, and dropping it does nothing.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # async fn example(client: redbaton::Client) -> redbaton::Result<()> {
+    /// let guard = client.mutex("video:9").lock().await?;
+    /// let payload = guard.detach(Duration::from_secs(60)).await?.to_string();
+    /// // In the process that gets the job:
+    /// let guard = client.resume(&payload.parse()?).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput), with the hold intact, for a lock that its owner holds
+    /// twice, a multi-lock, a red, simple or Redisson lock, or a `ttl` outside 100 ms to 30 days.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped or the server fails, there is no ticket and the lock is released.
+    pub async fn detach(&self, ttl: Duration) -> Result<Ticket> {
+        let Holds::One(hold) = &self.0 else {
+            return Err(Error::invalid("a multi-lock cannot be detached"));
+        };
+        let detached = hold.detach(ttl).await?;
+        Ok(Ticket {
+            name: hold.identity().name.to_string(),
+            mode: detached.mode,
+            deed: detached.deed,
+        })
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard")
+            .field("names", &self.holds().map(|hold| &hold.identity().name).collect::<Vec<_>>())
+            .field("token", &self.token())
+            .field("is_held", &self.is_held())
+            .finish()
+    }
+}

@@ -1,0 +1,167 @@
+//! Settings, a request's options, and the limits that both are checked against.
+
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+
+use crate::{
+    error::{Error, Result},
+    status::Mode,
+};
+
+const MAX_NAME_BYTES: usize = 1024;
+const MAX_LABEL_BYTES: usize = 256;
+const MAX_PERMITS: u32 = 1_000_000_000;
+const LONGEST: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+/// The range of a lease, and of any other time that must outlast a round trip.
+pub(crate) const LEASES: RangeInclusive<Duration> = Duration::from_millis(100)..=LONGEST;
+/// The range of any other time that is not a wait.
+pub(crate) const SPANS: RangeInclusive<Duration> = Duration::from_millis(1)..=LONGEST;
+
+/// The most holds that one grant passes through locally. `lua/lib/record.lua` reserves as many tokens.
+pub(crate) const RUN_HOLDS: u32 = 256;
+
+pub(crate) fn check_duration(
+    what: &str,
+    value: Duration,
+    range: &RangeInclusive<Duration>,
+) -> Result<()> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{what} of {value:?} is outside {:?} to 30 days", range.start())))
+}
+
+fn check_length(what: &str, text: &str, most: usize) -> Result<()> {
+    if text.len() <= most {
+        return Ok(());
+    }
+    let start: String = text.chars().take(32).collect();
+    Err(Error::invalid(format!(
+        "{what} {start:?}… has {} bytes, over the limit of {most}",
+        text.len()
+    )))
+}
+
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    if name.is_empty() {
+        return Err(Error::invalid("the name \"\" is empty"));
+    }
+    check_length("the name", name, MAX_NAME_BYTES)
+}
+
+pub(crate) fn check_permits(permits: u32) -> Result<()> {
+    if (1..=MAX_PERMITS).contains(&permits) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{permits} permits is outside 1 to {MAX_PERMITS}")))
+}
+
+/// A client's settings. [`ClientBuilder`](crate::ClientBuilder) says what each one does.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub prefix: String,
+    pub lease: Duration,
+    pub waiter_timeout: Duration,
+    pub retention: Duration,
+    pub outage_limit: Duration,
+    pub response_timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            prefix: "redbaton".into(),
+            lease: Duration::from_secs(30),
+            waiter_timeout: Duration::from_secs(5),
+            retention: Duration::from_secs(10),
+            outage_limit: Duration::from_secs(10),
+            response_timeout: Duration::from_secs(1),
+        }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<()> {
+        check_length("the prefix", &self.prefix, MAX_LABEL_BYTES)?;
+        if self.prefix.is_empty() || self.prefix.contains(['{', '}']) {
+            return Err(Error::invalid(format!(
+                "the prefix {:?} must not be empty or contain braces, which choose a cluster slot",
+                self.prefix
+            )));
+        }
+        check_duration("lease", self.lease, &LEASES)?;
+        check_duration("waiter_timeout", self.waiter_timeout, &LEASES)?;
+        check_duration("retention", self.retention, &LEASES)?;
+        check_duration("response_timeout", self.response_timeout, &SPANS)
+    }
+
+    pub fn heartbeat(&self) -> Duration {
+        self.waiter_timeout / 5
+    }
+}
+
+/// What a caller set on a request, unchecked.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    pub timeout: Option<Duration>,
+    pub lease: Option<Duration>,
+    pub fixed_lease: Option<Duration>,
+    pub max_hold: Option<Duration>,
+    pub min_hold: Option<Duration>,
+    pub label: Option<Arc<str>>,
+}
+
+/// The checked terms of one hold.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Terms {
+    pub mode: Mode,
+    pub lease: Duration,
+    pub renewal: Renewal,
+    pub max_hold: Option<Duration>,
+    pub min_hold: Option<Duration>,
+    pub label: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Renewal {
+    Automatic,
+    Manual,
+}
+
+impl Options {
+    pub fn terms(&self, mode: Mode, default_lease: Duration) -> Result<Terms> {
+        let (what, lease, renewal) = match (self.lease, self.fixed_lease) {
+            (Some(_), Some(_)) => return Err(Error::invalid("set lease or fixed_lease, not both")),
+            (None, Some(fixed)) => ("fixed_lease", fixed, Renewal::Manual),
+            (lease, None) => ("lease", lease.unwrap_or(default_lease), Renewal::Automatic),
+        };
+        check_duration(what, lease, &LEASES)?;
+        if let Some(max_hold) = self.max_hold {
+            check_duration("max_hold", max_hold, &SPANS)?;
+        }
+        if let Some(min_hold) = self.min_hold {
+            check_duration("min_hold", min_hold, &SPANS)?;
+        }
+        if let (Some(min), Some(max)) = (self.min_hold, self.max_hold)
+            && min > max
+        {
+            return Err(Error::invalid(format!("min_hold of {min:?} exceeds max_hold of {max:?}")));
+        }
+        if let Some(label) = &self.label {
+            check_length("the label", label, MAX_LABEL_BYTES)?;
+        }
+        if let Mode::Permits(permits) = mode {
+            check_permits(permits)?;
+        }
+        let Self { max_hold, min_hold, .. } = *self;
+        Ok(Terms { mode, lease, renewal, max_hold, min_hold, label: self.label.clone() })
+    }
+}
+
+impl Terms {
+    /// Whether nothing in these terms depends on when the hold began, so that it can start from
+    /// a grant that was made some time ago.
+    pub fn is_plain(&self) -> bool {
+        self.renewal == Renewal::Automatic && self.max_hold.is_none() && self.min_hold.is_none()
+    }
+}

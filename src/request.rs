@@ -1,0 +1,194 @@
+//! A request for a lock: its options, and the future that takes it.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use futures::{FutureExt, future::BoxFuture};
+
+use crate::{
+    engine::{self, Holds, Wanted},
+    error::{Error, ErrorKind, Result},
+    guard::Guard,
+    options::Options,
+    owner::Owner,
+};
+
+/// A request for a lock. Set its options, then `.await` it, or [`wait`](Self::wait) in blocking code.
+///
+/// It is a `Send` future that does not borrow the lock, so it can be spawned or collected. `'o` is
+/// the borrow of an [`Owner`], and `T` is the guard, or an `Option` of it for a `try_` call.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # async fn example(client: redbaton::Client) -> redbaton::Result<()> {
+/// let request = client.mutex("report").lock().timeout(Duration::from_secs(5)).label("nightly");
+/// let guard = request.await?;
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+///
+/// - [`Busy`](ErrorKind::Busy) when the timeout runs out. A `try_` call gives `None` instead.
+/// - [`Unavailable`](ErrorKind::Unavailable) when the server is unreachable at the timeout, or for
+///   the client's [`outage_limit`](crate::ClientBuilder::outage_limit). A `try_` call without a
+///   timeout makes one attempt.
+/// - [`InvalidInput`](ErrorKind::InvalidInput), before any I/O, for an empty name or one over 1,024
+///   bytes, an option out of range, or an option that this kind of lock cannot honour.
+///
+/// # Cancel safety
+///
+/// Drop it at any point: its place in the queue, or a grant on its way, is given up in the background.
+#[must_use = "a request does nothing until it is awaited"]
+pub struct Request<'o, T = Guard> {
+    stage: Stage<'o>,
+    finish: fn(Result<Guard>) -> Result<T>,
+}
+
+enum Stage<'o> {
+    Planned {
+        wanted: Wanted,
+        options: Options,
+        owner: Option<&'o mut Owner>,
+    },
+    Running(BoxFuture<'o, Result<Holds>>),
+    /// It finished, or it was changed after it had started.
+    Spent,
+}
+
+impl<T> Request<'static, T> {
+    pub(crate) fn waiting(wanted: Wanted) -> Self
+    where
+        T: Wrap,
+    {
+        let stage = Stage::Planned { wanted, options: Options::default(), owner: None };
+        Self { stage, finish: |outcome| outcome.map(T::wrap) }
+    }
+}
+
+impl<T> Request<'static, Option<T>> {
+    pub(crate) fn trying(wanted: Wanted) -> Self
+    where
+        T: Wrap,
+    {
+        let options = Options { timeout: Some(Duration::ZERO), ..Options::default() };
+        let finish = |outcome: Result<Guard>| match outcome {
+            Err(error) if error.kind() == ErrorKind::Busy => Ok(None),
+            outcome => outcome.map(T::wrap).map(Some),
+        };
+        Self { stage: Stage::Planned { wanted, options, owner: None }, finish }
+    }
+}
+
+/// A type of guard.
+pub(crate) trait Wrap {
+    fn wrap(guard: Guard) -> Self;
+}
+
+impl Wrap for Guard {
+    fn wrap(guard: Guard) -> Self {
+        guard
+    }
+}
+
+impl<'o, T> Request<'o, T> {
+    /// Waits at most this long, from when the request is first polled. Zero makes one attempt, and
+    /// [`Duration::MAX`] waits for ever.
+    ///
+    /// The call ends on time whatever the server does, except that a server which has not answered
+    /// at all gets 250 ms to do so.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.with(|options| options.timeout = Some(timeout))
+    }
+
+    /// How long the lock outlives a holder that crashes or is cut off: 100 ms to 30 days. It is
+    /// renewed in the background, so it does not limit the work. The default is the client's, 30 s.
+    pub fn lease(self, lease: Duration) -> Self {
+        self.with(|options| options.lease = Some(lease))
+    }
+
+    /// A lease that is not renewed: the hold is lost after this long, unless you
+    /// [`extend`](Guard::extend) it. 100 ms to 30 days.
+    pub fn fixed_lease(self, lease: Duration) -> Self {
+        self.with(|options| options.fixed_lease = Some(lease))
+    }
+
+    /// Ends the hold this long after it began, as lost, and frees the lock. It guards against work
+    /// that hangs while renewal goes on. 1 ms to 30 days.
+    pub fn max_hold(self, max_hold: Duration) -> Self {
+        self.with(|options| options.max_hold = Some(max_hold))
+    }
+
+    /// Keeps the lock taken for at least this long after the hold began, across unlock, drop and
+    /// crash, so that a quick job which several hosts start at about the same time runs once.
+    /// Unlocking does not wait for it. 1 ms to 30 days.
+    pub fn min_hold(self, min_hold: Duration) -> Self {
+        self.with(|options| options.min_hold = Some(min_hold))
+    }
+
+    /// Says what the lock is for, to whoever reads its status. Up to 256 bytes.
+    pub fn label(self, label: impl AsRef<str>) -> Self {
+        self.with(|options| options.label = Some(label.as_ref().into()))
+    }
+
+    /// Makes the lock reentrant: if `owner` holds it already, this adds a hold without waiting.
+    pub fn owner(mut self, owner: &'o mut Owner) -> Self {
+        match &mut self.stage {
+            Stage::Planned { owner: slot, .. } => *slot = Some(owner),
+            started => *started = Stage::Spent,
+        }
+        self
+    }
+
+    /// Blocks the thread until the request ends, in code that has no async runtime.
+    ///
+    /// # Errors
+    ///
+    /// As for `.await`, and [`InvalidInput`](ErrorKind::InvalidInput) on any thread of a tokio
+    /// runtime. In `spawn_blocking`, use `Handle::block_on(request)`.
+    pub fn wait(self) -> Result<T> {
+        engine::block_on("Request::wait", self)
+    }
+
+    fn with(mut self, set: impl FnOnce(&mut Options)) -> Self {
+        match &mut self.stage {
+            Stage::Planned { options, .. } => set(options),
+            started => *started = Stage::Spent,
+        }
+        self
+    }
+}
+
+impl<T> Future for Request<'_, T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        if let Stage::Planned { .. } = self.stage
+            && let Stage::Planned { wanted, options, owner } =
+                std::mem::replace(&mut self.stage, Stage::Spent)
+        {
+            let tenures = owner.map(|owner| &mut owner.0);
+            self.stage = Stage::Running(engine::acquire(wanted, options, tenures).boxed());
+        }
+        let Stage::Running(future) = &mut self.stage else {
+            let message = "the request has finished, or was given an option after it had started";
+            return Poll::Ready(Err(Error::invalid(message)));
+        };
+        let outcome = ready!(future.poll_unpin(context));
+        self.stage = Stage::Spent;
+        Poll::Ready((self.finish)(outcome.map(Guard::new)))
+    }
+}
+
+impl<T> fmt::Debug for Request<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut request = f.debug_struct("Request");
+        if let Stage::Planned { wanted, options, .. } = &self.stage {
+            request.field("lock", wanted).field("options", options);
+        }
+        request.finish_non_exhaustive()
+    }
+}

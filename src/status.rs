@@ -1,0 +1,175 @@
+//! What operators see of a synchronizer: its holders and its waiters.
+
+use std::time::Duration;
+
+use crate::token::Token;
+
+/// How a lock is held or asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Alone: a mutex, or the write side of a read-write lock.
+    Exclusive,
+    /// Together with other readers.
+    Shared,
+    /// This many of a semaphore's permits.
+    Permits(u32),
+}
+
+impl Mode {
+    /// The mode as the scripts and tickets spell it.
+    pub(crate) fn word(self) -> String {
+        match self {
+            Self::Exclusive => "exclusive".into(),
+            Self::Shared => "shared".into(),
+            Self::Permits(permits) => permits.to_string(),
+        }
+    }
+
+    pub(crate) fn from_word(word: &str) -> Option<Self> {
+        match word {
+            "exclusive" => Some(Self::Exclusive),
+            "shared" => Some(Self::Shared),
+            permits => permits.parse().ok().map(Self::Permits),
+        }
+    }
+
+    /// Whether a holder in this mode has all that `other` asks for.
+    pub(crate) fn covers(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Exclusive, Self::Exclusive | Self::Shared) | (Self::Shared, Self::Shared) => {
+                true
+            }
+            (Self::Permits(held), Self::Permits(asked)) => asked <= held,
+            _ => false,
+        }
+    }
+}
+
+/// A snapshot of who holds a lock and who waits for it. It may be out of date as soon as it is
+/// read, so it is for people and dashboards, not for deciding whether to enter.
+#[derive(Clone, Debug, Default)]
+pub struct Status {
+    pub(crate) holders: Vec<Holder>,
+    pub(crate) waiters: Vec<Waiter>,
+    pub(crate) permits: Option<u32>,
+}
+
+impl Status {
+    /// The holders, oldest first.
+    pub fn holders(&self) -> &[Holder] {
+        &self.holders
+    }
+
+    /// The waiters in the server's queue, next in line first.
+    ///
+    /// The tasks of one client that wait for a [`Mutex`](crate::Mutex) queue inside that client,
+    /// and show as one waiter at most. Locks that have no queue show none.
+    pub fn waiters(&self) -> &[Waiter] {
+        &self.waiters
+    }
+
+    /// The size that the server holds for a semaphore in use.
+    pub fn permits(&self) -> Option<u32> {
+        self.permits
+    }
+}
+
+/// The process behind a holder or a waiter.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub host: Option<String>,
+    pub pid: Option<u32>,
+    pub label: Option<String>,
+}
+
+/// One holder in a [`Status`]. What a lock's format does not store is `None`.
+#[derive(Clone, Debug)]
+pub struct Holder {
+    /// What the server knows this holder by, for evicting it and no other.
+    pub(crate) id: String,
+    pub(crate) origin: Origin,
+    pub(crate) mode: Mode,
+    pub(crate) hold_count: u32,
+    pub(crate) token: Option<Token>,
+    pub(crate) held_for: Option<Duration>,
+    pub(crate) time_left: Option<Duration>,
+}
+
+impl Holder {
+    /// The name of the holder's machine.
+    pub fn host(&self) -> Option<&str> {
+        self.origin.host.as_deref()
+    }
+
+    /// The holder's process id on that machine.
+    pub fn pid(&self) -> Option<u32> {
+        self.origin.pid
+    }
+
+    /// The text given to [`Request::label`](crate::Request::label).
+    pub fn label(&self) -> Option<&str> {
+        self.origin.label.as_deref()
+    }
+
+    /// How it holds the lock.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// How many times its owner has entered. It is 0 for a lock that was released and stays taken
+    /// for its [`min_hold`](crate::Request::min_hold).
+    pub fn hold_count(&self) -> u32 {
+        self.hold_count
+    }
+
+    /// The token that the server granted. After a local hand-off the guard's own is a little higher.
+    pub fn token(&self) -> Option<Token> {
+        self.token
+    }
+
+    /// The time since the grant.
+    pub fn held_for(&self) -> Option<Duration> {
+        self.held_for
+    }
+
+    /// The time until the hold expires unless it is renewed.
+    pub fn time_left(&self) -> Option<Duration> {
+        self.time_left
+    }
+}
+
+/// One waiter in a [`Status`].
+#[derive(Clone, Debug)]
+pub struct Waiter {
+    pub(crate) origin: Origin,
+    pub(crate) mode: Mode,
+    pub(crate) waited: Duration,
+}
+
+impl Waiter {
+    /// The name of the waiter's machine.
+    pub fn host(&self) -> Option<&str> {
+        self.origin.host.as_deref()
+    }
+
+    /// The waiter's process id on that machine.
+    pub fn pid(&self) -> Option<u32> {
+        self.origin.pid
+    }
+
+    /// The text given to [`Request::label`](crate::Request::label).
+    pub fn label(&self) -> Option<&str> {
+        self.origin.label.as_deref()
+    }
+
+    /// What it asks for.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// The time since it joined the queue.
+    pub fn waited(&self) -> Duration {
+        self.waited
+    }
+}

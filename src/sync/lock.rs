@@ -1,0 +1,68 @@
+//! Any lock, as one type.
+
+use crate::{
+    engine::{Member, Wanted},
+    error::Result,
+    guard::Guard,
+    request::Request,
+    status::{Holder, Status},
+};
+
+/// Any lock as one concrete type, for a choice that is made in configuration, and for the members
+/// of a [`MultiLock`](crate::MultiLock). Every lock converts to it, and behaves as before.
+///
+/// ```no_run
+/// # async fn example(client: redbaton::Client, strict_order: bool) -> redbaton::Result<()> {
+/// let lock: redbaton::Lock =
+///     if strict_order { client.fair_lock("jobs").into() } else { client.mutex("jobs").into() };
+/// let guard = lock.lock().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Lock(pub(crate) Wanted);
+
+impl Lock {
+    pub(crate) fn new(member: Member) -> Self {
+        Self(Wanted::One(member))
+    }
+
+    /// Waits for the lock. [`Request`] has the options, the errors and what cancelling does.
+    pub fn lock(&self) -> Request<'static> {
+        Request::waiting(self.0.clone())
+    }
+
+    /// Takes the lock if it is free, and gives `None` if it is busy. With a
+    /// [`timeout`](Request::timeout) it waits that long first.
+    pub fn try_lock(&self) -> Request<'static, Option<Guard>> {
+        Request::trying(self.0.clone())
+    }
+
+    /// Who holds the lock and who waits for it. For a multi-lock, those of every member.
+    ///
+    /// # Errors
+    ///
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if the server does not answer, and
+    /// [`Conflict`](crate::ErrorKind::Conflict) if the key holds something else.
+    pub async fn status(&self) -> Result<Status> {
+        self.0.status().await
+    }
+
+    /// Evicts the present holders, whoever they are, and says who they were. The next waiter gets
+    /// the lock, and a holder that came after the call began is not touched.
+    ///
+    /// This breaks exclusion: an evicted holder learns of its loss promptly if it can be reached,
+    /// but may still be working when the next one starts. Fencing tokens keep the two apart.
+    ///
+    /// # Errors
+    ///
+    /// As for [`status`](Self::status).
+    pub async fn force_unlock(&self) -> Result<Vec<Holder>> {
+        self.0.force_unlock().await
+    }
+}
+
+impl From<&Lock> for Lock {
+    fn from(lock: &Lock) -> Self {
+        lock.clone()
+    }
+}

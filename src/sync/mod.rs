@@ -1,0 +1,112 @@
+//! The public synchronizers: documentation, and a thin front on the engine.
+
+/// Gives a front the methods that every lock has, and its conversion to [`Lock`].
+macro_rules! inspection {
+    ($front:ty) => {
+        impl $front {
+            /// Who holds it and who waits, as [`Lock::status`](crate::Lock::status) describes.
+            pub async fn status(&self) -> $crate::Result<$crate::Status> {
+                self.lock.status().await
+            }
+
+            /// Evicts every holder, as [`Lock::force_unlock`](crate::Lock::force_unlock) describes.
+            pub async fn force_unlock(&self) -> $crate::Result<Vec<$crate::Holder>> {
+                self.lock.force_unlock().await
+            }
+        }
+    };
+}
+
+/// Lets a front, or a reference to it, stand wherever a [`Lock`] is wanted.
+macro_rules! into_lock {
+    ($front:ty) => {
+        impl From<$front> for $crate::Lock {
+            fn from(front: $front) -> Self {
+                front.lock
+            }
+        }
+
+        impl From<&$front> for $crate::Lock {
+            fn from(front: &$front) -> Self {
+                front.lock.clone()
+            }
+        }
+    };
+}
+
+/// Makes a front, which has a field `lock`, a lock with `lock()` and `try_lock()`.
+macro_rules! plain_lock {
+    ($front:ty) => {
+        impl $front {
+            /// Waits for the lock. [`Request`](crate::Request) has the options, the errors and what
+            /// cancelling does.
+            pub fn lock(&self) -> $crate::Request<'static> {
+                self.lock.lock()
+            }
+
+            /// Takes the lock if it is free, and gives `None` if it is busy. With a
+            /// [`timeout`](crate::Request::timeout) it waits that long first.
+            pub fn try_lock(&self) -> $crate::Request<'static, Option<$crate::Guard>> {
+                self.lock.try_lock()
+            }
+        }
+
+        inspection!($front);
+        into_lock!($front);
+    };
+}
+
+/// Makes a newtype around a [`Guard`](crate::Guard) a guard in its own right.
+macro_rules! guard_wrapper {
+    ($wrapper:ident) => {
+        impl $wrapper {
+            /// Releases it, as [`Guard::unlock`](crate::Guard::unlock) describes.
+            pub async fn unlock(self) -> $crate::Result<()> {
+                self.0.unlock().await
+            }
+
+            /// Releases it, as [`Guard::unlock_blocking`](crate::Guard::unlock_blocking) describes.
+            pub fn unlock_blocking(self) -> $crate::Result<()> {
+                self.0.unlock_blocking()
+            }
+        }
+
+        impl std::ops::Deref for $wrapper {
+            type Target = $crate::Guard;
+
+            fn deref(&self) -> &$crate::Guard {
+                &self.0
+            }
+        }
+
+        impl From<$wrapper> for $crate::Guard {
+            fn from(wrapper: $wrapper) -> Self {
+                wrapper.0
+            }
+        }
+
+        impl $crate::request::Wrap for $wrapper {
+            fn wrap(guard: $crate::Guard) -> Self {
+                Self(guard)
+            }
+        }
+    };
+}
+
+mod fair;
+mod lock;
+mod multi;
+mod mutex;
+mod read_write;
+mod reentrant;
+mod semaphore;
+
+pub use self::{
+    fair::FairLock,
+    lock::Lock,
+    multi::MultiLock,
+    mutex::Mutex,
+    read_write::{ReadWriteLock, WriteGuard},
+    reentrant::ReentrantLock,
+    semaphore::{Permit, Semaphore},
+};

@@ -1,0 +1,105 @@
+//! The lock that readers share.
+
+use super::Lock;
+use crate::{
+    engine::{Kind, Member},
+    error::Result,
+    guard::Guard,
+    request::Request,
+    status::Mode,
+};
+
+/// A lock that readers share and a writer holds alone. From
+/// [`Client::read_write_lock`](crate::Client::read_write_lock).
+///
+/// Everyone enters in order of arrival, so neither side can starve the other, and readers that are
+/// next in line enter together. Each reader has its own lease. The write side excludes a
+/// [`Mutex`](crate::Mutex) of the same name.
+///
+/// A task that reads twice deadlocks if a writer queues in between, unless it passes an
+/// [`owner`](Request::owner). An owner may read again past a waiting writer, and read while it
+/// writes. If it asks to write while it only reads, it gets
+/// [`WouldDeadlock`](crate::ErrorKind::WouldDeadlock) at once.
+///
+/// ```no_run
+/// # async fn example(client: redbaton::Client) -> redbaton::Result<()> {
+/// let prices = client.read_write_lock("prices");
+/// let writing = prices.write().await?;
+/// let reading = writing.downgrade().await?;
+/// reading.unlock().await
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct ReadWriteLock {
+    /// The write side.
+    lock: Lock,
+    reader: Lock,
+}
+
+/// A held write lock. It derefs to [`Guard`].
+#[derive(Debug)]
+#[must_use = "dropping a guard releases the lock"]
+pub struct WriteGuard(Guard);
+
+impl ReadWriteLock {
+    pub(crate) fn new(writer: Member) -> Self {
+        let reader = Member { kind: Kind::Read, mode: Mode::Shared, ..writer.clone() };
+        Self { lock: Lock::new(writer), reader: Lock::new(reader) }
+    }
+
+    /// Waits to read. [`Request`] has the options, the errors and what cancelling does.
+    pub fn read(&self) -> Request<'static> {
+        self.reader.lock()
+    }
+
+    /// Reads if no writer holds the lock or waits for it, and gives `None` otherwise.
+    pub fn try_read(&self) -> Request<'static, Option<Guard>> {
+        self.reader.try_lock()
+    }
+
+    /// Waits to write. [`Request`] has the options, the errors and what cancelling does.
+    pub fn write(&self) -> Request<'static, WriteGuard> {
+        Request::waiting(self.lock.0.clone())
+    }
+
+    /// Writes if the lock is free, and gives `None` otherwise.
+    pub fn try_write(&self) -> Request<'static, Option<WriteGuard>> {
+        Request::trying(self.lock.0.clone())
+    }
+
+    /// The read side as a [`Lock`].
+    pub fn reader(&self) -> Lock {
+        self.reader.clone()
+    }
+
+    /// The write side as a [`Lock`].
+    pub fn writer(&self) -> Lock {
+        self.lock.clone()
+    }
+}
+
+inspection!(ReadWriteLock);
+
+impl WriteGuard {
+    /// Turns this into a read hold, with no writer in between. Readers that are next in line enter.
+    ///
+    /// If the owner holds the write lock twice, only this hold changes: the lock stays exclusive
+    /// until the other write guard is released or downgraded too.
+    ///
+    /// # Errors
+    ///
+    /// [`Lost`](crate::ErrorKind::Lost) if the hold had ended, and
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if the server did not confirm.
+    ///
+    /// # Cancel safety
+    ///
+    /// After an error, or if the future is dropped, the hold is released.
+    pub async fn downgrade(mut self) -> Result<Guard> {
+        for hold in self.0.0.as_mut_slice() {
+            hold.downgrade().await?;
+        }
+        Ok(self.0)
+    }
+}
+
+guard_wrapper!(WriteGuard);

@@ -1,0 +1,122 @@
+//! The counting semaphore.
+
+use std::sync::Arc;
+
+use super::Lock;
+use crate::{
+    backend::native::Native,
+    engine::{Kind, Member, Runtime, Wanted},
+    error::Result,
+    guard::Guard,
+    options::{check_name, check_permits},
+    request::Request,
+    status::Mode,
+};
+
+/// A limit on how many may enter at once. From [`Client::semaphore`](crate::Client::semaphore).
+///
+/// Permits are leased and renewed like a lock, so a crash returns them. They are granted in order of
+/// arrival: a large request is not starved, and makes smaller ones behind it wait. As a [`Lock`]
+/// it takes one permit.
+///
+/// # The size
+///
+/// The server has the size, 1 to 1,000,000,000. The first handle to use a name gives its own, and
+/// that stays until [`set_permits`](Self::set_permits) changes it or the semaphore has been idle for
+/// the [`retention`](crate::ClientBuilder::retention). Other handles work with the server's size
+/// whatever their own is. So a rolling deploy that changes the number never admits more than the
+/// server holds; to apply the new size to a busy semaphore, call `set_permits`.
+///
+/// ```no_run
+/// # async fn example(client: redbaton::Client) -> redbaton::Result<()> {
+/// let permit = client.semaphore("exports", 4).acquire().await?;
+/// permit.unlock().await
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Semaphore {
+    /// One permit.
+    lock: Lock,
+    member: Member,
+    native: Arc<Native>,
+    permits: u32,
+}
+
+/// Permits that are held. It derefs to [`Guard`].
+#[derive(Debug)]
+#[must_use = "dropping a permit returns it"]
+pub struct Permit(Guard);
+
+impl Semaphore {
+    pub(crate) fn new(runtime: Arc<Runtime>, native: Native, permits: u32) -> Self {
+        let native = Arc::new(native);
+        let member = Member {
+            runtime,
+            backend: native.clone(),
+            kind: Kind::Semaphore,
+            mode: Mode::Permits(1),
+        };
+        Self { lock: Lock::new(member.clone()), member, native, permits }
+    }
+
+    /// Waits for one permit. [`Request`] has the options, the errors and what cancelling does.
+    pub fn acquire(&self) -> Request<'static, Permit> {
+        self.acquire_many(1)
+    }
+
+    /// Waits for `permits` permits, and takes them together.
+    ///
+    /// Asking for none, or for more than the server's size, is
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) and holds nobody up. So is a wait for more
+    /// than the size has shrunk to, once it reaches the head of the queue.
+    pub fn acquire_many(&self, permits: u32) -> Request<'static, Permit> {
+        Request::waiting(self.wanted(permits))
+    }
+
+    /// Takes one permit if it is free and nobody waits, and gives `None` otherwise.
+    pub fn try_acquire(&self) -> Request<'static, Option<Permit>> {
+        self.try_acquire_many(1)
+    }
+
+    /// Takes `permits` permits if they are free and nobody waits, and gives `None` otherwise.
+    pub fn try_acquire_many(&self, permits: u32) -> Request<'static, Option<Permit>> {
+        Request::trying(self.wanted(permits))
+    }
+
+    /// How many permits nobody holds.
+    ///
+    /// # Errors
+    ///
+    /// As for [`status`](Self::status).
+    pub async fn available(&self) -> Result<u32> {
+        check_permits(self.permits)?;
+        let status = self.status().await?;
+        let size = status.permits().unwrap_or(self.permits);
+        Ok(status.holders().iter().fold(size, |left, holder| match holder.mode() {
+            Mode::Permits(held) => left.saturating_sub(held),
+            Mode::Exclusive | Mode::Shared => left,
+        }))
+    }
+
+    /// Changes the size on the server. Waiters that now fit enter at once. After shrinking, the
+    /// present holders keep their permits, and nobody enters until there is room.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a size out of range, and otherwise as for
+    /// [`status`](Self::status).
+    pub async fn set_permits(&self, permits: u32) -> Result<()> {
+        check_name(&self.member.identity().name)?;
+        check_permits(permits)?;
+        let request = self.native.request_id();
+        self.member.runtime.call(|| self.native.resize(request, permits)).await
+    }
+
+    fn wanted(&self, permits: u32) -> Wanted {
+        Wanted::One(Member { mode: Mode::Permits(permits), ..self.member.clone() })
+    }
+}
+
+inspection!(Semaphore);
+into_lock!(Semaphore);
+guard_wrapper!(Permit);

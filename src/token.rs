@@ -1,0 +1,63 @@
+//! Fencing tokens.
+
+use std::{fmt, str::FromStr};
+
+use crate::error::{Error, Result};
+
+/// A fencing token: each exclusive grant of a name has a greater one than all before it.
+///
+/// Send it with every write, and have the store refuse a token below the greatest that it has
+/// seen. That stops a holder which was paused past its lease, as no lock can by itself.
+///
+/// Tokens are below 2^53, so Lua, JavaScript and JSON compare them exactly. They are not
+/// consecutive.
+///
+/// ```
+/// use redbaton::Token;
+///
+/// let token: Token = "1798229000000000".parse()?;
+/// assert_eq!(i64::from(token), 1_798_229_000_000_000);
+/// # Ok::<(), redbaton::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Token(u64);
+
+impl Token {
+    const LIMIT: u64 = 1 << 53;
+
+    /// The token of the `turn`-th local hand-off of this grant.
+    pub(crate) fn plus(self, turn: u32) -> Self {
+        Self(self.0 + u64::from(turn))
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for Token {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().parse() {
+            Ok(number) if number < Self::LIMIT => Ok(Self(number)),
+            _ => Err(Error::invalid(format!(
+                "{text:?} is not a token: expected a whole number below 2^53"
+            ))),
+        }
+    }
+}
+
+impl From<Token> for u64 {
+    fn from(token: Token) -> Self {
+        token.0
+    }
+}
+
+impl From<Token> for i64 {
+    fn from(token: Token) -> Self {
+        token.0.cast_signed()
+    }
+}
