@@ -12,6 +12,8 @@ pub(crate) mod native;
 mod procedure;
 mod reply;
 mod server;
+#[cfg(test)]
+mod tests;
 
 use std::{
     fmt,

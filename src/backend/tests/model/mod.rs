@@ -1,0 +1,255 @@
+//! The model test: the real scripts, on a real server, must answer as a plain reference does. Every reply, every
+//! published message and the status after every call are compared.
+
+mod pattern;
+mod reference;
+mod request;
+mod rig;
+mod steps;
+
+use std::{cell::RefCell, collections::BTreeSet};
+
+use proptest::{
+    prop_assert, prop_assert_eq,
+    test_runner::{TestCaseResult, TestRunner},
+};
+use redbaton_testkit::Server;
+
+use self::{
+    pattern::all_match,
+    reference::{Key, RETENTION, Reference},
+    request::{Claim, Id, Request},
+    rig::Rig,
+    steps::{Action, Step, steps},
+};
+use super::seeded;
+use crate::status::Mode;
+
+const LONGEST_LEASE: u64 = 2000;
+
+#[test]
+fn a_lock_behaves_as_its_model() {
+    let seen = explore(None);
+    assert_eq!(seen, "absent busy forced granted lost queued released renewed waiting");
+}
+
+#[test]
+fn a_semaphore_behaves_as_its_model() {
+    let seen = explore(Some(3));
+    assert_eq!(
+        seen,
+        "absent busy forced granted lost oversized queued released renewed resized waiting"
+    );
+}
+
+/// Gives the kinds of reply that came up, to show that the steps reach them all.
+fn explore(permits: Option<u32>) -> String {
+    let server = Server::start();
+    let (rig, seen) =
+        (RefCell::new(Rig::new(server.connection().unwrap())), RefCell::new(BTreeSet::new()));
+    let outcome = TestRunner::new(seeded()).run(&steps(), |steps| {
+        let (rig, seen) = (&mut *rig.borrow_mut(), &mut *seen.borrow_mut());
+        rig.clear();
+        let mut run = Run {
+            rig,
+            reference: Reference::new(),
+            permits,
+            claims: Vec::new(),
+            made: Vec::new(),
+            seen,
+        };
+        steps.iter().try_for_each(|step| run.step(step))?;
+        run.leaves_no_key()
+    });
+    outcome.unwrap_or_else(|failure| panic!("{failure}"));
+    Vec::from_iter(seen.take()).join(" ")
+}
+
+struct Run<'a> {
+    rig: &'a mut Rig,
+    reference: Reference,
+    permits: Option<u32>,
+    /// The request that began each claim.
+    claims: Vec<Request>,
+    made: Vec<Request>,
+    seen: &'a mut BTreeSet<String>,
+}
+
+fn by_age(requests: &[Request], age: usize) -> Option<Request> {
+    requests.iter().rev().cycle().nth(age).copied()
+}
+
+impl Run<'_> {
+    fn step(&mut self, step: &Step) -> TestCaseResult {
+        match *step {
+            Step::Send(ref actions) => {
+                let requests: Vec<_> =
+                    actions.iter().filter_map(|action| self.make(*action)).collect();
+                self.send(&requests)
+            }
+            Step::Withhold(action) => {
+                self.make(action);
+                Ok(())
+            }
+            Step::Deliver { age } => self.send(by_age(&self.made, age).as_slice()),
+            Step::Churn => self.churn(),
+            Step::Pass { millis } => self.pass(millis),
+            Step::LoseRecord => self.lose(Key::Record),
+            Step::LoseQueue => self.lose(Key::Queue),
+        }
+    }
+
+    /// The request that a client would make now. `None` if it has nothing to make it about.
+    fn make(&mut self, action: Action) -> Option<Request> {
+        let (serial, stamp, permits) = (self.made.len(), self.reference.now(), self.permits);
+        let claim = |age| by_age(&self.claims, age).map(|request| request.claim());
+        let holder = |age| {
+            let granted = self.claims.iter().rev().map(Request::claim);
+            granted
+                .filter_map(|claim| Some((claim, *self.reference.tokens.get(&claim.id)?)))
+                .cycle()
+                .nth(age / 2)
+        };
+        let request = match action {
+            Action::Claim { client, size, lease, min_hold, waits } => {
+                let claim =
+                    Claim { id: Id { client, serial }, mode: self.mode(size), lease, min_hold };
+                Request::Acquire { claim, permits, stamp: waits.then_some(stamp) }
+            }
+            Action::AskAgain { age } => match by_age(&self.claims, age)? {
+                Request::Acquire { claim, stamp: old, .. } => {
+                    Request::Acquire { claim, permits, stamp: old.and(Some(stamp)) }
+                }
+                _ => return None,
+            },
+            Action::Release { age, spent, honour_min_hold, doubt } => {
+                let claim = if spent > 0 || honour_min_hold { holder(age)?.0 } else { claim(age)? };
+                Request::Release { claim, spent, honour_min_hold, doubt }
+            }
+            Action::Renew { age, lease, min_hold, holds } => {
+                let (claim, token) = holder(age)?;
+                Request::Renew {
+                    claim: Claim { lease, min_hold, ..claim },
+                    token,
+                    holds,
+                    revision: serial as u64,
+                }
+            }
+            Action::Downgrade { age } => {
+                let (claim, token) = holder(age).filter(|_| permits.is_none())?;
+                Request::Downgrade { claim, token }
+            }
+            Action::Heartbeat { age } => Request::Heartbeat { claim: claim(age)?, stamp },
+            Action::Evict { age } => Request::Evict { claim: holder(age)?.0 },
+            Action::TakeOver { age, client, lease, min_hold } => {
+                let (from, token) = holder(age)?;
+                Request::TakeOver {
+                    from: from.id,
+                    token,
+                    claim: Claim { id: Id { client, serial }, lease, min_hold, ..from },
+                }
+            }
+            Action::Resize { permits: size } => {
+                let claim = Claim {
+                    id: Id { client: 0, serial },
+                    mode: Mode::Permits(permits?),
+                    lease: 0,
+                    min_hold: 0,
+                };
+                Request::Resize { claim, permits: size }
+            }
+        };
+        if let Action::Claim { .. } | Action::TakeOver { .. } = action {
+            self.claims.push(request);
+        }
+        self.made.push(request);
+        Some(request)
+    }
+
+    fn mode(&self, size: u32) -> Mode {
+        match self.permits {
+            Some(_) => Mode::Permits(size),
+            None if size <= 2 => Mode::Exclusive,
+            None => Mode::Shared,
+        }
+    }
+
+    fn send(&mut self, requests: &[Request]) -> TestCaseResult {
+        let is_timely = |request: &Request| !self.reference.retired.contains(&request.claim().id);
+        let requests: Vec<_> = requests.iter().copied().filter(is_timely).collect();
+        for batch in requests.chunk_by(|a, b| a.script() == b.script()) {
+            self.reference.micros += 1;
+            let output = self.rig.send(batch, self.reference.micros);
+            let replies: Vec<_> =
+                batch.iter().map(|request| self.reference.apply(*request)).collect();
+            prop_assert!(
+                all_match(&replies, &output.replies),
+                "{batch:?} gave {:?}, not {replies:?}",
+                output.replies
+            );
+            let messages = self.reference.take_messages();
+            prop_assert!(
+                all_match(&messages, &output.messages),
+                "{batch:?} sent {:?}, not {messages:?}",
+                output.messages
+            );
+            self.seen.extend(
+                output
+                    .replies
+                    .iter()
+                    .filter_map(|reply| reply.split(' ').next())
+                    .map(str::to_owned),
+            );
+            self.compare_status()?;
+        }
+        Ok(())
+    }
+
+    fn compare_status(&mut self) -> TestCaseResult {
+        let (mut lines, expected) =
+            (self.rig.status(self.mode(1), self.reference.micros), self.reference.status());
+        lines.sort();
+        prop_assert!(all_match(&expected, &lines), "the status is {lines:?}, not {expected:?}");
+        Ok(())
+    }
+
+    fn churn(&mut self) -> TestCaseResult {
+        let (permits, stamp, mode) = (self.permits, Some(self.reference.now()), self.mode(1));
+        let claims = (0..80).map(|serial| Claim {
+            id: Id { client: 1, serial },
+            mode,
+            lease: 100,
+            min_hold: 0,
+        });
+        let cancel =
+            |claim| Request::Release { claim, spent: 0, honour_min_hold: false, doubt: false };
+        let joins = claims.clone().map(|claim| Request::Acquire { claim, permits, stamp });
+        // The first few stay, so that the list's head does not move.
+        self.send(&joins.chain(claims.skip(5).map(cancel)).collect::<Vec<_>>())
+    }
+
+    fn pass(&mut self, millis: u64) -> TestCaseResult {
+        self.reference.pass(millis);
+        for key in [Key::Queue, Key::Record] {
+            if self.rig.expiry(key).is_some_and(|expiry| expiry < self.reference.now()) {
+                prop_assert!(self.reference.can_spare(key), "the {key:?} expired too soon");
+                self.rig.delete(key);
+                self.reference.lose(key);
+            }
+        }
+        self.compare_status()
+    }
+
+    /// As by eviction, or by hand.
+    fn lose(&mut self, key: Key) -> TestCaseResult {
+        self.rig.delete(key);
+        self.reference.lose(key);
+        self.compare_status()
+    }
+
+    fn leaves_no_key(&mut self) -> TestCaseResult {
+        self.pass(LONGEST_LEASE + RETENTION + 10)?;
+        prop_assert_eq!([Key::Record, Key::Queue].map(|key| self.rig.expiry(key)), [None, None]);
+        Ok(())
+    }
+}
