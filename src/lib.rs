@@ -1,4 +1,38 @@
-//! Distributed synchronizers on Redis and Valkey.
+//! Distributed locks, semaphores and latches on Redis and Valkey.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! #[tokio::main]
+//! async fn main() -> redbaton::Result<()> {
+//!     let url = "redis://127.0.0.1";
+//! #   let server = redbaton_testkit::Server::start();
+//! #   let url = server.url();
+//!     let client = redbaton::Client::connect(url).await?;
+//!
+//!     let guard = client.mutex("orders:42").lock().timeout(Duration::from_secs(5)).await?;
+//!     let work = async { println!("shipping with fencing token {:?}", guard.token()) };
+//!     guard.run(work).await?; // stops the work if the lock is lost
+//!     guard.unlock().await
+//! }
+//! ```
+//!
+//! A [`Client`] gives synchronizers by name. Locking one gives a [`Request`], which takes options
+//! and is awaited for a [`Guard`]. The guard is renewed in the background, says when it is lost,
+//! and carries a fencing [`Token`]. Any future may be dropped at any point.
+//!
+//! | You need | Use |
+//! |---|---|
+//! | One at a time | [`Mutex`] |
+//! | The same, and the holder may lock again | [`ReentrantLock`], with an [`Owner`] |
+//! | One at a time, strictly in turn | [`FairLock`] |
+//! | Many readers or one writer | [`ReadWriteLock`] |
+//! | At most n at a time | [`Semaphore`] |
+//! | Several locks at once | [`MultiLock`] |
+//!
+//! No lock can stop a holder that is paused past its lease from writing late, and a failover can
+//! lose a lock unless you ask for [`replicas`](ClientBuilder::replicas). Where that matters, have
+//! the store check the token.
 
 #![warn(missing_docs, missing_debug_implementations)]
 
@@ -30,3 +64,12 @@ pub use self::{
     ticket::Ticket,
     token::Token,
 };
+
+/// Has `cargo test` compile the manual's snippets.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/redisson.md")]
+    mod redisson {}
+}
