@@ -8,9 +8,11 @@
 
 mod cluster;
 mod node;
+mod occupancy;
 mod port;
 mod process;
 mod proxy;
+mod route;
 mod sentinel;
 mod server;
 mod tls;
@@ -18,9 +20,11 @@ mod wait;
 
 pub use cluster::{Cluster, Migration};
 pub use node::Node;
+pub use occupancy::{Inside, Occupancy};
 pub use port::Port;
 pub use process::Process;
 pub use proxy::{Direction, Proxy};
+pub use route::Route;
 pub use sentinel::Sentinel;
 pub use server::{Server, ServerBuilder};
 pub use tls::Tls;

@@ -14,7 +14,7 @@ use std::{
 
 use parking_lot::MutexGuard;
 
-use super::{Shared, State, resp::Commands};
+use super::{Rewrite, Shared, State, Trap, resp::Commands};
 
 const BUFFER: usize = 64 * 1024;
 
@@ -104,7 +104,7 @@ impl Pump {
                 commands += 1;
                 link.subscriber |= matches!(&*name, "SUBSCRIBE" | "SSUBSCRIBE" | "PSUBSCRIBE");
                 *state.commands.entry(name).or_default() += 1;
-                last |= state.lose_reply_to.take_if(|text| contains(whole, text)).is_some();
+                last |= state.lose_reply_to.take_if(|trap| springs(trap, whole)).is_some();
             });
             link.undelivered += commands;
             _ = queue.send(Chunk { bytes, due: Instant::now() + state.requests.delay, commands });
@@ -135,8 +135,9 @@ impl Pump {
     fn read_replies(self, queue: Sender<Chunk>) {
         let mut buffer = vec![0; BUFFER];
         while let Ok(length @ 1..) = (&*self.server).read(&mut buffer) {
-            let due = Instant::now() + self.shared.state.lock().replies.delay;
-            _ = queue.send(Chunk { bytes: buffer[..length].to_vec(), due, commands: 0 });
+            let state = self.shared.state.lock();
+            let bytes = rewrite(&buffer[..length], &state.rewrites);
+            _ = queue.send(Chunk { bytes, due: Instant::now() + state.replies.delay, commands: 0 });
         }
     }
 
@@ -168,6 +169,19 @@ impl Pump {
     }
 }
 
-fn contains(bytes: &[u8], text: &[u8]) -> bool {
-    text.is_empty() || bytes.windows(text.len()).any(|window| window == text)
+fn springs(Trap { text, left }: &mut Trap, command: &[u8]) -> bool {
+    if text.is_empty() || command.windows(text.len()).any(|window| window == text) {
+        *left -= 1;
+    }
+    *left == 0
+}
+
+fn rewrite(bytes: &[u8], rewrites: &[Rewrite]) -> Vec<u8> {
+    match str::from_utf8(bytes) {
+        Ok(text) if !rewrites.is_empty() => {
+            let apply = |text: String, rewrite: &Rewrite| text.replace(&rewrite.from, &rewrite.to);
+            rewrites.iter().fold(text.to_owned(), apply).into_bytes()
+        }
+        _ => bytes.to_vec(),
+    }
 }

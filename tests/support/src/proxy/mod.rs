@@ -52,7 +52,8 @@ struct Shared {
 struct State {
     requests: Faults,
     replies: Faults,
-    lose_reply_to: Option<Vec<u8>>,
+    lose_reply_to: Option<Trap>,
+    rewrites: Vec<Rewrite>,
     links: BTreeMap<usize, Link>,
     accepted: usize,
     commands: BTreeMap<String, usize>,
@@ -63,6 +64,20 @@ struct State {
 struct Faults {
     delay: Duration,
     silent: bool,
+}
+
+/// The request whose reply is to be lost.
+#[derive(Debug)]
+struct Trap {
+    text: Vec<u8>,
+    left: usize,
+}
+
+/// Text in replies, and what replaces it. Both have the same length, so the framing stays right.
+#[derive(Debug)]
+struct Rewrite {
+    from: String,
+    to: String,
 }
 
 #[derive(Debug)]
@@ -145,7 +160,13 @@ impl Proxy {
     /// Lets the next request that contains `text` run, then closes its connection instead of
     /// replying. Run a script once beforehand, or the reply lost is only `NOSCRIPT`.
     pub fn lose_reply_to(&self, text: &str) {
-        self.change(|state| state.lose_reply_to = Some(text.as_bytes().to_vec()));
+        self.lose_reply_to_nth(text, 1);
+    }
+
+    /// [`lose_reply_to`](Self::lose_reply_to) the `nth` such request, counting from one.
+    pub fn lose_reply_to_nth(&self, text: &str, nth: usize) {
+        let trap = Trap { text: text.as_bytes().to_vec(), left: nth };
+        self.change(|state| state.lose_reply_to = Some(trap));
     }
 
     /// Closes every connection, and discards what was in transit.
@@ -213,6 +234,13 @@ impl Proxy {
     /// How many times reply bytes were discarded.
     pub fn lost_replies(&self) -> usize {
         self.read(|state| state.lost_replies)
+    }
+
+    /// Replaces one port with another wherever a reply tells a client where to find a node.
+    pub(crate) fn redirect(&self, from: u16, to: u16) {
+        let contexts = ["0.0.1:", "0.0.1\r\n:", "0.0.1\r\n$5\r\n", "port\r\n$5\r\n"];
+        let rewrite = |text| Rewrite { from: format!("{text}{from}"), to: format!("{text}{to}") };
+        self.change(|state| state.rewrites.extend(contexts.map(rewrite)));
     }
 
     fn listen(&self) {

@@ -1,0 +1,61 @@
+//! One client's own network.
+
+use crate::{Cluster, Node, Proxy, Sentinel, Server};
+
+/// A proxy to each server of a deployment, so that a fault can strike one client and spare the
+/// rest. Addresses in replies are rewritten, so discovery keeps the client on the route. Not for TLS.
+#[derive(Debug)]
+pub struct Route {
+    urls: Vec<String>,
+    proxies: Vec<Proxy>,
+}
+
+impl Route {
+    /// A route to independent servers, with a URL for each.
+    pub fn to_servers(servers: &[Server]) -> Self {
+        let proxies: Vec<_> = servers.iter().map(Proxy::start).collect();
+        Self { urls: proxies.iter().map(Proxy::url).collect(), proxies }
+    }
+
+    /// A route to the sentinels and their data nodes, with one URL.
+    pub fn to_sentinel(topology: &Sentinel) -> Self {
+        let mut proxies: Vec<_> = topology.sentinels().iter().map(Proxy::start).collect();
+        let hosts: Vec<_> = proxies.iter().map(Proxy::addr).collect();
+        let url = topology.nodes()[0].server.settings.url("+sentinel", &hosts);
+        add_nodes(&mut proxies, topology.nodes());
+        Self { urls: vec![format!("{url}/{}", Sentinel::SERVICE)], proxies }
+    }
+
+    /// A route to every node of a cluster, with one URL.
+    pub fn to_cluster(cluster: &Cluster) -> Self {
+        let mut proxies = Vec::new();
+        add_nodes(&mut proxies, cluster.nodes());
+        let hosts: Vec<_> = proxies.iter().take(3).map(Proxy::addr).collect();
+        Self { urls: vec![cluster.nodes()[0].server.settings.url("+cluster", &hosts)], proxies }
+    }
+
+    /// What a client connects to.
+    pub fn urls(&self) -> &[String] {
+        &self.urls
+    }
+
+    /// Applies a fault to every proxy: `route.each(Proxy::refuse)`.
+    pub fn each(&self, fault: impl Fn(&Proxy)) {
+        self.proxies.iter().for_each(fault);
+    }
+
+    /// Adds up a count over every proxy: `route.total(Proxy::open_connections)`.
+    pub fn total(&self, count: impl Fn(&Proxy) -> usize) -> usize {
+        self.proxies.iter().map(count).sum()
+    }
+}
+
+fn add_nodes(proxies: &mut Vec<Proxy>, nodes: &[Node]) {
+    let first = proxies.len();
+    proxies.extend(nodes.iter().map(|node| Proxy::start(&node.server)));
+    for proxy in proxies.iter() {
+        for (node, front) in nodes.iter().zip(&proxies[first..]) {
+            proxy.redirect(node.proxy.port(), front.port());
+        }
+    }
+}
