@@ -178,7 +178,7 @@ fn springs(Trap { text, left }: &mut Trap, command: &[u8]) -> bool {
 
 fn rewrite(bytes: &[u8], rewrites: &[Rewrite]) -> Vec<u8> {
     match str::from_utf8(bytes) {
-        Ok(text) if !rewrites.is_empty() => {
+        Ok(text) if !rewrites.is_empty() && text.contains("127.0.0.1") => {
             let apply = |text: String, rewrite: &Rewrite| text.replace(&rewrite.from, &rewrite.to);
             rewrites.iter().fold(text.to_owned(), apply).into_bytes()
         }

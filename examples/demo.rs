@@ -1,0 +1,128 @@
+//! Several processes contend for a fair and a reentrant lock, and one is killed while it holds.
+//!
+//! Run it with `scripts/demo`. It starts a server of its own, and copies of itself as the workers.
+
+use std::{
+    env,
+    error::Error,
+    io,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use redbaton::{Client, Guard, Lock, Owner, Token};
+use redbaton_testkit::{Process, Server, eventually};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+
+const LEASE: Duration = Duration::from_secs(2);
+const FAIR: &str = "orders:42";
+const REENTRANT: &str = "account:7";
+
+#[tokio::main]
+async fn main() -> Result {
+    match &env::args().skip(1).collect::<Vec<_>>()[..] {
+        [] => direct().await,
+        [url, lock, name] => work(url, lock, name).await,
+        _ => Err("the demo takes no arguments".into()),
+    }
+}
+
+/// A worker takes its lock, reports its token, and holds until a line arrives on its input.
+async fn work(url: &str, lock: &str, name: &str) -> Result {
+    let client = Client::builder(url).lease(LEASE).connect().await?;
+    let mut guards: Vec<Guard> = Vec::new();
+    if lock == FAIR {
+        guards.push(client.fair_lock(lock).lock().label(name).await?);
+    } else {
+        let (lock, mut owner) = (client.reentrant_lock(lock), Owner::new());
+        guards.push(lock.lock(&mut owner).label(name).await?);
+        guards.push(lock.lock(&mut owner).await?);
+    }
+    println!("token {}", guards[0].token().ok_or("an exclusive hold has a token")?);
+
+    // Blocking is safe: the client renews on a thread of its own.
+    io::stdin().read_line(&mut String::new())?;
+    for guard in guards {
+        guard.unlock().await?;
+    }
+    Ok(())
+}
+
+struct Worker {
+    name: String,
+    process: Process,
+}
+
+async fn direct() -> Result {
+    let server = Server::start();
+    let client = Client::connect(server.url()).await?;
+
+    println!("\nFairLock {FAIR:?}, with a lease of {LEASE:?}: workers enter in order of arrival");
+    contend(&server, FAIR, client.fair_lock(FAIR).into(), 4, Some("worker-2")).await?;
+
+    println!("\nReentrantLock {REENTRANT:?}: each worker takes it twice");
+    contend(&server, REENTRANT, client.reentrant_lock(REENTRANT).into(), 3, None).await?;
+
+    println!(
+        "\nEach worker held its lock alone, in its turn, under a greater token than the last."
+    );
+    Ok(())
+}
+
+/// Queues the workers, then watches them take their turns. Fails if the lock breaks a promise.
+async fn contend(
+    server: &Server,
+    key: &str,
+    lock: Lock,
+    count: usize,
+    victim: Option<&str>,
+) -> Result {
+    let start = Instant::now();
+    let say = |name: &str, event: &str| {
+        println!("{:7.3}s  {name}  {event}", start.elapsed().as_secs_f64())
+    };
+
+    let mut workers = Vec::new();
+    for place in 1..=count {
+        let name = format!("worker-{place}");
+        let process =
+            Process::spawn(Command::new(env::current_exe()?).args([&server.url(), key, &name]));
+        eventually("the worker has arrived", async || {
+            lock.status().await.is_ok_and(|s| s.holders().len() + s.waiters().len() == place)
+        })
+        .await;
+        say(&name, &format!("arrives (pid {})", process.pid()));
+        workers.push(Worker { name, process });
+    }
+
+    let (mut last_token, mut killed) = (None, None::<Instant>);
+    for Worker { name, process } in &workers {
+        let token: Token = process.expect_line("token").parse()?;
+        let status = lock.status().await?;
+        let [holder] = status.holders() else {
+            return Err(format!("not one holder: {status:?}").into());
+        };
+        if holder.label() != Some(name) || last_token.replace(token) >= Some(token) {
+            return Err(format!("{name} is out of turn, with token {token}: {status:?}").into());
+        }
+        say(name, &format!("holds: token {token}, hold count {}", holder.hold_count()));
+        if let Some(killed) = killed.take() {
+            say(name, &format!("recovered the lock {:.1?} after the kill", killed.elapsed()));
+        }
+
+        tokio::time::sleep(LEASE / 8).await;
+        if victim == Some(name) {
+            process.kill();
+            killed = Some(Instant::now());
+            say(name, "is killed while holding");
+        } else {
+            say(name, "unlocks");
+            process.send_line("");
+            if !process.wait().success() {
+                return Err(format!("{name} failed").into());
+            }
+        }
+    }
+    Ok(())
+}
