@@ -57,8 +57,8 @@ pub(super) fn text_of(reply: &ServerError) -> String {
     format!("{} {}", reply.code(), reply.details().unwrap_or_default())
 }
 
-/// The kind of a server's error text, be it a reply or what a script caught with `pcall`.
-pub(crate) fn error_kind(text: &str) -> ErrorKind {
+/// The kind of an error reply, whether a command or a script raised it.
+pub(super) fn error_kind(text: &str) -> ErrorKind {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
     match code(text) {
         "LOADING" | "READONLY" | "MASTERDOWN" | "CLUSTERDOWN" | "TRYAGAIN" | "BUSY" | "MOVED"

@@ -112,14 +112,23 @@ impl Handshake<'_> {
                 Error::new(kind, format!("{address} refused database {database}: {detail}"))
             }
             redis::ErrorKind::Parse => unavailable(address, "it does not speak Redis's protocol"),
-            _ if self.target.tls.is_none()
-                && cause.is_connection_dropped()
-                && !cause.is_connection_refusal() =>
-            {
-                unavailable(address, format_args!("{cause} (if it expects TLS, use rediss://)"))
+            // A server hangs up on both mistakes, and often before its reason can be read.
+            _ if cause.is_connection_dropped() && !self.was_not_accepted(cause) => {
+                let hint = match &self.target.tls {
+                    None => "if it expects TLS, use rediss://",
+                    Some(_) => "check that it speaks TLS, and accepts the client certificate",
+                };
+                unavailable(address, format_args!("{cause} ({hint})"))
+            }
+            _ if cause.to_string().contains("CertificateRequired") => {
+                unavailable(address, "it demands a client certificate")
             }
             _ => unavailable(address, cause),
         }
+    }
+
+    fn was_not_accepted(&self, cause: &RedisError) -> bool {
+        cause.is_connection_refusal() || matches!(self.address, Address::Unix(_))
     }
 
     fn denied(&self, why: &str) -> Error {

@@ -21,7 +21,7 @@ mod tls;
 mod url;
 
 pub(crate) use self::{
-    fault::{Delivery, Fault, error_kind},
+    fault::{Delivery, Fault},
     message::{Call, Replicas, Replicated, Script},
     router::{Node, Transport},
     subscriber::{Event, Topic, subscribe},

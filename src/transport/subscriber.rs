@@ -14,7 +14,11 @@ use redis::{
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::{
-    backoff::Backoff, endpoint::Endpoint, fault::unavailable, router::Transport, target::Target,
+    backoff::Backoff,
+    endpoint::Endpoint,
+    fault::{error_kind, unavailable},
+    router::Transport,
+    target::Target,
 };
 use crate::{Error, Result};
 
@@ -107,7 +111,7 @@ async fn open(server: &Endpoint, topic: &Topic) -> Result<PubSub> {
     subscribed.map(|()| pubsub).map_err(|cause| {
         let Some(code) = cause.code() else { return unavailable(&server.address, cause) };
         let text = format!("{code} {}", cause.detail().unwrap_or_default());
-        let kind = super::error_kind(&text);
+        let kind = error_kind(&text);
         Error::new(kind, format!("{} answered: {text}", server.address))
     })
 }

@@ -1,0 +1,94 @@
+//! Users with few rights.
+
+use std::{collections::BTreeSet, fs, path::Path, time::Duration};
+
+use redbaton::{ErrorKind, Owner};
+use redbaton_testkit::{Server, eventually};
+
+use crate::helpers::{LONG, Log, assert_fails, await_renewal, connect, hand_over, patient};
+
+/// The rule in the manual, as a line of configuration for the user `locks` with password `secret`.
+pub fn documented_rule() -> String {
+    let manual = include_str!("../../docs/deployment.md");
+    let (_, rule) = manual.split_once("ACL SETUSER").unwrap();
+    let (rule, _) = rule.split_once("```").unwrap();
+    let words: Vec<_> = rule.split_whitespace().filter(|word| *word != "\\").collect();
+    format!("user {}", words.join(" ").replace('\'', ""))
+}
+
+#[tokio::test]
+async fn the_documented_rule_is_enough() {
+    let server = Server::builder().password("admin").config(documented_rule()).start();
+    let url = format!("redis://locks:secret@{}", server.addr());
+    let a = connect(&url).await;
+    let b = patient(&url).waiter_timeout(LONG).connect().await.unwrap();
+    hand_over(&a, &b, "job").await;
+
+    let (lock, mut owner) = (a.reentrant_lock("job"), Owner::new());
+    let outer = lock.lock(&mut owner).lease(Duration::from_secs(2)).await.unwrap();
+    await_renewal(&outer).await;
+    lock.lock(&mut owner).await.unwrap().unlock().await.unwrap();
+    assert_eq!(b.mutex("job").force_unlock().await.unwrap().len(), 1);
+
+    assert_eq!(server.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
+}
+
+/// Rare paths included, which no single test takes.
+#[test]
+fn the_documented_rule_has_every_command_of_the_scripts() {
+    fn collect(dir: &Path, commands: &mut BTreeSet<String>) {
+        for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
+            if path.is_dir() {
+                collect(&path, commands);
+            } else {
+                let source = fs::read_to_string(path).unwrap();
+                let names =
+                    source.split("call('").skip(1).filter_map(|rest| rest.split('\'').next());
+                commands.extend(names.map(|name| format!("+{}", name.to_lowercase())));
+            }
+        }
+    }
+    let mut commands = BTreeSet::new();
+    collect(&Path::new(env!("CARGO_MANIFEST_DIR")).join("lua"), &mut commands);
+    assert!(commands.contains("+hset"));
+    let manual = include_str!("../../docs/deployment.md");
+    let documented: BTreeSet<_> = manual.split([' ', '\n', '`']).collect();
+    commands.retain(|command| !documented.contains(command.as_str()));
+    assert!(commands.is_empty(), "docs/deployment.md lacks {commands:?}");
+}
+
+#[tokio::test]
+async fn hosted_restrictions_leave_the_defaults_working() {
+    let log = Log::capture();
+    let rule = "user app on >pw ~* resetchannels +@all -wait -info -config -role -client -script";
+    let server = Server::builder().config(rule).start();
+    let url = format!("redis://app:pw@{}", server.addr());
+    let (a, b) = (connect(&url).await, connect(&url).await);
+    hand_over(&a, &b, "job").await;
+
+    let guard = a.mutex("job").lock().lease(Duration::from_secs(2)).await.unwrap();
+    server.run(&["SCRIPT", "FLUSH"]);
+    await_renewal(&guard).await;
+    guard.unlock().await.unwrap();
+
+    let warning = ["WARN", "cannot subscribe", &server.addr().to_string()];
+    eventually("each client has warned once", async || log.count(&warning) == 2).await;
+
+    let careful = patient(&url).replicas(1, Duration::from_millis(100)).connect().await.unwrap();
+    assert_fails(careful.mutex("job").lock().lease(LONG).await, ErrorKind::Denied, &["wait"]);
+    eventually("the grant is given back", async || {
+        a.mutex("job").try_lock().await.unwrap().is_some()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_denied_key_or_command_is_reported_as_such() {
+    let server = Server::builder().config(documented_rule()).start();
+    let url = format!("redis://locks:secret@{}", server.addr());
+    let outside = patient(&url).prefix("other").connect().await.unwrap();
+    assert_fails(outside.mutex("job").lock().await, ErrorKind::Denied, &["key"]);
+
+    server.run(&["ACL", "SETUSER", "locks", "-hset"]);
+    assert_fails(connect(&url).await.mutex("job").lock().await, ErrorKind::Denied, &[]);
+}

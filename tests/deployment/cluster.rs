@@ -1,0 +1,159 @@
+//! A Cluster, its resharding and its failures.
+
+use std::time::{Duration, Instant};
+
+use redbaton::{Client, ErrorKind};
+use redbaton_testkit::{Cluster, Node, Server, eventually, within};
+
+use crate::{
+    acl::documented_rule,
+    helpers::{
+        LONG, assert_fails, await_renewal, connect, granted, hand_over, key, patient, queue_for,
+    },
+    load::Load,
+};
+
+/// One name on each of the three shards.
+const NAMES: [&str; 3] = ["b", "c", "a"];
+
+fn await_replication(master: &Node) {
+    let mut barrier = redis::pipe();
+    barrier.set(format!("{{{}}}", NAMES[0]), 1).ignore().cmd("WAIT").arg(1).arg(0);
+    assert_eq!(barrier.query(&mut master.server.connection().unwrap()), Ok((1,)));
+}
+
+#[tokio::test]
+#[ignore = "slow: run by scripts/test --all"]
+async fn locks_spread_over_the_shards_and_wake_ups_cross_them() {
+    let rule = documented_rule() + " +cluster|slots +asking";
+    let cluster = Cluster::start_with(Server::builder().config(rule));
+    // One seed is enough, even a replica.
+    let url = format!("redis+cluster://locks:secret@{}", cluster.nodes()[5].proxy.addr());
+    let a = connect(&url).await;
+    let b = patient(&url).waiter_timeout(LONG).connect().await.unwrap();
+    for (name, master) in NAMES.into_iter().zip(cluster.masters()) {
+        hand_over(&a, &b, name).await;
+        assert_eq!(master.server.keys(), [key(name)]);
+    }
+    for name in ["}", "{}", "}{a}", "a b\n"] {
+        hand_over(&a, &b, name).await;
+    }
+
+    let all = a.multi_lock(NAMES).lock().await.unwrap();
+    for name in NAMES {
+        assert!(b.mutex(name).try_lock().await.unwrap().is_none());
+    }
+    all.unlock().await.unwrap();
+    assert!(b.multi_lock(NAMES).try_lock().await.unwrap().is_some());
+    for node in cluster.nodes() {
+        assert_eq!(node.server.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: run by scripts/test --all"]
+async fn a_hold_and_a_wait_survive_each_step_of_a_migration() {
+    let cluster = Cluster::start();
+    let (a, b) = (connect(&cluster.url()).await, connect(&cluster.url()).await);
+    for first in [key("job"), key("job") + ":queue"] {
+        let guard = a.fair_lock("job").lock().lease(Duration::from_secs(2)).await.unwrap();
+        let waiter = queue_for(&b.fair_lock("job")).await;
+
+        let migration = cluster.begin_migration(&key("job"));
+        migration.move_key(&first);
+        await_renewal(&guard).await;
+        assert!(!waiter.is_finished());
+        let token = guard.token();
+        let release = tokio::spawn(guard.unlock());
+        migration.finish();
+
+        release.await.unwrap().unwrap();
+        let next = granted(waiter).await;
+        assert!(next.token() > token);
+        next.unlock().await.unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: run by scripts/test --all"]
+async fn resharding_under_load_fails_no_call() {
+    let cluster = Cluster::start();
+    let clients = [connect(&cluster.url()).await, connect(&cluster.url()).await];
+    let load = Load::start(&clients, &NAMES[..2]);
+    for name in NAMES[..2].iter().cycle().take(6) {
+        load.await_progress().await;
+        cluster.begin_migration(&key(name)).finish();
+    }
+    load.await_progress().await;
+    assert_eq!((load.overlaps(), load.stale_tokens(), load.errors()), (0, 0, vec![]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: run by scripts/test --all"]
+async fn a_hold_and_a_wait_survive_a_shards_failover() {
+    let cluster = Cluster::start();
+    let connect = || Client::builder(&cluster.url()).outage_limit(LONG).connect_lazy().unwrap();
+    let (a, b) = (connect(), connect());
+    let guard = a.fair_lock(NAMES[0]).lock().lease(LONG).await.unwrap();
+    let waiter = queue_for(&b.fair_lock(NAMES[0])).await;
+
+    let old = cluster.owner(&key(NAMES[0]));
+    await_replication(old);
+    old.server.kill();
+    cluster.await_new_owner(&key(NAMES[0]), old);
+    let promoted = Instant::now();
+    eventually("the shard answers", async || b.mutex(NAMES[0]).status().await.is_ok()).await;
+    let resumed = promoted.elapsed();
+    println!("locking resumed {resumed:?} after the promotion");
+    assert!(resumed < Duration::from_secs(2), "{resumed:?}");
+
+    assert!(guard.is_held() && !waiter.is_finished());
+    let token = guard.token();
+    guard.unlock().await.unwrap();
+    assert!(granted(waiter).await.token() > token);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: run by scripts/test --all"]
+async fn with_acknowledgement_a_failover_under_load_lets_no_holders_overlap() {
+    let cluster = Cluster::start();
+    let builder = || Client::builder(&cluster.url()).replicas(1, Duration::from_secs(1));
+    let clients = [builder().connect_lazy().unwrap(), builder().connect_lazy().unwrap()];
+    let load = Load::start(&clients, &NAMES[..2]);
+    load.await_progress().await;
+
+    let old = cluster.owner(&key(NAMES[0]));
+    old.server.freeze();
+    cluster.await_new_owner(&key(NAMES[0]), old);
+    // It wakes believing that it is the master, and then becomes the replica that grants need.
+    old.server.thaw();
+    load.await_progress().await;
+    assert_eq!((load.overlaps(), load.stale_tokens()), (0, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: run by scripts/test --all"]
+async fn a_frozen_shard_stalls_no_other() {
+    let cluster = Cluster::start();
+    // A call to the frozen shard outlasts the test, and so would anything queued behind it.
+    let connect = || Client::builder(&cluster.url()).response_timeout(LONG).connect();
+    let client = connect().await.unwrap();
+    let lease = Duration::from_secs(2);
+    let doomed = client.mutex(NAMES[0]).lock().lease(lease).await.unwrap();
+    let safe = client.mutex(NAMES[1]).lock().lease(lease).await.unwrap();
+
+    let master = cluster.owner(&key(NAMES[0]));
+    cluster.replica_of(master).server.freeze();
+    master.server.freeze();
+    let stuck = tokio::spawn(client.fair_lock(NAMES[0]).lock());
+    within("the frozen shard's hold is lost", doomed.lost()).await;
+    await_renewal(&safe).await;
+
+    let newcomer = within("a new client starts", connect()).await.unwrap();
+    within("a lock changes hands", hand_over(&client, &newcomer, NAMES[2])).await;
+    let hasty = newcomer.mutex(NAMES[0]).lock().timeout(Duration::from_millis(300)).await;
+    assert_fails(hasty, ErrorKind::Unavailable, &[]);
+    assert!(!stuck.is_finished());
+    safe.unlock().await.unwrap();
+    master.server.thaw();
+}

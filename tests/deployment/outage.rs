@@ -1,0 +1,53 @@
+//! A server that is down, and comes back.
+
+use std::time::{Duration, Instant};
+
+use redbaton::{Client, ErrorKind};
+use redbaton_testkit::{Port, Proxy, Server, eventually, within};
+
+use crate::helpers::{LONG, assert_fails, connect};
+
+#[tokio::test]
+async fn try_lock_fails_without_waiting_and_works_once_the_server_is_up() {
+    let port = Port::reserve();
+    // No timeout can be what ends the call.
+    let builder =
+        Client::builder(&port.addr().to_string()).response_timeout(LONG).outage_limit(LONG);
+    let lock = builder.connect_lazy().unwrap().mutex("job");
+    for _ in 0..20 {
+        assert_fails(
+            within("it fails", lock.try_lock()).await,
+            ErrorKind::Unavailable,
+            &["refused"],
+        );
+    }
+    let _server = Server::builder().start_on(port);
+    eventually("it reconnects", async || matches!(lock.try_lock().await, Ok(Some(_)))).await;
+}
+
+#[tokio::test]
+async fn the_first_try_after_a_restart_works() {
+    let server = Server::start();
+    let lock = connect(&server.url()).await.mutex("job");
+    for _ in 0..3 {
+        lock.try_lock().await.unwrap().unwrap().unlock().await.unwrap();
+        server.restart_empty();
+    }
+}
+
+#[tokio::test]
+async fn callers_do_not_set_the_pace_of_reconnection() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    server.kill();
+    let lock = Client::connect_lazy(&proxy.url()).unwrap().mutex("job");
+    let start = Instant::now();
+    for _ in 0..500 {
+        assert_fails(lock.try_lock().await, ErrorKind::Unavailable, &[]);
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    // Each of a client's three connections makes a few quick attempts, then at most eight a second.
+    let most = 3.0 * (6.0 + 8.0 * start.elapsed().as_secs_f64());
+    let attempts = proxy.total_connections();
+    assert!(attempts > 1 && attempts as f64 <= most, "{attempts} attempts");
+}

@@ -1,0 +1,121 @@
+//! Holds that count only once replicas have them.
+
+use std::time::Duration;
+
+use redbaton::{Client, ErrorKind};
+use redbaton_testkit::{Server, eventually, eventually_blocking, within};
+
+use crate::{
+    acl::documented_rule,
+    helpers::{LONG, assert_fails, await_renewal, connect, granted, key, patient, queue_for},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+struct Replicated {
+    master: Server,
+    replicas: [Server; 2],
+}
+
+impl Replicated {
+    fn start() -> Self {
+        let master = Server::builder().config(documented_rule() + " +wait +unwatch").start();
+        let replica = Server::builder().config(format!("replicaof 127.0.0.1 {}", master.port()));
+        let replicas = [replica.clone().start(), replica.start()];
+        eventually_blocking("both replicas acknowledge", || {
+            let mut probe = redis::pipe();
+            probe.set("probe", 1).ignore().cmd("WAIT").arg(2).arg(100);
+            probe.query(&mut master.connection().unwrap()) == Ok((2,))
+        });
+        Self { master, replicas }
+    }
+
+    async fn client(&self, count: u32, timeout: Duration) -> Client {
+        let url = format!("redis://locks:secret@{}", self.master.addr());
+        patient(&url).replicas(count, timeout).connect().await.unwrap()
+    }
+
+    async fn await_free(&self, name: &str) {
+        let lock = connect(&self.master.url()).await.mutex(name);
+        eventually("nothing is held", async || lock.status().await.unwrap().holders().is_empty())
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn a_hold_is_on_the_replicas_when_it_is_returned() {
+    let servers = Replicated::start();
+    let client = servers.client(2, LONG).await;
+    for name in (0..20).map(|index| index.to_string()) {
+        let guard = client.mutex(&name).lock().await.unwrap();
+        for replica in &servers.replicas {
+            let token: String = replica.query(&["HGET", &key(&name), "token"]);
+            assert_eq!(token, guard.token().unwrap().to_string());
+        }
+    }
+    assert_eq!(servers.master.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
+}
+
+#[tokio::test]
+async fn a_lagging_replica_fails_the_grant_and_leaves_nothing_held() {
+    let servers = Replicated::start();
+    servers.replicas[0].freeze();
+    let lock = servers.client(2, TIMEOUT).await.mutex("job");
+    assert_fails(lock.try_lock().lease(LONG).await, ErrorKind::NotReplicated, &["of 2"]);
+    servers.await_free("job").await;
+    assert_fails(lock.lock().lease(LONG).await, ErrorKind::NotReplicated, &["of 2"]);
+    servers.await_free("job").await;
+
+    assert!(servers.client(1, LONG).await.mutex("job").try_lock().await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_handed_off_grant_needs_acknowledgement_too() {
+    let servers = Replicated::start();
+    let holder = connect(&servers.master.url()).await.fair_lock("job");
+    let lock = servers.client(2, TIMEOUT).await.fair_lock("job");
+
+    let guard = holder.lock().await.unwrap();
+    let waiter = queue_for(&lock).await;
+    guard.unlock().await.unwrap();
+    granted(waiter).await.unlock().await.unwrap();
+
+    let guard = holder.lock().await.unwrap();
+    let waiter = queue_for(&lock).await;
+    servers.replicas[0].freeze();
+    guard.unlock().await.unwrap();
+    assert_fails(within("the wait ends", waiter).await.unwrap(), ErrorKind::NotReplicated, &[]);
+    servers.await_free("job").await;
+}
+
+#[tokio::test]
+async fn an_unacknowledged_renewal_does_not_count() {
+    let servers = Replicated::start();
+    let client = servers.client(2, TIMEOUT).await;
+    let guard = client.mutex("job").lock().lease(Duration::from_secs(3)).await.unwrap();
+    await_renewal(&guard).await;
+    servers.replicas[0].freeze();
+    within("the hold is lost", guard.lost()).await;
+}
+
+#[tokio::test]
+async fn waiting_for_a_replica_stalls_no_other_lock() {
+    let servers = Replicated::start();
+    let client = servers.client(2, LONG).await;
+    let other = client.mutex("other").lock().lease(LONG).await.unwrap();
+    servers.replicas[0].freeze();
+    let stuck = tokio::spawn(client.mutex("stuck").lock().lease(LONG));
+    eventually("WAIT blocks", async || servers.master.info("blocked_clients").unwrap() != "0")
+        .await;
+
+    within("another lock is released", other.unlock()).await.unwrap();
+    let next = tokio::spawn(client.mutex("next").lock().lease(LONG));
+    eventually("another lock reaches the master", async || {
+        servers.master.keys().contains(&key("next"))
+    })
+    .await;
+    assert!(!stuck.is_finished() && !next.is_finished());
+
+    servers.replicas[0].thaw();
+    assert!(granted(stuck).await.is_held() && granted(next).await.is_held());
+}
