@@ -175,11 +175,14 @@ impl Run<'_> {
     }
 
     fn send(&mut self, requests: &[Request]) -> TestCaseResult {
-        let is_timely = |request: &Request| !self.reference.retired.contains(&request.claim().id);
-        let requests: Vec<_> = requests.iter().copied().filter(is_timely).collect();
         for batch in requests.chunk_by(|a, b| a.script() == b.script()) {
+            let batch: Vec<_> =
+                batch.iter().copied().filter(|it| self.reference.allows(it)).collect();
+            if batch.is_empty() {
+                continue;
+            }
             self.reference.micros += 1;
-            let output = self.rig.send(batch, self.reference.micros);
+            let output = self.rig.send(&batch, self.reference.micros);
             let replies: Vec<_> =
                 batch.iter().map(|request| self.reference.apply(*request)).collect();
             prop_assert!(
@@ -215,7 +218,8 @@ impl Run<'_> {
 
     fn churn(&mut self) -> TestCaseResult {
         let (permits, stamp, mode) = (self.permits, Some(self.reference.now()), self.mode(1));
-        let claims = (0..80).map(|serial| Claim {
+        let first = 100 * (self.reference.micros % 1000) as usize;
+        let claims = (first..first + 80).map(|serial| Claim {
             id: Id { client: 1, serial },
             mode,
             lease: 100,

@@ -79,8 +79,10 @@ pub struct Reference {
     messages: Vec<String>,
     /// The last token of each id that was ever granted.
     pub tokens: BTreeMap<Id, u64>,
-    /// The ids whose tombstones have outlived the retention. Nothing is promised about requests as late as that.
-    pub retired: BTreeSet<Id>,
+    /// The ids whose tombstones have outlived the retention.
+    retired: BTreeSet<Id>,
+    /// The ids that were taken out of the queue.
+    cancelled: BTreeSet<Id>,
     /// The place of the last waiter that was granted or dropped.
     passed_place: u64,
 }
@@ -91,13 +93,14 @@ fn weight(mode: Mode) -> u32 {
 
 impl Reference {
     pub fn new() -> Self {
-        let (tokens, retired) = Default::default();
+        let (tokens, retired, cancelled) = Default::default();
         Self {
             micros: START,
             record: Record::default(),
             messages: Vec::new(),
             tokens,
             retired,
+            cancelled,
             passed_place: 0,
         }
     }
@@ -114,6 +117,16 @@ impl Reference {
             .iter()
             .filter(|(_, tombstone)| tombstone.until <= self.micros / 1000);
         self.retired.extend(stale.map(|(id, _)| id));
+    }
+
+    /// Whether the protocol lets this request arrive now. None is later than the retention, and a
+    /// client that cancels a waiter while an acquire is on its way asks for a tombstone.
+    pub fn allows(&self, request: &Request) -> bool {
+        let id = request.claim().id;
+        let rejoins = matches!(request, Request::Acquire { .. })
+            && self.cancelled.contains(&id)
+            && !self.record.tombstones.contains_key(&id);
+        !rejoins && !self.retired.contains(&id)
     }
 
     /// Whether the key holds nothing that anyone may still rely on.
@@ -231,7 +244,7 @@ impl Reference {
             return "busy".into();
         }
         if let Some(size) = self.record.permits.filter(|&size| weight(claim.mode) > size) {
-            self.record.queue.retain(|waiter| waiter.id != id);
+            self.cancel(id);
             return format!("oversized {size}");
         }
         if self.record.queue.is_empty() && self.admits(claim.mode) {
@@ -253,7 +266,7 @@ impl Reference {
     fn release(&mut self, id: Id, spent: u64, honour_min_hold: bool) -> &'static str {
         let now = self.now();
         let Some(holder) = self.record.holders.get_mut(&id) else {
-            self.record.queue.retain(|waiter| waiter.id != id);
+            self.cancel(id);
             return self.absence(id);
         };
         if holder.phase == Phase::Kept {
@@ -382,6 +395,11 @@ impl Reference {
     fn granted(&self, id: Id) -> String {
         let holder = &self.record.holders[&id];
         format!("granted {} {}", holder.token, holder.deadline - self.now())
+    }
+
+    fn cancel(&mut self, id: Id) {
+        let cancelled = self.record.queue.extract_if(.., |waiter| waiter.id == id);
+        self.cancelled.extend(cancelled.map(|waiter| waiter.id));
     }
 
     fn remove(&mut self, id: Id, spent: u64) {
