@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use redbaton_testkit::{Cluster, PATIENCE, Proxy, Server, eventually, within};
+use redbaton_testkit::{Cluster, Direction, PATIENCE, Proxy, Server, eventually, within};
 use redis::Value;
 use tokio::sync::mpsc;
 
@@ -69,6 +69,28 @@ async fn a_timeout_retires_the_connection() {
     transport.eval(call(), soon).await.unwrap_err();
     assert_eq!(increment(&transport).await.unwrap(), Value::Int(2));
     eventually("the old connection is closed", async || proxy.open_connections() == 1).await;
+}
+
+#[tokio::test]
+async fn nothing_piles_up_behind_a_silent_server() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let transport = Transport::new(target(&proxy.url()));
+    increment(&transport).await.unwrap();
+    proxy.silence(Direction::Both);
+    for _ in 0..5 {
+        let soon = Instant::now() + Duration::from_millis(100);
+        assert!(
+            join_all((0..200).map(|_| transport.eval(call(), soon)))
+                .await
+                .iter()
+                .all(Result::is_err)
+        );
+    }
+    // Only the first round had a connection to send on.
+    assert!(proxy.commands()["EVALSHA"] <= 201);
+    assert!(proxy.total_connections() <= 6);
+    eventually("every connection is closed", async || proxy.open_connections() == 0).await;
 }
 
 #[tokio::test]

@@ -16,6 +16,7 @@ use crate::{
 /// One name on each of the three shards.
 const NAMES: [&str; 3] = ["b", "c", "a"];
 
+/// For the first shard. Replication keeps its order, so a last write vouches for all before it.
 fn await_replication(master: &Node) {
     let mut barrier = redis::pipe();
     barrier.set(format!("{{{}}}", NAMES[0]), 1).ignore().cmd("WAIT").arg(1).arg(0);
@@ -90,7 +91,17 @@ async fn resharding_under_load_fails_no_call() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "slow: run by scripts/test --all"]
-async fn a_hold_and_a_wait_survive_a_shards_failover() {
+async fn a_hold_and_a_wait_survive_a_killed_master() {
+    survive_failover(Server::kill).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: run by scripts/test --all"]
+async fn a_hold_and_a_wait_survive_a_frozen_master() {
+    survive_failover(Server::freeze).await;
+}
+
+async fn survive_failover(strike: fn(&Server)) {
     let cluster = Cluster::start();
     let connect = || Client::builder(&cluster.url()).outage_limit(LONG).connect_lazy().unwrap();
     let (a, b) = (connect(), connect());
@@ -99,7 +110,7 @@ async fn a_hold_and_a_wait_survive_a_shards_failover() {
 
     let old = cluster.owner(&key(NAMES[0]));
     await_replication(old);
-    old.server.kill();
+    strike(&old.server);
     cluster.await_new_owner(&key(NAMES[0]), old);
     let promoted = Instant::now();
     eventually("the shard answers", async || b.mutex(NAMES[0]).status().await.is_ok()).await;
