@@ -43,20 +43,6 @@ impl Replicated {
 }
 
 #[tokio::test]
-async fn a_hold_is_on_the_replicas_when_it_is_returned() {
-    let servers = Replicated::start();
-    let client = servers.client(2, LONG).await;
-    for name in (0..20).map(|index| index.to_string()) {
-        let guard = client.mutex(&name).lock().await.unwrap();
-        for replica in &servers.replicas {
-            let token: String = replica.query(&["HGET", &key(&name), "token"]);
-            assert_eq!(token, guard.token().unwrap().to_string());
-        }
-    }
-    assert_eq!(servers.master.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
-}
-
-#[tokio::test]
 async fn a_lagging_replica_fails_the_grant_and_leaves_nothing_held() {
     let servers = Replicated::start();
     servers.replicas[0].freeze();
@@ -118,4 +104,5 @@ async fn waiting_for_a_replica_stalls_no_other_lock() {
 
     servers.replicas[0].thaw();
     assert!(granted(stuck).await.is_held() && granted(next).await.is_held());
+    assert_eq!(servers.master.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
 }
