@@ -70,6 +70,9 @@ pub use self::{
 mod manual {
     #[doc = include_str!("../README.md")]
     mod readme {}
+    #[cfg(feature = "tls")]
+    #[doc = include_str!("../docs/deployment.md")]
+    mod deployment {}
     #[doc = include_str!("../docs/redisson.md")]
     mod redisson {}
 }
