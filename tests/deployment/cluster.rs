@@ -103,7 +103,7 @@ async fn a_hold_and_a_wait_survive_a_frozen_master() {
 
 async fn survive_failover(strike: fn(&Server)) {
     let cluster = Cluster::start();
-    let connect = || Client::builder(&cluster.url()).outage_limit(LONG).connect_lazy().unwrap();
+    let connect = || Client::builder(cluster.url()).outage_limit(LONG).connect_lazy().unwrap();
     let (a, b) = (connect(), connect());
     let guard = a.fair_lock(NAMES[0]).lock().lease(LONG).await.unwrap();
     let waiter = queue_for(&b.fair_lock(NAMES[0])).await;
@@ -128,7 +128,7 @@ async fn survive_failover(strike: fn(&Server)) {
 #[ignore = "slow: run by scripts/test --all"]
 async fn with_acknowledgement_a_failover_under_load_lets_no_holders_overlap() {
     let cluster = Cluster::start();
-    let builder = || Client::builder(&cluster.url()).replicas(1, Duration::from_secs(1));
+    let builder = || Client::builder(cluster.url()).replicas(1, Duration::from_secs(1));
     let clients = [builder().connect_lazy().unwrap(), builder().connect_lazy().unwrap()];
     let load = Load::start(&clients, &NAMES[..2]);
     load.await_progress().await;
@@ -147,7 +147,7 @@ async fn with_acknowledgement_a_failover_under_load_lets_no_holders_overlap() {
 async fn a_frozen_shard_stalls_no_other() {
     let cluster = Cluster::start();
     // A call to the frozen shard outlasts the test, and so would anything queued behind it.
-    let connect = || Client::builder(&cluster.url()).response_timeout(LONG).connect();
+    let connect = || Client::builder(cluster.url()).response_timeout(LONG).connect();
     let client = connect().await.unwrap();
     let lease = Duration::from_secs(2);
     let doomed = client.mutex(NAMES[0]).lock().lease(lease).await.unwrap();

@@ -12,7 +12,7 @@ async fn try_lock_fails_without_waiting_and_works_once_the_server_is_up() {
     let port = Port::reserve();
     // No timeout can be what ends the call.
     let builder =
-        Client::builder(&port.addr().to_string()).response_timeout(LONG).outage_limit(LONG);
+        Client::builder(port.addr().to_string()).response_timeout(LONG).outage_limit(LONG);
     let lock = builder.connect_lazy().unwrap().mutex("job");
     for _ in 0..20 {
         assert_fails(
@@ -40,7 +40,7 @@ async fn callers_do_not_set_the_pace_of_reconnection() {
     let server = Server::start();
     let proxy = Proxy::start(&server);
     server.kill();
-    let lock = Client::connect_lazy(&proxy.url()).unwrap().mutex("job");
+    let lock = Client::connect_lazy(proxy.url()).unwrap().mutex("job");
     let start = Instant::now();
     for _ in 0..500 {
         assert_fails(lock.try_lock().await, ErrorKind::Unavailable, &[]);

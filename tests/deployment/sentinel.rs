@@ -34,7 +34,7 @@ fn start() -> Sentinel {
 }
 
 fn builder(sentinel: &Sentinel) -> ClientBuilder {
-    Client::builder(&sentinel.url().replace("://", "://app:pw@"))
+    Client::builder(sentinel.url().replace("://", "://app:pw@"))
 }
 
 /// Locks out the default user, which is that of the sentinels and replicas, but not of the clients.
