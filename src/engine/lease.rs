@@ -323,7 +323,7 @@ impl Lease {
             return tracing::debug!(?name, cause, "a hold ended");
         }
         tracing::warn!(?name, cause, "a hold was lost");
-        telemetry::lost(self.kind, loss);
+        telemetry::lost(self.kind, loss.label());
     }
 
     pub fn error(&self, loss: Loss) -> Error {
