@@ -7,6 +7,7 @@ use crate::{
     builder::ClientBuilder,
     engine::{Kind, Member, Runtime, Wanted},
     error::Result,
+    finding::Finding,
     request::Request,
     status::Mode,
     sync::{FairLock, Lock, MultiLock, Mutex, ReadWriteLock, ReentrantLock, Semaphore},
@@ -97,6 +98,29 @@ impl Client {
     pub fn resume(&self, ticket: &Ticket) -> Request<'static> {
         let member = Member { mode: ticket.mode, ..self.native(&ticket.name, Kind::Ticket) };
         Request::waiting(Wanted::Detached(member, ticket.deed))
+    }
+
+    /// Checks that every master is fit for locks, with this client's user and settings: its version,
+    /// eviction policy, replicas, persistence, ACL rights, clock and latency. It leaves nothing behind.
+    ///
+    /// What a server refuses to tell is [`Unknown`](crate::Severity::Unknown), and a shard of a
+    /// cluster that does not answer is a [`Problem`](crate::Severity::Problem).
+    ///
+    /// ```no_run
+    /// # async fn example(client: redbaton::Client) -> redbaton::Result<()> {
+    /// for finding in client.diagnose().await? {
+    ///     if let Some(advice) = finding.advice() {
+    ///         eprintln!("{}: {}: {advice}", finding.server(), finding.found());
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`ClientBuilder::connect`], if no server can be asked at all.
+    pub async fn diagnose(&self) -> Result<Vec<Finding>> {
+        self.runtime.call(|| self.server.diagnose()).await
     }
 
     /// Releases what is held, leaves every queue, and disconnects, for this client and its clones.

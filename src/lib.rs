@@ -41,6 +41,7 @@ mod builder;
 mod client;
 mod engine;
 mod error;
+mod finding;
 mod guard;
 mod options;
 mod owner;
@@ -56,6 +57,7 @@ pub use self::{
     builder::ClientBuilder,
     client::Client,
     error::{Error, ErrorKind, Result},
+    finding::{Finding, Severity},
     guard::Guard,
     owner::Owner,
     request::Request,

@@ -4,6 +4,7 @@
 //! method is one attempt and is safe to repeat: the engine does the retrying.
 
 mod claim;
+mod diagnosis;
 mod inbox;
 mod keys;
 mod lane;

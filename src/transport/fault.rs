@@ -58,7 +58,7 @@ pub(super) fn text_of(reply: &ServerError) -> String {
 }
 
 /// The kind of an error reply, whether a command or a script raised it.
-pub(super) fn error_kind(text: &str) -> ErrorKind {
+pub(crate) fn error_kind(text: &str) -> ErrorKind {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
     match code(text) {
         "LOADING" | "READONLY" | "MASTERDOWN" | "CLUSTERDOWN" | "TRYAGAIN" | "BUSY" | "MOVED"

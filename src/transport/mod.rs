@@ -21,7 +21,7 @@ mod tls;
 mod url;
 
 pub(crate) use self::{
-    fault::{Delivery, Fault},
+    fault::{Delivery, Fault, error_kind},
     message::{Call, Replicas, Replicated, Script},
     router::{Node, Transport},
     subscriber::{Event, Topic, subscribe},

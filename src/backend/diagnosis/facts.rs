@@ -1,0 +1,81 @@
+//! What a master says about itself. What it refuses to say is `None`.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant, SystemTime},
+};
+
+use redis::{InfoDict, Value};
+
+use super::Master;
+use crate::error::Result;
+
+const PINGS: usize = 9;
+
+#[cfg_attr(test, derive(Default))]
+pub(super) struct Facts {
+    pub version: Option<Version>,
+    pub eviction_policy: Option<String>,
+    /// In bytes. Zero is no limit.
+    pub memory_limit: Option<u64>,
+    pub replicas: Option<u32>,
+    pub append_only: Option<bool>,
+    pub append_fsync: Option<String>,
+    /// How many seconds its clock is ahead of this machine's.
+    pub skew: Option<f64>,
+    /// The median round trip.
+    pub latency: Duration,
+}
+
+pub(super) struct Version {
+    pub product: String,
+    pub number: String,
+}
+
+impl Facts {
+    /// Hosted services often deny `INFO` or `CONFIG`, so each stands in for the other.
+    pub async fn read(master: &Master<'_>) -> Result<Self> {
+        let info = InfoDict::new(&master.ask::<String>(&["INFO"]).await?.unwrap_or_default());
+        let mut config = HashMap::<String, String>::new();
+        for pattern in ["maxmemory*", "append*"] {
+            let settings = master.ask::<HashMap<_, _>>(&["CONFIG", "GET", pattern]).await?;
+            config.extend(settings.unwrap_or_default());
+        }
+        let latency = latency(master).await?;
+        Ok(Self {
+            version: version(master).await?,
+            eviction_policy: info.get("maxmemory_policy").or(config.remove("maxmemory-policy")),
+            memory_limit: info.get("maxmemory").or_else(|| config.get("maxmemory")?.parse().ok()),
+            replicas: info.get("connected_slaves"),
+            append_only: info.get("aof_enabled").or(config.get("appendonly").map(|on| on == "yes")),
+            append_fsync: config.remove("appendfsync"),
+            skew: skew(master, latency).await?,
+            latency,
+        })
+    }
+}
+
+/// From `HELLO`, which no ACL can deny.
+async fn version(master: &Master<'_>) -> Result<Option<Version>> {
+    let hello = master.ask::<HashMap<String, Value>>(&["HELLO"]).await?.unwrap_or_default();
+    let field = |name| redis::from_redis_value_ref::<String>(hello.get(name)?).ok();
+    Ok(field("server").zip(field("version")).map(|(product, number)| Version { product, number }))
+}
+
+async fn latency(master: &Master<'_>) -> Result<Duration> {
+    let mut round_trips = [Duration::ZERO; PINGS];
+    for round_trip in &mut round_trips {
+        let start = Instant::now();
+        // A refusal takes a round trip too.
+        let _ = master.ask::<Value>(&["PING"]).await?;
+        *round_trip = start.elapsed();
+    }
+    round_trips.sort();
+    Ok(round_trips[PINGS / 2])
+}
+
+async fn skew(master: &Master<'_>, latency: Duration) -> Result<Option<f64>> {
+    let theirs = master.ask::<(f64, f64)>(&["TIME"]).await?.ok();
+    let ours = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(latency / 2);
+    Ok(theirs.map(|(seconds, micros)| seconds + micros / 1e6 - ours.as_secs_f64()))
+}

@@ -1,0 +1,92 @@
+//! Finding out by trial what the client's user may do, since reading an ACL takes an administrator.
+
+use redis::Value;
+use tokio::{sync::Notify, time::timeout};
+use uuid::Uuid;
+
+use super::Master;
+use crate::{
+    backend::keys::Keys,
+    error::{ErrorKind, Result},
+    transport::{self, Event, Topic, error_kind},
+};
+
+const PROBE: &str = include_str!("../../../lua/rights.lua");
+
+/// The commands that were refused.
+#[derive(Default)]
+pub(super) struct Rights {
+    /// Without these, locks fail.
+    pub needed: Vec<String>,
+    /// Without these, waiters wake late or listing fails.
+    pub wanted: Vec<String>,
+}
+
+impl Rights {
+    pub async fn probe(master: &Master<'_>) -> Result<Self> {
+        let (mut rights, prefix) = (Self::default(), &master.server.settings.prefix);
+        let unique = Uuid::new_v4().simple().to_string();
+        let (keys, channel) = (Keys::new(prefix, &unique), format!("{prefix}:inbox:{unique}"));
+
+        match master.ask::<Vec<String>>(&["EVAL", PROBE, "0", keys.record(), &channel]).await? {
+            Ok(failures) => failures
+                .iter()
+                .filter_map(|failure| failure.split_once(' '))
+                .filter(|(_, error)| is_refusal(error_kind(error), error))
+                .for_each(|(command, _)| rights.lack(command)),
+            Err(_) => rights.lack("EVAL"),
+        }
+        let digest = "0".repeat(40);
+        let mut trials = vec![vec!["EVALSHA", &digest, "0"], vec!["SCAN", "0", "COUNT", "1"]];
+        trials.extend(master.server.replicas.map(|_| vec!["WAIT", "0", "1"]));
+        for trial in trials {
+            let reply = master.ask::<Value>(&trial).await?;
+            if reply.is_err_and(|error| is_refusal(error.kind(), &error.to_string())) {
+                rights.lack(trial[0]);
+            }
+        }
+        if !can_subscribe(master, channel).await {
+            rights.lack("SUBSCRIBE");
+        }
+        Ok(rights)
+    }
+
+    fn lack(&mut self, command: &str) {
+        match command {
+            "PUBLISH" | "SUBSCRIBE" | "SCAN" => self.wanted.push(command.into()),
+            _ => self.needed.push(command.into()),
+        }
+    }
+}
+
+/// A command that was renamed away is as good as denied.
+fn is_refusal(kind: ErrorKind, text: &str) -> bool {
+    let text = text.to_lowercase();
+    kind == ErrorKind::Denied || (text.contains("unknown ") && text.contains("command"))
+}
+
+async fn can_subscribe(master: &Master<'_>, channel: String) -> bool {
+    let (patience, subscribed) = (2 * master.server.settings.response_timeout, Notify::new());
+    let on_event = |_: Event<'_>| subscribed.notify_one();
+    let target = master.server.target.clone();
+    tokio::select! {
+        () = transport::subscribe(target, Topic::Channel(channel), patience, on_event) => false,
+        notified = timeout(patience, subscribed.notified()) => notified.is_ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::PROBE;
+    use crate::backend::procedure::link;
+
+    #[test]
+    fn the_probe_tries_every_command_that_taking_a_lock_uses() {
+        let source = link(include_str!("../../../lua/acquire.lua"));
+        let calls: Vec<_> = source.split("call('").skip(1).collect();
+        assert!(calls.len() > 10);
+        for command in calls.iter().filter_map(|call| call.split('\'').next()) {
+            assert!(PROBE.contains(&format!("try('{command}'")), "{command}");
+        }
+    }
+}

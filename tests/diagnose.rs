@@ -1,0 +1,167 @@
+//! `Client::diagnose` on deployments with known faults.
+
+use std::time::Duration;
+
+use redbaton::{
+    Client, ErrorKind, Finding,
+    Severity::{self, Problem, Unknown, Warning},
+};
+use redbaton_testkit::{Cluster, Direction, Proxy, Sentinel, Server};
+
+const CHECKS: [&str; 7] =
+    ["version", "eviction", "replicas", "persistence", "acl", "clock", "latency"];
+
+fn durable() -> Server {
+    Server::builder().config("appendonly yes").config("appendfsync always").start()
+}
+
+async fn diagnose(url: &str) -> Vec<Finding> {
+    Client::connect_lazy(url).unwrap().diagnose().await.unwrap()
+}
+
+/// As a user who may do everything but what `rules` take away.
+async fn diagnose_as(server: &Server, rules: &str) -> Vec<Finding> {
+    let command = format!("ACL SETUSER app reset on >pw ~* &* +@all {rules}");
+    server.run(&command.split_whitespace().collect::<Vec<_>>());
+    diagnose(&format!("redis://app:pw@{}", server.addr())).await
+}
+
+/// Latency is left out, since a busy test machine may be slow in truth.
+fn flagged(findings: &[Finding]) -> Vec<(&str, Severity)> {
+    for finding in findings {
+        assert_eq!(finding.advice().is_none(), finding.severity() == Severity::Ok, "{finding:?}");
+    }
+    let flagged = findings.iter().filter(|f| f.advice().is_some() && f.check() != "latency");
+    flagged.map(|finding| (finding.check(), finding.severity())).collect()
+}
+
+fn get<'a>(findings: &'a [Finding], check: &str) -> &'a Finding {
+    findings.iter().find(|finding| finding.check() == check).unwrap()
+}
+
+#[tokio::test]
+async fn a_sound_server_passes_and_is_left_empty() {
+    let server = durable();
+    let findings = tokio::spawn(diagnose(server.url().leak())).await.unwrap();
+    assert_eq!(findings.iter().map(Finding::check).collect::<Vec<_>>(), CHECKS);
+    assert_eq!(flagged(&findings), []);
+    assert_eq!(findings[0].server(), server.addr().to_string());
+    let version = server.info("valkey_version").or(server.info("redis_version")).unwrap();
+    assert!(get(&findings, "version").found().ends_with(&version));
+    assert!(server.keys().is_empty());
+}
+
+#[tokio::test]
+async fn risky_settings_show_through_either_info_or_config() {
+    let server = Server::builder().config("maxmemory-policy allkeys-lru").start();
+    assert_eq!(
+        flagged(&diagnose(&server.url()).await),
+        [("eviction", Warning), ("persistence", Warning)]
+    );
+    server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
+    assert_eq!(
+        flagged(&diagnose_as(&server, "-config").await),
+        [("eviction", Problem), ("persistence", Warning)]
+    );
+    assert_eq!(
+        flagged(&diagnose_as(&server, "-info").await),
+        [("eviction", Problem), ("replicas", Unknown), ("persistence", Warning)]
+    );
+    assert_eq!(
+        flagged(&diagnose_as(&server, "-info -config").await),
+        [("eviction", Unknown), ("replicas", Unknown), ("persistence", Unknown)]
+    );
+}
+
+#[tokio::test]
+async fn missing_rights_are_named() {
+    let server = durable();
+    for (rules, severity, refused) in [
+        ("-rpush", Problem, "RPUSH refused"),
+        ("-del", Problem, "DEL refused"),
+        ("-evalsha", Problem, "EVALSHA refused"),
+        ("-eval", Problem, "EVAL refused"),
+        ("resetkeys ~other:*", Problem, "EXISTS, "),
+        ("resetchannels", Warning, "PUBLISH, SUBSCRIBE refused"),
+        ("-scan", Warning, "SCAN refused"),
+    ] {
+        let findings = diagnose_as(&server, rules).await;
+        assert_eq!(flagged(&findings), [("acl", severity)], "{rules}");
+        assert!(get(&findings, "acl").found().starts_with(refused), "{findings:?}");
+        assert!(server.keys().is_empty(), "{rules}");
+    }
+}
+
+#[tokio::test]
+async fn following_the_advice_on_rights_makes_locks_work() {
+    let server = durable();
+    let mut rules = "resetkeys resetchannels -@all +info +config".to_owned();
+    // EVAL, then DEL, must be allowed before the commands behind them can be tried.
+    for _ in 0..3 {
+        let findings = diagnose_as(&server, &rules).await;
+        let advice = get(&findings, "acl").advice().unwrap();
+        rules += advice.strip_prefix("add to the user's ACL:").unwrap();
+    }
+    assert_eq!(flagged(&diagnose_as(&server, &rules).await), []);
+
+    let client = Client::connect(format!("redis://app:pw@{}", server.addr())).await.unwrap();
+    let lock = client.fair_lock("job");
+    let first = lock.lock().await.unwrap();
+    let second = tokio::spawn(lock.lock());
+    let is_queued = async || lock.status().await.unwrap().waiters().len() == 1;
+    redbaton_testkit::eventually("the second queues", is_queued).await;
+    first.unlock().await.unwrap();
+    let second = second.await.unwrap().unwrap();
+    second.extend(Duration::from_secs(60)).await.unwrap();
+    assert_eq!(lock.force_unlock().await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_slow_link_is_flagged() {
+    let server = durable();
+    let proxy = Proxy::start(&server);
+    proxy.delay(Direction::Both, Duration::from_millis(60));
+    assert_eq!(get(&diagnose(&proxy.url()).await, "latency").severity(), Warning);
+}
+
+#[tokio::test]
+async fn no_server_or_no_login_is_an_error() {
+    let server = Server::builder().password("secret").start();
+    let client = Client::connect_lazy(server.addr().to_string()).unwrap();
+    assert_eq!(client.diagnose().await.unwrap_err().kind(), ErrorKind::Denied);
+    server.kill();
+    assert_eq!(client.diagnose().await.unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+#[tokio::test]
+#[ignore = "slow: starts sentinels"]
+async fn replicas_are_compared_with_what_the_client_waits_for() {
+    let sentinel = Sentinel::start();
+    let connected = sentinel.replicas().len() as u32;
+    assert_eq!(get(&diagnose(&sentinel.url()).await, "replicas").severity(), Warning);
+    for (asked, severity) in [(connected, Severity::Ok), (connected + 1, Problem)] {
+        let builder = Client::builder(sentinel.url()).replicas(asked, Duration::from_secs(1));
+        let findings = builder.connect_lazy().unwrap().diagnose().await.unwrap();
+        assert_eq!(get(&findings, "replicas").severity(), severity);
+    }
+}
+
+#[tokio::test]
+#[ignore = "slow: starts a cluster"]
+async fn every_master_of_a_cluster_is_checked() {
+    let cluster = Cluster::start();
+    let masters = cluster.masters();
+    let findings = diagnose(&cluster.url()).await;
+    assert_eq!(findings.len(), CHECKS.len() * masters.len());
+    assert!(findings.iter().all(|finding| finding.severity() < Problem), "{findings:#?}");
+
+    masters[0].server.run(&["ACL", "SETUSER", "default", "-hset"]);
+    masters[1].server.run(&["ACL", "SETUSER", "default", "-llen"]);
+    masters[2].proxy.refuse();
+    let findings = diagnose(&cluster.url()).await;
+    for (master, check) in masters.iter().zip(["acl", "acl", "connection"]) {
+        let address = master.proxy.addr().to_string();
+        let problems = findings.iter().filter(|f| f.server() == address && f.severity() == Problem);
+        assert_eq!(problems.map(Finding::check).collect::<Vec<_>>(), [check], "{findings:#?}");
+    }
+}
