@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The least time that connecting gets, since it takes several round trips.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Sets up a [`Client`]. From [`Client::builder`].
 ///

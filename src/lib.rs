@@ -29,6 +29,7 @@
 //! | Many readers or one writer | [`ReadWriteLock`] |
 //! | At most n at a time | [`Semaphore`] |
 //! | Several locks at once | [`MultiLock`] |
+//! | One at a time, though a minority of masters fails | [`RedLock`], from a [`Quorum`] |
 //!
 //! No lock can stop a holder that is paused past its lease from writing late, and a failover can
 //! lose a lock unless you ask for [`replicas`](ClientBuilder::replicas). Where that matters, have
@@ -45,6 +46,7 @@ mod finding;
 mod guard;
 mod options;
 mod owner;
+mod quorum;
 mod request;
 mod status;
 mod sync;
@@ -60,6 +62,7 @@ pub use self::{
     finding::{Finding, Severity},
     guard::Guard,
     owner::Owner,
+    quorum::{Quorum, QuorumBuilder},
     request::Request,
     status::{Holder, Mode, Status, Waiter},
     sync::*,

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use super::{Wake, inbox::Inbox};
+use super::{Wake, inbox::Inbox, quorum::Rounds};
 use crate::{options::Terms, token::Token};
 
 /// Unique across all clients. The scripts read the client from it, to find its inbox.
@@ -85,6 +85,8 @@ pub(crate) struct Claim {
     pub id: ClaimId,
     pub terms: Terms,
     pub doubt: Doubt,
+    /// Used by a quorum alone, which asks under a new id each time.
+    pub(super) rounds: Mutex<Rounds>,
     mail: Mutex<Mail>,
     bell: Notify,
     /// The inbox that routes messages here, and must forget the claim when it ends.
@@ -102,6 +104,7 @@ impl Claim {
             id,
             terms,
             doubt: Doubt::default(),
+            rounds: Mutex::default(),
             mail: Mutex::default(),
             bell: Notify::new(),
             inbox,

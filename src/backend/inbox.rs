@@ -118,7 +118,9 @@ impl Inbox {
                 }
             }
             Some(Message::Revoked { id }) => self.find(id).iter().for_each(|claim| claim.suspect()),
-            None => tracing::debug!("ignored an inbox message of an unknown form"),
+            Some(Message::Wake { .. }) | None => {
+                tracing::debug!("ignored an inbox message of an unknown form")
+            }
         }
     }
 

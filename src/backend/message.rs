@@ -9,6 +9,8 @@ pub(super) enum Message<'a> {
     Granted { id: ClaimId, token: Token, stamp: u64, mode: Mode, record: &'a str },
     /// `force_unlock` evicted a claim.
     Revoked { id: ClaimId },
+    /// Something changed on a record that the client watches.
+    Wake { record: &'a str },
 }
 
 impl<'a> Message<'a> {
@@ -24,6 +26,7 @@ impl<'a> Message<'a> {
                 record: words.rest(),
             }),
             "revoked" => Some(Self::Revoked { id: ClaimId::parse(words.word())? }),
+            "wake" => Some(Self::Wake { record: words.rest() }),
             _ => None,
         }
     }

@@ -11,6 +11,7 @@ mod lane;
 mod message;
 pub(crate) mod native;
 mod procedure;
+pub(crate) mod quorum;
 mod reply;
 mod server;
 #[cfg(test)]

@@ -12,9 +12,9 @@ const LIBRARY: [Module; 4] = [
     Module { name: "sweep", source: include_str!("../../lua/lib/sweep.lua") },
 ];
 
-struct Module {
-    name: &'static str,
-    source: &'static str,
+pub(super) struct Module {
+    pub name: &'static str,
+    pub source: &'static str,
 }
 
 /// One operation's script. It takes a batch, as `lua/lib/call.lua` describes.
@@ -47,15 +47,19 @@ macro_rules! procedure {
 }
 pub(super) use procedure;
 
+pub(super) fn link(operation: &str) -> String {
+    link_with(&LIBRARY, operation)
+}
+
 /// Redis has no `require`, so this supplies one. A module's body runs only when it is first
 /// required, which keeps an operation's common case from paying for the whole library.
-pub(super) fn link(operation: &str) -> String {
+pub(super) fn link_with(library: &[Module], operation: &str) -> String {
     let mut source = String::from(
         "local loaded, require = {}\n\
          require = function(name)\n\
          if not loaded[name] then loaded[name] = (function()\n",
     );
-    for Module { name, source: body } in LIBRARY {
+    for Module { name, source: body } in library {
         source.push_str(&format!("if name == '{name}' then\n{body}end\n"));
     }
     source + "end)() end\nreturn loaded[name]\nend\n" + operation

@@ -33,7 +33,7 @@ use crate::{
 pub(crate) struct Server {
     pub settings: Settings,
     pub target: Arc<Target>,
-    pub(super) replicas: Option<Replicas>,
+    pub replicas: Option<Replicas>,
     /// The address and the prefix: the place of every native lock here.
     pub(super) place: Arc<str>,
     pub(super) client: Uuid,

@@ -67,6 +67,7 @@ pub(crate) enum Kind {
     Fair,
     Read,
     Write,
+    Red,
     Semaphore,
     Ticket,
 }
@@ -80,6 +81,7 @@ impl Kind {
             Self::Fair => "fair",
             Self::Read => "read",
             Self::Write => "write",
+            Self::Red => "red",
             Self::Semaphore => "semaphore",
             Self::Ticket => "ticket",
         }

@@ -8,6 +8,8 @@ use std::{
     time::Duration,
 };
 
+use futures::future::{BoxFuture, OptionFuture};
+use parking_lot::Mutex;
 use tokio::{
     runtime::{Builder, Handle},
     sync::oneshot,
@@ -28,10 +30,14 @@ const FLUSH: Duration = Duration::from_secs(1);
 pub(crate) struct Runtime {
     pub(super) engine: Arc<Engine>,
     worker: Option<Worker>,
+    epilogue: Mutex<Epilogue>,
 }
 
+/// What the thread waits for after the releases.
+type Epilogue = Option<BoxFuture<'static, ()>>;
+
 struct Worker {
-    stop: oneshot::Sender<()>,
+    stop: oneshot::Sender<Epilogue>,
     thread: JoinHandle<()>,
 }
 
@@ -55,8 +61,12 @@ impl Runtime {
                 let _ = started.send(Ok(engine.clone()));
                 runtime.spawn(engine.clone().keep_time());
                 runtime.block_on(async {
-                    let _ = stopped.await;
-                    let _ = timeout(FLUSH, engine.releases.finished()).await;
+                    let epilogue = OptionFuture::from(stopped.await.ok().flatten());
+                    let flush = async {
+                        engine.releases.finished().await;
+                        epilogue.await
+                    };
+                    let _ = timeout(FLUSH, flush).await;
                 });
                 runtime.shutdown_background();
             }
@@ -64,7 +74,16 @@ impl Runtime {
         };
         let thread = thread::Builder::new().name("redbaton".into()).spawn(run).map_err(failed)?;
         let engine = engine.recv().map_err(std::io::Error::other).flatten().map_err(failed)?;
-        Ok(Arc::new(Self { engine, worker: Some(Worker { stop, thread }) }))
+        Ok(Arc::new(Self {
+            engine,
+            worker: Some(Worker { stop, thread }),
+            epilogue: Mutex::default(),
+        }))
+    }
+
+    /// Makes `work` the end of the flush, for a backend whose releases go on after they are confirmed.
+    pub fn finish_with(&self, work: impl Future<Output = ()> + Send + 'static) {
+        *self.epilogue.lock() = Some(Box::pin(work));
     }
 
     pub fn handle(&self) -> &Handle {
@@ -112,7 +131,7 @@ impl Drop for Runtime {
     /// Blocks for the flush, or a program that returns from `main` would leave its locks taken.
     fn drop(&mut self) {
         if let Some(Worker { stop, thread }) = self.worker.take() {
-            drop(stop);
+            let _ = stop.send(self.epilogue.get_mut().take());
             // A waker that is dropped on the client's thread can own the last handle.
             if thread.thread().id() != thread::current().id() {
                 let _ = thread.join();

@@ -98,6 +98,7 @@ mod lock;
 mod multi;
 mod mutex;
 mod read_write;
+mod red;
 mod reentrant;
 mod semaphore;
 
@@ -107,6 +108,7 @@ pub use self::{
     multi::MultiLock,
     mutex::Mutex,
     read_write::{ReadWriteLock, WriteGuard},
+    red::RedLock,
     reentrant::ReentrantLock,
     semaphore::{Permit, Semaphore},
 };

@@ -1,0 +1,22 @@
+-- Removes one holder by force, tells its client, and wakes the waiters.
+--
+-- id       the holder, as status gave it. Naming it keeps a late call away from later holders
+-- Replies  'forced' (by this call or an earlier one), 'absent'
+
+local call = require('call')
+
+return function(record, id)
+  local holder = record:held_by(id)
+  record:allow_when_full()
+  if holder then
+    record:remove_holder()
+  end
+  -- Even where it was absent, since a renewal could bring it there.
+  record:bury(id, holder and 'forced' or 'ended', holder and holder.deadline or call.now())
+  record:save()
+  if holder then
+    record:tell(string.match(id, '^%x+'), 'revoked ' .. id)
+    record:wake()
+  end
+  return record:tombstone(id) == 'forced' and 'forced' or 'absent'
+end

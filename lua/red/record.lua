@@ -1,0 +1,114 @@
+-- The hash behind a red lock on one node: its fields and their encoding. docs/redlock.md describes them.
+
+local call = require('call')
+local text = call.text
+
+local Record = {}
+Record.__index = Record
+
+-- How far from the node's clock a proposed token may be, in microseconds. Every client must agree on it.
+Record.TOLERANCE = 1000000
+
+local FORMAT = 'red/1'
+local HOLDER = '^(%S+) (%d+) (%d+) (%d+) (%d+) (%d+) (%l+) (.*)$'
+
+-- Reads the record, without writing. Gives nil when the key holds something else.
+function Record.open(key)
+  local head = redis.pcall('HMGET', key, 'format', 'token', 'holder', 'waiters', 'gone')
+  if head.err and not string.find(head.err, 'WRONGTYPE', 1, true) then
+    error(head)
+  end
+  if head[1] ~= FORMAT and (head.err or redis.call('EXISTS', key) == 1) then
+    return nil
+  end
+  local self = { key = key, token = tonumber(head[2]) or 0, waiters = head[4], gone = head[5] }
+  if head[3] then
+    local id, deadline, token, since, kept_until, revision, phase, info = string.match(head[3], HOLDER)
+    self.stored = id
+    if tonumber(deadline) > call.now() then
+      self.holder = {
+        id = id, deadline = tonumber(deadline), token = token, since = tonumber(since),
+        kept_until = tonumber(kept_until), revision = revision, phase = phase, info = info,
+      }
+    end
+  end
+  return setmetatable(self, Record)
+end
+
+-- The live holder, if it is this id.
+function Record:held_by(id)
+  return self.holder and self.holder.id == id and self.holder or nil
+end
+
+-- A full server refuses a script only if its first write can grow memory, so this one comes first.
+function Record:allow_when_full()
+  redis.call('HDEL', self.key, '')
+end
+
+-- Writes the holder, the last token, and the hold count when that is given.
+function Record:put_holder(holder, holds)
+  local value = holder.id .. ' ' .. text(holder.deadline) .. ' ' .. holder.token .. ' ' .. text(holder.since) .. ' '
+    .. text(holder.kept_until) .. ' ' .. holder.revision .. ' ' .. holder.phase .. ' ' .. holder.info
+  self.token = math.max(self.token, tonumber(holder.token))
+  if holds then
+    redis.call('HSET', self.key, 'format', FORMAT, 'token', text(self.token), 'holder', value,
+      'holds:' .. holder.id, holds)
+  else
+    redis.call('HSET', self.key, 'token', text(self.token), 'holder', value)
+  end
+  if self.stored and self.stored ~= holder.id then
+    redis.call('HDEL', self.key, 'holds:' .. self.stored)
+  end
+  self.holder, self.stored = holder, holder.id
+end
+
+function Record:remove_holder()
+  redis.call('HDEL', self.key, 'holder', 'holds:' .. self.stored)
+  self.holder, self.stored = nil, nil
+end
+
+-- Sets the expiry. The record outlasts its holder and its tombstones, and stays until the node's clock is so far past
+-- the last token that no vote can fall below it.
+function Record:save()
+  local needed = self.holder and self.holder.deadline or call.now()
+  local expires = math.max(needed, math.ceil((self.token + Record.TOLERANCE) / 1000)) + call.retention
+  if self.gone then
+    expires = math.max(expires, require('roll').last(self.gone))
+  end
+  redis.call('PEXPIREAT', self.key, text(expires))
+end
+
+-- Why this id may not hold, if it may not: 'ended' or 'forced'.
+function Record:tombstone(id)
+  return self.gone and require('roll').find(self.gone, id) or nil
+end
+
+-- Leaves a tombstone, which turns away a late request under this id. The first reason stands.
+function Record:bury(id, reason, from)
+  if not self:tombstone(id) then
+    self.gone = require('roll').put(self.gone, id, from + call.retention, reason)
+    redis.call('HSET', self.key, 'format', FORMAT, 'gone', self.gone)
+  end
+end
+
+function Record:add_waiter(client)
+  self.waiters = require('roll').put(self.waiters, client, call.now() + call.waiter_timeout, 'waits')
+  redis.call('HSET', self.key, 'waiters', self.waiters)
+end
+
+-- Publishes to a client's inbox. An ACL may deny channels: polling and renewal then find the news.
+function Record:tell(client, message)
+  redis.pcall('PUBLISH', string.match(self.key, '^[^{]*') .. 'inbox:' .. client, message)
+end
+
+-- Tells the waiting clients to ask again, and forgets them until they do.
+function Record:wake()
+  if self.waiters then
+    redis.call('HDEL', self.key, 'waiters')
+    require('roll').each(self.waiters, function(client)
+      self:tell(client, 'wake ' .. self.key)
+    end)
+  end
+end
+
+return Record

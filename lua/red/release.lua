@@ -1,0 +1,33 @@
+-- Ends a hold, or undoes a round, and wakes the waiters.
+--
+-- id       as given to acquire
+-- manner   'unlock' honours the minimum hold; 'cancel' is for a grant that no caller ever saw
+-- doubt    '1' when a request that can grant to this id went unanswered and may yet arrive, else '0'
+-- Replies  'released', 'absent', 'forced' (evicted earlier)
+
+local call = require('call')
+
+return function(record, id, manner, doubt)
+  local holder = record:held_by(id)
+  local reply = holder and 'released' or record:tombstone(id) == 'forced' and 'forced' or 'absent'
+  if not holder and doubt == '0' then
+    return reply
+  end
+  if holder and (manner == 'cancel' or holder.kept_until <= call.now()) then
+    record:remove_holder()
+  else
+    record:allow_when_full()
+    if holder then
+      holder.phase, holder.deadline = 'kept', holder.kept_until
+      record:put_holder(holder, '0')
+    end
+  end
+  if doubt == '1' then
+    record:bury(id, 'ended', call.now())
+  end
+  record:save()
+  if holder then
+    record:wake()
+  end
+  return reply
+end

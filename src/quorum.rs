@@ -1,0 +1,210 @@
+//! What users of [`RedLock`] start from.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::time::timeout;
+
+use crate::{
+    backend::quorum::{Nodes, Red, same_server},
+    builder::CONNECT_TIMEOUT,
+    client::Client,
+    engine::{Kind, Member, Runtime},
+    error::{Error, ErrorKind, Result},
+    options::{LEASES, SPANS, Settings, check_duration},
+    status::Mode,
+    sync::{Lock, RedLock},
+    transport::Target,
+};
+
+const MAX_NODES: usize = 31;
+
+/// A link to several independent masters, and the source of [`RedLock`]s across them.
+///
+/// Make one for the process and clone it. It has one thread, and two connections to each node. Every
+/// process must list the same nodes, in any order. Of `n` nodes, `n / 2 + 1` must answer, so an odd
+/// number serves best.
+///
+/// Locks and guards keep the quorum alive. As with a [`Client`], dropping the last of them blocks,
+/// for a second at most, until pending releases are sent.
+///
+/// ```no_run
+/// # async fn example() -> redbaton::Result<()> {
+/// let quorum = redbaton::Quorum::connect(["redis://a", "redis://b", "redis://c"]).await?;
+/// let guard = quorum.red_lock("payroll").lock().await?;
+/// guard.unlock().await
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Quorum {
+    nodes: Arc<Nodes>,
+    runtime: Arc<Runtime>,
+}
+
+/// Sets up a [`Quorum`]. From [`Quorum::builder`].
+#[derive(Clone, Debug)]
+#[must_use = "a builder does nothing until it connects or builds"]
+pub struct QuorumBuilder {
+    max_lease: Duration,
+    node_timeout: Option<Duration>,
+}
+
+impl Quorum {
+    /// Starts setting up a quorum.
+    pub fn builder() -> QuorumBuilder {
+        QuorumBuilder { max_lease: Duration::from_secs(60), node_timeout: None }
+    }
+
+    /// [`QuorumBuilder::connect`] with the default settings.
+    pub async fn connect(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        Self::builder().connect(urls).await
+    }
+
+    /// [`QuorumBuilder::build`] with the default settings.
+    pub fn new(clients: impl IntoIterator<Item = Client>) -> Result<Self> {
+        Self::builder().build(clients)
+    }
+
+    /// The exclusive lock of this name across the nodes.
+    pub fn red_lock(&self, name: impl AsRef<str>) -> RedLock {
+        let member = Member {
+            runtime: self.runtime.clone(),
+            backend: Arc::new(Red::new(&self.nodes, name.as_ref())),
+            kind: Kind::Red,
+            mode: Mode::Exclusive,
+        };
+        RedLock { lock: Lock::new(member) }
+    }
+
+    /// Releases what is held and disconnects, for this quorum and its clones, as [`Client::close`]
+    /// does. Clients that it was built from stay open.
+    ///
+    /// # Errors
+    ///
+    /// [`Unavailable`](ErrorKind::Unavailable) if a majority did not confirm every release. The
+    /// quorum is closed all the same, and those locks expire with their leases.
+    pub async fn close(&self) -> Result<()> {
+        let outcome = self.runtime.close().await;
+        let limit = self.runtime.settings().response_timeout;
+        let _ = self.runtime.host(async { timeout(limit, self.nodes.flush()).await }).await;
+        self.nodes.close();
+        outcome
+    }
+}
+
+impl QuorumBuilder {
+    /// The longest lease that any process takes on these nodes: 60 s unless set. 100 ms to 30 days.
+    ///
+    /// A node that has restarted does not vote for this long, as it may have forgotten a holder. So
+    /// a longer lease is refused, the default lease is at most this, and every process must set the
+    /// same value.
+    pub fn max_lease(mut self, lease: Duration) -> Self {
+        self.max_lease = lease;
+        self
+    }
+
+    /// How long one node may take over one request, connecting included: the
+    /// [`response_timeout`](crate::ClientBuilder::response_timeout), 1 s, unless set. A call does
+    /// not wait for a slow node once the others have decided it. 1 ms to 30 days.
+    pub fn node_timeout(mut self, timeout: Duration) -> Self {
+        self.node_timeout = Some(timeout);
+        self
+    }
+
+    /// Connects to the masters at `urls`, which [`Client::builder`] describes. It succeeds once a
+    /// majority is reached, and takes up the other nodes whenever they come.
+    ///
+    /// # Errors
+    ///
+    /// [`NoQuorum`](ErrorKind::NoQuorum) if a majority cannot be reached within 5 s, or the node
+    /// timeout if that is longer. [`Denied`](ErrorKind::Denied) if any node refuses the credentials.
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a bad URL or setting, for no node or over 31,
+    /// for a replica or a cluster, and for one server listed twice under any addresses or databases.
+    pub async fn connect(self, urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Quorum> {
+        let parse = |url: &str| Target::parse(url).map(Arc::new);
+        let targets = urls.into_iter().take(MAX_NODES + 1).map(|url| parse(url.as_ref()));
+        let quorum = self.start(targets.collect::<Result<_>>()?, Settings::default())?;
+        let patience = CONNECT_TIMEOUT.max(quorum.runtime.settings().response_timeout);
+        let (nodes, deadline) = (quorum.nodes.clone(), Instant::now() + patience);
+        let connecting =
+            quorum.runtime.handle().spawn(async move { nodes.connect(deadline).await });
+        connecting.await.map_err(|_| Error::from(ErrorKind::Closed))??;
+        Ok(quorum)
+    }
+
+    /// Makes a quorum of the clients' servers, for nodes that need certificates or other settings.
+    /// It needs no runtime and waits for no node.
+    ///
+    /// The quorum makes its own connections, with each client's address and credentials and the
+    /// first one's settings. The clients may be dropped or used for other locks.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a bad setting, for no client or over 31, for a
+    /// cluster, for one address listed twice, and for clients that differ in their prefix or ask for
+    /// [`replicas`](crate::ClientBuilder::replicas). One server under two addresses is found once
+    /// both have answered, and from then on locking gives this error.
+    pub fn build(self, clients: impl IntoIterator<Item = Client>) -> Result<Quorum> {
+        let servers: Vec<_> =
+            clients.into_iter().take(MAX_NODES + 1).map(|client| client.server).collect();
+        let settings = servers.first().map(|server| server.settings.clone()).unwrap_or_default();
+        for server in &servers {
+            let (target, prefix) = (&server.target, &server.settings.prefix);
+            if *prefix != settings.prefix {
+                return Err(Error::invalid(format!(
+                    "the client of {target} has the prefix {prefix:?}, but the first has {:?}",
+                    settings.prefix
+                )));
+            }
+            if server.replicas.is_some() {
+                return Err(Error::invalid(format!(
+                    "the client of {target} asks for replicas, which a quorum does not wait for"
+                )));
+            }
+        }
+        self.start(servers.iter().map(|server| server.target.clone()).collect(), settings)
+    }
+
+    fn start(self, targets: Vec<Arc<Target>>, mut settings: Settings) -> Result<Quorum> {
+        settings.lease = settings.lease.min(self.max_lease);
+        settings.response_timeout = self.node_timeout.unwrap_or(settings.response_timeout);
+        check_duration("max_lease", self.max_lease, &LEASES)?;
+        check_duration("node_timeout", settings.response_timeout, &SPANS)?;
+        check_targets(&targets)?;
+        let runtime = Runtime::start(settings.clone())?;
+        let nodes = Nodes::start(targets, settings, self.max_lease, runtime.handle());
+        let pending = nodes.clone();
+        runtime.finish_with(async move { pending.flush().await });
+        Ok(Quorum { nodes, runtime })
+    }
+}
+
+fn check_targets(targets: &[Arc<Target>]) -> Result<()> {
+    if !(1..=MAX_NODES).contains(&targets.len()) {
+        return Err(Error::invalid(format!("a quorum needs 1 to {MAX_NODES} nodes")));
+    }
+    for (index, target) in targets.iter().enumerate() {
+        if target.slot(b"").is_some() {
+            return Err(Error::invalid(format!(
+                "{target} is a cluster, but a quorum's nodes must be independent masters"
+            )));
+        }
+        if targets[..index].iter().any(|earlier| earlier.to_string() == target.to_string()) {
+            return Err(same_server(target, target));
+        }
+    }
+    Ok(())
+}
+
+impl fmt::Debug for Quorum {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Quorum")
+            .field("nodes", &self.nodes.place)
+            .field("max_lease", &self.nodes.max_lease)
+            .field("settings", self.runtime.settings())
+            .finish_non_exhaustive()
+    }
+}
