@@ -3,14 +3,16 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
-    backend::{Backend, Server, native::Native},
+    backend::{Backend, Server, latch, native::Native},
     builder::ClientBuilder,
-    engine::{Kind, Member, Runtime, Wanted},
+    engine::{Kind, Latch, Member, Runtime, Wanted},
     error::Result,
     finding::Finding,
     request::Request,
     status::Mode,
-    sync::{FairLock, Lock, MultiLock, Mutex, ReadWriteLock, ReentrantLock, Semaphore},
+    sync::{
+        CountDownLatch, FairLock, Lock, MultiLock, Mutex, ReadWriteLock, ReentrantLock, Semaphore,
+    },
     ticket::Ticket,
     transport::Target,
 };
@@ -88,6 +90,12 @@ impl Client {
     pub fn semaphore(&self, name: impl AsRef<str>, permits: u32) -> Semaphore {
         let native = Native::semaphore(&self.server, name.as_ref(), permits);
         Semaphore::new(self.runtime.clone(), native, permits)
+    }
+
+    /// The latch of this name.
+    pub fn count_down_latch(&self, name: impl AsRef<str>) -> CountDownLatch {
+        let backend = latch::Latch::new(&self.server, name.as_ref());
+        CountDownLatch::new(Latch { runtime: self.runtime.clone(), backend })
     }
 
     /// Takes over a hold that was [detached](crate::Guard::detach), under a new token and the

@@ -54,6 +54,7 @@ mod ticket;
 mod token;
 #[allow(dead_code, unused_imports)]
 mod transport;
+mod waiting;
 
 pub use self::{
     builder::ClientBuilder,
@@ -68,6 +69,7 @@ pub use self::{
     sync::*,
     ticket::Ticket,
     token::Token,
+    waiting::Waiting,
 };
 
 /// Has `cargo test` compile the manual's snippets.

@@ -95,6 +95,11 @@ impl Settings {
         check_duration("response_timeout", self.response_timeout, &SPANS)
     }
 
+    /// How long the server remembers a request that is not a claim: longer than it is re-sent for.
+    pub fn repeat_window(&self) -> Duration {
+        self.retention.max(3 * self.response_timeout + Duration::from_secs(1))
+    }
+
     pub fn heartbeat(&self) -> Duration {
         self.waiter_timeout / 5
     }

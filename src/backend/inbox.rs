@@ -1,4 +1,4 @@
-//! The client's one subscription, and the routing of its messages to claims.
+//! The client's one subscription, and the routing of its messages to claims and watches.
 //!
 //! A message is only a hint that saves time. Heartbeats and renewals find whatever one misses.
 
@@ -17,8 +17,10 @@ use tokio::task::AbortHandle;
 use super::{
     Claim, ClaimId, Server,
     claim::{News, Offer},
+    keys::Keys,
     message::Message,
     native,
+    watch::{Watch, Watches},
 };
 use crate::{
     options::Terms,
@@ -30,6 +32,7 @@ pub(crate) struct Inbox {
     /// Stamps count milliseconds from here.
     epoch: Instant,
     claims: Mutex<HashMap<u64, Weak<Claim>>>,
+    watches: Arc<Watches>,
     subscriptions: AtomicU64,
     /// Set once: to the subscriber's task, or to `None` by a close that came first.
     task: OnceLock<Option<AbortHandle>>,
@@ -41,6 +44,7 @@ impl Inbox {
             server,
             epoch: Instant::now(),
             claims: Mutex::default(),
+            watches: Arc::default(),
             subscriptions: AtomicU64::new(0),
             task: OnceLock::new(),
         }
@@ -78,6 +82,12 @@ impl Inbox {
         let claim = Arc::new(Claim::with_inbox(id, terms, Arc::downgrade(self)));
         self.claims.lock().insert(id.serial, Arc::downgrade(&claim));
         claim
+    }
+
+    /// Listens for `wake <record>`. Make the watch before the request whose answer it may outdate.
+    pub fn watch(&self, keys: &Keys) -> Watch {
+        self.open();
+        self.watches.add(keys)
     }
 
     pub fn forget(&self, id: ClaimId) {
@@ -118,9 +128,8 @@ impl Inbox {
                 }
             }
             Some(Message::Revoked { id }) => self.find(id).iter().for_each(|claim| claim.suspect()),
-            Some(Message::Wake { .. }) | None => {
-                tracing::debug!("ignored an inbox message of an unknown form")
-            }
+            Some(Message::Wake { record }) => self.watches.ring(&Keys::around(record)),
+            None => tracing::debug!("ignored an inbox message of an unknown form"),
         }
     }
 
@@ -128,6 +137,7 @@ impl Inbox {
     fn catch_up(&self, server: &Server) {
         self.subscriptions.fetch_add(1, Ordering::SeqCst);
         server.rooms.beat_all();
+        self.watches.ring_all();
         let claims: Vec<_> = self.claims.lock().values().cloned().collect();
         claims.iter().filter_map(Weak::upgrade).for_each(|claim| claim.suspect());
     }

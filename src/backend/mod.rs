@@ -4,10 +4,12 @@
 //! method is one attempt and is safe to repeat: the engine does the retrying.
 
 mod claim;
+pub(crate) mod condition;
 mod diagnosis;
 mod inbox;
 mod keys;
 mod lane;
+pub(crate) mod latch;
 mod message;
 pub(crate) mod native;
 mod procedure;
@@ -16,6 +18,7 @@ mod reply;
 mod server;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::{
     fmt,
@@ -29,6 +32,7 @@ use futures::future::BoxFuture;
 pub(crate) use self::{
     claim::{Claim, ClaimId, Watcher},
     server::Server,
+    watch::Watch,
 };
 use crate::{
     error::{Error, Result},

@@ -5,8 +5,10 @@ use std::sync::LazyLock;
 use crate::transport::Script;
 
 /// The modules that an operation can `require`.
-const LIBRARY: [Module; 4] = [
+const LIBRARY: &[Module] = &[
+    Module { name: "board", source: include_str!("../../lua/lib/board.lua") },
     Module { name: "call", source: include_str!("../../lua/lib/call.lua") },
+    Module { name: "latch", source: include_str!("../../lua/lib/latch.lua") },
     Module { name: "queue", source: include_str!("../../lua/lib/queue.lua") },
     Module { name: "record", source: include_str!("../../lua/lib/record.lua") },
     Module { name: "sweep", source: include_str!("../../lua/lib/sweep.lua") },

@@ -107,9 +107,9 @@ pub(crate) async fn acquire(
     };
     let outcome = first.runtime.host(work).await;
     waiting.end(outcome.as_ref().err());
-    let holds = outcome?;
+    let mut holds = outcome?;
     if let Some(owner) = owner {
-        holds.as_slice().iter().for_each(|hold| owner.record(hold));
+        holds.as_mut_slice().iter_mut().for_each(|hold| owner.record(hold));
     }
     Ok(holds)
 }

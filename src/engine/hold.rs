@@ -13,6 +13,7 @@ use super::{
     lease::{Changed, Lease, Loss, ShareId, State},
     retry::persist,
     telemetry,
+    tenure::Tenure,
     wait::{Contact, Wait},
 };
 use crate::{
@@ -32,6 +33,8 @@ pub(crate) struct Hold {
     pub(super) mode: Mode,
     /// Which local hand-off of the lease this is.
     pub(super) run: u32,
+    /// How its owner, if it has one, finds it again.
+    pub(super) tenure: Option<Tenure>,
     /// Whether dropping it has nothing left to do.
     is_done: bool,
     pub(super) runtime: Arc<Runtime>,
@@ -61,7 +64,7 @@ impl Hold {
         mode: Mode,
         run: u32,
     ) -> Self {
-        Self { lease, share, mode, run, is_done: false, runtime }
+        Self { lease, share, mode, run, tenure: None, is_done: false, runtime }
     }
 
     pub fn identity(&self) -> &Identity {

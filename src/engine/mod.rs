@@ -10,10 +10,12 @@
 
 mod acquire;
 mod book;
+mod condition;
 mod contend;
 mod gate;
 mod hold;
 mod inspect;
+mod latch;
 mod lease;
 mod multi;
 mod release;
@@ -23,13 +25,16 @@ mod runtime;
 mod telemetry;
 mod tenure;
 mod transfer;
+mod vigil;
 mod wait;
 
 use std::{fmt, sync::Arc};
 
 pub(crate) use self::{
     acquire::{Holds, Wanted, acquire},
+    condition::Condition,
     hold::Hold,
+    latch::Latch,
     multi::arrange,
     runtime::{Runtime, block_on},
     tenure::Tenures,

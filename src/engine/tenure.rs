@@ -5,6 +5,8 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use parking_lot::Mutex;
+
 use super::{Hold, Runtime, lease::Lease};
 use crate::{
     backend::Identity,
@@ -16,27 +18,42 @@ use crate::{
 pub(crate) struct Tenures(HashMap<Identity, Tenure>);
 
 /// One owner's time on a lease. It lasts while the owner has a guard for it, lost or not.
-struct Tenure {
+///
+/// Its holds share it, so that a wait for a condition can carry it over to the next lease.
+#[derive(Clone, Default)]
+pub(super) struct Tenure(Arc<Mutex<Footing>>);
+
+#[derive(Clone, Default)]
+struct Footing {
     runtime: Weak<Runtime>,
     lease: Weak<Lease>,
     /// A later run of the lease belongs to another task.
     run: u32,
 }
 
+impl Tenure {
+    pub fn move_to(self, hold: &mut Hold) {
+        let (runtime, lease) = (Arc::downgrade(&hold.runtime), Arc::downgrade(&hold.lease));
+        *self.0.lock() = Footing { runtime, lease, run: hold.run };
+        hold.tenure = Some(self);
+    }
+}
+
 impl Tenures {
-    pub(super) fn record(&mut self, hold: &Hold) {
+    pub(super) fn record(&mut self, hold: &mut Hold) {
         // Pruning only when the map is about to grow keeps both the work and the size in proportion.
         if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, tenure| tenure.lease.strong_count() > 0);
+            self.0.retain(|_, tenure| Arc::strong_count(&tenure.0) > 1);
             self.0.reserve(self.0.len());
         }
-        let (runtime, lease) = (Arc::downgrade(&hold.runtime), Arc::downgrade(&hold.lease));
-        self.0.insert(hold.identity().clone(), Tenure { runtime, lease, run: hold.run });
+        self.0.entry(hold.identity().clone()).or_default().clone().move_to(hold);
     }
 
     /// Adds a hold if the owner has this lock. The server has yet to hear of it.
     pub(super) fn reenter(&self, identity: &Identity, terms: &Terms) -> Result<Option<Hold>> {
-        let Some(tenure) = self.0.get(identity) else { return Ok(None) };
+        let Some(tenure) = self.0.get(identity).map(|tenure| tenure.0.lock().clone()) else {
+            return Ok(None);
+        };
         let (Some(runtime), Some(lease)) = (tenure.runtime.upgrade(), tenure.lease.upgrade())
         else {
             return Ok(None);

@@ -93,7 +93,9 @@ macro_rules! guard_wrapper {
     };
 }
 
+mod condition;
 mod fair;
+mod latch;
 mod lock;
 mod multi;
 mod mutex;
@@ -103,7 +105,9 @@ mod reentrant;
 mod semaphore;
 
 pub use self::{
+    condition::Condition,
     fair::FairLock,
+    latch::CountDownLatch,
     lock::Lock,
     multi::MultiLock,
     mutex::Mutex,

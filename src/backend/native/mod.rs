@@ -14,6 +14,7 @@ use super::{
     Answer, Ask, Backend, Claim, ClaimId, Grant, Identity, Parting, Released, Server, Standing,
     Update, Wake,
     claim::News,
+    condition::Signal,
     keys::Keys,
     lane::{Operation, Reply},
     procedure::{Procedure, procedure},
@@ -90,6 +91,11 @@ impl Native {
             "lost" => Ok(None),
             _ => Err(words.unexpected()),
         }
+    }
+
+    /// This lock's condition of this name.
+    pub fn signal(&self, name: &str) -> Signal {
+        Signal::new(&self.server, &self.identity, name)
     }
 
     /// An id under which a request takes effect once, however often it is sent.

@@ -1,0 +1,24 @@
+-- Reads a latch, and for a waiter whose round has not ended asks for a hint when it does.
+--
+-- Keys     the record
+-- client   the waiter's client, or '' to write nothing
+-- round    the round that it waits for; '0' for the present one
+-- info     '<pid> <host> <label>'
+-- Replies  'latch <since> <round> <count or -> <server time in ms>', 'conflict'
+
+local call = require('call')
+local Latch = require('latch')
+
+local function read(key, client, round, info)
+  local latch = Latch.open(key)
+  if not latch then
+    return 'conflict'
+  end
+  if client ~= '' and latch.count ~= 0 and (round == '0' or tonumber(round) == latch.round) then
+    latch.board:watch(client, info)
+    latch:save()
+  end
+  return 'latch ' .. latch:summary() .. ' ' .. call.text((call.now()))
+end
+
+return call.each(read, 1, 3)
