@@ -15,8 +15,7 @@ local call = require('call')
 local text = call.text
 
 -- The common case, without the cost of loading the queue: a lock that nobody holds or waits for.
-local function take_idle(key, id, mode, lease, info)
-  local head = redis.pcall('HMGET', key, 'format', 'token', 'state')
+local function take_idle(key, head, id, mode, lease, info)
   if head[3] or head.err or (head[1] ~= 'lock/1' and redis.call('EXISTS', key) == 1) then
     return nil
   end
@@ -67,11 +66,12 @@ local function decide(queue, claim, stamp)
 end
 
 local function acquire(key, list, id, mode, lease, min_hold, permits, stamp, info)
-  local reply = permits == '0' and min_hold == '0' and take_idle(key, id, mode, lease, info)
+  local head = permits == '0' and redis.pcall('HMGET', key, 'format', 'token', 'state') or nil
+  local reply = head and min_hold == '0' and take_idle(key, head, id, mode, lease, info)
   if reply then
     return reply
   end
-  local queue = require('queue').open(key, list, mode)
+  local queue = require('queue').open(key, list, mode, head)
   if not queue then
     return 'conflict'
   end

@@ -9,6 +9,7 @@
 
 local call = require('call')
 
+-- Every branch begins its writes with a deletion, which a full server allows.
 local function let_go(queue, id, spent, manner)
   local record, now = queue.record, call.now()
   local holder = record:holder(id)
@@ -17,10 +18,12 @@ local function let_go(queue, id, spent, manner)
     return record:tombstone(id) == 'forced' and 'forced' or 'absent'
   end
   if holder.phase == 'kept' then
+    record:allow_when_full()
     return 'released'
   end
   local reply = holder.deadline > now and 'released' or 'absent'
   if manner == 'unlock' and holder.min_hold > 0 and holder.since + holder.min_hold > now then
+    record:allow_when_full()
     holder.phase, holder.deadline = 'kept', holder.since + holder.min_hold
     record:put_holder(holder, '0')
   else
@@ -43,7 +46,6 @@ local function release(key, list, id, mode, spent, manner, doubt)
   if not queue.record.exists and doubt == '0' then
     return 'absent'
   end
-  queue.record:allow_when_full()
   local reply = let_go(queue, id, spent, manner)
   if doubt == '1' then
     queue.record:bury(id, 'ended')

@@ -3,8 +3,13 @@
 -- KEYS     each operation's keys in turn
 -- ARGV[1]  retention: how long an idle record or a tombstone stays, in ms
 -- ARGV[2]  waiter timeout: how long a heartbeat keeps a client's waiters alive, in ms
--- ARGV     then each operation's arguments in turn
+-- ARGV[3]  the arguments that differ within the batch, as letters: 'ac' is the first and the third
+-- ARGV     then all the arguments of the first operation, and those that differ of each later one
 -- Reply    an array with each operation's reply
+
+local KEYS, ARGV = KEYS, ARGV
+
+local BEFORE_A = 96
 
 local call = { retention = tonumber(ARGV[1]), waiter_timeout = tonumber(ARGV[2]) }
 
@@ -34,13 +39,17 @@ end
 
 -- Runs operation(keys..., arguments...) for each operation. It takes one key or two.
 function call.each(operation, key_count, argument_count)
-  local replies = {}
+  local replies, arguments = {}, { unpack(ARGV, 4, 3 + argument_count) }
+  local differing, taken = { string.byte(ARGV[3], 1, -1) }, 3 + argument_count
   for index = 1, #KEYS / key_count do
-    local last = 2 + index * argument_count
+    for position = 1, index > 1 and #differing or 0 do
+      taken = taken + 1
+      arguments[differing[position] - BEFORE_A] = ARGV[taken]
+    end
     if key_count == 1 then
-      replies[index] = operation(KEYS[index], unpack(ARGV, last - argument_count + 1, last))
+      replies[index] = operation(KEYS[index], unpack(arguments))
     else
-      replies[index] = operation(KEYS[2 * index - 1], KEYS[2 * index], unpack(ARGV, last - argument_count + 1, last))
+      replies[index] = operation(KEYS[2 * index - 1], KEYS[2 * index], unpack(arguments))
     end
   end
   return replies

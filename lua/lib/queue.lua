@@ -15,8 +15,8 @@ local function client_of(id)
 end
 
 -- Gives nil when either key holds something else. Writes nothing.
-function Queue.open(key, list, mode)
-  local record = Record.open(key, mode)
+function Queue.open(key, list, mode, head)
+  local record = Record.open(key, mode, head)
   if not record then
     return nil
   end

@@ -37,9 +37,10 @@ function Record.parse_waiter(value)
 end
 
 -- Reads the record for a claim in `mode`, without writing. Gives nil when the key holds something else.
-function Record.open(key, mode)
+-- `head` saves a read if the caller has just made it.
+function Record.open(key, mode, head)
   local format = tonumber(mode) and 'semaphore/1' or 'lock/1'
-  local head = redis.pcall('HMGET', key, 'format', 'token', 'state', 'permits')
+  head = head or redis.pcall('HMGET', key, 'format', 'token', 'state', 'permits')
   if head.err and not string.find(head.err, 'WRONGTYPE', 1, true) then
     error(head)
   end
@@ -97,8 +98,8 @@ end
 
 -- Writes a holder, and its hold count when that is given.
 function Record:put_holder(holder, holds)
-  local value = text(holder.deadline) .. ' ' .. holder.mode .. ' ' .. holder.token .. ' ' .. text(holder.since) .. ' '
-    .. text(holder.min_hold) .. ' ' .. text(holder.revision) .. ' ' .. holder.phase .. ' ' .. holder.info
+  local value = string.format('%.0f %s %s %.0f %.0f %.0f %s ', holder.deadline, holder.mode, holder.token,
+    holder.since, holder.min_hold, holder.revision, holder.phase) .. holder.info
   if holds then
     redis.call('HSET', self.key, 'holder:' .. holder.id, value, 'holds:' .. holder.id, holds)
   else
@@ -152,8 +153,8 @@ function Record:save()
     redis.call('HSET', self.key, 'format', self.format, 'token', text(self.token))
     redis.call('HDEL', self.key, 'state')
   else
-    local state = self.mode .. ' ' .. text(self.used) .. ' ' .. text(self.waiting) .. ' ' .. text(self.first) .. ' '
-      .. text(self.last) .. ' ' .. text(self.expiry) .. ' ' .. text(self.tidy) .. ' ' .. text(self.horizon)
+    local state = string.format('%s %d %d %.0f %.0f %.0f %.0f %.0f', self.mode, self.used, self.waiting, self.first,
+      self.last, self.expiry, self.tidy, self.horizon)
     redis.call('HSET', self.key, 'format', self.format, 'token', text(self.token), 'state', state)
   end
   local expires = text(math.max(self.horizon, now) + call.retention)

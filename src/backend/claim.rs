@@ -2,15 +2,16 @@
 
 use std::{
     fmt,
+    future::poll_fn,
     sync::{
         Arc, Weak,
         atomic::{AtomicU32, Ordering},
     },
+    task::{Poll, Waker},
     time::Instant,
 };
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 use uuid::Uuid;
 
 use super::{Wake, inbox::Inbox, quorum::Rounds};
@@ -76,7 +77,9 @@ pub(super) enum News {
 
 #[derive(Default)]
 struct Mail {
-    news: Option<News>,
+    /// Boxed, as a held claim has none and there may be very many of those.
+    news: Option<Box<News>>,
+    waker: Option<Waker>,
     suspected: bool,
     watcher: Option<Weak<dyn Watcher>>,
 }
@@ -88,7 +91,6 @@ pub(crate) struct Claim {
     /// Used by a quorum alone, which asks under a new id each time.
     pub(super) rounds: Mutex<Rounds>,
     mail: Mutex<Mail>,
-    bell: Notify,
     /// The inbox that routes messages here, and must forget the claim when it ends.
     inbox: Weak<Inbox>,
 }
@@ -106,7 +108,6 @@ impl Claim {
             doubt: Doubt::default(),
             rounds: Mutex::default(),
             mail: Mutex::default(),
-            bell: Notify::new(),
             inbox,
         }
     }
@@ -138,19 +139,23 @@ impl Claim {
     pub(super) fn deliver(&self, news: News) {
         let mut mail = self.mail.lock();
         if matches!(news, News::Offer(_)) || mail.news.is_none() {
-            mail.news = Some(news);
+            mail.news = Some(Box::new(news));
         }
+        let waker = mail.waker.take();
         drop(mail);
-        self.bell.notify_one();
+        waker.into_iter().for_each(Waker::wake);
     }
 
     pub(super) async fn news(&self) -> News {
-        loop {
-            if let Some(news) = self.mail.lock().news.take() {
-                return news;
-            }
-            self.bell.notified().await;
-        }
+        poll_fn(|context| {
+            let mut mail = self.mail.lock();
+            let Some(news) = mail.news.take() else {
+                mail.waker = Some(context.waker().clone());
+                return Poll::Pending;
+            };
+            Poll::Ready(*news)
+        })
+        .await
     }
 }
 

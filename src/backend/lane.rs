@@ -107,7 +107,8 @@ impl Lane {
         let doubt = operation.doubt.clone();
         doubt.iter().for_each(Doubt::raise);
         let outcome = match self.route(operation) {
-            Route::Direct(operation, _call) => self.send_one(&operation).await,
+            // Boxed, so that the many operations which only wait for a batch stay small.
+            Route::Direct(operation, _call) => Box::pin(self.send_one(&operation)).await,
             Route::Batched(reply) => reply.await.unwrap_or_else(|_| {
                 let error = Error::new(ErrorKind::Unavailable, "the runtime is shutting down");
                 Err(Fault { error, delivery: Delivery::Unknown })
@@ -207,15 +208,28 @@ impl Lane {
     async fn send(&self, operations: &[&Operation]) -> Result<Vec<Reply>, Fault> {
         let Some(first) = operations.first() else { return Ok(Vec::new()) };
         let mut keys = Vec::with_capacity(2 * operations.len());
-        let mut args = Vec::with_capacity(2 + first.args.len() * operations.len());
+        // Most arguments are the same all through a batch, and each costs the server time to read.
+        let differs = |at: &usize| {
+            operations[1..].iter().any(|each| each.args.get(*at) != first.args.get(*at))
+        };
+        let differing: Vec<_> = (0..first.args.len()).filter(differs).collect();
+        let letters: Vec<_> = differing.iter().filter_map(|at| (b'a'..=b'z').nth(*at)).collect();
+        let mut args =
+            Vec::with_capacity(3 + first.args.len() + differing.len() * operations.len());
         args.extend(self.header.iter().map(String::as_bytes));
+        args.push(&letters[..]);
+        args.extend(first.args.iter().map(String::as_bytes));
+        for operation in &operations[1..] {
+            args.extend(
+                differing.iter().filter_map(|at| operation.args.get(*at)).map(String::as_bytes),
+            );
+        }
         let (mut patience, mut replicas) = (first.patience, None);
         for operation in operations {
             keys.push(operation.keys.record().as_bytes());
             if first.procedure.reach == Reach::RecordAndQueue {
                 keys.push(operation.keys.queue().as_bytes());
             }
-            args.extend(operation.args.iter().map(String::as_bytes));
             patience = patience.min(operation.patience);
             replicas = replicas.or(operation.replicas);
         }

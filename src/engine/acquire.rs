@@ -1,6 +1,6 @@
 //! The way in: checks a request, then takes each lock by re-entry, local hand-off or the server.
 
-use std::{slice, sync::Arc};
+use std::{pin::pin, slice, sync::Arc};
 
 use super::{
     Hold, Member, Tenures,
@@ -92,7 +92,7 @@ pub(crate) async fn acquire(
     let waiting =
         Waiting::begin(if let Wanted::All(_) = wanted { "multi" } else { first.kind.label() });
     let (wait, tenures) = (Wait::new(options.timeout), owner.as_deref());
-    let work = async {
+    let outcome = first.runtime.host(pin!(async {
         Ok(match &wanted {
             Wanted::One(member) => {
                 Holds::One(take(member, &member.terms(&options)?, wait, tenures).await?)
@@ -104,8 +104,7 @@ pub(crate) async fn acquire(
                 Holds::One(Box::pin(resume(member, *deed, member.terms(&options)?, wait)).await?)
             }
         })
-    };
-    let outcome = first.runtime.host(work).await;
+    })).await;
     waiting.end(outcome.as_ref().err());
     let mut holds = outcome?;
     if let Some(owner) = owner {
@@ -131,7 +130,8 @@ pub(super) async fn take(
     let entrance = shares_runs.then(|| engine.gates.enter(identity, terms, wait.ask)).flatten();
     let (gate, own_contact) = (entrance.as_ref().map(Entrance::gate), Contact::default());
     let contact = gate.as_ref().map_or(&own_contact, |gate| &gate.contact);
-    let work = async {
+    // An async fn keeps room for its argument twice, so it is given a pointer.
+    let work = pin!(async {
         let turn = match entrance {
             None => None,
             Some(entrance) => match entrance.baton().await {
@@ -142,6 +142,6 @@ pub(super) async fn take(
         };
         // Boxed, so that a task which only waits for a local hand-off stays small.
         Box::pin(contend(member, terms, wait.ask, contact, turn)).await
-    };
+    });
     wait.bound(engine, identity, contact, work).await
 }

@@ -1,7 +1,7 @@
 //! The list of a client's claims, and the timers of those that are leases.
 
 use std::{
-    collections::{BTreeMap, HashMap, hash_map},
+    collections::{BTreeMap, HashMap, HashSet},
     hash::{BuildHasher, RandomState},
     sync::{
         Arc,
@@ -40,12 +40,12 @@ pub(super) struct Line(u64);
 #[derive(Default)]
 struct Pages {
     last: Line,
-    entries: HashMap<Line, Entry>,
-    /// How many leases each lock has, by the hash of its identity. It only serves a warning.
-    leases: HashMap<u64, u32>,
+    asking: HashMap<Line, Asking>,
+    /// Every lease has one timer here until it ends.
     timers: BTreeMap<Timer, Arc<Lease>>,
     /// When the timekeeper wakes next by itself.
     alarm: Option<Instant>,
+    census: Option<Census>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,10 +54,25 @@ struct Timer {
     line: Line,
 }
 
+/// A claim that is not yet a lease.
 #[derive(Clone)]
-pub(super) enum Entry {
-    Asking(Arc<dyn Backend>, Arc<Claim>),
-    Held(Arc<Lease>),
+pub(super) struct Asking {
+    pub backend: Arc<dyn Backend>,
+    pub claim: Arc<Claim>,
+}
+
+/// What was left when the book closed.
+#[derive(Default)]
+pub(super) struct Remains {
+    pub asking: Vec<Asking>,
+    pub leases: Vec<Arc<Lease>>,
+}
+
+/// The locks that had a lease, by their hashes. It only serves a warning, and is shared by the
+/// waiters that ask at about the same time.
+struct Census {
+    taken: Instant,
+    locks: HashSet<u64>,
 }
 
 impl Book {
@@ -73,13 +88,16 @@ impl Book {
     }
 
     /// Refuses new claims, and gives those that are left to end.
-    pub fn close(&self) -> Vec<Entry> {
+    pub fn close(&self) -> Remains {
         let pages = self.pages.lock();
-        let was_closed = self.is_closed.swap(true, Ordering::SeqCst);
-        let entries = pages.entries.values().filter(|_| !was_closed).cloned().collect();
+        if self.is_closed.swap(true, Ordering::SeqCst) {
+            return Remains::default();
+        }
+        let asking = pages.asking.values().cloned().collect();
+        let leases = pages.timers.values().cloned().collect();
         drop(pages);
         self.closing.notify_waiters();
-        entries
+        Remains { asking, leases }
     }
 
     pub fn add(&self, backend: &Arc<dyn Backend>, claim: &Arc<Claim>) -> Result<Line> {
@@ -87,62 +105,61 @@ impl Book {
         self.check_open()?;
         let line = Line(pages.last.0 + 1);
         pages.last = line;
-        pages.entries.insert(line, Entry::Asking(backend.clone(), claim.clone()));
+        pages.asking.insert(line, Asking { backend: backend.clone(), claim: claim.clone() });
         Ok(line)
     }
 
-    pub fn promote(&self, lease: &Arc<Lease>) -> Result<()> {
-        let lock = self.hasher.hash_one(lease.backend.identity());
+    pub fn remove(&self, line: Line) {
+        let asking = self.pages.lock().asking.remove(&line);
+        drop(asking);
+    }
+
+    /// Lists a claim as a lease, with its first timer.
+    pub fn promote(&self, lease: &Arc<Lease>, due: Instant) -> Result<()> {
         let mut pages = self.pages.lock();
         self.check_open()?;
-        pages.entries.insert(lease.line, Entry::Held(lease.clone()));
-        *pages.leases.entry(lock).or_default() += 1;
+        pages.asking.remove(&lease.line);
+        self.start_timer(&mut pages, lease, due);
         Ok(())
     }
 
-    pub fn remove(&self, line: Line) {
+    /// Whether the lock had a lease at some moment since `since`.
+    pub fn held_since(&self, identity: &Identity, since: Instant) -> bool {
         let mut pages = self.pages.lock();
-        if let Some(Entry::Held(lease)) = pages.entries.remove(&line)
-            && let hash_map::Entry::Occupied(mut count) =
-                pages.leases.entry(self.hasher.hash_one(lease.backend.identity()))
-        {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-            }
-        }
+        let census =
+            pages.census.take().filter(|census| census.taken > since).unwrap_or_else(|| {
+                let locks = pages
+                    .timers
+                    .values()
+                    .map(|lease| self.hasher.hash_one(lease.backend.identity()));
+                Census { taken: Instant::now(), locks: locks.collect() }
+            });
+        pages.census.insert(census).locks.contains(&self.hasher.hash_one(identity))
     }
 
-    pub fn holds(&self, identity: &Identity) -> bool {
-        self.pages.lock().leases.contains_key(&self.hasher.hash_one(identity))
-    }
-
-    /// Moves a lease's timer. The timekeeper is woken only if it would oversleep, so a short hold
-    /// costs no switch of threads.
-    pub fn set_timer(&self, lease: &Arc<Lease>, old: Option<Instant>, new: Option<Instant>) {
-        let (mut pages, line) = (self.pages.lock(), lease.line);
-        if let Some(due) = old {
-            pages.timers.remove(&Timer { due, line });
-        }
+    /// Moves a lease's timer, or removes the lease.
+    pub fn set_timer(&self, lease: &Arc<Lease>, old: Instant, new: Option<Instant>) {
+        let mut pages = self.pages.lock();
+        pages.timers.remove(&Timer { due: old, line: lease.line });
         if let Some(due) = new {
-            pages.timers.insert(Timer { due, line }, lease.clone());
-            if pages.alarm.is_none_or(|alarm| due < alarm) {
-                pages.alarm = Some(due);
-                drop(pages);
-                self.earlier.notify_one();
-            }
+            self.start_timer(&mut pages, lease, due);
         }
     }
 
-    /// Takes some leases that are due. When there are none, sets the alarm.
-    fn take_due(&self) -> Due {
-        let (mut pages, now) = (self.pages.lock(), Instant::now());
-        let mut leases = Vec::new();
-        while leases.len() < BURST
-            && let Some(timer) = pages.timers.first_entry().filter(|timer| timer.key().due <= now)
-        {
-            leases.push(timer.remove());
+    /// The timekeeper is woken only if it would oversleep, so a short hold costs no switch of threads.
+    fn start_timer(&self, pages: &mut Pages, lease: &Arc<Lease>, due: Instant) {
+        pages.timers.insert(Timer { due, line: lease.line }, lease.clone());
+        if pages.alarm.is_none_or(|alarm| due < alarm) {
+            pages.alarm = Some(due);
+            self.earlier.notify_one();
         }
+    }
+
+    /// Gives some leases that are due, each of which must move its timer. If none is, sets the alarm.
+    fn due(&self) -> Due {
+        let (mut pages, now) = (self.pages.lock(), Instant::now());
+        let due = pages.timers.iter().take_while(|(timer, _)| timer.due <= now).take(BURST);
+        let leases: Vec<_> = due.map(|(_, lease)| lease.clone()).collect();
         if !leases.is_empty() {
             return Due::Now(leases);
         }
@@ -162,7 +179,7 @@ impl Engine {
     /// Fires the leases' timers, for as long as the client's thread runs.
     pub(super) async fn keep_time(self: Arc<Self>) {
         loop {
-            match self.book.take_due() {
+            match self.book.due() {
                 Due::Now(leases) => {
                     leases.iter().for_each(Lease::tick);
                     tokio::task::yield_now().await;

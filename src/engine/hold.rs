@@ -181,7 +181,7 @@ impl Hold {
                 Ok(())
             }
             (Departure::Left, Some(release)) => {
-                match Box::pin(self.runtime.host(release.send())).await? {
+                match self.runtime.host(Box::pin(release.send())).await? {
                     Released::Yes => Ok(()),
                     Released::Absent | Released::Forced => Err(self.lease.error(Loss::Revoked)),
                 }

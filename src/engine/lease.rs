@@ -52,8 +52,8 @@ pub(super) struct State {
     pub mode: Mode,
     pub min_hold: Option<Box<MinHold>>,
     pub sync: Sync,
+    /// Its timer in the book, until it ends.
     timer: Option<Instant>,
-    ended: bool,
 }
 
 pub(super) struct MinHold {
@@ -231,9 +231,10 @@ impl Lease {
                 extended: false,
             },
             timer: None,
-            ended: false,
         };
         let share = state.add_share(&claim.terms, now);
+        let timer = state.next_event();
+        state.timer = Some(timer);
         let lease = Arc::new(Self {
             engine: attempt.engine.clone(),
             backend: attempt.backend.clone(),
@@ -244,11 +245,10 @@ impl Lease {
             granted: now,
             state: Mutex::new(state),
         });
-        lease.engine.book.promote(&lease)?;
+        lease.engine.book.promote(&lease, timer)?;
         attempt.stage = Stage::HandedOver;
         let hold =
             Hold::new(member.runtime.clone(), lease.clone(), share, lease.claim.terms.mode, 0);
-        lease.change(|_, _| ());
         lease.claim.watch(Arc::downgrade(&lease) as _);
         tracing::debug!(name = ?member.identity().name, token = ?grant.token, "granted");
         Ok(hold)
@@ -263,37 +263,31 @@ impl Lease {
         let mut losses = Vec::new();
         expire(&mut state, now, &mut losses);
         let value = action(&mut state, now);
-        let is_live = state.live().next().is_some();
-        let timer = is_live.then(|| state.next_event());
-        if timer != state.timer {
-            self.engine.book.set_timer(self, state.timer, timer);
-            state.timer = timer;
+        let (mut release, mut turn) = (None, None);
+        if let Some(old) = state.timer {
+            let is_live = state.live().next().is_some();
+            state.timer = is_live.then(|| state.next_event());
+            if state.timer.is_none() {
+                // Made while the book has the lease, so that a close finds one or the other.
+                (release, turn) = (self.release(&state, now), state.turn.take());
+            }
+            if state.timer != Some(old) {
+                self.engine.book.set_timer(self, old, state.timer);
+            }
         }
-        let ends = !is_live && !std::mem::replace(&mut state.ended, true);
-        let ending = ends.then(|| Ending {
-            turn: state.turn.take(),
-            parting: Parting {
-                spent: state.run,
-                honour_min_hold: state.min_hold.as_ref().is_some_and(|kept| kept.confirmed),
-            },
-            // The server is about to expire it, and a release would cut a fixed lease short.
-            lapses: now >= state.valid_until
-                && !state.sync.extended
-                && !self.claim.doubt.is_raised(),
-        });
         drop(state);
         losses.into_iter().for_each(|loss| self.report(loss));
-        Changed { value, release: ending.and_then(|ending| self.end(ending)) }
+        Changed { value, release: release.map(|release| release.then_pass(turn)) }
     }
 
-    fn end(&self, Ending { turn, parting, lapses }: Ending) -> Option<Release> {
-        let release = (!lapses).then(|| {
-            Release::new(&self.engine, self.backend.clone(), self.claim.clone(), parting)
-                .then_pass(turn)
-        });
-        // Only now, so that a close finds either the lease or its release.
-        self.engine.book.remove(self.line);
-        release
+    fn release(&self, state: &State, now: Instant) -> Option<Release> {
+        // The server is about to expire it, and a release would cut a fixed lease short.
+        if now >= state.valid_until && !state.sync.extended && !self.claim.doubt.is_raised() {
+            return None;
+        }
+        let honour_min_hold = state.min_hold.as_ref().is_some_and(|kept| kept.confirmed);
+        let parting = Parting { spent: state.run, honour_min_hold };
+        Some(Release::new(&self.engine, self.backend.clone(), self.claim.clone(), parting))
     }
 
     /// Ends every hold.
@@ -306,7 +300,6 @@ impl Lease {
     /// The timer fired.
     pub fn tick(self: &Arc<Self>) {
         let renews = self.change(|state, now| {
-            state.timer = state.timer.filter(|timer| *timer > now);
             let renews =
                 state.live().next().is_some() && state.wants_sync() && state.sync.due <= now;
             state.sync.in_background |= renews;
@@ -331,12 +324,6 @@ impl Lease {
         let identity = self.backend.identity();
         Error::new(kind, format!("the hold on {identity} was lost: {}", loss.explanation()))
     }
-}
-
-struct Ending {
-    turn: Option<Turn>,
-    parting: Parting,
-    lapses: bool,
 }
 
 /// Says whether any hold was still live.

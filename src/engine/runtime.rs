@@ -16,7 +16,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Engine, book::Entry, lease::Loss, release::Release};
+use super::{Engine, book::Asking, lease::Loss, release::Release};
 use crate::{
     backend::Parting,
     error::{Error, ErrorKind, Result},
@@ -107,15 +107,12 @@ impl Runtime {
     /// Ends every hold and every wait, and waits until the server has been told.
     pub async fn close(&self) -> Result<()> {
         let engine = &self.engine;
-        for entry in engine.book.close() {
-            match entry {
-                Entry::Held(lease) => lease.lose(Loss::Closed),
-                // Its request may never be polled again, or may be about to send.
-                Entry::Asking(backend, claim) => {
-                    claim.doubt.raise();
-                    drop(Release::new(engine, backend, claim, Parting::CANCEL));
-                }
-            }
+        let remains = engine.book.close();
+        remains.leases.iter().for_each(|lease| lease.lose(Loss::Closed));
+        // Their requests may never be polled again, or may be about to send.
+        for Asking { backend, claim } in remains.asking {
+            claim.doubt.raise();
+            drop(Release::new(engine, backend, claim, Parting::CANCEL));
         }
         let limit = engine.call_limit();
         self.host(async { timeout(limit, engine.releases.finished()).await }).await.map_err(|_| {

@@ -109,7 +109,7 @@ impl Wait {
         let (start, patience) = (Instant::now(), engine.settings.waiter_timeout);
         if self.deadline.is_none_or(|deadline| start + patience < deadline) {
             sleep_until((start + patience).into()).await;
-            if engine.book.holds(identity) {
+            if engine.book.held_since(identity, start + patience / 2) {
                 tracing::warn!(
                     name = ?identity.name,
                     waited = ?patience,

@@ -67,7 +67,8 @@ impl Rig {
         };
         let mut call =
             self.scripts.entry(script.source.as_ptr()).or_insert_with(rigged).prepare_invoke();
-        call.arg(RETENTION).arg(WAITER_TIMEOUT);
+        let differing: String = ('a'..).take(operations.first().map_or(0, Vec::len)).collect();
+        call.arg(RETENTION).arg(WAITER_TIMEOUT).arg(differing);
         for arguments in operations {
             call.key(&KEYS[..script.keys]).arg(arguments);
         }
