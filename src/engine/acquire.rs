@@ -92,19 +92,22 @@ pub(crate) async fn acquire(
     let waiting =
         Waiting::begin(if let Wanted::All(_) = wanted { "multi" } else { first.kind.label() });
     let (wait, tenures) = (Wait::new(options.timeout), owner.as_deref());
-    let outcome = first.runtime.host(pin!(async {
-        Ok(match &wanted {
-            Wanted::One(member) => {
-                Holds::One(take(member, &member.terms(&options)?, wait, tenures).await?)
-            }
-            Wanted::All(members) => {
-                Holds::All(Box::pin(take_all(members, &options, wait, tenures)).await?)
-            }
-            Wanted::Detached(member, deed) => {
-                Holds::One(Box::pin(resume(member, *deed, member.terms(&options)?, wait)).await?)
-            }
-        })
-    })).await;
+    let outcome = first
+        .runtime
+        .host(pin!(async {
+            Ok(match &wanted {
+                Wanted::One(member) => {
+                    Holds::One(take(member, &member.terms(&options)?, wait, tenures).await?)
+                }
+                Wanted::All(members) => {
+                    Holds::All(Box::pin(take_all(members, &options, wait, tenures)).await?)
+                }
+                Wanted::Detached(member, deed) => Holds::One(
+                    Box::pin(resume(member, *deed, member.terms(&options)?, wait)).await?,
+                ),
+            })
+        }))
+        .await;
     waiting.end(outcome.as_ref().err());
     let mut holds = outcome?;
     if let Some(owner) = owner {

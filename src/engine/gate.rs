@@ -34,7 +34,8 @@ pub(super) struct Gate {
     key: Key,
     /// What the task whose turn it is hears, on behalf of those behind it.
     pub contact: Contact,
-    queue: Mutex<Queue>,
+    /// Made for the first task that waits: most gates never have one.
+    queue: Mutex<Option<Box<Queue>>>,
 }
 
 #[derive(Default)]
@@ -90,6 +91,7 @@ impl Gates {
         }
         let (sender, baton) = oneshot::channel();
         let mut queue = gate.queue.lock();
+        let queue = queue.get_or_insert_default();
         queue.last += 1;
         let number = queue.last;
         queue.waiters.insert(number, sender);
@@ -119,13 +121,12 @@ impl Entrance {
 impl Turn {
     /// Takes the next task out of the queue.
     pub fn next(&self) -> Option<oneshot::Sender<Baton>> {
-        self.gate.queue.lock().waiters.pop_first().map(|(_, waiter)| waiter)
+        self.gate.queue.lock().as_mut()?.waiters.pop_first().map(|(_, waiter)| waiter)
     }
 
     /// Ends the wait of every task behind, which would otherwise each sit out the outage in turn.
     pub fn fail_all(&self, error: &Error) {
-        let waiters = std::mem::take(&mut self.gate.queue.lock().waiters);
-        for waiter in waiters.into_values() {
+        while let Some(waiter) = self.next() {
             let _ = waiter.send(Baton::Failed(error.clone()));
         }
     }
@@ -145,8 +146,10 @@ impl Drop for Turn {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        if let Some(number) = self.number {
-            self.gate.queue.lock().waiters.remove(&number);
+        if let Some(number) = self.number
+            && let Some(queue) = &mut *self.gate.queue.lock()
+        {
+            queue.waiters.remove(&number);
         }
     }
 }
