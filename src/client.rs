@@ -8,6 +8,7 @@ use crate::{
     engine::{Kind, Latch, Member, Runtime, Wanted},
     error::Result,
     finding::Finding,
+    listing::Listing,
     request::Request,
     status::Mode,
     sync::{
@@ -129,6 +130,25 @@ impl Client {
     /// As for [`ClientBuilder::connect`], if no server can be asked at all.
     pub async fn diagnose(&self) -> Result<Vec<Finding>> {
         self.runtime.call(|| self.server.diagnose()).await
+    }
+
+    /// The synchronizers in use under this client's prefix whose names match `pattern`, on every
+    /// shard. In the pattern `*` is any text, `?` is one character, and `\` makes the next character
+    /// literal.
+    ///
+    /// In use means held, waited for, or a latch that is running. Simple and Redisson locks have
+    /// keys of their own, and are not listed.
+    ///
+    /// ```no_run
+    /// # async fn example(client: redbaton::Client) -> redbaton::Result<()> {
+    /// let mut listing = client.list("orders:*");
+    /// while let Some(entry) = listing.next().await.transpose()? {
+    ///     println!("{:?} has {} waiting", entry.name(), entry.status().waiters().len());
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn list(&self, pattern: impl AsRef<str>) -> Listing {
+        Listing::new(self.server.clone(), self.runtime.clone(), pattern.as_ref())
     }
 
     /// Releases what is held, leaves every queue, and disconnects, for this client and its clones.

@@ -41,9 +41,12 @@ mod backend;
 mod builder;
 mod client;
 mod engine;
+mod entry;
 mod error;
 mod finding;
+mod glob;
 mod guard;
+mod listing;
 mod options;
 mod owner;
 mod quorum;
@@ -59,9 +62,11 @@ mod waiting;
 pub use self::{
     builder::ClientBuilder,
     client::Client,
+    entry::{Entry, EntryKind},
     error::{Error, ErrorKind, Result},
     finding::{Finding, Severity},
     guard::Guard,
+    listing::Listing,
     owner::Owner,
     quorum::{Quorum, QuorumBuilder},
     request::Request,

@@ -31,7 +31,7 @@ pub(crate) fn check_duration(
     Err(Error::invalid(format!("{what} of {value:?} is outside {:?} to 30 days", range.start())))
 }
 
-fn check_length(what: &str, text: &str, most: usize) -> Result<()> {
+pub(crate) fn check_length(what: &str, text: &str, most: usize) -> Result<()> {
     if text.len() <= most {
         return Ok(());
     }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use percent_encoding::percent_decode_str;
+
 const QUEUE: &str = ":queue";
 
 /// `<prefix>:{<name>}` and `<prefix>:{<name>}:queue`, which the braces keep in one cluster slot.
@@ -34,6 +36,25 @@ impl Keys {
     /// The keys whose record is exactly `record`.
     pub fn around(record: &str) -> Self {
         Self { queue: format!("{record}{QUEUE}").into() }
+    }
+
+    /// The name whose record is `key`, if [`new`](Self::new) could have made that key.
+    pub fn name_in(prefix: &str, key: &str) -> Option<String> {
+        let escaped = key.strip_prefix(prefix)?.strip_prefix(":{")?.strip_suffix('}')?;
+        let name = percent_decode_str(escaped).decode_utf8().ok()?;
+        (!name.is_empty() && Self::new(prefix, &name).record() == key).then(|| name.into_owned())
+    }
+
+    /// A `SCAN` pattern for the records of the names that begin with `start`.
+    pub fn pattern(prefix: &str, start: &str) -> String {
+        let mut pattern = String::new();
+        for character in Self::new(prefix, start).record().trim_end_matches('}').chars() {
+            if matches!(character, '*' | '?' | '[' | ']' | '\\') {
+                pattern.push('\\');
+            }
+            pattern.push(character);
+        }
+        pattern + "*}"
     }
 
     pub fn record(&self) -> &str {

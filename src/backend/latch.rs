@@ -133,10 +133,7 @@ fn reading(first: &str, mut words: Words) -> Result<Reading> {
     Ok(Reading {
         since: Round(words.parse()?),
         round: Round(words.parse()?),
-        count: match words.word() {
-            "-" => None,
-            count => Some(count.parse().map_err(|_| words.unexpected())?),
-        },
+        count: words.count()?,
         time: words.millis()?,
     })
 }

@@ -16,6 +16,7 @@ mod procedure;
 pub(crate) mod quorum;
 mod reply;
 mod server;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -32,6 +33,7 @@ use futures::future::BoxFuture;
 pub(crate) use self::{
     claim::{Claim, ClaimId, Watcher},
     server::Server,
+    survey::Cursor,
     watch::Watch,
 };
 use crate::{

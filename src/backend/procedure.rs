@@ -50,7 +50,7 @@ macro_rules! procedure {
 pub(super) use procedure;
 
 pub(super) fn link(operation: &str) -> String {
-    link_with(&LIBRARY, operation)
+    link_with(LIBRARY, operation)
 }
 
 /// Redis has no `require`, so this supplies one. A module's body runs only when it is first

@@ -43,6 +43,14 @@ impl<'a> Words<'a> {
         self.parse().map(Duration::from_millis)
     }
 
+    /// A latch's count, which is `-` while it is not set.
+    pub fn count(&mut self) -> Result<Option<u64>> {
+        match self.word() {
+            "-" => Ok(None),
+            count => count.parse().map(Some).map_err(|_| self.unexpected()),
+        }
+    }
+
     pub fn mode(&mut self) -> Result<Mode> {
         Mode::from_word(self.word()).ok_or_else(|| self.unexpected())
     }

@@ -1,5 +1,6 @@
 //! A lock that is held on a majority of independent nodes. `docs/redlock.md` gives the reasoning.
 
+mod glance;
 mod hints;
 mod node;
 mod nodes;
@@ -17,7 +18,7 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::time::{sleep, timeout};
 
 pub(crate) use self::nodes::{Nodes, same_server};
-pub(super) use self::round::Rounds;
+pub(super) use self::{glance::glance, round::Rounds};
 use self::{
     hints::Bell,
     nodes::Canvass,

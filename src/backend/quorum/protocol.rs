@@ -19,19 +19,19 @@ use crate::{
     transport::{Script, error_kind},
 };
 
-pub(super) static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
-    let library = [
-        Module { name: "call", source: include_str!("../../../lua/lib/call.lua") },
-        Module { name: "record", source: include_str!("../../../lua/red/record.lua") },
-        Module { name: "roll", source: include_str!("../../../lua/red/roll.lua") },
-        Module { name: "acquire", source: include_str!("../../../lua/red/acquire.lua") },
-        Module { name: "release", source: include_str!("../../../lua/red/release.lua") },
-        Module { name: "renew", source: include_str!("../../../lua/red/renew.lua") },
-        Module { name: "evict", source: include_str!("../../../lua/red/evict.lua") },
-        Module { name: "status", source: include_str!("../../../lua/red/status.lua") },
-    ];
-    Script::new(link_with(&library, include_str!("../../../lua/red/batch.lua")))
-});
+pub(super) const LIBRARY: &[Module] = &[
+    Module { name: "call", source: include_str!("../../../lua/lib/call.lua") },
+    Module { name: "record", source: include_str!("../../../lua/red/record.lua") },
+    Module { name: "roll", source: include_str!("../../../lua/red/roll.lua") },
+    Module { name: "acquire", source: include_str!("../../../lua/red/acquire.lua") },
+    Module { name: "release", source: include_str!("../../../lua/red/release.lua") },
+    Module { name: "renew", source: include_str!("../../../lua/red/renew.lua") },
+    Module { name: "evict", source: include_str!("../../../lua/red/evict.lua") },
+    Module { name: "status", source: include_str!("../../../lua/red/status.lua") },
+];
+
+pub(super) static SCRIPT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(link_with(LIBRARY, include_str!("../../../lua/red/batch.lua"))));
 
 /// What a node says of itself.
 #[derive(Clone, Debug)]

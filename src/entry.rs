@@ -1,0 +1,49 @@
+//! One synchronizer in a listing.
+
+use crate::status::Status;
+
+/// A synchronizer that was in use when a [`Listing`](crate::Listing) reached it.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub(crate) name: String,
+    pub(crate) kind: EntryKind,
+    pub(crate) status: Status,
+    pub(crate) count: Option<u64>,
+}
+
+/// What an [`Entry`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EntryKind {
+    /// A mutex, or a reentrant, fair or read-write lock. The server does not tell them apart.
+    Lock,
+    /// A [`Semaphore`](crate::Semaphore).
+    Semaphore,
+    /// A [`CountDownLatch`](crate::CountDownLatch).
+    Latch,
+    /// A [`RedLock`](crate::RedLock) as this one node has it, which may not be the majority's view.
+    RedLock,
+}
+
+impl Entry {
+    /// The name, as its users spell it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What it is.
+    pub fn kind(&self) -> EntryKind {
+        self.kind
+    }
+
+    /// Its holders and waiters. A latch has no holders, and one waiter for each client that has
+    /// waited for it within the [`waiter_timeout`](crate::ClientBuilder::waiter_timeout).
+    pub fn status(&self) -> &Status {
+        &self.status
+    }
+
+    /// A latch's count. It is `None` for other kinds, and for a latch that is awaited but unset.
+    pub fn count(&self) -> Option<u64> {
+        self.count
+    }
+}
