@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::FutureExt;
+
 #[cfg(feature = "tls")]
 use crate::transport::ClientCertificate;
 use crate::{
@@ -141,7 +143,7 @@ impl ClientBuilder {
         let client = self.connect_lazy()?;
         let deadline =
             Instant::now() + CONNECT_TIMEOUT.max(client.runtime.settings().response_timeout);
-        client.runtime.host(client.server.connect(deadline)).await?;
+        client.runtime.host(client.server.connect(deadline).boxed()).await?;
         Ok(client)
     }
 
