@@ -2,8 +2,15 @@
 
 use std::{fmt, sync::Arc};
 
+use futures::FutureExt;
+
 use crate::{
-    backend::{Backend, Server, latch, native::Native},
+    backend::{
+        Backend, Server,
+        foreign::{Foreign, Format, Simple},
+        latch,
+        native::Native,
+    },
     builder::ClientBuilder,
     engine::{Kind, Latch, Member, Runtime, Wanted},
     error::Result,
@@ -13,6 +20,7 @@ use crate::{
     status::Mode,
     sync::{
         CountDownLatch, FairLock, Lock, MultiLock, Mutex, ReadWriteLock, ReentrantLock, Semaphore,
+        SimpleLock,
     },
     ticket::Ticket,
     transport::Target,
@@ -87,6 +95,18 @@ impl Client {
         MultiLock::new(names.into_iter().map(|name| self.fair_lock(name)))
     }
 
+    /// The plain `SET NX PX` lock on this very key, without the client's prefix.
+    pub fn simple_lock(&self, key: impl AsRef<str>) -> SimpleLock {
+        SimpleLock::new(self.clone(), key.as_ref().into(), Simple::default())
+    }
+
+    /// Redisson's `RLock` of this name, which is its key, without the client's prefix.
+    #[cfg(feature = "redisson")]
+    pub fn redisson_lock(&self, key: impl AsRef<str>) -> crate::RedissonLock {
+        let format = crate::backend::foreign::Redisson::new(key.as_ref());
+        crate::RedissonLock { lock: self.foreign(key.as_ref(), format, Kind::Redisson) }
+    }
+
     /// The semaphore of this name, with `permits` permits unless the server has a size for it.
     pub fn semaphore(&self, name: impl AsRef<str>, permits: u32) -> Semaphore {
         let native = Native::semaphore(&self.server, name.as_ref(), permits);
@@ -129,7 +149,7 @@ impl Client {
     ///
     /// As for [`ClientBuilder::connect`], if no server can be asked at all.
     pub async fn diagnose(&self) -> Result<Vec<Finding>> {
-        self.runtime.call(|| self.server.diagnose()).await
+        self.runtime.call(|| self.server.diagnose().boxed()).await
     }
 
     /// The synchronizers in use under this client's prefix whose names match `pattern`, on every
@@ -164,6 +184,10 @@ impl Client {
         let outcome = self.runtime.close().await;
         self.server.close();
         outcome
+    }
+
+    pub(crate) fn foreign(&self, key: &str, format: impl Format, kind: Kind) -> Lock {
+        Lock::new(self.member(Foreign::new(&self.server, key, format), kind))
     }
 
     fn native(&self, name: &str, kind: Kind) -> Member {

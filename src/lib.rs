@@ -30,6 +30,10 @@
 //! | At most n at a time | [`Semaphore`] |
 //! | Several locks at once | [`MultiLock`] |
 //! | One at a time, though a minority of masters fails | [`RedLock`], from a [`Quorum`] |
+//! | The same lock as redis-py or redsync | [`SimpleLock`] |
+//! | The same lock as Redisson | `RedissonLock`, with the feature `redisson` |
+//! | To wait until n things are done | [`CountDownLatch`] |
+//! | To wait for a change under a lock | [`Condition`] |
 //!
 //! No lock can stop a holder that is paused past its lease from writing late, and a failover can
 //! lose a lock unless you ask for [`replicas`](ClientBuilder::replicas). Where that matters, have
@@ -55,7 +59,6 @@ mod status;
 mod sync;
 mod ticket;
 mod token;
-#[allow(dead_code, unused_imports)]
 mod transport;
 mod waiting;
 

@@ -3,8 +3,6 @@
 -- id       the holder, as status gave it. Naming it keeps a late call away from later holders
 -- Replies  'forced' (by this call or an earlier one), 'absent'
 
-local call = require('call')
-
 return function(record, id)
   local holder = record:held_by(id)
   record:allow_when_full()
@@ -12,7 +10,7 @@ return function(record, id)
     record:remove_holder()
   end
   -- Even where it was absent, since a renewal could bring it there.
-  record:bury(id, holder and 'forced' or 'ended', holder and holder.deadline or call.now())
+  record:bury(id, holder and 'forced' or 'ended')
   record:save()
   if holder then
     record:tell(string.match(id, '^%x+'), 'revoked ' .. id)

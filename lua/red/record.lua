@@ -84,9 +84,9 @@ function Record:tombstone(id)
 end
 
 -- Leaves a tombstone, which turns away a late request under this id. The first reason stands.
-function Record:bury(id, reason, from)
+function Record:bury(id, reason)
   if not self:tombstone(id) then
-    self.gone = require('roll').put(self.gone, id, from + call.retention, reason)
+    self.gone = require('roll').put(self.gone, id, call.now() + call.retention, reason)
     redis.call('HSET', self.key, 'format', FORMAT, 'gone', self.gone)
   end
 end

@@ -23,7 +23,7 @@ return function(record, id, manner, doubt)
     end
   end
   if doubt == '1' then
-    record:bury(id, 'ended', call.now())
+    record:bury(id, 'ended')
   end
   record:save()
   if holder then

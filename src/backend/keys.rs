@@ -6,14 +6,18 @@ use percent_encoding::percent_decode_str;
 
 const QUEUE: &str = ":queue";
 
-/// `<prefix>:{<name>}` and `<prefix>:{<name>}:queue`, which the braces keep in one cluster slot.
+/// A record, and a second key in the same cluster slot whose name contains the record's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Keys {
-    /// The longer key, of which the other is the start.
-    queue: Arc<str>,
+    second: Arc<str>,
+    /// How many bytes of the second key come before the record's, and how many after.
+    before: u32,
+    after: u32,
 }
 
 impl Keys {
+    /// `<prefix>:{<name>}` and `<prefix>:{<name>}:queue`.
+    ///
     /// Braces in the name are escaped, so that they cannot end the slot's tag early. So is the
     /// escape character, which keeps distinct names distinct.
     pub fn new(prefix: &str, name: &str) -> Self {
@@ -30,12 +34,22 @@ impl Keys {
         }
         key.push('}');
         key.push_str(QUEUE);
-        Self { queue: key.into() }
+        Self::with_queue(key)
     }
 
     /// The keys whose record is exactly `record`.
     pub fn around(record: &str) -> Self {
-        Self { queue: format!("{record}{QUEUE}").into() }
+        Self::with_queue(format!("{record}{QUEUE}"))
+    }
+
+    /// A key that the user chose, and `<lead><key>`.
+    pub fn bare(lead: &str, key: &str) -> Self {
+        let before = u32::try_from(lead.len()).unwrap_or(u32::MAX);
+        Self { second: [lead, key].concat().into(), before, after: 0 }
+    }
+
+    fn with_queue(queue: String) -> Self {
+        Self { second: queue.into(), before: 0, after: QUEUE.len() as u32 }
     }
 
     /// The name whose record is `key`, if [`new`](Self::new) could have made that key.
@@ -58,10 +72,11 @@ impl Keys {
     }
 
     pub fn record(&self) -> &str {
-        &self.queue[..self.queue.len() - QUEUE.len()]
+        let end = self.second.len() - self.after as usize;
+        self.second.get(self.before as usize..end).unwrap_or_default()
     }
 
-    pub fn queue(&self) -> &str {
-        &self.queue
+    pub fn second(&self) -> &str {
+        &self.second
     }
 }

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use parking_lot::Mutex;
 use redis::Value;
 use tokio::sync::oneshot;
@@ -107,8 +107,9 @@ impl Lane {
         let doubt = operation.doubt.clone();
         doubt.iter().for_each(Doubt::raise);
         let outcome = match self.route(operation) {
-            // Boxed, so that the many operations which only wait for a batch stay small.
-            Route::Direct(operation, _call) => Box::pin(self.send_one(&operation)).await,
+            // Boxed, so that the many operations which only wait for a batch stay small, and the
+            // transport's deep futures do not use up the compiler's recursion limit in users' crates.
+            Route::Direct(operation, _call) => self.send_one(&operation).boxed().await,
             Route::Batched(reply) => reply.await.unwrap_or_else(|_| {
                 let error = Error::new(ErrorKind::Unavailable, "the runtime is shutting down");
                 Err(Fault { error, delivery: Delivery::Unknown })
@@ -227,8 +228,8 @@ impl Lane {
         let (mut patience, mut replicas) = (first.patience, None);
         for operation in operations {
             keys.push(operation.keys.record().as_bytes());
-            if first.procedure.reach == Reach::RecordAndQueue {
-                keys.push(operation.keys.queue().as_bytes());
+            if first.procedure.reach == Reach::BothKeys {
+                keys.push(operation.keys.second().as_bytes());
             }
             patience = patience.min(operation.patience);
             replicas = replicas.or(operation.replicas);

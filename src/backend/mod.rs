@@ -6,6 +6,7 @@
 mod claim;
 pub(crate) mod condition;
 mod diagnosis;
+pub(crate) mod foreign;
 mod inbox;
 mod keys;
 mod lane;
@@ -66,6 +67,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     /// Removes this holder from an earlier status and no other. Says whether it was still there.
     fn evict<'a>(&'a self, holder: &'a Holder) -> BoxFuture<'a, Result<bool>>;
+
+    /// An acquire's error as this kind of lock reports it.
+    fn explain(&self, error: Error) -> Error {
+        error
+    }
 
     /// The backend as one whose holds can move to another id, if it is.
     fn as_native(&self) -> Option<&native::Native> {

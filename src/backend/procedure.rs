@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use crate::transport::Script;
 
 /// The modules that an operation can `require`.
-const LIBRARY: &[Module] = &[
+pub(super) const LIBRARY: &[Module] = &[
     Module { name: "board", source: include_str!("../../lua/lib/board.lua") },
     Module { name: "call", source: include_str!("../../lua/lib/call.lua") },
     Module { name: "latch", source: include_str!("../../lua/lib/latch.lua") },
@@ -30,32 +30,32 @@ pub(crate) struct Procedure {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reach {
     Record,
-    RecordAndQueue,
+    BothKeys,
 }
 
-/// Declares the [`Procedure`] in `lua/<name>.lua`.
+/// Declares the [`Procedure`] in `lua/<name>.lua`, linked with this file's library or another.
 macro_rules! procedure {
     ($name:literal, $reach:ident) => {
+        procedure!($name, $reach, $crate::backend::procedure::LIBRARY)
+    };
+    ($name:literal, $reach:ident, $library:expr) => {
         $crate::backend::procedure::Procedure {
             name: $name,
             reach: $crate::backend::procedure::Reach::$reach,
             script: std::sync::LazyLock::new(|| {
-                $crate::transport::Script::new($crate::backend::procedure::link(include_str!(
-                    concat!(env!("CARGO_MANIFEST_DIR"), "/lua/", $name, ".lua")
-                )))
+                $crate::transport::Script::new($crate::backend::procedure::link(
+                    $library,
+                    include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/lua/", $name, ".lua")),
+                ))
             }),
         }
     };
 }
 pub(super) use procedure;
 
-pub(super) fn link(operation: &str) -> String {
-    link_with(LIBRARY, operation)
-}
-
 /// Redis has no `require`, so this supplies one. A module's body runs only when it is first
 /// required, which keeps an operation's common case from paying for the whole library.
-pub(super) fn link_with(library: &[Module], operation: &str) -> String {
+pub(super) fn link(library: &[Module], operation: &str) -> String {
     let mut source = String::from(
         "local loaded, require = {}\n\
          require = function(name)\n\

@@ -41,6 +41,8 @@ pub(crate) struct Server {
     pub(super) background: Handle,
     pub(super) inbox: Arc<Inbox>,
     pub(super) rooms: Rooms,
+    #[cfg(feature = "redisson")]
+    pub(super) redisson: super::foreign::Channels,
     serial: AtomicU64,
     /// `None` once closed.
     lanes: Mutex<Option<HashMap<runtime::Id, Arc<Lane>>>>,
@@ -77,6 +79,8 @@ impl Server {
             background,
             inbox: Arc::new(Inbox::new(server.clone())),
             rooms: Rooms::default(),
+            #[cfg(feature = "redisson")]
+            redisson: Default::default(),
             serial: AtomicU64::new(1),
             lanes: Mutex::new(Some(HashMap::new())),
         })
@@ -94,6 +98,8 @@ impl Server {
         let lanes = self.lanes.lock().take();
         drop(lanes);
         self.inbox.close();
+        #[cfg(feature = "redisson")]
+        self.redisson.close();
     }
 
     pub(super) fn next_id(&self) -> ClaimId {

@@ -124,8 +124,9 @@ pub(super) async fn take(
     owner: Option<&Tenures>,
 ) -> Result<Hold> {
     let (engine, identity) = (member.engine(), member.identity());
+    let explain = |error| member.backend.explain(error);
     if let Some(hold) = owner.map(|owner| owner.reenter(identity, terms)).transpose()?.flatten() {
-        Box::pin(hold.register(terms, wait)).await?;
+        Box::pin(hold.register(terms, wait)).await.map_err(explain)?;
         hold.confirm(terms);
         return Ok(hold);
     }
@@ -146,5 +147,5 @@ pub(super) async fn take(
         // Boxed, so that a task which only waits for a local hand-off stays small.
         Box::pin(contend(member, terms, wait.ask, contact, turn)).await
     });
-    wait.bound(engine, identity, contact, work).await
+    wait.bound(engine, identity, contact, work).await.map_err(explain)
 }

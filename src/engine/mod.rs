@@ -73,6 +73,9 @@ pub(crate) enum Kind {
     Read,
     Write,
     Red,
+    Simple,
+    #[cfg(feature = "redisson")]
+    Redisson,
     Semaphore,
     Ticket,
 }
@@ -87,6 +90,9 @@ impl Kind {
             Self::Read => "read",
             Self::Write => "write",
             Self::Red => "red",
+            Self::Simple => "simple",
+            #[cfg(feature = "redisson")]
+            Self::Redisson => "redisson",
             Self::Semaphore => "semaphore",
             Self::Ticket => "ticket",
         }

@@ -101,9 +101,14 @@ mod multi;
 mod mutex;
 mod read_write;
 mod red;
+#[cfg(feature = "redisson")]
+mod redisson;
 mod reentrant;
 mod semaphore;
+mod simple;
 
+#[cfg(feature = "redisson")]
+pub use self::redisson::RedissonLock;
 pub use self::{
     condition::Condition,
     fair::FairLock,
@@ -115,4 +120,5 @@ pub use self::{
     red::RedLock,
     reentrant::ReentrantLock,
     semaphore::{Permit, Semaphore},
+    simple::SimpleLock,
 };

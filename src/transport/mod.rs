@@ -22,8 +22,9 @@ mod url;
 
 pub(crate) use self::{
     fault::{Delivery, Fault, error_kind},
-    message::{Call, Replicas, Replicated, Script},
+    message::{Call, Replicas, Script},
     router::{Node, Transport},
+    slots::hash_tag,
     subscriber::{Event, Topic, subscribe},
     target::Target,
     tls::{Certificates, ClientCertificate},

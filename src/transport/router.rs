@@ -85,16 +85,6 @@ impl Transport {
         self.deliver(call.keys.first().copied(), request, Some(replicas), deadline).await
     }
 
-    /// Sends a command to the master of `key`, or without one to any master.
-    pub async fn command(
-        &self,
-        key: Option<&[u8]>,
-        cmd: &Cmd,
-        deadline: Instant,
-    ) -> Result<Value, Fault> {
-        Ok(self.deliver(key, Request::plain(cmd), None, deadline).await?.reply)
-    }
-
     pub async fn masters(&self, deadline: Instant) -> Result<Vec<Node>> {
         Ok(match &self.route {
             Route::Cluster(cluster) => {

@@ -12,7 +12,8 @@ pub(super) fn slot_of(key: &[u8]) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(hash_tag(key).unwrap_or(key)) % SLOTS
 }
 
-fn hash_tag(key: &[u8]) -> Option<&[u8]> {
+/// The part of a key that chooses its slot, if that is not all of it.
+pub(crate) fn hash_tag(key: &[u8]) -> Option<&[u8]> {
     let rest = &key[key.iter().position(|&byte| byte == b'{')? + 1..];
     let tag = &rest[..rest.iter().position(|&byte| byte == b'}')?];
     (!tag.is_empty()).then_some(tag)

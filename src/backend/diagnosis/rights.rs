@@ -78,11 +78,11 @@ async fn can_subscribe(master: &Master<'_>, channel: String) -> bool {
 #[cfg(test)]
 mod tests {
     use super::PROBE;
-    use crate::backend::procedure::link;
+    use crate::backend::procedure::{LIBRARY, link};
 
     #[test]
     fn the_probe_tries_every_command_that_taking_a_lock_uses() {
-        let source = link(include_str!("../../../lua/acquire.lua"));
+        let source = link(LIBRARY, include_str!("../../../lua/acquire.lua"));
         let calls: Vec<_> = source.split("call('").skip(1).collect();
         assert!(calls.len() > 10);
         for command in calls.iter().filter_map(|call| call.split('\'').next()) {

@@ -28,13 +28,13 @@ use crate::{
     token::Token,
 };
 
-static ACQUIRE: Procedure = procedure!("acquire", RecordAndQueue);
-static RELEASE: Procedure = procedure!("release", RecordAndQueue);
+static ACQUIRE: Procedure = procedure!("acquire", BothKeys);
+static RELEASE: Procedure = procedure!("release", BothKeys);
 static RENEW: Procedure = procedure!("renew", Record);
-static DOWNGRADE: Procedure = procedure!("downgrade", RecordAndQueue);
+static DOWNGRADE: Procedure = procedure!("downgrade", BothKeys);
 static TAKE_OVER: Procedure = procedure!("take_over", Record);
-static EVICT: Procedure = procedure!("evict", RecordAndQueue);
-static RESIZE: Procedure = procedure!("resize", RecordAndQueue);
+static EVICT: Procedure = procedure!("evict", BothKeys);
+static RESIZE: Procedure = procedure!("resize", BothKeys);
 static STATUS: Procedure = procedure!("status", Record);
 
 pub(crate) struct Native {

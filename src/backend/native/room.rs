@@ -22,7 +22,7 @@ use crate::{
     status::Mode,
 };
 
-static HEARTBEAT: Procedure = procedure!("heartbeat", RecordAndQueue);
+static HEARTBEAT: Procedure = procedure!("heartbeat", BothKeys);
 
 #[derive(Default)]
 pub(crate) struct Rooms(Mutex<HashMap<Keys, Room>>);

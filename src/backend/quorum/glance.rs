@@ -7,7 +7,7 @@ use crate::{
     backend::{
         Server,
         keys::Keys,
-        procedure::{Procedure, Reach, link_with},
+        procedure::{Procedure, Reach, link},
     },
     error::Result,
     status::Status,
@@ -18,7 +18,7 @@ static GLANCE: Procedure = Procedure {
     name: "red/glance",
     reach: Reach::Record,
     script: LazyLock::new(|| {
-        Script::new(link_with(LIBRARY, include_str!("../../../lua/red/glance.lua")))
+        Script::new(link(LIBRARY, include_str!("../../../lua/red/glance.lua")))
     }),
 };
 

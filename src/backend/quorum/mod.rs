@@ -241,4 +241,14 @@ impl Backend for Red {
             self.decide(&order, |tally| tally.eviction()).await
         })
     }
+
+    /// A timeout can come before any node has failed, and is then no less a lack of a quorum.
+    fn explain(&self, error: Error) -> Error {
+        if error.kind() != ErrorKind::Unavailable {
+            return error;
+        }
+        let nodes =
+            self.nodes.all.iter().map(|node| format!("; {}: {}", node.target, node.state()));
+        Error::new(ErrorKind::NoQuorum, format!("{error}{}", nodes.collect::<String>()))
+    }
 }

@@ -90,6 +90,14 @@ impl Node {
         self.is_silent() || (queue.orders.is_empty() && !queue.is_calling)
     }
 
+    pub fn state(&self) -> &'static str {
+        match (self.is_silent(), self.is_settled()) {
+            (true, _) => "unreachable",
+            (false, true) => "answered",
+            (false, false) => "no answer yet",
+        }
+    }
+
     /// An acquire is posted under its round's serial, by which a release withdraws it.
     pub fn post(&self, number: u64, order: &Arc<Order>) {
         let mut queue = self.queue.lock();

@@ -10,7 +10,7 @@ use redis::Value;
 use crate::{
     backend::{
         keys::Keys,
-        procedure::{Module, link_with},
+        procedure::{Module, link},
         reply::{Words, conflict, malformed},
     },
     error::{Error, Result},
@@ -31,7 +31,7 @@ pub(super) const LIBRARY: &[Module] = &[
 ];
 
 pub(super) static SCRIPT: LazyLock<Script> =
-    LazyLock::new(|| Script::new(link_with(LIBRARY, include_str!("../../../lua/red/batch.lua"))));
+    LazyLock::new(|| Script::new(link(LIBRARY, include_str!("../../../lua/red/batch.lua"))));
 
 /// What a node says of itself.
 #[derive(Clone, Debug)]

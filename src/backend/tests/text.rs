@@ -46,7 +46,7 @@ proptest! {
         let tag = hash_tag(keys.record());
         prop_assert_eq!(percent_decode_str(tag).decode_utf8()?, name);
         prop_assert_eq!(keys.record(), format!("{prefix}:{{{tag}}}"));
-        prop_assert_eq!(keys.queue(), format!("{prefix}:{{{tag}}}:queue"));
+        prop_assert_eq!(keys.second(), format!("{prefix}:{{{tag}}}:queue"));
         prop_assert_eq!(Keys::around(keys.record()), keys);
     }
 

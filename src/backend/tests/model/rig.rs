@@ -8,7 +8,10 @@ use super::{
     reference::{Key, RETENTION, WAITER_TIMEOUT},
     request::{Request, STATUS, Script},
 };
-use crate::{backend::procedure::link, status::Mode};
+use crate::{
+    backend::procedure::{LIBRARY, link},
+    status::Mode,
+};
 
 pub const RECORD: &str = "app:{name}";
 const KEYS: [&str; 2] = [RECORD, "app:{name}:queue"];
@@ -63,7 +66,9 @@ impl Rig {
         micros: u64,
     ) -> Output<T> {
         let rigged = || {
-            redis::Script::new(&include_str!("rig.lua").replace("SCRIPT()", &link(script.source)))
+            redis::Script::new(
+                &include_str!("rig.lua").replace("SCRIPT()", &link(LIBRARY, script.source)),
+            )
         };
         let mut call =
             self.scripts.entry(script.source.as_ptr()).or_insert_with(rigged).prepare_invoke();

@@ -1,0 +1,34 @@
+-- Takes a lock in another library's format, if it is free. Sent again, it finds its own grant.
+--
+-- Keys     the lock, its notes
+-- format   'simple' or 'redisson'
+-- mark     the claim: '<client>-<serial> <pid> <host> <label>'
+-- lease    in ms
+-- value    what a simple lock stores in place of the mark, or ''
+-- Replies  'granted <ms left>', 'busy <ms until the holder may expire, or -1>', 'conflict'
+
+local call = require('call')
+
+local function acquire(key, notes, format, mark, lease, value)
+  local lock = require(format)
+  local holder = lock.read(key, notes)
+  if holder.conflict then
+    return 'conflict'
+  end
+  if holder.mark == mark then
+    local left = call.text(math.max(redis.call('PTTL', key), 1))
+    -- Written though unchanged: WAIT vouches only for what its own connection wrote.
+    redis.call('PEXPIRE', key, left)
+    return 'granted ' .. left
+  end
+  if holder.mark then
+    return 'busy ' .. call.text(redis.call('PTTL', key))
+  end
+  if require('notes').has(notes, 'gone', string.match(mark, '^%S+')) then
+    return 'busy 0'
+  end
+  lock.take(key, notes, mark, lease, value)
+  return 'granted ' .. lease
+end
+
+return call.each(acquire, 2, 4)

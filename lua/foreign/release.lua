@@ -1,0 +1,25 @@
+-- Frees a lock in another library's format, if this claim holds it.
+--
+-- Keys          the lock, its notes
+-- format, mark  as given to acquire
+-- doubt         '1' when an acquire with this mark went unanswered and may yet arrive, else '0'
+-- channel       where the format announces a release, or ''
+-- Replies       'released', 'absent', 'forced' (evicted earlier)
+
+local call = require('call')
+local Notes = require('notes')
+
+local function release(key, notes, format, mark, doubt, channel)
+  local lock, id = require(format), string.match(mark, '^%S+')
+  local holder = lock.read(key, notes)
+  if doubt == '1' then
+    Notes.add(notes, 'gone', id)
+  end
+  if holder.mark ~= mark then
+    return Notes.has(notes, 'forced', id) and 'forced' or 'absent'
+  end
+  lock.free(key, notes, holder, channel)
+  return 'released'
+end
+
+return call.each(release, 2, 4)

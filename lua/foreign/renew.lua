@@ -1,0 +1,27 @@
+-- Extends a lock in another library's format. It never re-creates or shortens one.
+--
+-- Keys          the lock; then its notes if it has a caller's own value, or else the lock again, so that the call has
+--               no absent key while a slot migrates
+-- format, mark  as given to acquire
+-- lease         the least time that it should have left, in ms; '0' only checks
+-- holds         the hold count, which is taken only with a greater...
+-- revision      ...number than the last, so that a late call cannot undo a newer one
+-- Replies       'renewed', 'lost'
+
+local call = require('call')
+
+local function renew(key, notes, format, mark, lease, holds, revision)
+  local lock = require(format)
+  local holder = lock.read(key, notes)
+  if holder.mark ~= mark then
+    return 'lost'
+  end
+  local left = math.max(redis.call('PTTL', key), tonumber(lease), 1)
+  if lease ~= '0' then
+    redis.call('PEXPIRE', key, call.text(left))
+  end
+  lock.update(key, notes, holder, left, holds, revision)
+  return 'renewed'
+end
+
+return call.each(renew, 2, 5)

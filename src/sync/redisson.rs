@@ -1,0 +1,24 @@
+//! The lock that Java services share.
+
+use super::Lock;
+
+/// The lock that Redisson's `getLock` gives for the same name, so that Rust and Java services exclude
+/// each other. From [`Client::redisson_lock`](crate::Client::redisson_lock).
+///
+/// It is renewed, signals its loss, and is reentrant for an [`owner`](crate::Request::owner). A
+/// release on either side wakes the waiters on the other. It has no fencing token, no order among
+/// waiters and no `min_hold`. Redisson's fair, read-write and spin locks have other formats.
+///
+/// ```no_run
+/// # async fn example(client: redbaton::Client) -> redbaton::Result<()> {
+/// // In Java: redisson.getLock("orders:42").lock();
+/// let guard = client.redisson_lock("orders:42").lock().await?;
+/// guard.unlock().await
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct RedissonLock {
+    pub(crate) lock: Lock,
+}
+
+plain_lock!(RedissonLock);

@@ -1,0 +1,86 @@
+//! What is particular to the locks in other libraries' formats. The contract suite covers the rest,
+//! and `scripts/interop` runs them beside the real libraries.
+
+#[cfg(feature = "redisson")]
+mod redisson;
+mod simple;
+
+use std::time::Duration;
+
+use redbaton::{Client, ErrorKind, Lock, Result};
+use redbaton_testkit::{Cluster, Server, eventually};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+async fn connect(url: String) -> Client {
+    Client::connect(url).await.unwrap()
+}
+
+fn failure<T>(outcome: Result<T>) -> ErrorKind {
+    outcome.err().expect("the call should fail").kind()
+}
+
+/// How often the server has run `command`, in scripts too.
+fn calls(server: &Server, command: &str) -> u64 {
+    let Some(stats) = server.info(&format!("cmdstat_{command}")) else { return 0 };
+    stats.split(['=', ',']).nth(1).unwrap().parse().unwrap()
+}
+
+/// A lock on `key` of each kind that keeps different notes.
+fn every_format(client: &Client, key: &str) -> Vec<Lock> {
+    vec![
+        client.simple_lock(key).into(),
+        client.simple_lock(key).value("mine").into(),
+        #[cfg(feature = "redisson")]
+        client.redisson_lock(key).into(),
+    ]
+}
+
+async fn assert_conflict(server: &Server, lock: Lock, key: &str) {
+    let dump = || server.query::<Vec<u8>>(&["DUMP", key]);
+    let before = dump();
+    assert_eq!(failure(lock.lock().await), ErrorKind::Conflict, "{key}");
+    assert_eq!(failure(lock.status().await), ErrorKind::Conflict, "{key}");
+    assert_eq!(failure(lock.force_unlock().await), ErrorKind::Conflict, "{key}");
+    assert_eq!(dump(), before, "{key}");
+}
+
+#[tokio::test]
+async fn min_hold_is_refused() {
+    let server = Server::start();
+    for lock in every_format(&connect(server.url()).await, "job") {
+        let error = lock.lock().min_hold(HOUR).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        assert!(error.to_string().contains("min_hold"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn notes_expire_after_the_retention_though_the_lease_was_long() {
+    let server = Server::start();
+    let builder = Client::builder(server.url()).retention(Duration::from_millis(200)).lease(HOUR);
+    let client = builder.connect().await.unwrap();
+    for lock in every_format(&client, "job") {
+        lock.lock().await.unwrap().unlock().await.unwrap();
+        let guard = lock.lock().await.unwrap();
+        assert_eq!(lock.force_unlock().await.unwrap().len(), 1);
+        assert_eq!(failure(guard.unlock().await), ErrorKind::Lost);
+        eventually("no key is left", async || server.keys().is_empty()).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "starts a cluster"]
+async fn any_key_works_on_a_cluster() {
+    let cluster = Cluster::start();
+    let client = connect(cluster.url()).await;
+    for key in ["plain", "a{tag}b", "open{", "close}", "{}empty", "}{", "{{a}}", "ключ {é}"] {
+        for lock in every_format(&client, key) {
+            let guard = lock.lock().await.unwrap();
+            assert!(cluster.owner(key).server.query::<bool>(&["EXISTS", key]), "{key}");
+            guard.extend(HOUR).await.unwrap();
+            assert!(lock.try_lock().await.unwrap().is_none(), "{key}");
+            guard.unlock().await.unwrap();
+        }
+    }
+}
