@@ -1,0 +1,132 @@
+//! The servers of a scenario, and its clients.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use redbaton::{Guard, Lock, Token};
+use redbaton_testkit::{Cluster, Route, Sentinel, Server};
+
+use super::{Kind, Timing, locks::Locks};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Topology {
+    Standalone,
+    /// Three independent masters.
+    Quorum,
+    Sentinel,
+    Cluster,
+}
+
+enum Deployment {
+    Own(Vec<Server>),
+    Sentinel(Arc<Sentinel>),
+    Cluster(Arc<Cluster>),
+}
+
+pub struct Site {
+    pub kind: Kind,
+    /// The test's path, which is also its lock's name: tests may share a deployment.
+    pub name: &'static str,
+    deployment: Deployment,
+}
+
+/// A client with a network of its own.
+pub struct Peer {
+    /// The scenario's lock.
+    pub lock: Lock,
+    name: &'static str,
+    locks: Locks,
+    pub route: Route,
+}
+
+impl Site {
+    pub(super) fn start(test: &'static str, kind: Kind, topology: Topology) -> Self {
+        static SENTINEL: Mutex<Weak<Sentinel>> = Mutex::new(Weak::new());
+        static CLUSTER: Mutex<Weak<Cluster>> = Mutex::new(Weak::new());
+        let deployment = match topology {
+            Topology::Standalone => Deployment::Own(vec![Server::start()]),
+            Topology::Quorum => Deployment::Own((0..3).map(|_| Server::start()).collect()),
+            Topology::Sentinel => Deployment::Sentinel(share(&SENTINEL, steady_sentinel)),
+            Topology::Cluster => Deployment::Cluster(share(&CLUSTER, steady_cluster)),
+        };
+        let (_crate, name) = test.split_once("::").unwrap();
+        Self { kind, name, deployment }
+    }
+
+    pub async fn peer(&self, timing: Timing) -> Peer {
+        let route = self.route();
+        let locks = Locks::connect(self.kind, route.urls(), timing).await;
+        Peer { lock: locks.get(self.name), name: self.name, locks, route }
+    }
+
+    pub(super) fn route(&self) -> Route {
+        match &self.deployment {
+            Deployment::Own(servers) => Route::to_servers(servers),
+            Deployment::Sentinel(topology) => Route::to_sentinel(topology),
+            Deployment::Cluster(cluster) => Route::to_cluster(cluster),
+        }
+    }
+
+    pub fn masters(&self) -> Vec<&Server> {
+        match &self.deployment {
+            Deployment::Own(servers) => servers.iter().collect(),
+            Deployment::Sentinel(topology) => vec![&topology.master().server],
+            Deployment::Cluster(cluster) => cluster.masters().iter().map(|n| &n.server).collect(),
+        }
+    }
+
+    /// The keys that this scenario has on the masters.
+    pub fn keys(&self) -> Vec<String> {
+        let mut keys: Vec<_> = self.masters().into_iter().flat_map(Server::keys).collect();
+        let is_shared = !matches!(self.deployment, Deployment::Own(_));
+        keys.retain(|key| !is_shared || key.contains(self.name));
+        keys
+    }
+
+    /// The fencing token of a hold on the scenario's lock.
+    pub fn token(&self, guard: &Guard) -> Option<Token> {
+        self.kind.token(self.name, guard)
+    }
+}
+
+impl Peer {
+    /// Another lock of the same kind.
+    pub fn numbered(&self, number: usize) -> Lock {
+        self.locks.get(&format!("{}#{number}", self.name))
+    }
+
+    /// Opens connections and loads scripts, so that a fault strikes the request that it is meant for.
+    pub async fn warm_up(&self) {
+        self.lock.lock().await.unwrap().unlock().await.unwrap();
+    }
+
+    pub async fn close(&self) {
+        self.locks.close().await;
+    }
+}
+
+/// Starts a deployment for the tests that run at the same time. It stops with the last of them.
+fn share<T>(slot: &Mutex<Weak<T>>, start: fn() -> T) -> Arc<T> {
+    let mut slot = slot.lock();
+    let deployment = slot.upgrade().unwrap_or_else(|| Arc::new(start()));
+    *slot = Arc::downgrade(&deployment);
+    deployment
+}
+
+// The guarantees assume no lossy failover, so a busy machine must not set one off.
+
+fn steady_sentinel() -> Sentinel {
+    let topology = Sentinel::start();
+    for sentinel in topology.sentinels() {
+        sentinel.run(&["SENTINEL", "SET", Sentinel::SERVICE, "down-after-milliseconds", "60000"]);
+    }
+    topology
+}
+
+fn steady_cluster() -> Cluster {
+    let cluster = Cluster::start();
+    for node in cluster.nodes() {
+        node.server.run(&["CONFIG", "SET", "cluster-node-timeout", "60000"]);
+    }
+    cluster
+}

@@ -1,0 +1,140 @@
+//! Renewal keeps a hold; when it cannot, the holder knows first, and for good.
+
+use std::{future::pending, thread, time::Duration};
+
+use futures::{FutureExt, future::join_all};
+use redbaton::{ErrorKind, Owner};
+use redbaton_testkit::{Direction, Proxy, eventually};
+use tokio::time::{sleep, sleep_until, timeout};
+
+use crate::harness::{Child, SHORT, Site, Timing, failure, is_busy, take};
+
+pub async fn a_hold_outlives_three_leases_of_a_blocked_runtime(site: &Site) {
+    let (a, b) = (site.peer(Timing::BRISK).await, site.peer(Timing::PATIENT).await);
+    let guard = take(&a.lock).await;
+
+    thread::sleep(3 * SHORT);
+
+    assert!(guard.is_held());
+    assert!(is_busy(&b.lock).await);
+    guard.unlock().await.unwrap();
+}
+
+pub async fn a_hold_survives_a_failed_renewal(site: &Site) {
+    let (a, b) = (site.peer(Timing::PATIENT).await, site.peer(Timing::PATIENT).await);
+    let lease = 3 * SHORT;
+    let guard = a.lock.lock().lease(lease).await.unwrap();
+
+    a.route.each(Proxy::refuse);
+    let first_deadline = guard.valid_until();
+    sleep_until((first_deadline - lease / 2).into()).await;
+    assert_eq!(guard.valid_until(), first_deadline, "no renewal can have got through");
+    a.route.each(Proxy::heal);
+
+    sleep_until((first_deadline + SHORT / 4).into()).await;
+    assert!(guard.is_held());
+    assert!(is_busy(&b.lock).await);
+}
+
+pub async fn a_holder_that_is_cut_off_knows_first_and_for_good(site: &Site) {
+    let (a, b) = (site.peer(Timing::BRISK).await, site.peer(Timing::BRISK).await);
+    let mut owner = Owner::new();
+    let old = a.lock.lock().owner(&mut owner).await.unwrap();
+    let lost = tokio::spawn(old.lost());
+
+    a.route.each(|proxy| proxy.silence(Direction::Both));
+    let (work, new) = tokio::join!(old.run(pending::<()>()), async {
+        let new = take(&b.lock).await;
+        assert!(!old.is_held());
+        new
+    });
+    assert_eq!(failure(work), ErrorKind::Lost);
+    lost.await.unwrap();
+
+    // The renewals that were under way arrive now.
+    a.route.each(Proxy::heal);
+    eventually("A's requests have arrived", async || a.route.total(Proxy::held_requests) == 0)
+        .await;
+    assert_eq!(failure(a.lock.lock().owner(&mut owner).await), ErrorKind::Lost);
+    assert!(!old.is_held());
+    assert_eq!(failure(old.unlock().await), ErrorKind::Lost);
+    new.unlock().await.unwrap();
+}
+
+pub async fn a_late_release_is_lost_and_spares_the_next_holder(site: &Site) {
+    let (a, b) = (site.peer(Timing::PATIENT).await, site.peer(Timing::PATIENT).await);
+    let old = a.lock.lock().fixed_lease(SHORT).await.unwrap();
+    let new = take(&b.lock).await;
+    assert!(!old.is_held());
+
+    assert_eq!(failure(old.unlock().await), ErrorKind::Lost);
+
+    assert!(is_busy(&a.lock).await);
+    new.unlock().await.unwrap();
+}
+
+pub async fn a_renewal_that_races_a_release_is_no_loss(site: &Site) {
+    const HOLDS: u32 = 300;
+    let lease = 3 * SHORT;
+    let a = site.peer(Timing { lease, ..Timing::PATIENT }).await;
+
+    // The releases are spread across the time at which the holds are first renewed.
+    let alarms = join_all((0..HOLDS).map(async |index| {
+        let guard = take(&a.numbered(index as usize)).await;
+        let renewal = guard.valid_until() - lease * 2 / 3;
+        let offset = Duration::from_micros(500) * index;
+        sleep_until((renewal - Duration::from_millis(50) + offset).into()).await;
+        let lost = guard.lost();
+        guard.unlock().await.unwrap();
+        lost
+    }))
+    .await;
+
+    sleep(SHORT / 2).await;
+    assert_eq!(alarms.into_iter().filter_map(FutureExt::now_or_never).count(), 0);
+}
+
+pub async fn a_renewal_that_a_release_overtakes_is_no_loss(site: &Site) {
+    let lease = 3 * SHORT;
+    let a = site.peer(Timing { lease, ..Timing::PATIENT }).await;
+    let guard = take(&a.lock).await;
+    let (lost, first_deadline) = (guard.lost(), guard.valid_until());
+    eventually("it is renewed", async || guard.valid_until() > first_deadline + SHORT / 2).await;
+
+    // Renewal has its own connection, on which the next one is still travelling at the release.
+    a.route.each(|proxy| proxy.delay(Direction::Requests, SHORT / 2));
+    sleep_until((guard.valid_until() - lease * 2 / 3 + SHORT / 8).into()).await;
+    a.route.each(Proxy::heal);
+    guard.unlock().await.unwrap();
+
+    assert!(timeout(SHORT, lost).await.is_err());
+}
+
+pub async fn a_forced_unlock_reaches_the_holder(site: &Site) {
+    let (a, b) = (site.peer(Timing::BRISK).await, site.peer(Timing::PATIENT).await);
+    let old = take(&a.lock).await;
+    assert_eq!(b.lock.status().await.unwrap().holders().len(), site.kind.members());
+
+    assert_eq!(b.lock.force_unlock().await.unwrap().len(), site.kind.members());
+
+    let new = take(&b.lock).await;
+    old.lost().await;
+    assert_eq!(failure(old.unlock().await), ErrorKind::Lost);
+    new.unlock().await.unwrap();
+}
+
+pub async fn a_frozen_holder_wakes_to_find_itself_replaced(site: &Site) {
+    let a = Child::spawn(site, Timing::BRISK);
+    let stale_token = a.await_hold();
+    a.process.freeze();
+
+    let b = site.peer(Timing::PATIENT).await;
+    let guard = take(&b.lock).await;
+    if site.kind.has_tokens() {
+        assert!(stale_token.unwrap() < site.token(&guard).unwrap(), "a store would accept A");
+    }
+
+    a.process.thaw();
+    a.expect_loss();
+    guard.unlock().await.unwrap();
+}

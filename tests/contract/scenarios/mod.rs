@@ -1,0 +1,11 @@
+//! One file for each guarantee. `a`, `b` and `c` are separate clients.
+
+pub mod cancellation;
+pub mod deadlines;
+pub mod exclusion;
+pub mod fencing;
+pub mod hosted;
+pub mod litter;
+pub mod loss;
+pub mod progress;
+pub mod replay;
