@@ -1,0 +1,127 @@
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    time::Duration,
+};
+
+use futures::future::{join, join_all};
+use redbaton::{Client, ErrorKind, Owner};
+use redbaton_testkit::{Cluster, Sentinel, Server};
+
+use crate::common::*;
+
+/// Two clients take turns. Neither polls, so one lost notification would stop them for good.
+async fn take_turns(url: &str) {
+    const TURNS: usize = 200;
+    let turn = AtomicUsize::new(0);
+    let play = async |parity| {
+        let lock = connect(url).await.mutex("table");
+        let changed = lock.condition("changed");
+        for _ in 0..TURNS {
+            let mut guard = lock.lock().await.unwrap();
+            while turn.load(SeqCst) % 2 != parity {
+                guard = changed.wait(guard).await.unwrap();
+            }
+            turn.fetch_add(1, SeqCst);
+            changed.notify_all().await.unwrap();
+            guard.unlock().await.unwrap();
+        }
+    };
+    join(play(0), play(1)).await;
+    assert_eq!(turn.into_inner(), 2 * TURNS);
+}
+
+#[test]
+fn no_notification_is_lost() {
+    run(take_turns(&Server::start().url()));
+}
+
+#[test]
+#[ignore = "slow: run by scripts/test --all"]
+fn no_notification_is_lost_on_sentinel_and_cluster() {
+    run(take_turns(&Sentinel::start().url()));
+    run(take_turns(&Cluster::start().url()));
+}
+
+#[test]
+fn a_notification_wakes_every_waiter_under_a_new_token() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let mut waiters = Vec::new();
+        for client in [&a, &b, &a, &b] {
+            // Each gets the lock only once the one before has begun to wait.
+            let lock = client.fair_lock("table");
+            let guard = lock.lock().await.unwrap();
+            waiters.push(tokio::spawn(async move {
+                let before = guard.token();
+                assert!(lock.condition("changed").wait(guard).await.unwrap().token() > before);
+            }));
+        }
+        let guard = a.mutex("table").lock().await.unwrap();
+        a.mutex("table").condition("changed").notify_all().await.unwrap();
+        guard.unlock().await.unwrap();
+        join_all(waiters).await.into_iter().for_each(Result::unwrap);
+    });
+}
+
+#[test]
+fn earlier_notifications_and_other_conditions_wake_nobody() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let (lock, theirs) = (a.mutex("table"), b.mutex("table"));
+        lock.condition("changed").notify_all().await.unwrap();
+        let guard = lock.lock().await.unwrap();
+        let waiter = tokio::spawn(lock.condition("changed").wait(guard).timeout(SHORT));
+        theirs.lock().await.unwrap().unlock().await.unwrap();
+        theirs.condition("other").notify_all().await.unwrap();
+        b.mutex("other").condition("changed").notify_all().await.unwrap();
+
+        assert_eq!(failure(waiter.await.unwrap()), ErrorKind::Busy);
+        assert!(!is_busy(theirs).await);
+    });
+}
+
+#[test]
+fn the_owner_can_re_enter_after_a_wait() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let (lock, mut owner) = (a.reentrant_lock("table"), Owner::new());
+        let waiter =
+            tokio::spawn(lock.condition("changed").wait(lock.lock(&mut owner).await.unwrap()));
+        b.mutex("table").lock().await.unwrap().unlock().await.unwrap();
+        b.mutex("table").condition("changed").notify_all().await.unwrap();
+
+        let outer = waiter.await.unwrap().unwrap();
+        assert_eq!(lock.lock(&mut owner).await.unwrap().token(), outer.token());
+    });
+}
+
+#[test]
+fn a_dropped_wait_frees_the_lock() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let lock = a.mutex("table");
+        drop(lock.condition("changed").wait(lock.lock().await.unwrap()));
+        b.mutex("table").lock().await.unwrap().unlock().await.unwrap();
+    });
+}
+
+#[test]
+fn a_wait_that_could_never_end_is_refused() {
+    run(async {
+        let server = Server::start();
+        let client: Client = connect(&server.url()).await;
+        let (lock, mut owner) = (client.reentrant_lock("table"), Owner::new());
+        let wait = |guard| lock.condition("changed").wait(guard).timeout(Duration::MAX);
+
+        assert_invalid(wait(client.mutex("other").lock().await.unwrap()).await, "another lock");
+        let reading = client.read_write_lock("table").read().await.unwrap();
+        assert_invalid(wait(reading).await, "not exclusive");
+        let outer = lock.lock(&mut owner).await.unwrap();
+        assert_invalid(wait(lock.lock(&mut owner).await.unwrap()).await, "twice");
+        assert!(outer.is_held());
+
+        let reader = client.read_write_lock("table").reader();
+        assert_invalid(reader.condition("changed").notify_all().await, "needs a mutex");
+        assert_invalid(lock.condition("").notify_all().await, "empty");
+    });
+}

@@ -1,0 +1,92 @@
+//! `status` and `force_unlock`.
+
+use redbaton::{ErrorKind, Mode};
+
+use crate::common::*;
+
+#[test]
+fn status_describes_the_holder_and_the_waiters_in_order() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let guard = a.fair_lock("x").lock().label("billing").await.unwrap();
+        let _writer = tokio::spawn(b.fair_lock("x").lock().label("first"));
+        await_waiters(a.fair_lock("x"), 1).await;
+        let _reader = tokio::spawn(b.read_write_lock("x").read());
+        await_waiters(a.fair_lock("x"), 2).await;
+
+        let status = b.fair_lock("x").status().await.unwrap();
+
+        let [holder] = status.holders() else { panic!("{status:?}") };
+        assert_eq!(holder.host(), gethostname::gethostname().to_str());
+        assert_eq!(holder.pid(), Some(std::process::id()));
+        assert_eq!((holder.label(), holder.mode()), (Some("billing"), Mode::Exclusive));
+        assert_eq!((holder.hold_count(), holder.token()), (1, guard.token()));
+        let lease = holder.held_for().unwrap() + holder.time_left().unwrap();
+        assert!(lease.abs_diff(NEVER) < SHORT, "{lease:?}");
+        let waiters: Vec<_> = status.waiters().iter().map(|w| (w.label(), w.mode())).collect();
+        assert_eq!(waiters, [(Some("first"), Mode::Exclusive), (None, Mode::Shared)]);
+    });
+}
+
+#[test]
+fn inspecting_a_free_lock_finds_and_writes_nothing() {
+    run(async {
+        let Pair { a, server, .. } = pair().await;
+        let status = a.mutex("x").status().await.unwrap();
+        assert!(status.holders().is_empty() && status.waiters().is_empty());
+        assert!(a.mutex("x").force_unlock().await.unwrap().is_empty());
+        assert!(server.keys().is_empty());
+    });
+}
+
+#[test]
+fn a_forced_unlock_tells_the_holder_at_once_and_lets_in_the_next() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let old = a.mutex("x").lock().label("stuck").await.unwrap();
+        let waiter = tokio::spawn(b.mutex("x").lock());
+        await_waiters(b.mutex("x"), 1).await;
+
+        let evicted = b.mutex("x").force_unlock().await.unwrap();
+
+        assert_eq!(
+            evicted.iter().map(|holder| holder.label()).collect::<Vec<_>>(),
+            [Some("stuck")]
+        );
+        old.lost().await;
+        assert!(!old.is_held());
+        let new = waiter.await.unwrap().unwrap();
+        assert!(new.token() > old.token());
+        assert_eq!(failure(old.unlock().await), ErrorKind::Lost);
+        new.unlock().await.unwrap();
+    });
+}
+
+#[test]
+fn a_holder_that_missed_its_eviction_hears_of_it_when_it_unlocks() {
+    run(async {
+        let Pair { a, b, server } = pair().await;
+        server.run(&["ACL", "SETUSER", "default", "-publish"]);
+        let guard = a.mutex("x").lock().await.unwrap();
+
+        b.mutex("x").force_unlock().await.unwrap();
+
+        assert_eq!(failure(guard.unlock().await), ErrorKind::Lost);
+    });
+}
+
+#[test]
+fn a_forced_unlock_evicts_every_reader() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let lock = a.read_write_lock("x");
+        let readers = [lock.read().await.unwrap(), lock.read().await.unwrap()];
+
+        assert_eq!(b.read_write_lock("x").force_unlock().await.unwrap().len(), 2);
+
+        assert!(!is_busy(b.read_write_lock("x").writer()).await);
+        for reader in readers {
+            reader.lost().await;
+        }
+    });
+}

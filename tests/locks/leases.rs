@@ -1,0 +1,128 @@
+//! Fixed leases, `extend`, `max_hold` and `run`.
+
+use std::{future::pending, time::Instant};
+
+use redbaton::ErrorKind;
+use redbaton_testkit::{Direction, Proxy};
+use tokio::time::{sleep, sleep_until};
+
+use crate::common::*;
+
+#[test]
+fn validity_is_counted_from_before_the_request() {
+    run(async {
+        let Pair { server, .. } = pair().await;
+        let proxy = Proxy::start(&server);
+        let lock = connect(&proxy.url()).await.mutex("x");
+        proxy.delay(Direction::Replies, SHORT / 2);
+
+        let guard = lock.lock().fixed_lease(10 * SHORT).await.unwrap();
+
+        assert!(guard.valid_until() < Instant::now() + 10 * SHORT - SHORT / 2);
+        proxy.heal();
+    });
+}
+
+#[test]
+fn a_fixed_lease_ends_for_good() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let guard = a.mutex("x").lock().fixed_lease(SHORT).await.unwrap();
+        let deadline = guard.valid_until();
+
+        guard.lost().await;
+
+        assert!(Instant::now() >= deadline);
+        assert_eq!(failure(guard.extend(NEVER).await), ErrorKind::Lost);
+        assert!(b.mutex("x").lock().await.unwrap().is_held());
+    });
+}
+
+#[test]
+fn extending_lengthens_a_lease_and_never_shortens_it() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let guard = a.mutex("x").lock().fixed_lease(SHORT).await.unwrap();
+        let first = guard.valid_until();
+
+        guard.extend(NEVER).await.unwrap();
+        guard.extend(SHORT / 10).await.unwrap();
+
+        sleep_until((first + SHORT / 4).into()).await;
+        assert!(guard.valid_until() > first + NEVER / 2);
+        let status = b.mutex("x").status().await.unwrap();
+        assert!(status.holders()[0].time_left().unwrap() > NEVER / 2);
+    });
+}
+
+#[test]
+fn a_fixed_lease_starts_when_the_wait_ends() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let guard = a.mutex("x").lock().await.unwrap();
+        let waiter = tokio::spawn(b.mutex("x").lock().fixed_lease(SHORT));
+        await_waiters(a.mutex("x"), 1).await;
+        sleep(SHORT).await;
+
+        let released = Instant::now();
+        guard.unlock().await.unwrap();
+
+        let next = waiter.await.unwrap().unwrap();
+        assert!(next.valid_until() > released + SHORT * 9 / 10);
+        assert!(a.mutex("x").lock().await.unwrap().is_held(), "the lease should run out");
+    });
+}
+
+#[test]
+fn a_handed_off_grant_is_renewed_past_the_waiter_timeout() {
+    run(async {
+        let Pair { a, server, .. } = pair().await;
+        let b = patient(&server.url()).waiter_timeout(SHORT).connect().await.unwrap();
+        let guard = a.mutex("x").lock().await.unwrap();
+        let waiter = tokio::spawn(b.mutex("x").lock());
+        await_waiters(a.mutex("x"), 1).await;
+        guard.unlock().await.unwrap();
+        let next = waiter.await.unwrap().unwrap();
+
+        sleep(SHORT * 5 / 4).await;
+
+        assert!(next.valid_until() > Instant::now() + NEVER / 2);
+        assert!(is_busy(a.mutex("x")).await);
+    });
+}
+
+#[test]
+fn max_hold_ends_a_hold_that_is_still_renewed() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        for lease in [SHORT, NEVER] {
+            let start = Instant::now();
+            let guard = a.mutex("x").lock().lease(lease).max_hold(SHORT * 3 / 2).await.unwrap();
+
+            let next = b.mutex("x").lock().await.unwrap();
+
+            assert!(start.elapsed() >= SHORT * 3 / 2);
+            assert!(!guard.is_held());
+            assert_eq!(failure(guard.unlock().await), ErrorKind::Lost);
+            next.unlock().await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn run_gives_the_result_unless_a_loss_interrupts_the_work() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let guard = a.mutex("x").lock().await.unwrap();
+        assert_eq!(guard.run(async { 7 }).await.unwrap(), 7);
+
+        let interrupted = guard.run(async {
+            b.mutex("x").force_unlock().await.unwrap();
+            pending::<()>().await;
+        });
+        assert_eq!(failure(interrupted.await), ErrorKind::Lost);
+
+        let too_late = guard.run(async { panic!("work began without the lock") });
+        assert_eq!(failure::<()>(too_late.await), ErrorKind::Lost);
+    });
+}

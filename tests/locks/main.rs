@@ -1,0 +1,20 @@
+//! What is particular to one synchronizer or option. What all locks share is in `tests/contract`.
+
+mod bad_input;
+mod blocking;
+mod client;
+mod common;
+mod condition;
+mod hand_off;
+mod inspection;
+mod latch;
+mod leases;
+mod listing;
+mod min_hold;
+mod multi_lock;
+mod names;
+mod read_write_lock;
+mod reentrancy;
+mod semaphore;
+mod tickets;
+mod tokens;

@@ -1,0 +1,124 @@
+//! A lock that stays taken for a while, so that a quick job runs once.
+
+use std::time::Instant;
+
+use futures::future::join_all;
+use redbaton::{Client, Lock, Owner};
+use redbaton_testkit::{Direction, Proxy, eventually};
+
+use crate::common::*;
+
+fn every_lock(client: &Client) -> [Lock; 5] {
+    [
+        client.mutex("mutex").into(),
+        client.fair_lock("fair").into(),
+        client.read_write_lock("write").writer(),
+        client.semaphore("semaphore", 1).into(),
+        client.multi_lock(["x", "y"]).into(),
+    ]
+}
+
+#[test]
+fn it_outlasts_an_unlock_and_then_ends() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        join_all(every_lock(&a).into_iter().zip(every_lock(&b)).map(async |(own, other)| {
+            let start = Instant::now();
+            own.lock().min_hold(SHORT).await.unwrap().unlock().await.unwrap();
+            let _next = other.lock().await.unwrap();
+            assert!(start.elapsed() >= SHORT - SHORT / 100, "{other:?}");
+        }))
+        .await;
+    });
+}
+
+#[test]
+fn it_outlasts_a_drop_and_a_close_even_against_its_own_client() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        drop(a.mutex("dropped").lock().min_hold(NEVER).await.unwrap());
+        let _guard = a.mutex("closed").lock().min_hold(NEVER).await.unwrap();
+        assert!(is_busy(a.mutex("dropped")).await);
+
+        a.close().await.unwrap();
+
+        assert!(is_busy(b.mutex("dropped")).await && is_busy(b.mutex("closed")).await);
+    });
+}
+
+#[test]
+fn it_outlasts_the_lease_of_a_crashed_holder() {
+    run(async {
+        let Pair { b, server, .. } = pair().await;
+        let proxy = Proxy::start(&server);
+        let lock = connect(&proxy.url()).await.mutex("x");
+        let start = Instant::now();
+        let _guard = lock.lock().lease(SHORT).min_hold(2 * SHORT).await.unwrap();
+        proxy.refuse();
+
+        let _next = b.mutex("x").lock().await.unwrap();
+
+        assert!(start.elapsed() >= 2 * SHORT - SHORT / 100);
+    });
+}
+
+#[test]
+fn a_job_that_three_hosts_start_runs_once() {
+    run(async {
+        let Pair { server, .. } = pair().await;
+        let mut runs = 0;
+        for _host in 0..3 {
+            let job = connect(&server.url()).await.mutex("nightly");
+            runs += job.try_lock().min_hold(NEVER).await.unwrap().iter().count();
+        }
+        assert_eq!(runs, 1);
+    });
+}
+
+#[test]
+fn it_applies_after_a_wait_and_on_re_entry() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let first = a.mutex("waited").lock().await.unwrap();
+        let waiter = tokio::spawn(b.mutex("waited").lock().min_hold(NEVER));
+        await_waiters(a.mutex("waited"), 1).await;
+        first.unlock().await.unwrap();
+        waiter.await.unwrap().unwrap().unlock().await.unwrap();
+        assert!(is_busy(a.mutex("waited")).await);
+
+        let (lock, mut owner) = (a.reentrant_lock("nested"), Owner::new());
+        let outer = lock.lock(&mut owner).await.unwrap();
+        lock.lock(&mut owner).min_hold(NEVER).await.unwrap().unlock().await.unwrap();
+        outer.unlock().await.unwrap();
+        assert!(is_busy(b.mutex("nested")).await);
+    });
+}
+
+#[test]
+fn it_does_not_bind_a_grant_that_nobody_saw() {
+    run(async {
+        let Pair { b, server, .. } = pair().await;
+        let proxy = Proxy::start(&server);
+        let lock = connect(&proxy.url()).await.mutex("x");
+        lock.lock().await.unwrap().unlock().await.unwrap();
+        proxy.silence(Direction::Replies);
+        let granted = async || !b.mutex("x").status().await.unwrap().holders().is_empty();
+
+        tokio::select! {
+            _ = lock.lock().min_hold(NEVER) => panic!("no reply can have arrived"),
+            () = eventually("the server has granted", granted) => proxy.heal(),
+        }
+
+        assert!(b.mutex("x").lock().await.unwrap().is_held());
+    });
+}
+
+#[test]
+fn a_forced_unlock_ends_it() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        a.mutex("x").lock().min_hold(NEVER).await.unwrap().unlock().await.unwrap();
+        assert_eq!(b.mutex("x").force_unlock().await.unwrap().len(), 1);
+        assert!(!is_busy(b.mutex("x")).await);
+    });
+}

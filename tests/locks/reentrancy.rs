@@ -1,0 +1,92 @@
+//! `ReentrantLock` and `Owner`.
+
+use std::{collections::HashMap, time::Instant};
+
+use redbaton::Owner;
+use redbaton_testkit::{Server, eventually};
+
+use crate::common::*;
+
+fn hold_counts(server: &Server) -> Vec<String> {
+    let record: HashMap<String, String> = server.query(&["HGETALL", "redbaton:{x}"]);
+    record.into_iter().filter(|(field, _)| field.starts_with("holds:")).map(|(_, n)| n).collect()
+}
+
+#[test]
+fn the_hash_shows_the_hold_count() {
+    run(async {
+        let Pair { a, server, .. } = pair().await;
+        let (lock, mut owner) = (a.reentrant_lock("x"), Owner::new());
+        let outer = lock.lock(&mut owner).await.unwrap();
+        assert_eq!(hold_counts(&server), ["1"]);
+        let middle = lock.lock(&mut owner).await.unwrap();
+        assert_eq!(hold_counts(&server), ["2"]);
+        let inner = lock.try_lock(&mut owner).await.unwrap().unwrap();
+        assert_eq!(lock.status().await.unwrap().holders()[0].hold_count(), 3);
+
+        outer.unlock().await.unwrap();
+        assert_eq!(hold_counts(&server), ["2"]);
+        drop(inner);
+        eventually("the drop is counted", async || hold_counts(&server) == ["1"]).await;
+        middle.unlock().await.unwrap();
+        assert!(hold_counts(&server).is_empty());
+    });
+}
+
+#[test]
+fn re_entry_passes_the_queue() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let mut owner = Owner::new();
+        let outer = a.reentrant_lock("x").lock(&mut owner).await.unwrap();
+        let local = tokio::spawn(a.mutex("x").lock());
+        let _remote = tokio::spawn(b.fair_lock("x").lock());
+        await_waiters(b.fair_lock("x"), 1).await;
+
+        let inner = a.fair_lock("x").lock().owner(&mut owner).await.unwrap();
+
+        assert_eq!(inner.token(), outer.token());
+        assert!(!local.is_finished());
+    });
+}
+
+#[test]
+fn re_entry_never_shortens_the_lease() {
+    run(async {
+        let Pair { a, server: _server, .. } = pair().await;
+        let (lock, mut owner) = (a.reentrant_lock("x"), Owner::new());
+        let outer = lock.lock(&mut owner).fixed_lease(NEVER).await.unwrap();
+
+        let _inner = lock.lock(&mut owner).fixed_lease(SHORT).await.unwrap();
+
+        assert!(outer.valid_until() > Instant::now() + NEVER / 2);
+        assert!(lock.status().await.unwrap().holders()[0].time_left().unwrap() > NEVER / 2);
+    });
+}
+
+#[test]
+fn an_owner_that_has_released_waits_like_anyone() {
+    run(async {
+        let Pair { a, server: _server, .. } = pair().await;
+        let (lock, mut owner) = (a.reentrant_lock("x"), Owner::new());
+        let first = lock.lock(&mut owner).await.unwrap();
+        let local = tokio::spawn(a.mutex("x").lock());
+        tokio::task::yield_now().await;
+        first.unlock().await.unwrap();
+        let _handed_on = local.await.unwrap().unwrap();
+
+        assert!(lock.try_lock(&mut owner).await.unwrap().is_none());
+    });
+}
+
+#[test]
+fn an_owner_tells_the_same_name_on_two_servers_apart() {
+    run(async {
+        let (here, there) = (pair().await, pair().await);
+        let mut owner = Owner::new();
+        let _here = here.a.reentrant_lock("x").lock(&mut owner).await.unwrap();
+        let _there = there.b.mutex("x").lock().await.unwrap();
+
+        assert!(there.a.reentrant_lock("x").try_lock(&mut owner).await.unwrap().is_none());
+    });
+}

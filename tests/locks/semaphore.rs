@@ -1,0 +1,191 @@
+//! Leased permits, in order of arrival, of a size that the server keeps.
+
+use futures::future::join_all;
+use redbaton::{ErrorKind, Mode};
+use redbaton_testkit::{Occupancy, Proxy, eventually};
+use tokio::time::sleep;
+
+use crate::common::*;
+
+#[test]
+fn holders_fill_the_size_and_never_exceed_it() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let room = Occupancy::default();
+        join_all([&a, &b].into_iter().cycle().zip([1, 1, 1, 1, 1, 2, 3, 5]).map(
+            async |(client, permits)| {
+                for _ in 0..10 {
+                    let _permit = client.semaphore("x", 5).acquire_many(permits).await.unwrap();
+                    let _inside = room.enter_many(permits);
+                    sleep(SHORT / 1000).await;
+                }
+            },
+        ))
+        .await;
+        assert_eq!((room.peak(), room.entries()), (5, 80));
+    });
+}
+
+#[test]
+fn available_follows_the_permits_that_are_out() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let (semaphore, other) = (a.semaphore("x", 3), b.semaphore("x", 3));
+        assert_eq!(other.available().await.unwrap(), 3);
+
+        let two = semaphore.acquire_many(2).await.unwrap();
+        assert_eq!((other.available().await.unwrap(), two.token()), (1, None));
+        assert_eq!(other.status().await.unwrap().holders()[0].mode(), Mode::Permits(2));
+        assert!(other.try_acquire_many(2).await.unwrap().is_none());
+        let _one = other.try_acquire().await.unwrap().unwrap();
+        assert_eq!(other.available().await.unwrap(), 0);
+
+        two.unlock().await.unwrap();
+        assert_eq!(other.available().await.unwrap(), 2);
+    });
+}
+
+#[test]
+fn small_requests_do_not_overtake_a_large_one() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let semaphore = a.semaphore("x", 3);
+        let one = semaphore.acquire().await.unwrap();
+        let large = tokio::spawn(b.semaphore("x", 3).acquire_many(3));
+        await_waiters(semaphore.clone(), 1).await;
+        assert!(semaphore.try_acquire().await.unwrap().is_none());
+        let small = tokio::spawn(semaphore.acquire());
+        await_waiters(semaphore.clone(), 2).await;
+
+        one.unlock().await.unwrap();
+
+        large.await.unwrap().unwrap().unlock().await.unwrap();
+        assert!(small.await.unwrap().unwrap().is_held());
+    });
+}
+
+#[test]
+fn a_request_for_none_or_above_the_size_is_refused_and_blocks_nobody() {
+    run(async {
+        let Pair { a, server: _server, .. } = pair().await;
+        let semaphore = a.semaphore("x", 2);
+        let _one = semaphore.acquire().await.unwrap();
+
+        assert_invalid(semaphore.acquire_many(3).await, "3");
+        assert_invalid(semaphore.acquire_many(0).await, "0 permits");
+        assert_invalid(semaphore.acquire_many(u32::MAX).await, "permits");
+        assert_invalid(semaphore.set_permits(0).await, "0 permits");
+        assert_invalid(a.semaphore("y", 0).acquire().await, "0 permits");
+
+        assert!(semaphore.try_acquire().await.unwrap().is_some());
+    });
+}
+
+#[test]
+fn a_dead_holders_permit_returns_and_a_new_client_mints_none() {
+    run(async {
+        let Pair { a, b, server } = pair().await;
+        let proxy = Proxy::start(&server);
+        let dead =
+            connect(&proxy.url()).await.semaphore("x", 2).acquire().lease(SHORT).await.unwrap();
+        let live = a.semaphore("x", 2).acquire().await.unwrap();
+        proxy.refuse();
+
+        let _returned = b.semaphore("x", 2).acquire().await.unwrap();
+
+        assert!(!dead.is_held() && live.is_held());
+        assert!(b.semaphore("x", 2).try_acquire().await.unwrap().is_none());
+    });
+}
+
+#[test]
+fn the_servers_size_rules_until_the_semaphore_has_been_idle() {
+    run(async {
+        let Pair { server, .. } = pair().await;
+        let client = patient(&server.url()).retention(SHORT).connect().await.unwrap();
+        let (old, new) = (client.semaphore("x", 2), client.semaphore("x", 4));
+        let permits = (old.acquire().await.unwrap(), new.acquire().await.unwrap());
+        assert!(new.try_acquire().await.unwrap().is_none());
+        assert_eq!(new.available().await.unwrap(), 0);
+
+        drop(permits);
+        eventually("the semaphore is forgotten", async || server.keys().is_empty()).await;
+
+        assert!(new.try_acquire_many(4).await.unwrap().is_some());
+    });
+}
+
+#[test]
+fn growing_lets_waiters_in_and_shrinking_spares_holders() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let semaphore = a.semaphore("x", 1);
+        let first = semaphore.acquire().await.unwrap();
+        let waiter = tokio::spawn(b.semaphore("x", 1).acquire());
+        await_waiters(semaphore.clone(), 1).await;
+
+        semaphore.set_permits(2).await.unwrap();
+        let second = waiter.await.unwrap().unwrap();
+
+        semaphore.set_permits(1).await.unwrap();
+        assert_eq!(semaphore.available().await.unwrap(), 0);
+        first.unlock().await.unwrap();
+        assert!(semaphore.try_acquire().await.unwrap().is_none());
+        second.unlock().await.unwrap();
+        assert_eq!(semaphore.available().await.unwrap(), 1);
+    });
+}
+
+#[test]
+fn shrinking_below_a_waiters_request_refuses_it_and_blocks_nobody() {
+    run(async {
+        let Pair { a, server, .. } = pair().await;
+        // A heartbeat is what tells a waiter that it was dropped.
+        let b = patient(&server.url()).waiter_timeout(2 * SHORT).connect().await.unwrap();
+        let semaphore = a.semaphore("x", 3);
+        let _one = semaphore.acquire().await.unwrap();
+        let large = tokio::spawn(b.semaphore("x", 3).acquire_many(3));
+        await_waiters(semaphore.clone(), 1).await;
+        let small = tokio::spawn(b.semaphore("x", 3).acquire());
+        await_waiters(semaphore.clone(), 2).await;
+
+        semaphore.set_permits(2).await.unwrap();
+
+        assert_eq!(failure(large.await.unwrap()), ErrorKind::InvalidInput);
+        assert!(small.await.unwrap().unwrap().is_held());
+    });
+}
+
+#[test]
+fn a_permit_whose_reply_is_lost_is_taken_once() {
+    run(async {
+        let Pair { server, .. } = pair().await;
+        let proxy = Proxy::start(&server);
+        let semaphore = connect(&proxy.url()).await.semaphore("x", 5);
+        let _first = semaphore.acquire().await.unwrap();
+
+        proxy.lose_reply_to("{x}");
+        let _second = semaphore.acquire().await.unwrap();
+
+        assert_eq!((proxy.lost_replies(), semaphore.available().await.unwrap()), (1, 3));
+    });
+}
+
+#[test]
+fn a_late_resize_does_not_undo_a_later_one() {
+    run(async {
+        let Pair { server, .. } = pair().await;
+        let proxy = Proxy::start(&server);
+        let client = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
+        let semaphore = client.semaphore("x", 1);
+        semaphore.set_permits(2).await.unwrap();
+
+        proxy.hold_requests();
+        semaphore.set_permits(3).await.unwrap();
+        semaphore.set_permits(4).await.unwrap();
+        assert!(proxy.held_requests() > 0);
+        proxy.deliver_held();
+
+        assert_eq!(semaphore.available().await.unwrap(), 4);
+    });
+}

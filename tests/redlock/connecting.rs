@@ -1,0 +1,70 @@
+use redbaton::{Client, ErrorKind, Quorum};
+use redbaton_testkit::{Proxy, Server, eventually};
+
+use crate::{Masters, NAME};
+
+#[tokio::test]
+async fn a_minority_that_is_down_is_taken_up_later() {
+    let masters = Masters::start(5);
+    masters.0[..2].iter().for_each(Server::kill);
+    let lock = Quorum::connect(masters.0.iter().map(Server::url)).await.unwrap().red_lock(NAME);
+    lock.lock().await.unwrap().unlock().await.unwrap();
+
+    masters.0[..2].iter().for_each(Server::restart);
+    masters.0[3..].iter().for_each(Server::kill);
+    eventually("they vote", async || lock.try_lock().await.is_ok_and(|guard| guard.is_some()))
+        .await;
+}
+
+#[tokio::test]
+async fn a_majority_that_is_down_is_named() {
+    let masters = Masters::start(3);
+    masters.0[1..].iter().for_each(Server::kill);
+    let error = Quorum::connect(masters.0.iter().map(Server::url)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NoQuorum);
+    for master in &masters.0 {
+        assert!(error.to_string().contains(&master.addr().to_string()), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn one_server_under_any_alias_is_refused() {
+    let masters = Masters::start(2);
+    let (twice, proxy) = (&masters.0[0], Proxy::start(&masters.0[0]));
+    for alias in [
+        twice.url(),
+        format!("{}/1", twice.url()),
+        format!("localhost:{}", twice.port()),
+        format!("unix://{}", twice.unix_socket().display()),
+        proxy.url(),
+    ] {
+        let builder = Quorum::builder().node_timeout(crate::NEVER);
+        let error = builder.connect([twice.url(), masters.0[1].url(), alias]).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
+        assert!(error.to_string().contains("same server"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn an_alias_in_a_lazy_quorum_never_makes_a_majority() {
+    let masters = Masters::start(2);
+    let proxy = Proxy::start(&masters.0[0]);
+    masters.0[1].kill();
+    let urls = [masters.0[0].url(), masters.0[1].url(), proxy.url()];
+    let quorum = Quorum::new(urls.map(|url| Client::connect_lazy(url).unwrap())).unwrap();
+    let error = quorum.red_lock(NAME).try_lock().await.unwrap_err();
+    assert!(error.to_string().contains("same server"), "{error}");
+}
+
+#[tokio::test]
+async fn a_wrong_password_is_denied_and_not_shown() {
+    let server = Server::builder().password("right").start();
+    let error = Quorum::connect([format!("redis://:hunter2@{}", server.addr())]).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Denied);
+    assert!(!format!("{error} {error:?}").contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_quorum_needs_a_node() {
+    assert_eq!(Quorum::connect([""; 0]).await.unwrap_err().kind(), ErrorKind::InvalidInput);
+}

@@ -1,0 +1,71 @@
+use redbaton::ErrorKind;
+use redbaton_testkit::within;
+
+use crate::{Masters, NEVER, SHORT};
+
+#[tokio::test]
+async fn renewal_brings_the_hold_to_nodes_that_were_missed() {
+    let masters = Masters::start(5);
+    let a = masters.peer(&[3, 4], SHORT);
+    let guard = a.take().await;
+    assert_eq!(masters.holding(), [0, 1, 2]);
+
+    a.links[3..].iter().for_each(|link| link.heal());
+    masters.await_holding(&[0, 1, 2, 3, 4]).await;
+    a.links[..2].iter().for_each(|link| link.refuse());
+
+    guard.run(tokio::time::sleep(2 * SHORT)).await.unwrap();
+    assert!(masters.peer(&[], SHORT).attempt().await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn a_minority_cannot_renew() {
+    let masters = Masters::start(5);
+    let (a, b) = (masters.peer(&[], SHORT), masters.peer(&[], SHORT));
+    let guard = a.take().await;
+    a.links[..3].iter().for_each(|link| link.refuse());
+
+    let next = b.take().await;
+    assert!(!guard.is_held());
+    within("the loss is signalled", guard.lost()).await;
+    assert!(next.token() > guard.token());
+}
+
+#[tokio::test]
+async fn a_hold_that_a_majority_has_forgotten_is_not_revived() {
+    let masters = Masters::start(5);
+    let a = masters.peer(&[], NEVER);
+    let guard = a.take().await;
+    masters.await_holding(&[0, 1, 2, 3, 4]).await;
+    masters.0[..3].iter().for_each(|master| master.run(&["FLUSHALL"]));
+
+    assert_eq!(guard.extend(SHORT).await.unwrap_err().kind(), ErrorKind::Lost);
+    masters.await_holding(&[]).await;
+}
+
+#[tokio::test]
+async fn nothing_may_outlast_the_longest_lease() {
+    let masters = Masters::start(3);
+    let a = masters.peer(&[], NEVER);
+    let (guard, longer) = (a.take().await, 2 * NEVER);
+    for outcome in [
+        a.lock.lock().lease(longer).await.map(drop),
+        a.lock.lock().fixed_lease(longer).await.map(drop),
+        a.lock.lock().min_hold(longer).await.map(drop),
+        guard.extend(longer).await,
+    ] {
+        let error = outcome.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        assert!(error.to_string().contains("max_lease"), "{error}");
+    }
+    assert_eq!(guard.detach(SHORT).await.unwrap_err().kind(), ErrorKind::InvalidInput);
+    guard.unlock().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_minimum_hold_outlasts_the_release() {
+    let masters = Masters::start(3);
+    let (a, b) = (masters.peer(&[], NEVER), masters.peer(&[], NEVER));
+    a.lock.lock().min_hold(NEVER).await.unwrap().unlock().await.unwrap();
+    assert!(b.attempt().await.unwrap().is_none());
+}

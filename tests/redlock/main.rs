@@ -1,0 +1,63 @@
+//! What is particular to RedLock, on five real masters. The contract suite covers the rest.
+
+mod connecting;
+mod holding;
+mod voting;
+
+use std::time::Duration;
+
+use redbaton::{Client, ErrorKind, Guard, Quorum, RedLock};
+use redbaton_testkit::{Proxy, Server, eventually, within};
+
+/// Longer than any test, so that whatever is set to it cannot be why a test ends.
+const NEVER: Duration = Duration::from_secs(3600);
+/// A lease that a test sits out, yet that a busy machine can keep up with.
+const SHORT: Duration = Duration::from_secs(2);
+
+const NAME: &str = "payroll";
+const KEY: &str = "redbaton:{payroll}";
+
+struct Masters(Vec<Server>);
+
+/// A process's view of the masters, through a network of its own.
+struct Peer {
+    lock: RedLock,
+    links: Vec<Proxy>,
+}
+
+impl Masters {
+    fn start(count: usize) -> Self {
+        Self((0..count).map(|_| Server::start()).collect())
+    }
+
+    /// It cannot reach the nodes in `down`. It never times out or polls, and `lease` is the longest.
+    fn peer(&self, down: &[usize], lease: Duration) -> Peer {
+        let links: Vec<_> = self.0.iter().map(Proxy::start).collect();
+        down.iter().for_each(|node| links[*node].refuse());
+        let client = |link: &Proxy| {
+            let builder = Client::builder(link.url()).lease(lease).waiter_timeout(NEVER);
+            builder.response_timeout(NEVER).connect_lazy().unwrap()
+        };
+        let quorum = Quorum::builder().max_lease(lease).build(links.iter().map(client)).unwrap();
+        Peer { lock: quorum.red_lock(NAME), links }
+    }
+
+    /// The nodes that have a holder on record.
+    fn holding(&self) -> Vec<usize> {
+        (0..self.0.len()).filter(|node| self.0[*node].query(&["HEXISTS", KEY, "holder"])).collect()
+    }
+
+    async fn await_holding(&self, nodes: &[usize]) {
+        eventually("just these nodes have the hold", async || self.holding() == nodes).await;
+    }
+}
+
+impl Peer {
+    async fn take(&self) -> Guard {
+        within("the lock is granted", self.lock.lock()).await.unwrap()
+    }
+
+    async fn attempt(&self) -> Result<Option<Guard>, ErrorKind> {
+        within("the attempt ends", self.lock.try_lock()).await.map_err(|error| error.kind())
+    }
+}
