@@ -1,0 +1,173 @@
+//! The command line.
+
+use std::{env, ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{Parser, Subcommand, error::ErrorKind};
+
+use crate::{
+    duration,
+    failure::{Exit, Failure},
+    output::printable,
+};
+
+/// Runs commands under distributed locks on Redis or Valkey, and shows who holds them.
+#[derive(Parser)]
+#[command(name = "redbaton", version)]
+pub struct Args {
+    #[command(flatten)]
+    pub connection: Connection,
+    #[command(subcommand)]
+    pub action: Action,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Connection {
+    /// The server, such as redis://host:6379. Give several independent masters for a RedLock
+    #[arg(long, global = true, env = "REDBATON_URL", hide_env_values = true)]
+    pub url: Vec<String>,
+    /// What the keys start with, if the services have set their own
+    #[arg(long, global = true, env = "REDBATON_PREFIX")]
+    pub prefix: Option<String>,
+    /// Count a lock as held only once this many replicas have it
+    #[arg(long, global = true, value_name = "N")]
+    pub replicas: Option<u32>,
+    /// Trust these PEM certificates in place of the system's
+    #[arg(long, global = true, env = "REDBATON_CACERT", value_name = "FILE")]
+    pub cacert: Option<PathBuf>,
+    /// Present this PEM certificate to the server
+    #[arg(long, global = true, env = "REDBATON_CERT", value_name = "FILE")]
+    pub cert: Option<PathBuf>,
+    /// The PEM private key of --cert, unless that file has it too
+    #[arg(long, global = true, env = "REDBATON_KEY", value_name = "FILE")]
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Run a command while holding a lock: flock(1) across machines
+    #[command(
+        after_help = "A TIME is a number of seconds, or has units: 5, 0.5, 30s, 2m, 1h30m.\n\
+        The command gets an exclusive lock's fencing token in REDBATON_TOKEN.\n\
+        The exit status is the command's, or 1 if the lock is busy, or 75 if it was lost."
+    )]
+    Run(Job),
+    /// Show the synchronizers in use, with their holders and waiters
+    List(List),
+    /// Show who holds one synchronizer and who waits for it
+    Status {
+        /// The name, as the services spell it
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Evict the holders of a lock or semaphore
+    Unlock {
+        /// The name, as the services spell it
+        name: String,
+        /// Go ahead, although a holder may still be working
+        #[arg(short, long)]
+        force: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Check that a deployment is fit for locks
+    Doctor {
+        #[command(flatten)]
+        format: Format,
+    },
+    #[command(hide = true)]
+    Launch {
+        parent: i32,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    #[command(hide = true)]
+    Watchdog {
+        #[arg(value_parser = clap::value_parser!(i32).range(2..))]
+        group: i32,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Job {
+    /// The lock's name
+    pub name: String,
+    /// The program and its arguments. Put -- before them
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+    /// Fail rather than wait
+    #[arg(short, long, aliases = ["nb", "nonblocking"])]
+    pub nonblock: bool,
+    /// Wait at most this long
+    #[arg(short, long, visible_alias = "timeout", value_name = "TIME", value_parser = duration::parse)]
+    pub wait: Option<Duration>,
+    /// The exit status when -n or -w gives up
+    #[arg(short = 'E', long, value_name = "N", default_value_t = 1)]
+    pub conflict_exit_code: u8,
+    /// Take the lock alone. This is the default
+    #[arg(short = 'x', long, short_alias = 'e', group = "mode")]
+    pub exclusive: bool,
+    /// Share the lock with other readers
+    #[arg(short, long, group = "mode")]
+    pub shared: bool,
+    /// Take one permit of a semaphore that has N
+    #[arg(long, value_name = "N", group = "mode")]
+    pub permits: Option<u32>,
+    /// Insist on strict order of arrival, which a RedLock cannot give
+    #[arg(long)]
+    pub fair: bool,
+    /// How long the lock outlives a crash. It is renewed, so it does not limit the command
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration::parse)]
+    pub lease: Duration,
+    /// Keep the lock taken this long even if the command ends sooner
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    pub min_hold: Option<Duration>,
+    /// What list and status show for this job [default: the program's name]
+    #[arg(long, value_name = "TEXT")]
+    pub label: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    /// A glob that names must match, such as 'orders:*'
+    #[arg(default_value = "*")]
+    pub pattern: String,
+    /// Refresh until interrupted
+    #[arg(long)]
+    pub watch: bool,
+    /// The pause between refreshes
+    #[arg(long, value_name = "TIME", default_value = "2s", requires = "watch", value_parser = duration::parse)]
+    pub interval: Duration,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Print one line of JSON in place of a table
+    #[arg(long)]
+    pub json: bool,
+}
+
+pub fn parse() -> Result<Args, Failure> {
+    Args::try_parse().map_err(|error| {
+        if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
+            error.exit();
+        }
+        Failure::verbatim(Exit::USAGE, censor(error.to_string()))
+    })
+}
+
+/// A complaint quotes the argument at fault, which may be a misplaced URL with its password.
+fn censor(mut complaint: String) -> String {
+    for argument in env::args_os().skip(1) {
+        let argument = argument.to_string_lossy();
+        if let Some((before, _)) = argument.rsplit_once('@')
+            && let Some((_, login)) = before.split_once("://")
+        {
+            complaint = complaint.replace(&format!("{login}@"), "…@");
+        }
+    }
+    complaint.lines().map(printable).collect::<Vec<_>>().join("\n")
+}

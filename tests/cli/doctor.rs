@@ -1,0 +1,44 @@
+//! `doctor`. The checks themselves are tested through the library.
+
+use redbaton_testkit::Server;
+
+use crate::support::{BINARY, Cli, finish};
+
+#[test]
+fn only_a_problem_fails_and_each_comes_with_advice() {
+    let server = Server::start();
+    let cli = Cli(server.url());
+    let findings = cli.json("doctor");
+    assert_eq!(findings[3]["server"], server.addr().to_string());
+    assert_eq!([&findings[3]["check"], &findings[3]["severity"]], ["persistence", "warning"]);
+    assert!(findings[3]["advice"].as_str().unwrap().contains("appendonly"));
+
+    server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
+    server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-ttl"]);
+    let outcome = cli.call("doctor");
+    assert_eq!(outcome.code, 1);
+    assert!(outcome.stdout.contains("problem  volatile-ttl"), "{outcome:?}");
+    assert!(outcome.stdout.contains("-> set maxmemory-policy to noeviction"), "{outcome:?}");
+}
+
+#[test]
+fn a_node_that_is_down_does_not_hide_the_others() {
+    let servers = [(); 3].map(|()| Server::start());
+    servers[0].kill();
+    let outcome = Cli(servers.each_ref().map(Server::url).join(",")).call("doctor");
+    outcome.assert_fails(69, &servers[0].addr().to_string());
+    assert!(servers[1..].iter().all(|server| outcome.stdout.contains(&server.addr().to_string())));
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn clock_skew_is_found() {
+    let server = Server::start();
+    let mut command = Cli(server.url()).command("faketime");
+    command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1").args(["-f", "+90s", BINARY, "doctor"]);
+    let outcome = finish(&mut command);
+    let row = outcome.stdout.lines().find(|row| row.starts_with("clock")).unwrap();
+    let words: Vec<_> = row.split_whitespace().collect();
+    assert_eq!([words[1], words[4]], ["warning", "behind"]);
+    assert!((85.0..95.0).contains(&words[2].parse::<f64>().unwrap()), "{row}");
+}

@@ -1,0 +1,163 @@
+//! `list`, `status` and `unlock`.
+
+use redbaton::Client;
+use redbaton_testkit::{Cluster, Process, Server};
+use serde_json::{Value, json};
+
+use crate::support::{BINARY, Cli, HOLD};
+
+fn names(listed: &Value) -> Vec<&str> {
+    listed.as_array().unwrap().iter().map(|entry| entry["name"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn status_shows_holders_and_waiters() {
+    let server = Server::start();
+    let cli = Cli(server.url());
+    assert_eq!(cli.call("status job").stdout, "job is free\n");
+    let holder = cli.hold("--label nightly --lease 10m job");
+    let waiter = cli.start("-s job", HOLD);
+    cli.await_waiters("job", 1);
+
+    let status = cli.json("status job");
+    let (held, waiting) = (&status["holders"][0], &status["waiters"][0]);
+    let host = gethostname::gethostname().into_string().unwrap();
+    let number = |value: &Value| value.as_u64().unwrap();
+    let expected = json!({
+        "name": "job", "kind": "lock", "permits": null, "count": null,
+        "holders": [{
+            "host": host, "pid": holder.pid(), "label": "nightly", "mode": "exclusive",
+            "permits": null, "hold_count": 1, "token": number(&held["token"]),
+            "held_for_ms": number(&held["held_for_ms"]),
+            "time_left_ms": number(&held["time_left_ms"]),
+        }],
+        "waiters": [{
+            "host": host, "pid": waiter.pid(), "label": "sh", "mode": "shared", "permits": null,
+            "waited_ms": number(&waiting["waited_ms"]),
+        }],
+    });
+    assert_eq!(status, expected);
+    let unrenewed = 600_000 - number(&held["held_for_ms"]);
+    assert!((unrenewed..=600_000).contains(&number(&held["time_left_ms"])), "{held}");
+
+    let table = cli.call("status job").stdout;
+    let rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
+    assert_eq!(
+        rows[1][..6],
+        ["job", "lock", "held", "exclusive", &host, &holder.pid().to_string()]
+    );
+    assert_eq!(rows[1][8..], [&held["token"].to_string(), "nightly"]);
+    assert_eq!(
+        rows[2][..6],
+        ["job", "lock", "waiting", "shared", &host, &waiter.pid().to_string()]
+    );
+}
+
+#[tokio::test]
+async fn every_kind_is_listed_and_has_a_status() {
+    let server = Server::start();
+    let (cli, client) = (Cli(server.url()), Client::connect(server.url()).await.unwrap());
+    assert_eq!(cli.json("list"), json!([]));
+    let _permits = client.semaphore("b:pool", 5).acquire_many(2).await.unwrap();
+    let _guard = client.mutex("a:job").lock().await.unwrap();
+    client.count_down_latch("b:ready").try_set_count(3).await.unwrap();
+    let _elsewhere = cli.hold("--prefix other c:job");
+
+    let listed = cli.json("list");
+    assert_eq!(names(&listed), ["a:job", "b:pool", "b:ready"]);
+    assert_eq!(names(&cli.json("list b:*")), ["b:pool", "b:ready"]);
+    assert_eq!(names(&cli.json("list --prefix other")), ["c:job"]);
+    for pool in [&listed[1], &cli.json("status b:pool")] {
+        assert_eq!((&pool["kind"], &pool["permits"]), (&json!("semaphore"), &json!(5)));
+        assert_eq!(pool["holders"][0]["permits"], 2);
+    }
+    for latch in [&listed[2], &cli.json("status b:ready")] {
+        assert_eq!((&latch["kind"], &latch["count"]), (&json!("latch"), &json!(3)));
+    }
+    let table = cli.call("list").stdout;
+    assert!(table.contains(" 2/5 ") && table.contains("count=3"), "{table}");
+    cli.call("unlock b:ready --force").assert_fails(65, "latch");
+
+    server.run(&["SET", "redbaton:{foreign}", "text"]);
+    cli.call("status foreign").assert_fails(65, "foreign");
+}
+
+#[test]
+fn unlock_needs_force_and_says_whom_it_evicted() {
+    let server = Server::start();
+    let cli = Cli(server.url());
+    let holders = [(); 2].map(|()| cli.hold("--permits 2 pool"));
+    let waiter = cli.start("--permits 2 pool", HOLD);
+    cli.await_waiters("pool", 1);
+    cli.call("unlock pool").assert_fails(64, "--force");
+    assert_eq!(cli.count("pool", "waiters"), 1);
+
+    let said = cli.call("unlock pool --force").stdout;
+    assert_eq!(said.lines().count(), 2);
+    for holder in holders {
+        assert!(said.contains(&format!("evicted pid {} on ", holder.pid())), "{said}");
+        assert_eq!(holder.wait().code(), Some(75));
+    }
+    waiter.expect_line("running");
+    assert_eq!(cli.call("unlock idle --force").stdout, "idle had no holder\n");
+}
+
+#[tokio::test]
+async fn control_characters_never_reach_the_output() {
+    const TEXT: &str = "a\x1b[2J\r\n\x07\x7f\u{9b}\u{202e}é";
+    let server = Server::start();
+    let (cli, client) = (Cli(server.url()), Client::connect(server.url()).await.unwrap());
+    let _guard = client.mutex(TEXT).lock().label(TEXT).await.unwrap();
+    let listed = cli.json("list");
+    assert_eq!([&listed[0]["name"], &listed[0]["holders"][0]["label"]], [TEXT, TEXT]);
+
+    for arguments in [
+        &["list"][..],
+        &["list", "--json"],
+        &["status", TEXT],
+        &["run", "--permits", "2", TEXT, "true"],
+        &["doctor", TEXT],
+        &["unlock", "--force", TEXT],
+        &["unlock", "--force", TEXT],
+        &["status", TEXT],
+        &["run", "job", TEXT],
+    ] {
+        let outcome = cli.call_with(arguments);
+        let output = outcome.stdout + &outcome.stderr;
+        let is_plain = |c: char| c == '\n' || !(c.is_control() || c == '\u{202e}');
+        assert!(output.contains('é') && output.chars().all(is_plain), "{arguments:?}: {output:?}");
+    }
+}
+
+#[test]
+fn watching_follows_changes_through_an_outage() {
+    let server = Server::start();
+    let cli = Cli(server.url());
+    let script = r#"exec "$0" list --watch --interval 100ms --json 2>&1"#;
+    let watcher = Process::spawn(cli.command("sh").args(["-c", script, BINARY]));
+    watcher.expect_line("[]");
+    server.kill();
+    watcher.expect_line("redbaton: ");
+    server.restart();
+    let _holder = cli.hold("job");
+    assert!(watcher.expect_line("[{").contains(r#""name":"job""#));
+}
+
+#[test]
+fn a_closed_pipe_ends_it_quietly() {
+    let server = Server::start();
+    let (_, writer) = std::io::pipe().unwrap();
+    let mut command = Cli(server.url()).command(BINARY);
+    let outcome = crate::support::finish(command.args(["list", "--watch"]).stdout(writer));
+    assert_eq!((outcome.code, &*outcome.stderr), (141, ""));
+}
+
+#[test]
+#[ignore = "slow: starts a cluster"]
+fn a_cluster_is_listed_whole() {
+    let cluster = Cluster::start();
+    let cli = Cli(cluster.url());
+    let _holders = ["a", "b", "c"].map(|name| cli.hold(name));
+    assert!(cluster.masters().iter().all(|master| !master.server.keys().is_empty()));
+    assert_eq!(names(&cli.json("list")), ["a", "b", "c"]);
+}

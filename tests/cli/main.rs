@@ -1,0 +1,10 @@
+//! The `redbaton` command, as real processes. These read /proc and use util-linux's `script`.
+
+#![cfg(all(feature = "cli", target_os = "linux"))]
+
+mod doctor;
+mod inspect;
+mod run;
+mod stopping;
+mod support;
+mod terminal;

@@ -1,0 +1,108 @@
+//! Starting the command, and watching what it starts.
+
+use std::{fs, process::Command};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use redbaton_testkit::{Process, eventually_blocking};
+use serde_json::Value;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_redbaton");
+
+/// A shell script that says when it runs, and ends on a line of input.
+pub const HOLD: &str = "echo running $$; read line";
+
+/// The command, aimed at one of the test's own servers.
+pub struct Cli(pub String);
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Cli {
+    /// `program`, with no setting of the environment but the URL.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        for name in ["PREFIX", "CACERT", "CERT", "KEY", "TOKEN"] {
+            command.env_remove(format!("REDBATON_{name}"));
+        }
+        command.env("REDBATON_URL", &self.0);
+        command
+    }
+
+    /// Runs it to its end, with these space-separated arguments.
+    pub fn call(&self, words: &str) -> Outcome {
+        self.call_with(&words.split(' ').collect::<Vec<_>>())
+    }
+
+    pub fn call_with(&self, arguments: &[&str]) -> Outcome {
+        finish(self.command(BINARY).args(arguments))
+    }
+
+    #[track_caller]
+    pub fn json(&self, words: &str) -> Value {
+        let outcome = self.call(&format!("{words} --json"));
+        assert_eq!(outcome.code, 0, "{outcome:?}");
+        serde_json::from_str(&outcome.stdout).unwrap()
+    }
+
+    /// Starts `redbaton run OPTIONS -- sh -c SCRIPT`, with errors among its output.
+    pub fn start(&self, options: &str, script: &str) -> Process {
+        let mut command = self.command("sh");
+        command.args(["-c", r#"exec "$@" 2>&1"#, "sh", BINARY, "run"]).args(options.split(' '));
+        Process::spawn(command.args(["--", "sh", "-c", script]))
+    }
+
+    /// Returns once the lock is held.
+    pub fn hold(&self, options: &str) -> Process {
+        let holder = self.start(options, HOLD);
+        holder.expect_line("running");
+        holder
+    }
+
+    pub fn count(&self, name: &str, whom: &str) -> usize {
+        self.json(&format!("status {name}"))[whom].as_array().unwrap().len()
+    }
+
+    pub fn await_waiters(&self, name: &str, count: usize) {
+        eventually_blocking("the waiters queue", || self.count(name, "waiters") == count);
+    }
+}
+
+pub fn finish(command: &mut Command) -> Outcome {
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    let code = output.status.code().unwrap();
+    Outcome { code, stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn assert_fails(&self, code: i32, saying: &str) {
+        assert!(self.code == code && self.stderr.contains(saying), "{self:?}");
+    }
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    kill(Pid::from_raw(pid.cast_signed()), signal).unwrap();
+}
+
+/// The process id on the next line that starts with `prefix`.
+#[track_caller]
+pub fn pid_after(process: &Process, prefix: &str) -> u32 {
+    process.expect_line(prefix).parse().unwrap()
+}
+
+/// The kernel's letter for a process's state, such as `T` for stopped.
+pub fn state(pid: u32) -> Option<char> {
+    fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
+}
+
+pub fn is_dead(pid: u32) -> bool {
+    matches!(state(pid), None | Some('Z' | 'X'))
+}
