@@ -1,0 +1,85 @@
+//! The machine's monotonic clock, which every process of a round reads alike.
+
+use std::{
+    fmt,
+    num::ParseIntError,
+    ops::{Add, Sub},
+    str::FromStr,
+    time::{Duration, Instant},
+};
+
+use nix::time::{ClockId, clock_gettime};
+
+/// A reading of `CLOCK_MONOTONIC`, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(pub u64);
+
+impl Time {
+    pub fn now() -> Self {
+        let reading =
+            clock_gettime(ClockId::CLOCK_MONOTONIC).expect("the monotonic clock is readable");
+        Self(0) + Duration::from(reading)
+    }
+
+    /// The time of `instant`, or slightly earlier, so that a hold never seems valid for longer than it was.
+    pub fn no_later_than(instant: Instant) -> Self {
+        let (time, reference) = (Self::now(), Instant::now());
+        time + instant.saturating_duration_since(reference)
+            - reference.saturating_duration_since(instant)
+    }
+
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0 + span.as_nanos() as u64)
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+
+    fn sub(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_nanos() as u64))
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for Time {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
+/// A stretch of time, both ends included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub from: Time,
+    pub to: Time,
+}
+
+impl Span {
+    pub fn at(time: Time) -> Self {
+        Self { from: time, to: time }
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        self.from <= other.from && other.to <= self.to
+    }
+
+    pub fn touches(self, other: Self) -> bool {
+        self.from <= other.to && other.from <= self.to
+    }
+}

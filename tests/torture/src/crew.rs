@@ -1,0 +1,98 @@
+//! The worker processes of a round, seen from outside.
+
+use std::{
+    env, fs,
+    path::Path,
+    process::Command,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use parking_lot::Mutex;
+use redbaton_testkit::{Process, Server};
+
+use crate::{
+    deployment::Deployment,
+    history::Event,
+    plan::{Plan, WORKERS},
+};
+
+pub struct Crew<'a> {
+    plan: &'a Plan,
+    deployment: &'a Deployment,
+    dir: &'a Path,
+    /// The resource that the locks protect. No fault touches it.
+    store: Server,
+    seats: Vec<Mutex<Process>>,
+    started: AtomicU64,
+}
+
+impl<'a> Crew<'a> {
+    /// Starts the workers, which write their histories into `dir`.
+    pub fn start(plan: &'a Plan, deployment: &'a Deployment, dir: &'a Path) -> Self {
+        let mut crew = Self {
+            plan,
+            deployment,
+            dir,
+            store: Server::start(),
+            seats: Vec::new(),
+            started: AtomicU64::new(0),
+        };
+        crew.seats = (0..WORKERS).map(|seat| Mutex::new(crew.spawn(seat))).collect();
+        crew
+    }
+
+    fn spawn(&self, seat: usize) -> Process {
+        let serial = self.started.fetch_add(1, Ordering::Relaxed);
+        let mut command = Command::new(env::current_exe().expect("no path to this program"));
+        command
+            .arg("worker")
+            .arg(format!("--seat={seat}"))
+            .arg(format!("--serial={serial}"))
+            .arg(format!("--seed={}", self.plan.seed))
+            .arg(format!("--kinds={}", self.plan.kind_list()))
+            .arg(format!("--lease={}ms", self.plan.rules.lease.as_millis()))
+            .arg(format!("--replicas={}", self.plan.replicas()))
+            .arg(format!("--store=unix://{}", self.store.unix_socket().display()))
+            .arg("--history")
+            .arg(self.dir.join(format!("worker-{serial}.history")))
+            .args(self.deployment.urls(seat));
+        let process = Process::spawn(&mut command);
+        process.expect_line("ready");
+        process
+    }
+
+    /// Kills a worker, and starts another in its seat.
+    pub fn replace(&self, seat: usize) {
+        self.seats[seat].lock().kill();
+        *self.seats[seat].lock() = self.spawn(seat);
+    }
+
+    pub fn while_frozen(&self, seat: usize, pause: impl FnOnce()) {
+        let process = self.seats[seat].lock();
+        process.freeze();
+        pause();
+        process.thaw();
+    }
+
+    /// Gives every worker an order, and waits until all have carried it out.
+    pub fn order(&self, order: &str) {
+        self.seats.iter().for_each(|process| process.lock().send_line(order));
+        for process in &self.seats {
+            process.lock().expect_line("done");
+        }
+    }
+
+    /// Everything that the workers have recorded so far.
+    pub fn events(&self) -> Vec<Event> {
+        let mut events = Vec::new();
+        for serial in 0..self.started.load(Ordering::Relaxed) {
+            let path = self.dir.join(format!("worker-{serial}.history"));
+            let text = fs::read_to_string(path).expect("cannot read a history");
+            // A worker that was killed in mid-line had not yet acted on that line.
+            for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
+                events.push(line.parse().unwrap_or_else(|_| panic!("malformed history: {line}")));
+            }
+        }
+        events
+    }
+}

@@ -1,0 +1,96 @@
+//! Shows that the checker can fail, on real histories of locks that are known to break.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use redbaton_testkit::eventually_blocking;
+use tempfile::TempDir;
+
+use crate::{
+    checker::{self, Rule, Rules, Verdict},
+    clock::{Span, Time},
+    crew::Crew,
+    deployment::Deployment,
+    history::{Event, Fault, Harm},
+    nemesis::failover,
+    plan::{Kind, Plan, RULES, Regime, Topology, spelling},
+    round,
+};
+
+/// A race needs luck to show, and more of it on a loaded machine. One round is nearly always enough.
+const MOST_ROUNDS: u64 = 20;
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Demonstration {
+    /// A lock that deletes its key without checking who owns it
+    UncheckedDelete,
+    /// A lock whose holder ignores its expiry
+    IgnoredExpiry,
+    /// A failover that loses a lock which no replica had acknowledged
+    LostFailover,
+}
+
+/// Whether the checker caught the overlap.
+pub fn run(demonstration: Demonstration, seed: u64) -> bool {
+    print!("{} ", spelling(demonstration));
+    let verdict = match demonstration {
+        Demonstration::UncheckedDelete => broken_lock(Kind::UncheckedDelete, seed),
+        Demonstration::IgnoredExpiry => broken_lock(Kind::IgnoredExpiry, seed),
+        Demonstration::LostFailover => Some(lost_failover(seed)),
+    };
+    let caught = verdict
+        .into_iter()
+        .flat_map(|verdict| verdict.violations)
+        .find(|it| it.rule == Rule::Exclusion);
+    match &caught {
+        Some(violation) => println!(" caught: two holders {}", violation.detail),
+        None => println!(" NOT CAUGHT"),
+    }
+    caught.is_some()
+}
+
+fn plan(kind: Kind, seed: u64) -> Plan {
+    let (topology, regime) = (Topology::Standalone, Regime::Safe);
+    Plan {
+        seed,
+        duration: Duration::from_secs(2),
+        topology,
+        regime,
+        kinds: vec![kind],
+        rules: RULES,
+    }
+}
+
+fn broken_lock(kind: Kind, seed: u64) -> Option<Verdict> {
+    let mut verdicts =
+        (0..MOST_ROUNDS).map(|round| round::run(&plan(kind, seed.wrapping_add(round))).verdict);
+    verdicts.find(|verdict| verdict.broke(Rule::Exclusion))
+}
+
+/// The library's own lock, judged as if exclusion were promised across a failover without acknowledgement.
+fn lost_failover(seed: u64) -> Verdict {
+    // The first holder hears of its loss when it renews, which this lease puts off.
+    let rules = Rules { lease: Duration::from_secs(600), ..RULES };
+    let plan = Plan { topology: Topology::Sentinel, rules, ..plan(Kind::Leader, seed) };
+    let dir = TempDir::with_prefix("redbaton-torture-").expect("cannot make a temporary directory");
+    let deployment = Deployment::start(plan.topology);
+    let master = deployment.masters()[0];
+    failover::cut_replication(&deployment, master);
+
+    let crew = Crew::start(&plan, &deployment, dir.path());
+    let grants = || crew.events().iter().filter(|event| matches!(event, Event::Granted(_))).count();
+    eventually_blocking("there is a leader", || grants() == 1);
+    let from = Time::now();
+    failover::crash(&deployment, master);
+    let span = Span { from, to: Time::now() };
+    eventually_blocking("there is another leader", || grants() > 1);
+
+    let events = crew.events();
+    let told = checker::check(
+        &events,
+        &[Fault { what: "CrashFailover".into(), span, harm: Harm::Holds }],
+        rules,
+    );
+    assert!(told.violations.is_empty(), "more than exclusion broke: {:#?}", told.violations);
+    checker::check(&events, &[], rules)
+}

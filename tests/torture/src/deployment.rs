@@ -1,0 +1,104 @@
+//! The servers of a round. None fails over by itself: the checker must know of every failover, and a loaded machine
+//! would cause some.
+
+use redbaton_testkit::{Cluster, Node, Proxy, Sentinel, Server};
+
+use crate::{
+    plan::{Topology, WORKERS},
+    server_clock::ServerClock,
+};
+
+pub struct Deployment {
+    pub shape: Shape,
+    /// One for each independent server. Servers that replicate share one: a failover between two different clocks
+    /// would itself be a step.
+    pub clocks: Vec<ServerClock>,
+}
+
+pub enum Shape {
+    /// Each worker has its own proxy to each server, so it can be cut off alone.
+    Independent {
+        routes: Vec<Vec<Proxy>>,
+        servers: Vec<Server>,
+    },
+    Sentinel(Sentinel),
+    Cluster(Cluster),
+}
+
+impl Deployment {
+    pub fn start(topology: Topology) -> Self {
+        let count = if topology == Topology::Quorum { 5 } else { 1 };
+        let clocks: Vec<_> = (0..count).map(|_| ServerClock::new()).collect();
+        let shape = match topology {
+            Topology::Standalone | Topology::Quorum => {
+                // The log is written before each reply, so it survives a killed process even without fsync.
+                let durable = "appendonly yes\nappendfsync no\nauto-aof-rewrite-min-size 4mb";
+                let servers: Vec<_> =
+                    clocks.iter().map(|clock| clock.server().config(durable).start()).collect();
+                let routes =
+                    (0..WORKERS).map(|_| servers.iter().map(Proxy::start).collect()).collect();
+                Shape::Independent { routes, servers }
+            }
+            Topology::Sentinel => {
+                let topology = Sentinel::start_with(clocks[0].server(), Server::builder());
+                for sentinel in topology.sentinels() {
+                    for setting in ["down-after-milliseconds", "failover-timeout"] {
+                        sentinel.run(&["SENTINEL", "SET", Sentinel::SERVICE, setting, "600000"]);
+                    }
+                }
+                Shape::Sentinel(topology)
+            }
+            Topology::Cluster => {
+                let cluster = Cluster::start_with(
+                    clocks[0].server().config("cluster-replica-no-failover yes"),
+                );
+                for node in cluster.nodes() {
+                    node.server.run(&["CONFIG", "SET", "cluster-node-timeout", "30000"]);
+                    node.server.run(&["CONFIG", "REWRITE"]);
+                }
+                Shape::Cluster(cluster)
+            }
+        };
+        Self { shape, clocks }
+    }
+
+    pub fn urls(&self, worker: usize) -> Vec<String> {
+        match &self.shape {
+            Shape::Independent { routes, .. } => routes[worker].iter().map(Proxy::url).collect(),
+            Shape::Sentinel(sentinel) => vec![sentinel.url()],
+            Shape::Cluster(cluster) => vec![cluster.url()],
+        }
+    }
+
+    /// The proxies, in groups that a network fault strikes together: a worker's, or a node's.
+    pub fn links(&self) -> Vec<&[Proxy]> {
+        match &self.shape {
+            Shape::Independent { routes, .. } => routes.iter().map(Vec::as_slice).collect(),
+            _ => self.nodes().iter().map(|node| std::slice::from_ref(&node.proxy)).collect(),
+        }
+    }
+
+    /// Every server that holds data.
+    pub fn servers(&self) -> Vec<&Server> {
+        match &self.shape {
+            Shape::Independent { servers, .. } => servers.iter().collect(),
+            _ => self.nodes().iter().map(|node| &node.server).collect(),
+        }
+    }
+
+    pub fn masters(&self) -> Vec<&Server> {
+        self.servers()
+            .into_iter()
+            .filter(|server| server.info("role").as_deref() == Some("master"))
+            .collect()
+    }
+
+    /// The nodes of a replicated topology.
+    pub fn nodes(&self) -> &[Node] {
+        match &self.shape {
+            Shape::Independent { .. } => &[],
+            Shape::Sentinel(sentinel) => sentinel.nodes(),
+            Shape::Cluster(cluster) => cluster.nodes(),
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! What the workers saw, one event a line, and the faults that they saw it under.
+//!
+//! A worker writes each line before it acts on it, so the history stays true when the worker is killed.
+
+use std::{fmt, str::FromStr, str::SplitAsciiWhitespace};
+
+use crate::clock::{Span, Time};
+
+/// Names a request, and the hold that it may become. Unique within a round.
+pub type HoldId = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Exclusive,
+    Shared,
+    Permits(u32),
+}
+
+/// How a hold came about, which decides what is promised about its token and its turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// Granted by the server, in answer to this request.
+    Direct,
+    /// Perhaps handed on within the client, from a lease that the server granted earlier.
+    Relayed,
+    /// A re-entry or a downgrade: it passes the queue, and has its owner's token if it has one.
+    Nested,
+    /// Made from a ticket: it passes the queue, and has a new token.
+    Resumed,
+}
+
+/// One name's share of a grant. A `MultiLock` gives several with one id.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub id: HoldId,
+    /// The outermost hold of the same owner.
+    pub owner: HoldId,
+    pub name: String,
+    pub mode: Mode,
+    pub entry: Entry,
+    pub token: Option<u64>,
+    /// Read before the request was made.
+    pub asked: Time,
+    /// Read after the request returned.
+    pub at: Time,
+    /// The guard's `valid_until()`.
+    pub until: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Granted(Grant),
+    /// The guard now promises this much.
+    Renewed {
+        id: HoldId,
+        until: Time,
+    },
+    /// The worker is about to give the hold up, or has seen that it is lost.
+    Ended {
+        id: HoldId,
+        at: Time,
+    },
+    /// The hold was reported lost while its last promise still ran.
+    LostEarly {
+        id: HoldId,
+        at: Time,
+    },
+    /// By `at`, these requests had been seen in the queue, in this order.
+    Queued {
+        name: String,
+        at: Time,
+        ids: Vec<HoldId>,
+    },
+    /// A latch showed `seen`, when the count-downs begun and finished left it between `least` and `most`.
+    Counted {
+        life: Span,
+        seen: u64,
+        least: u64,
+        most: u64,
+    },
+    /// A condition's waiter was notified within this time, and never woke.
+    Overslept {
+        life: Span,
+    },
+    /// The store took a write. `read` is the value that the writer had read, and `replaced` the one it overwrote.
+    Wrote {
+        id: HoldId,
+        at: Time,
+        read: u64,
+        replaced: u64,
+    },
+    /// The store refused the hold's token, some time before `at`.
+    Refused {
+        id: HoldId,
+        at: Time,
+    },
+    /// Something that no fault excuses.
+    Anomaly(String),
+}
+
+/// Which of the guarantees' assumptions a fault breaks. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Harm {
+    /// None: everything is promised.
+    Nothing,
+    /// Writes that no replica acknowledged may be lost: places in a queue, count-downs and notifications, but no hold.
+    Unacknowledged,
+    /// The server may forget a hold that is still valid.
+    Holds,
+    /// Two masters may serve one name at once.
+    TwoMasters,
+}
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub what: String,
+    pub span: Span,
+    pub harm: Harm,
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Granted(Grant { id, owner, name, mode, entry, token, asked, at, until }) => {
+                let token = token.unwrap_or(0);
+                write!(
+                    f,
+                    "granted {id} {owner} {name} {mode} {entry:?} {token} {asked} {at} {until}"
+                )
+            }
+            Self::Renewed { id, until } => write!(f, "renewed {id} {until}"),
+            Self::Ended { id, at } => write!(f, "ended {id} {at}"),
+            Self::LostEarly { id, at } => write!(f, "lost-early {id} {at}"),
+            Self::Queued { name, at, ids } => {
+                write!(f, "queued {name} {at}")?;
+                ids.iter().try_for_each(|id| write!(f, " {id}"))
+            }
+            Self::Counted { life, seen, least, most } => {
+                write!(f, "counted {} {} {seen} {least} {most}", life.from, life.to)
+            }
+            Self::Overslept { life } => write!(f, "overslept {} {}", life.from, life.to),
+            Self::Wrote { id, at, read, replaced } => {
+                write!(f, "wrote {id} {at} {read} {replaced}")
+            }
+            Self::Refused { id, at } => write!(f, "refused {id} {at}"),
+            Self::Anomaly(text) => write!(f, "anomaly {}", text.replace('\n', " ")),
+        }
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exclusive => f.write_str("exclusive"),
+            Self::Shared => f.write_str("shared"),
+            Self::Permits(count) => count.fmt(f),
+        }
+    }
+}
+
+/// A line that is not an event.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+struct Fields<'a>(SplitAsciiWhitespace<'a>);
+
+impl Fields<'_> {
+    fn take<T: FromStr>(&mut self) -> Result<T, Malformed> {
+        self.0.next().and_then(|field| field.parse().ok()).ok_or(Malformed)
+    }
+}
+
+impl FromStr for Event {
+    type Err = Malformed;
+
+    fn from_str(line: &str) -> Result<Self, Malformed> {
+        let (verb, rest) = line.split_once(' ').ok_or(Malformed)?;
+        let mut f = Fields(rest.split_ascii_whitespace());
+        Ok(match verb {
+            "granted" => Self::Granted(Grant {
+                id: f.take()?,
+                owner: f.take()?,
+                name: f.take()?,
+                mode: f.take()?,
+                entry: f.take()?,
+                token: Some(f.take()?).filter(|&token| token != 0),
+                asked: f.take()?,
+                at: f.take()?,
+                until: f.take()?,
+            }),
+            "renewed" => Self::Renewed { id: f.take()?, until: f.take()? },
+            "ended" => Self::Ended { id: f.take()?, at: f.take()? },
+            "lost-early" => Self::LostEarly { id: f.take()?, at: f.take()? },
+            "queued" => Self::Queued {
+                name: f.take()?,
+                at: f.take()?,
+                ids: f.0.map(|id| id.parse().map_err(|_| Malformed)).collect::<Result<_, _>>()?,
+            },
+            "counted" => Self::Counted {
+                life: Span { from: f.take()?, to: f.take()? },
+                seen: f.take()?,
+                least: f.take()?,
+                most: f.take()?,
+            },
+            "overslept" => Self::Overslept { life: Span { from: f.take()?, to: f.take()? } },
+            "wrote" => {
+                Self::Wrote { id: f.take()?, at: f.take()?, read: f.take()?, replaced: f.take()? }
+            }
+            "refused" => Self::Refused { id: f.take()?, at: f.take()? },
+            "anomaly" => Self::Anomaly(rest.to_owned()),
+            _ => return Err(Malformed),
+        })
+    }
+}
+
+impl FromStr for Mode {
+    type Err = Malformed;
+
+    fn from_str(text: &str) -> Result<Self, Malformed> {
+        match text {
+            "exclusive" => Ok(Self::Exclusive),
+            "shared" => Ok(Self::Shared),
+            count => count.parse().map(Self::Permits).map_err(|_| Malformed),
+        }
+    }
+}
+
+impl FromStr for Entry {
+    type Err = Malformed;
+
+    fn from_str(text: &str) -> Result<Self, Malformed> {
+        match text {
+            "Direct" => Ok(Self::Direct),
+            "Relayed" => Ok(Self::Relayed),
+            "Nested" => Ok(Self::Nested),
+            "Resumed" => Ok(Self::Resumed),
+            _ => Err(Malformed),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Tries to break redbaton's guarantees: worker processes contend on real servers while faults strike both, and a
+//! checker then reads what the workers recorded. docs/guarantees.md says what is checked.
+
+mod checker;
+mod clock;
+mod crew;
+mod demonstration;
+mod deployment;
+mod history;
+mod nemesis;
+mod plan;
+mod report;
+mod round;
+mod server_clock;
+mod worker;
+
+use std::{panic, process::ExitCode, time::Duration};
+
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum, error::ErrorKind};
+
+use self::{
+    demonstration::Demonstration,
+    plan::{Kind, Plan, RULES, Regime, Topology},
+    report::Totals,
+};
+
+/// Tries to break redbaton's guarantees, with one round for each topology and regime.
+#[derive(Parser)]
+#[command(bin_name = "scripts/torture", args_conflicts_with_subcommands = true)]
+struct Options {
+    /// Decides the faults and the workers' choices [default: random]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// How long the faults of each round go on
+    #[arg(long, default_value = "12s", value_parser = parse_duration)]
+    duration: Duration,
+    /// Synchronizers, separated by commas [default: all]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    kind: Vec<Kind>,
+    /// Topologies, separated by commas [default: all]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    topology: Vec<Topology>,
+    /// Which assumptions the faults may break, separated by commas [default: all]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    regime: Vec<Regime>,
+    /// Then add rounds until there have been this many grants. They run only the mutex, if it is among the kinds
+    #[arg(long, default_value_t = 0)]
+    grants: u64,
+    /// Then add such rounds until there have been this many faults
+    #[arg(long, default_value_t = 0)]
+    faults: u64,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run locks that are known to break, and succeed only if the checker catches each
+    Demonstrate {
+        /// [default: all]
+        which: Vec<Demonstration>,
+    },
+    #[command(hide = true)]
+    Worker(worker::Settings),
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let passed = match options.command {
+        Some(Command::Worker(settings)) => {
+            worker::run(settings);
+            true
+        }
+        Some(Command::Demonstrate { which }) => {
+            or_all(&which).into_iter().all(|it| demonstration::run(it, seed))
+        }
+        None => campaign(&options, seed),
+    };
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn campaign(options: &Options, seed: u64) -> bool {
+    let plans = plans(options);
+    if plans.is_empty() {
+        let message = "no round fits: kind red and topology quorum go only together, and acked needs sentinel or cluster";
+        Options::command().error(ErrorKind::ArgumentConflict, message).exit();
+    }
+    println!("Seed {seed}");
+    let mut totals = Totals::default();
+    let extra = extra_plans(&plans);
+    for (index, plan) in plans.iter().chain(extra.iter().cycle()).enumerate() {
+        if index >= plans.len()
+            && totals.grants() >= options.grants
+            && totals.faults() >= options.faults
+        {
+            break;
+        }
+        let plan = Plan { seed: seed.wrapping_add(index as u64), ..plan.clone() };
+        print!("{:24}", plan.title());
+        match panic::catch_unwind(|| round::run(&plan)) {
+            Ok(outcome) if outcome.verdict.violations.is_empty() => totals.add(outcome),
+            Ok(outcome) => {
+                report::failure(&plan, outcome);
+                return false;
+            }
+            Err(_) => {
+                report::repeat(&plan);
+                return false;
+            }
+        }
+    }
+    totals.print();
+    true
+}
+
+fn plans(options: &Options) -> Vec<Plan> {
+    let kinds = if options.kind.is_empty() { Kind::library() } else { options.kind.clone() };
+    let mut plans = Vec::new();
+    for topology in or_all(&options.topology) {
+        for regime in or_all(&options.regime) {
+            let kinds = kinds.iter().copied().filter(|kind| kind.runs_on(topology)).collect();
+            plans.push(Plan {
+                seed: 0,
+                duration: options.duration,
+                topology,
+                regime,
+                kinds,
+                rules: RULES,
+            });
+        }
+    }
+    plans.retain(Plan::is_possible);
+    plans
+}
+
+/// A mutex with no replicas to wait for makes grants fastest, by far.
+fn extra_plans(plans: &[Plan]) -> Vec<Plan> {
+    let fast =
+        plans.iter().filter(|plan| plan.kinds.contains(&Kind::Mutex) && plan.replicas() == 0);
+    let fast: Vec<_> = fast.map(|plan| Plan { kinds: vec![Kind::Mutex], ..plan.clone() }).collect();
+    if fast.is_empty() { plans.to_vec() } else { fast }
+}
+
+fn or_all<T: ValueEnum>(chosen: &[T]) -> Vec<T> {
+    if chosen.is_empty() { T::value_variants() } else { chosen }.to_vec()
+}
+
+/// A round's whole history is checked in memory, hence the upper limit.
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(600);
+    allowed
+        .contains(&duration)
+        .then_some(duration)
+        .ok_or_else(|| "a round lasts 1s to 10m; --grants adds rounds".into())
+}

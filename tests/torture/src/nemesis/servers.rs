@@ -1,0 +1,218 @@
+//! Faults of the servers, one at a time, each with the assumption that it breaks.
+
+use std::{collections::HashSet, thread, time::Duration};
+
+use redbaton_testkit::{Cluster, Server, eventually_blocking};
+
+use super::{Lane, failover};
+use crate::{
+    deployment::{Deployment, Shape},
+    history::Harm,
+    plan::{Plan, Regime, Topology},
+};
+
+/// The greatest step back, and the greatest gap between two masters' clocks. Tokens are promised to rise only while
+/// it is less than the retention and than any outage that loses data.
+const SKEW_MILLIS: u64 = 300;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Trouble {
+    FreezeServer,
+    FlushScripts,
+    FillMemory,
+    ClockBack,
+    ClockForward,
+    RestartWithData,
+    RestartEmpty,
+    /// Two of a quorum's five nodes.
+    RestartMinorityEmpty,
+    FlushData,
+    Reshard,
+    /// `CLUSTER FAILOVER`, which waits for the replica to catch up.
+    SwapRoles,
+    /// The master dies with writes that its replicas never saw.
+    CrashFailover,
+    /// A replica is promoted while the master still serves.
+    SplitFailover,
+}
+
+impl Trouble {
+    fn choices(plan: &Plan) -> Vec<Self> {
+        let mut all =
+            vec![Self::FreezeServer, Self::FlushScripts, Self::FillMemory, Self::RestartWithData];
+        all.extend([Self::ClockBack, Self::ClockForward]);
+        all.extend_from_slice(match plan.topology {
+            Topology::Standalone => &[Self::RestartEmpty, Self::FlushData],
+            Topology::Quorum => &[Self::RestartEmpty, Self::RestartMinorityEmpty],
+            Topology::Sentinel => &[Self::RestartEmpty, Self::CrashFailover, Self::SplitFailover],
+            Topology::Cluster => &[
+                Self::FlushData,
+                Self::Reshard,
+                Self::Reshard,
+                Self::SwapRoles,
+                Self::CrashFailover,
+                Self::SplitFailover,
+            ],
+        });
+        let tolerated = match plan.regime {
+            Regime::Safe => Harm::Nothing,
+            Regime::Acked => Harm::Unacknowledged,
+            Regime::Lossy => Harm::TwoMasters,
+        };
+        all.retain(|trouble| trouble.harm(plan.regime) <= tolerated);
+        all
+    }
+
+    fn harm(self, regime: Regime) -> Harm {
+        match self {
+            Self::CrashFailover | Self::SplitFailover if regime == Regime::Acked => {
+                Harm::Unacknowledged
+            }
+            Self::SplitFailover => Harm::TwoMasters,
+            Self::CrashFailover | Self::ClockForward | Self::RestartEmpty | Self::FlushData => {
+                Harm::Holds
+            }
+            Self::FreezeServer
+            | Self::FlushScripts
+            | Self::FillMemory
+            | Self::ClockBack
+            | Self::RestartWithData
+            | Self::RestartMinorityEmpty
+            | Self::Reshard
+            | Self::SwapRoles => Harm::Nothing,
+        }
+    }
+}
+
+pub(super) fn torment(mut lane: Lane, deployment: &Deployment) {
+    let plan = lane.shared.plan;
+    let (choices, mut deck) = (Trouble::choices(plan), Vec::new());
+    let mut elected = HashSet::new();
+    while lane.rest(600) {
+        let trouble = lane.draw(&mut deck, &choices);
+        let mut masters = deployment.masters();
+        lane.rng.shuffle(&mut masters);
+        masters.truncate(match (plan.topology, trouble) {
+            (Topology::Quorum, Trouble::RestartEmpty) => lane.rng.usize(3..=5),
+            (Topology::Quorum, Trouble::RestartMinorityEmpty) => 2,
+            (Topology::Quorum, _) => lane.rng.usize(1..=5),
+            _ => 1,
+        });
+        let restarts = matches!(
+            trouble,
+            Trouble::RestartWithData | Trouble::RestartEmpty | Trouble::RestartMinorityEmpty
+        );
+        if restarts && plan.topology == Topology::Quorum {
+            await_maturity(deployment);
+        }
+        // A replica that has just won an election cannot stand again for some time.
+        if let (Trouble::SwapRoles, Shape::Cluster(cluster)) = (trouble, &deployment.shape)
+            && !elected
+                .insert(cluster.replica_of(failover::node_of(deployment, masters[0])).server.port())
+        {
+            continue;
+        }
+        let changes_roles =
+            matches!(trouble, Trouble::SwapRoles | Trouble::CrashFailover | Trouble::SplitFailover);
+        let needs_network = (restarts || changes_roles) && !deployment.nodes().is_empty();
+        let _whole = needs_network.then(|| lane.shared.network.write());
+        lane.cause(format!("{trouble:?}"), trouble.harm(plan.regime), |lane| {
+            inflict(lane, trouble, deployment, &masters);
+        });
+    }
+}
+
+fn inflict(lane: &mut Lane, trouble: Trouble, deployment: &Deployment, masters: &[&Server]) {
+    let run = |command: &[&str]| masters.iter().for_each(|master| master.run(command));
+    match trouble {
+        Trouble::FreezeServer => {
+            masters.iter().for_each(|master| master.freeze());
+            lane.linger();
+            masters.iter().for_each(|master| master.thaw());
+        }
+        Trouble::FlushScripts => run(&["SCRIPT", "FLUSH"]),
+        Trouble::FlushData => run(&["FLUSHALL"]),
+        Trouble::FillMemory => {
+            run(&["CONFIG", "SET", "maxmemory", "1"]);
+            lane.linger();
+            run(&["CONFIG", "SET", "maxmemory", "0"]);
+        }
+        Trouble::ClockBack => {
+            let millis = lane.rng.u64(50..=SKEW_MILLIS);
+            step_clock(deployment, -(millis as i64));
+            // The next fault may lose the data, and the last token with it.
+            thread::sleep(Duration::from_millis(millis));
+        }
+        Trouble::ClockForward => {
+            let most = if deployment.clocks.len() > 1 { SKEW_MILLIS } else { 1000 };
+            step_clock(deployment, lane.rng.u64(50..=most) as i64);
+        }
+        Trouble::RestartWithData => {
+            // Only the independent servers keep a log. The others save as they shut down.
+            let stop = if deployment.nodes().is_empty() { Server::kill } else { Server::stop };
+            masters.iter().copied().for_each(stop);
+            lane.linger();
+            masters.iter().for_each(|master| master.restart());
+            failover::await_replication(deployment);
+        }
+        Trouble::RestartEmpty | Trouble::RestartMinorityEmpty => {
+            masters.iter().for_each(|master| master.kill());
+            if trouble == Trouble::RestartEmpty && deployment.clocks.len() > 1 {
+                thread::sleep(Duration::from_millis(SKEW_MILLIS));
+            }
+            masters.iter().for_each(|master| master.restart_empty());
+            failover::await_replication(deployment);
+        }
+        Trouble::Reshard => {
+            let Shape::Cluster(cluster) = &deployment.shape else {
+                unreachable!("only a cluster has slots")
+            };
+            reshard(lane, cluster);
+        }
+        Trouble::SwapRoles => failover::swap_roles(deployment, masters[0]),
+        Trouble::CrashFailover => {
+            failover::cut_replication(deployment, masters[0]);
+            lane.linger();
+            failover::crash(deployment, masters[0]);
+        }
+        Trouble::SplitFailover => failover::split(deployment, masters[0]),
+    }
+}
+
+/// Steps the foremost clock back or the hindmost forward, which keeps them all within the greatest step.
+fn step_clock(deployment: &Deployment, millis: i64) {
+    let clocks = deployment.clocks.iter().enumerate();
+    let (index, clock) =
+        clocks.min_by_key(|(_, clock)| clock.offset() * millis.signum()).expect("there is a clock");
+    let servers = deployment.servers();
+    clock
+        .step(millis, if deployment.clocks.len() > 1 { &servers[index..=index] } else { &servers });
+}
+
+/// RedLock survives empty nodes only while most nodes have been up for longer than a lease.
+fn await_maturity(deployment: &Deployment) {
+    let uptime = |server: &Server| {
+        server.info("uptime_in_seconds").and_then(|seconds| seconds.parse::<i64>().ok())
+    };
+    eventually_blocking("no node is young", || {
+        deployment.servers().iter().all(|server| uptime(server) >= Some(3))
+    });
+}
+
+/// Moves the slot of a key that is in use, with a pause while its keys are split between two masters.
+fn reshard(lane: &mut Lane, cluster: &Cluster) {
+    let mut keys = Vec::new();
+    eventually_blocking("a key is in use", || {
+        keys = cluster.masters().iter().flat_map(|master| master.server.keys()).collect();
+        !keys.is_empty()
+    });
+    let key = &keys[lane.rng.usize(..keys.len())];
+    let migration = cluster.begin_migration(key);
+    let target = migration.target;
+    lane.linger();
+    migration.move_key(key);
+    lane.linger();
+    migration.finish();
+    // No client waits for the replica of a migration's target, so a failover now could lose acknowledged holds.
+    failover::await_acknowledgement(&target.server, 1);
+}

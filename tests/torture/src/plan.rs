@@ -1,0 +1,134 @@
+//! What one round does.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+use crate::checker::Rules;
+
+pub const WORKERS: usize = 5;
+
+/// Short, so that faults of under a second outlast them.
+pub const RULES: Rules = Rules {
+    lease: Duration::from_millis(500),
+    waiter_timeout: Duration::from_millis(500),
+    permits: 3,
+};
+pub const RETENTION: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Topology {
+    /// One server
+    Standalone,
+    /// A master, two replicas and three sentinels
+    Sentinel,
+    /// Three masters, each with a replica
+    Cluster,
+    /// Five independent masters, for RedLock
+    Quorum,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Regime {
+    /// Only faults under which everything is promised
+    Safe,
+    /// Also failovers that lose writes, with clients that wait for every replica: no hold may overlap
+    Acked,
+    /// Also lost data and clocks that jump forward: holds may overlap for one lease, and tokens must still rise
+    Lossy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Kind {
+    Mutex,
+    Reentrant,
+    Fair,
+    ReadWrite,
+    Multi,
+    Semaphore,
+    Simple,
+    Redisson,
+    Ticket,
+    Condition,
+    Latch,
+    Red,
+    /// A fair lock that is kept until it is lost.
+    #[value(hide = true)]
+    Leader,
+    /// A correct `SET NX` lock that does not use the library: the control for the next two.
+    #[value(hide = true)]
+    Textbook,
+    #[value(hide = true)]
+    UncheckedDelete,
+    #[value(hide = true)]
+    IgnoredExpiry,
+}
+
+impl Kind {
+    pub fn library() -> Vec<Self> {
+        let shown =
+            |kind: &Self| kind.to_possible_value().is_some_and(|value| !value.is_hide_set());
+        Self::value_variants().iter().copied().filter(shown).collect()
+    }
+
+    pub fn runs_on(self, topology: Topology) -> bool {
+        match self {
+            Self::Red => topology == Topology::Quorum,
+            Self::Textbook | Self::UncheckedDelete | Self::IgnoredExpiry => {
+                topology == Topology::Standalone
+            }
+            _ => topology != Topology::Quorum,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub seed: u64,
+    pub duration: Duration,
+    pub topology: Topology,
+    pub regime: Regime,
+    pub kinds: Vec<Kind>,
+    pub rules: Rules,
+}
+
+impl Plan {
+    pub fn is_possible(&self) -> bool {
+        !self.kinds.is_empty() && (self.regime != Regime::Acked || self.replicas() > 0)
+    }
+
+    /// How many replicas must acknowledge a hold.
+    pub fn replicas(&self) -> u32 {
+        match (self.regime, self.topology) {
+            (Regime::Acked, Topology::Sentinel) => 2,
+            (Regime::Acked, Topology::Cluster) => 1,
+            _ => 0,
+        }
+    }
+
+    pub fn title(&self) -> String {
+        let kind = if self.kinds.len() == 1 { self.kind_list() } else { String::new() };
+        format!("{} {} {kind}", spelling(self.topology), spelling(self.regime))
+    }
+
+    pub fn kind_list(&self) -> String {
+        self.kinds.iter().copied().map(spelling).collect::<Vec<_>>().join(",")
+    }
+
+    /// The command that makes the same choices again. The timing will differ.
+    pub fn command(&self) -> String {
+        format!(
+            "scripts/torture --seed {} --duration {}ms --topology {} --regime {} --kind {}",
+            self.seed,
+            self.duration.as_millis(),
+            spelling(self.topology),
+            spelling(self.regime),
+            self.kind_list()
+        )
+    }
+}
+
+/// A value as it is typed on the command line.
+pub fn spelling(value: impl ValueEnum) -> String {
+    value.to_possible_value().expect("no variant is skipped").get_name().to_owned()
+}

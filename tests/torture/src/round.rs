@@ -1,0 +1,77 @@
+//! One round: start, torment, heal, check.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+use redbaton_testkit::PATIENCE;
+use tempfile::TempDir;
+
+use crate::{
+    checker::{self, Verdict},
+    crew::Crew,
+    deployment::Deployment,
+    history::{Event, Fault},
+    nemesis,
+    plan::Plan,
+};
+
+pub struct Outcome {
+    pub verdict: Verdict,
+    pub faults: Vec<Fault>,
+    /// The histories, faults and server logs. Deleted on drop.
+    evidence: TempDir,
+}
+
+impl Outcome {
+    pub fn keep_evidence(self) -> PathBuf {
+        self.evidence.keep()
+    }
+}
+
+pub fn run(plan: &Plan) -> Outcome {
+    let evidence =
+        TempDir::with_prefix("redbaton-torture-").expect("cannot make a temporary directory");
+    let deployment = Deployment::start(plan.topology);
+    let crew = Crew::start(plan, &deployment, evidence.path());
+    let faults = nemesis::run(plan, &deployment, &crew);
+
+    // The clients stay open until the keys have gone: closing would release whatever they had leaked.
+    crew.order("finish");
+    let litter = litter(&deployment);
+    crew.order("close");
+
+    let mut events = crew.events();
+    events.extend(litter);
+    save(evidence.path(), &deployment, &faults);
+    Outcome { verdict: checker::check(&events, &faults, plan.rules), faults, evidence }
+}
+
+/// Waits for every key to expire.
+fn litter(deployment: &Deployment) -> Option<Event> {
+    let (start, masters) = (Instant::now(), deployment.masters());
+    loop {
+        let keys: Vec<_> = masters.iter().flat_map(|master| master.keys()).collect();
+        if keys.is_empty() {
+            return None;
+        }
+        if start.elapsed() > PATIENCE / 2 {
+            return Some(Event::Anomaly(format!("keys are left over: {keys:?}")));
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+}
+
+fn save(dir: &Path, deployment: &Deployment, faults: &[Fault]) {
+    let line =
+        |Fault { what, span, harm }: &Fault| format!("{} {} {harm:?} {what}\n", span.from, span.to);
+    fs::write(dir.join("faults"), faults.iter().map(line).collect::<String>())
+        .expect("cannot save the faults");
+    for server in deployment.servers() {
+        fs::write(dir.join(format!("server-{}.log", server.port())), server.log())
+            .expect("cannot save a log");
+    }
+}

@@ -1,0 +1,79 @@
+//! A wall clock for servers that can be stepped while they run, through libfaketime.
+
+use std::{
+    fs,
+    process::Command,
+    sync::{
+        LazyLock,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use redbaton_testkit::{Server, ServerBuilder, eventually_blocking};
+use tempfile::TempDir;
+
+/// The library that the `faketime` command preloads. It hangs at start-up under jemalloc, which most builds of the
+/// server link, so the C library follows it and supplies `malloc`.
+static PRELOAD: LazyLock<String> = LazyLock::new(|| {
+    let output =
+        Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output();
+    let output = output.expect("cannot run faketime: install the package of that name");
+    format!("{} libc.so.6", String::from_utf8_lossy(&output.stdout).trim())
+});
+
+pub struct ServerClock {
+    dir: TempDir,
+    /// Milliseconds ahead of the machine's clock.
+    offset: AtomicI64,
+}
+
+impl ServerClock {
+    pub fn new() -> Self {
+        let dir =
+            TempDir::with_prefix("redbaton-clock-").expect("cannot make a temporary directory");
+        let clock = Self { dir, offset: AtomicI64::new(0) };
+        clock.publish(0);
+        clock
+    }
+
+    /// Settings for a server that runs on this clock.
+    pub fn server(&self) -> ServerBuilder {
+        Server::builder()
+            .env("LD_PRELOAD", &*PRELOAD)
+            .env("FAKETIME_TIMESTAMP_FILE", self.dir.path().join("offset"))
+            .env("FAKETIME_CACHE_DURATION", "1")
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+    }
+
+    pub fn offset(&self) -> i64 {
+        self.offset.load(Ordering::Relaxed)
+    }
+
+    /// Steps the clock, and returns once each of its `servers` shows the new time.
+    pub fn step(&self, millis: i64, servers: &[&Server]) {
+        let old = self.offset.fetch_add(millis, Ordering::Relaxed);
+        self.publish(old + millis);
+        for server in servers {
+            eventually_blocking("a server's clock has stepped", || {
+                let before = machine_millis();
+                let (seconds, micros): (i64, i64) = server.query(&["TIME"]);
+                let shown = seconds * 1000 + micros / 1000;
+                let possible = shown - machine_millis() - 2..=shown - before + 2;
+                possible.contains(&(old + millis)) && !possible.contains(&old)
+            });
+        }
+    }
+
+    fn publish(&self, millis: i64) {
+        // Renamed into place, so that no server reads half a file.
+        let draft = self.dir.path().join("draft");
+        fs::write(&draft, format!("{:+.3}\n", millis as f64 / 1000.0))
+            .and_then(|()| fs::rename(&draft, self.dir.path().join("offset")))
+            .expect("cannot write the clock's offset");
+    }
+}
+
+fn machine_millis() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).expect("it is after 1970").as_millis() as i64
+}
