@@ -20,6 +20,8 @@ mod task;
 mod tls;
 mod url;
 
+#[cfg(feature = "tls")]
+pub(crate) use self::tls::ClientCertificate;
 pub(crate) use self::{
     fault::{Delivery, Fault, error_kind},
     message::{Call, Replicas, Script},
@@ -27,7 +29,7 @@ pub(crate) use self::{
     slots::hash_tag,
     subscriber::{Event, Topic, subscribe},
     target::Target,
-    tls::{Certificates, ClientCertificate},
+    tls::Certificates,
 };
 
 #[cfg(test)]
