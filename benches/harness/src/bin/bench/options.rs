@@ -1,0 +1,92 @@
+//! The command line.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
+use clap::{Parser, value_parser};
+use harness::Library;
+
+use crate::measure::Schedule;
+use crate::rows::{self, Row};
+use crate::{dead_waiters, scaling};
+
+/// Measures redbaton beside other lock libraries, on servers that it starts.
+#[derive(Parser)]
+#[command(name = "scripts/bench", bin_name = "scripts/bench")]
+pub struct Options {
+    /// The rows to run [default: all]
+    #[arg(value_delimiter = ',', value_parser = PossibleValuesParser::new(row_names()))]
+    rows: Vec<String>,
+    /// The libraries to run, separated by commas
+    #[arg(short, long, value_delimiter = ',', ignore_case = true)]
+    #[arg(default_value = "redbaton,bare,redisson,redsync,rslock")]
+    pub libraries: Vec<Library>,
+    /// Measured rounds for each library in each row
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// The measured time of a round
+    #[arg(long, default_value_t = 600, value_parser = value_parser!(u64).range(50..=30_000))]
+    round_ms: u64,
+    /// The longest that the JVMs are warmed before the first row
+    #[arg(long, default_value_t = 75)]
+    warm_up_secs: u64,
+    /// Build the drivers, and measure nothing
+    #[arg(long)]
+    pub build_only: bool,
+    /// Copy the last run's results into docs/, and measure nothing
+    #[arg(long, exclusive = true)]
+    pub publish: bool,
+}
+
+fn row_names() -> Vec<String> {
+    let others = [dead_waiters::NAME].into_iter().chain(scaling::TIMED).chain(scaling::WATCHED);
+    rows::all().into_iter().map(|row| row.name).chain(others.map(str::to_owned)).collect()
+}
+
+/// What a run consists of.
+pub struct Selection {
+    pub rows: Vec<Row>,
+    pub dead_waiters: Vec<Library>,
+    pub timed: Vec<&'static str>,
+    pub watched: Vec<&'static str>,
+    /// The libraries that take part in `rows` or `dead_waiters`.
+    pub libraries: Vec<Library>,
+}
+
+impl Options {
+    pub fn schedule(&self) -> Schedule {
+        Schedule {
+            rounds: self.rounds.into(),
+            round: Duration::from_millis(self.round_ms),
+            warm_up: Duration::from_secs(self.warm_up_secs),
+        }
+    }
+
+    pub fn selection(&self) -> Result<Selection> {
+        let wants = |row: &str, library| {
+            (self.rows.is_empty() || self.rows.iter().any(|name| name == row))
+                && self.libraries.contains(&library)
+        };
+        let mut rows = rows::all();
+        rows.retain_mut(|row| {
+            row.entrants.retain(|entrant| wants(&row.name, entrant.library));
+            !row.entrants.is_empty()
+        });
+        let mut dead_waiters = dead_waiters::LIBRARIES.to_vec();
+        dead_waiters.retain(|&library| wants(dead_waiters::NAME, library));
+        let ours = |name: &&str| wants(name, Library::Redbaton);
+        let timed: Vec<_> = scaling::TIMED.into_iter().filter(ours).collect();
+        let watched: Vec<_> = scaling::WATCHED.into_iter().filter(ours).collect();
+        let mut libraries = self.libraries.clone();
+        libraries.retain(|library| {
+            let mut entrants = rows.iter().flat_map(|row| &row.entrants);
+            dead_waiters.contains(library) || entrants.any(|entrant| entrant.library == *library)
+        });
+        ensure!(
+            libraries.len() + timed.len() + watched.len() > 0,
+            "none of those libraries takes part in those rows"
+        );
+        Ok(Selection { rows, dead_waiters, timed, watched, libraries })
+    }
+}

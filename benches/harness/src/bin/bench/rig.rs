@@ -1,0 +1,92 @@
+//! The servers and the driver processes.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use harness::{Board, Driver, Library};
+use redbaton_testkit::Server;
+
+use crate::delay;
+use crate::rows::Route;
+
+pub struct Rig {
+    pub board: Board,
+    servers: Vec<Server>,
+    delayed: SocketAddr,
+    drivers: HashMap<Library, Vec<Driver>>,
+}
+
+/// Running totals of the servers' work.
+#[derive(Default)]
+pub struct Usage {
+    pub cpu_seconds: f64,
+    pub commands: f64,
+    pub reads: f64,
+}
+
+impl Rig {
+    pub fn start() -> Result<Self> {
+        let servers: Vec<_> = (0..5).map(|_| Server::start()).collect();
+        let delayed = delay::start(servers[0].addr(), Duration::from_millis(1))?;
+        Ok(Self { board: Board::create(), servers, delayed, drivers: HashMap::new() })
+    }
+
+    pub fn servers(&self, route: Route) -> &[Server] {
+        if route == Route::FiveMasters { &self.servers } else { &self.servers[..1] }
+    }
+
+    pub fn urls(&self, route: Route) -> String {
+        match route {
+            Route::Delayed => format!("redis://{}", self.delayed),
+            _ => self.servers(route).iter().map(Server::url).collect::<Vec<_>>().join(","),
+        }
+    }
+
+    pub fn usage(&self, route: Route) -> Usage {
+        let mut usage = Usage::default();
+        for server in self.servers(route) {
+            let info: String = server.query(&["INFO"]);
+            let field = |name: &str| -> f64 {
+                let value = info.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
+                value.unwrap_or_else(|| panic!("INFO lacks {name}"))
+            };
+            usage.cpu_seconds += field("used_cpu_sys:") + field("used_cpu_user:");
+            usage.commands += field("total_commands_processed:");
+            usage.reads += field("total_reads_processed:");
+        }
+        usage
+    }
+
+    /// Starts processes of `library` until there are `count`.
+    pub fn staff(&mut self, library: Library, count: usize) {
+        let drivers = self.drivers.entry(library).or_default();
+        drivers.resize_with(count.max(drivers.len()), || Driver::spawn(library, &self.board));
+    }
+
+    pub fn drivers(&self, library: Library, count: usize) -> &[Driver] {
+        &self.drivers[&library][..count]
+    }
+
+    /// Gives up every process of `library`: at least `count`.
+    pub fn surrender(&mut self, library: Library, count: usize) -> Vec<Driver> {
+        self.staff(library, count);
+        self.drivers.remove(&library).unwrap_or_default()
+    }
+
+    /// Ends the processes that are cheap to start again, so that a row's memory is its own.
+    pub fn keep_only_jvms(&mut self) {
+        self.drivers.retain(|library, _| *library == Library::Redisson);
+    }
+}
+
+/// The mean resident memory of `drivers`, in MiB.
+pub fn resident_mib(drivers: &[Driver]) -> f64 {
+    let pids: Vec<_> = drivers.iter().map(|driver| driver.process.pid().to_string()).collect();
+    let ps = Command::new("ps").args(["-o", "rss=", "-p", &pids.join(",")]).output();
+    let sizes = String::from_utf8(ps.expect("cannot run ps").stdout).expect("ps prints numbers");
+    let kib = sizes.split_whitespace().map(|size| size.parse::<f64>().expect("ps prints numbers"));
+    kib.sum::<f64>() / 1024.0 / drivers.len() as f64
+}

@@ -1,0 +1,71 @@
+//! redbaton, with its default options.
+
+use anyhow::{Result, bail};
+use redbaton::{Client, Guard, Owner, Quorum, ReentrantLock};
+
+use crate::order::Order;
+use crate::{Access, Library, Lock};
+
+pub enum Redbaton {
+    Client(Client),
+    Quorum(Quorum),
+}
+
+pub enum Handle {
+    Exclusive(redbaton::Lock),
+    Reentrant(ReentrantLock, Owner),
+    ReadWrite { reader: redbaton::Lock, writer: redbaton::Lock },
+}
+
+impl Library for Redbaton {
+    type Lock = Handle;
+
+    async fn connect(urls: &[&str]) -> Result<Self> {
+        Ok(match urls {
+            [url] => Self::Client(Client::connect(*url).await?),
+            urls => Self::Quorum(Quorum::connect(urls.iter().copied()).await?),
+        })
+    }
+
+    fn lock(&self, order: &Order, name: String) -> Result<Handle> {
+        let name = name.as_str();
+        let client = match self {
+            Self::Client(client) => client,
+            Self::Quorum(quorum) => return Ok(Handle::Exclusive(quorum.red_lock(name).into())),
+        };
+        Ok(match order.get::<String>("kind")?.as_str() {
+            "mutex" => Handle::Exclusive(client.mutex(name).into()),
+            "fair" => Handle::Exclusive(client.fair_lock(name).into()),
+            "simple" => Handle::Exclusive(client.simple_lock(name).into()),
+            "redisson" => Handle::Exclusive(client.redisson_lock(name).into()),
+            "reentrant" => Handle::Reentrant(client.reentrant_lock(name), Owner::new()),
+            "multi" => {
+                let names = (0..order.get::<u32>("members")?).map(|i| format!("{name}:{i}"));
+                Handle::Exclusive(client.multi_lock(names).into())
+            }
+            "read-write" => {
+                let lock = client.read_write_lock(name);
+                Handle::ReadWrite { reader: lock.reader(), writer: lock.writer() }
+            }
+            kind => bail!("unknown kind: {kind}"),
+        })
+    }
+}
+
+impl Lock for Handle {
+    type Held = Guard;
+
+    async fn acquire(&mut self, access: Access) -> Result<Guard> {
+        let request = match self {
+            Self::Exclusive(lock) => lock.lock(),
+            Self::Reentrant(lock, owner) => lock.lock(owner),
+            Self::ReadWrite { reader, .. } if access == Access::Read => reader.lock(),
+            Self::ReadWrite { writer, .. } => writer.lock(),
+        };
+        Ok(request.await?)
+    }
+
+    async fn release(&mut self, guard: Guard) -> Result<()> {
+        Ok(guard.unlock().await?)
+    }
+}

@@ -1,0 +1,39 @@
+//! Experiments that compare redbaton with itself at another size, or over a long time.
+//!
+//! Each needs a fresh process, since some measure its memory. `scripts/bench` runs them.
+
+mod endurance;
+mod figure;
+mod frozen;
+mod holds;
+mod memory;
+mod multi;
+mod readers;
+mod tenfold;
+mod waiters;
+
+use std::env;
+
+use anyhow::{Result, bail};
+
+const ROUNDS: usize = 5;
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    match arguments[..] {
+        ["readers"] => readers::server_work().await,
+        ["multi-size"] => multi::sizes().await,
+        ["frozen-latency"] => frozen::latency().await,
+        ["frozen-memory"] => frozen::memory().await,
+        ["holds"] => holds::keep().await,
+        ["churn"] => endurance::churn().await,
+        ["outage"] => endurance::outage().await,
+        ["holds-tenfold"] => tenfold::compare("holds", 10_000),
+        ["waiters-tenfold"] => tenfold::compare("waiters", 1_000),
+        ["cost", "holds", size] => holds::cost(size.parse()?).await.map(tenfold::Cost::print),
+        ["cost", "waiters", size] => waiters::cost(size.parse()?).await.map(tenfold::Cost::print),
+        _ => bail!("unknown experiment; run them through scripts/bench"),
+    }
+}
