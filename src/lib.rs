@@ -90,4 +90,6 @@ mod manual {
     mod deployment {}
     #[doc = include_str!("../docs/redisson.md")]
     mod redisson {}
+    #[doc = include_str!("../docs/redlock.md")]
+    mod redlock {}
 }
