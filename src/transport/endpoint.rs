@@ -1,16 +1,16 @@
 //! One server: a connection that all calls share, and a pool for those that block theirs.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
-use deadpool_redis::{Connection, Manager, Pool, PoolError};
+use deadpool_redis::{Connection, Manager, Pool, PoolError, QueueMode};
 use parking_lot::Mutex;
 use redis::{AsyncConnectionConfig, Cmd, Value, aio::MultiplexedConnection};
 use tokio::{
     sync::{Semaphore, watch},
-    time::timeout_at,
+    time::{sleep, timeout_at},
 };
 
 use super::{
@@ -21,11 +21,14 @@ use super::{
     link::{Link, Request},
     message::{Replicas, Replicated},
     target::Target,
+    task::Task,
 };
 use crate::{Error, Result};
 
 /// The most connections that wait for replicas at once.
 const POOL_SIZE: usize = 32;
+/// A pooled connection that was unused for this long is closed.
+const SURPLUS: Duration = Duration::from_secs(3);
 /// A connection that was unused for this long may have been closed meanwhile.
 const IDLE: Duration = Duration::from_millis(2);
 /// Connecting may outlast a hasty caller by up to this, so that a slow link still comes up.
@@ -39,6 +42,7 @@ pub(super) struct Endpoint {
     pool: Result<Pool>,
     /// Admits all but one of the pool's connections, which leaves room to replace the shared one.
     blocking: Semaphore,
+    trimmer: OnceLock<Task>,
     state: Mutex<State>,
 }
 
@@ -101,8 +105,9 @@ impl Endpoint {
                 .set_response_timeout(None);
             let manager = Manager::new_with_config(client.get_connection_info().clone(), config)
                 .map_err(|cause| unusable(cause.to_string()))?;
-            let pool = Pool::builder(manager).max_size(POOL_SIZE + 1).build();
-            pool.map_err(|cause| unusable(cause.to_string()))
+            // Last in, first out leaves a burst's connections unused, to be trimmed.
+            let pool = Pool::builder(manager).max_size(POOL_SIZE + 1).queue_mode(QueueMode::Lifo);
+            pool.build().map_err(|cause| unusable(cause.to_string()))
         });
         let blocking = Semaphore::new(POOL_SIZE);
         Arc::new(Self {
@@ -111,6 +116,7 @@ impl Endpoint {
             role,
             pool,
             blocking,
+            trimmer: OnceLock::new(),
             state: Mutex::default(),
         })
     }
@@ -159,6 +165,7 @@ impl Endpoint {
         // The shared connection vouches for the server's role, and paces reconnection.
         let generation = self.shared(deadline).await.map_err(Fault::not_run)?.generation;
         let pool = self.pool.as_ref().map_err(|error| Fault::not_run(error.clone()))?;
+        self.trimmer.get_or_init(|| Task::spawn(trim(pool.clone())));
         let _turn = timeout_at(deadline.into(), self.blocking.acquire()).await.map_err(|_| {
             Fault::not_run(unavailable(&self.address, "every connection is waiting for replicas"))
         })?;
@@ -298,6 +305,13 @@ impl Endpoint {
 
     fn not_connected(&self) -> Error {
         unavailable(&self.address, "timed out connecting")
+    }
+}
+
+async fn trim(pool: Pool) {
+    loop {
+        sleep(SURPLUS).await;
+        pool.retain(|_, metrics| metrics.last_used() < SURPLUS);
     }
 }
 

@@ -106,3 +106,25 @@ async fn waiting_for_a_replica_stalls_no_other_lock() {
     assert!(granted(stuck).await.is_held() && granted(next).await.is_held());
     assert_eq!(servers.master.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
 }
+
+#[tokio::test]
+async fn the_connections_that_a_lagging_replica_needed_are_closed_again() {
+    const WAITS: usize = 8;
+    let servers = Replicated::start();
+    let client = servers.client(2, LONG).await;
+    let count = |field| servers.master.info(field).unwrap().parse::<usize>().unwrap();
+    servers.replicas[0].freeze();
+    let mut requests = Vec::new();
+    for index in 0..WAITS {
+        requests.push(tokio::spawn(client.mutex(index.to_string()).lock().lease(LONG)));
+        eventually("WAIT blocks", async || count("blocked_clients") > index).await;
+    }
+    let at_peak = count("connected_clients");
+
+    servers.replicas[0].thaw();
+    for request in requests {
+        granted(request).await.unlock().await.unwrap();
+    }
+    eventually("the connections close", async || count("connected_clients") <= at_peak - WAITS)
+        .await;
+}

@@ -24,10 +24,9 @@ impl Usage {
         }
     }
 
-    /// The most that an open client may add, however many faults it has been through. Waiting for replicas takes
-    /// the most connections.
+    /// The most that an open client may add, however many faults it has been through.
     pub fn with_idle_client(self, servers: usize) -> Self {
-        let connections = 8 + 32 * servers;
+        let connections = 8 + 4 * servers;
         Self {
             tasks: self.tasks + connections,
             threads: self.threads + servers,
