@@ -5,19 +5,13 @@ use std::{fmt, sync::Arc};
 use futures::FutureExt;
 
 use crate::{
-    backend::{
-        Backend, Server,
-        foreign::{Foreign, Format, Simple},
-        latch,
-        native::Native,
-    },
+    backend::{Server, foreign::Simple, latch, native::Native},
     builder::ClientBuilder,
     engine::{Kind, Latch, Member, Runtime, Wanted},
     error::Result,
     finding::Finding,
     listing::Listing,
     request::Request,
-    status::Mode,
     sync::{
         CountDownLatch, FairLock, Lock, MultiLock, Mutex, ReadWriteLock, ReentrantLock, Semaphore,
         SimpleLock,
@@ -97,14 +91,18 @@ impl Client {
 
     /// The plain `SET NX PX` lock on this very key, without the client's prefix.
     pub fn simple_lock(&self, key: impl AsRef<str>) -> SimpleLock {
-        SimpleLock::new(self.clone(), key.as_ref().into(), Simple::default())
+        SimpleLock::new(
+            self.server.clone(),
+            self.runtime.clone(),
+            key.as_ref().into(),
+            Simple::default(),
+        )
     }
 
     /// Redisson's `RLock` of this name, which is its key, without the client's prefix.
     #[cfg(feature = "redisson")]
     pub fn redisson_lock(&self, key: impl AsRef<str>) -> crate::RedissonLock {
-        let format = crate::backend::foreign::Redisson::new(key.as_ref());
-        crate::RedissonLock { lock: self.foreign(key.as_ref(), format, Kind::Redisson) }
+        crate::RedissonLock::new(&self.server, &self.runtime, key.as_ref())
     }
 
     /// The semaphore of this name, with `permits` permits unless the server has a size for it.
@@ -186,21 +184,8 @@ impl Client {
         outcome
     }
 
-    pub(crate) fn foreign(&self, key: &str, format: impl Format, kind: Kind) -> Lock {
-        Lock::new(self.member(Foreign::new(&self.server, key, format), kind))
-    }
-
     fn native(&self, name: &str, kind: Kind) -> Member {
-        self.member(Native::lock(&self.server, name), kind)
-    }
-
-    fn member(&self, backend: impl Backend, kind: Kind) -> Member {
-        Member {
-            runtime: self.runtime.clone(),
-            backend: Arc::new(backend),
-            kind,
-            mode: Mode::Exclusive,
-        }
+        Member::exclusive(&self.runtime, Native::lock(&self.server, name), kind)
     }
 }
 

@@ -15,7 +15,6 @@ use crate::{
     engine::{Kind, Member, Runtime},
     error::{Error, ErrorKind, Result},
     options::{LEASES, SPANS, Settings, check_duration},
-    status::Mode,
     sync::{Lock, RedLock},
     transport::Target,
 };
@@ -70,12 +69,8 @@ impl Quorum {
 
     /// The exclusive lock of this name across the nodes.
     pub fn red_lock(&self, name: impl AsRef<str>) -> RedLock {
-        let member = Member {
-            runtime: self.runtime.clone(),
-            backend: Arc::new(Red::new(&self.nodes, name.as_ref())),
-            kind: Kind::Red,
-            mode: Mode::Exclusive,
-        };
+        let backend = Red::new(&self.nodes, name.as_ref());
+        let member = Member::exclusive(&self.runtime, backend, Kind::Red);
         RedLock { lock: Lock::new(member) }
     }
 

@@ -89,7 +89,7 @@ pub(crate) struct Claim {
     pub terms: Terms,
     pub doubt: Doubt,
     /// Used by a quorum alone, which asks under a new id each time.
-    pub(super) rounds: Mutex<Rounds>,
+    pub(super) rounds: Mutex<Option<Box<Rounds>>>,
     mail: Mutex<Mail>,
     /// The inbox that routes messages here, and must forget the claim when it ends.
     inbox: Weak<Inbox>,

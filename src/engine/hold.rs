@@ -12,7 +12,6 @@ use super::{
     gate::Baton,
     lease::{Changed, Lease, Loss, ShareId, State},
     retry::persist,
-    telemetry,
     tenure::Tenure,
     wait::{Contact, Wait},
 };
@@ -199,7 +198,7 @@ impl Hold {
         self.lease.change(|state, now| {
             let index = state.shares.iter().position(|share| share.id == self.share);
             if let Some(share) = index.map(|index| state.shares.swap_remove(index)) {
-                telemetry::held(self.lease.kind, now - share.since);
+                share.stopwatch.stop(self.lease.kind, now);
                 if let Some(loss) = share.loss {
                     return Departure::Lost(loss);
                 }

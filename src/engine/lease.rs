@@ -18,7 +18,7 @@ use super::{
     contend::{Attempt, Stage},
     gate::Turn,
     release::Release,
-    telemetry,
+    telemetry::{self, Stopwatch},
 };
 use crate::{
     backend::{Backend, Claim, Grant, Parting},
@@ -81,7 +81,7 @@ pub(super) struct Share {
     pub mode: Mode,
     /// The lease that it keeps renewed, if it does.
     pub renewal: Option<Duration>,
-    pub since: Instant,
+    pub stopwatch: Stopwatch,
     /// When its maximum hold ends it.
     pub limit: Option<Instant>,
     pub loss: Option<Loss>,
@@ -154,8 +154,15 @@ impl State {
     pub fn add_share(&mut self, terms: &Terms, now: Instant) -> ShareId {
         self.last_share = self.last_share.wrapping_add(1);
         let (id, mode) = (ShareId(self.last_share), terms.mode);
-        let mut share =
-            Share { id, mode, renewal: None, since: now, limit: None, loss: None, signal: None };
+        let mut share = Share {
+            id,
+            mode,
+            renewal: None,
+            stopwatch: Stopwatch::start(now),
+            limit: None,
+            loss: None,
+            signal: None,
+        };
         share.set_terms(terms, now);
         self.shares.push(share);
         id
@@ -306,7 +313,7 @@ impl Lease {
             renews
         });
         if renews.value {
-            self.engine.background.spawn(self.clone().renew());
+            let _ = self.engine.renewals.send(self.clone());
         }
     }
 

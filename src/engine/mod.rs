@@ -30,6 +30,8 @@ mod wait;
 
 use std::{fmt, sync::Arc};
 
+use tokio::sync::mpsc;
+
 pub(crate) use self::{
     acquire::{Holds, Wanted, acquire},
     condition::Condition,
@@ -39,7 +41,7 @@ pub(crate) use self::{
     runtime::{Runtime, block_on},
     tenure::Tenures,
 };
-use self::{book::Book, gate::Gates, release::Releases};
+use self::{book::Book, gate::Gates, lease::Lease, release::Releases};
 use crate::{
     backend::{Backend, Identity},
     options::Settings,
@@ -53,6 +55,7 @@ pub(crate) struct Engine {
     book: Book,
     gates: Arc<Gates>,
     releases: Releases,
+    renewals: mpsc::UnboundedSender<Arc<Lease>>,
 }
 
 /// One lock, and the way in which it is asked for.
@@ -104,6 +107,10 @@ impl Kind {
 }
 
 impl Member {
+    pub fn exclusive(runtime: &Arc<Runtime>, backend: impl Backend, kind: Kind) -> Self {
+        Self { runtime: runtime.clone(), backend: Arc::new(backend), kind, mode: Mode::Exclusive }
+    }
+
     pub fn identity(&self) -> &Identity {
         self.backend.identity()
     }

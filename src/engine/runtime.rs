@@ -12,11 +12,11 @@ use futures::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use tokio::{
     runtime::{Builder, Handle},
-    sync::oneshot,
+    sync::{mpsc, oneshot},
     time::timeout,
 };
 
-use super::{Engine, book::Asking, lease::Loss, release::Release};
+use super::{Engine, book::Asking, lease::Loss, release::Release, renewal::renew_all};
 use crate::{
     backend::Parting,
     error::{Error, ErrorKind, Result},
@@ -51,15 +51,18 @@ impl Runtime {
         // Built on its thread, because a runtime must not be dropped in async code.
         let run = move || match Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => {
+                let (renewals, due) = mpsc::unbounded_channel();
                 let engine = Arc::new(Engine {
                     settings,
                     background: runtime.handle().clone(),
                     book: Default::default(),
                     gates: Default::default(),
                     releases: Default::default(),
+                    renewals,
                 });
                 let _ = started.send(Ok(engine.clone()));
                 runtime.spawn(engine.clone().keep_time());
+                runtime.spawn(renew_all(due));
                 runtime.block_on(async {
                     let epilogue = OptionFuture::from(stopped.await.ok().flatten());
                     let flush = async {

@@ -1,12 +1,18 @@
 //! The plain `SET NX PX` lock.
 
-use std::time::Duration;
+use std::{fmt, sync::Arc, time::Duration};
 
 use super::Lock;
-use crate::{backend::foreign::Simple, client::Client, engine::Kind};
+use crate::{
+    backend::{
+        Server,
+        foreign::{Foreign, Simple},
+    },
+    engine::{Kind, Member, Runtime},
+};
 
 /// The plain `SET NX PX` lock on a bare key, which redis-py's `Lock`, redsync and many others can
-/// share. From [`Client::simple_lock`].
+/// share. From [`Client::simple_lock`](crate::Client::simple_lock).
 ///
 /// It is renewed unless you set a [`fixed_lease`](crate::Request::fixed_lease), and signals its loss
 /// like any other lock. It has no fencing token and no `min_hold`. Waiters poll, so they need no
@@ -20,24 +26,37 @@ use crate::{backend::foreign::Simple, client::Client, engine::Kind};
 /// guard.unlock().await
 /// # }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct SimpleLock {
     lock: Lock,
-    client: Client,
+    server: Arc<Server>,
+    runtime: Arc<Runtime>,
     key: String,
     format: Simple,
 }
 
 impl SimpleLock {
-    pub(crate) fn new(client: Client, key: String, format: Simple) -> Self {
-        Self { lock: client.foreign(&key, format.clone(), Kind::Simple), client, key, format }
+    pub(crate) fn new(
+        server: Arc<Server>,
+        runtime: Arc<Runtime>,
+        key: String,
+        format: Simple,
+    ) -> Self {
+        let backend = Foreign::new(&server, &key, format.clone());
+        let lock = Lock::new(Member::exclusive(&runtime, backend, Kind::Simple));
+        Self { lock, server, runtime, key, format }
     }
 
     /// How long a waiter pauses between attempts, give or take a half: 30 ms unless set.
     /// 1 ms to 30 days.
     #[must_use]
     pub fn retry_interval(self, interval: Duration) -> Self {
-        Self::new(self.client, self.key, Simple { retry_interval: interval, ..self.format })
+        Self::new(
+            self.server,
+            self.runtime,
+            self.key,
+            Simple { retry_interval: interval, ..self.format },
+        )
     }
 
     /// Stores this in the key, in place of an id with the holder's host, pid and label.
@@ -48,7 +67,13 @@ impl SimpleLock {
     #[must_use]
     pub fn value(self, value: impl AsRef<str>) -> Self {
         let value = Some(value.as_ref().into());
-        Self::new(self.client, self.key, Simple { value, ..self.format })
+        Self::new(self.server, self.runtime, self.key, Simple { value, ..self.format })
+    }
+}
+
+impl fmt::Debug for SimpleLock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SimpleLock").field("lock", &self.lock).finish_non_exhaustive()
     }
 }
 

@@ -40,7 +40,6 @@ static STATUS: Procedure = procedure!("status", Record);
 pub(crate) struct Native {
     server: Arc<Server>,
     identity: Identity,
-    keys: Keys,
     /// For a semaphore, the size to give it if the server has none.
     permits: Option<u32>,
 }
@@ -56,7 +55,6 @@ impl Native {
     pub fn lock(server: &Arc<Server>, name: &str) -> Self {
         Self {
             identity: Identity { name: name.into(), place: server.place.clone() },
-            keys: Keys::new(&server.settings.prefix, name),
             server: server.clone(),
             permits: None,
         }
@@ -112,8 +110,13 @@ impl Native {
         }
     }
 
+    /// Made for each call, as a client may keep very many locks.
+    fn keys(&self) -> Keys {
+        Keys::new(&self.server.settings.prefix, &self.identity.name)
+    }
+
     async fn run(&self, procedure: &'static Procedure, args: Vec<String>) -> Result<Reply> {
-        self.server.run(self.server.operation(procedure, &self.keys, args)).await
+        self.server.run(self.server.operation(procedure, &self.keys(), args)).await
     }
 
     /// An operation that may grant to `claim`.
@@ -126,7 +129,7 @@ impl Native {
         Operation {
             replicas: self.server.replicas,
             doubt: Some(claim.doubt.clone()),
-            ..self.server.operation(procedure, &self.keys, args)
+            ..self.server.operation(procedure, &self.keys(), args)
         }
     }
 
@@ -148,7 +151,7 @@ impl Native {
     }
 
     fn refusal(&self, word: &str, words: &Words) -> Error {
-        if word == "conflict" { conflict(self.keys.record()) } else { words.unexpected() }
+        if word == "conflict" { conflict(self.keys().record()) } else { words.unexpected() }
     }
 
     async fn ask(&self, claim: &Arc<Claim>, ask: Ask) -> Result<Answer> {
@@ -169,7 +172,7 @@ impl Native {
             "granted" => self.grant(claim, sent, &reply, words).map(Answer::Granted),
             "queued" => {
                 let (place, expiry) = (words.parse()?, words.millis()?);
-                let seat = Seat::take(&self.server, &self.keys, claim, place);
+                let seat = Seat::take(&self.server, &self.keys(), claim, place);
                 seat.expect_expiry(expiry);
                 if inbox.subscriptions() != subscriptions {
                     seat.beat_now();
@@ -209,7 +212,7 @@ impl Native {
         let operation = Operation {
             patience: update.patience,
             replicas: self.server.replicas,
-            ..self.server.operation(&RENEW, &self.keys, args)
+            ..self.server.operation(&RENEW, &self.keys(), args)
         };
         let reply = self.server.run(operation).await?;
         if !stands(&reply)? {
@@ -312,7 +315,7 @@ impl Backend for Native {
         Box::pin(async move {
             let mode = self.permits.map_or(Mode::Exclusive, Mode::Permits);
             let reply = self.run(&STATUS, vec![mode.word()]).await?;
-            status::parse(&reply.value, self.keys.record())
+            status::parse(&reply.value, self.keys().record())
         })
     }
 

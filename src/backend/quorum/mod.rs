@@ -98,6 +98,7 @@ impl Red {
             if ask == Ask::Wait { "wait" } else { "try" }.into(),
         ];
         let mut rounds = claim.rounds.lock();
+        let rounds = rounds.get_or_insert_default();
         if rounds.ended {
             return Err(ErrorKind::Closed.into());
         }
@@ -199,7 +200,7 @@ impl Backend for Red {
     }
 
     fn renew<'a>(&'a self, claim: &'a Claim, update: Update) -> BoxFuture<'a, Result<Standing>> {
-        let round = claim.rounds.lock().last.clone();
+        let round = claim.rounds.lock().as_ref().and_then(|rounds| rounds.last.clone());
         Box::pin(async move {
             let Some((round, token)) = round.zip(update.token) else { return Ok(Standing::Lost) };
             self.update(&round, token, update).await
@@ -214,6 +215,7 @@ impl Backend for Red {
         Box::pin(async move {
             let round = {
                 let mut rounds = claim.rounds.lock();
+                let rounds = rounds.get_or_insert_default();
                 rounds.ended = true;
                 rounds.last.clone()
             };

@@ -1,6 +1,6 @@
 //! The same calls without the feature, which do nothing.
 
-use std::time::Duration;
+use std::time::Instant;
 
 use crate::{engine::Kind, error::Error};
 
@@ -14,7 +14,15 @@ impl Waiting {
     pub fn end(self, _error: Option<&Error>) {}
 }
 
-pub fn held(_kind: Kind, _time: Duration) {}
+pub struct Stopwatch;
+
+impl Stopwatch {
+    pub fn start(_now: Instant) -> Self {
+        Self
+    }
+
+    pub fn stop(&self, _kind: Kind, _now: Instant) {}
+}
 
 pub fn renewal_failed(_kind: Kind) {}
 

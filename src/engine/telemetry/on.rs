@@ -3,10 +3,7 @@
 //! Its macros allocate and hash a key on each call whose labels are not literals, even with no
 //! recorder. So the keys that every hold needs are made once for each kind.
 
-use std::{
-    sync::OnceLock,
-    time::{Duration, Instant},
-};
+use std::{sync::OnceLock, time::Instant};
 
 use metrics::{
     Gauge, Key, Label, Level, Metadata, Unit, counter, describe_counter, describe_gauge,
@@ -119,9 +116,18 @@ impl Drop for Waiting {
     }
 }
 
-pub fn held(kind: Kind, time: Duration) {
-    let key = &Keys::of(kind.label()).hold;
-    with_recorder(|recorder| recorder.register_histogram(key, &METADATA).record(time));
+/// Times one hold.
+pub struct Stopwatch(Instant);
+
+impl Stopwatch {
+    pub fn start(now: Instant) -> Self {
+        Self(now)
+    }
+
+    pub fn stop(&self, kind: Kind, now: Instant) {
+        let key = &Keys::of(kind.label()).hold;
+        with_recorder(|recorder| recorder.register_histogram(key, &METADATA).record(now - self.0));
+    }
 }
 
 pub fn renewal_failed(kind: Kind) {

@@ -79,6 +79,7 @@ pub async fn a_renewal_that_races_a_release_is_no_loss(site: &Site) {
     let a = site.peer(Timing { lease, ..Timing::PATIENT }).await;
 
     // The releases are spread across the time at which the holds are first renewed.
+    #[expect(clippy::async_yields_async, reason = "the alarms must not ring, so are not awaited")]
     let alarms = join_all((0..HOLDS).map(async |index| {
         let guard = take(&a.numbered(index as usize)).await;
         let renewal = guard.valid_until() - lease * 2 / 3;
