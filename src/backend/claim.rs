@@ -78,10 +78,15 @@ pub(super) enum News {
 #[derive(Default)]
 struct Mail {
     /// Boxed, as a held claim has none and there may be very many of those.
-    news: Option<Box<News>>,
-    waker: Option<Waker>,
+    slot: Option<Box<Slot>>,
     suspected: bool,
     watcher: Option<Weak<dyn Watcher>>,
+}
+
+#[derive(Default)]
+struct Slot {
+    news: Option<News>,
+    waker: Option<Waker>,
 }
 
 pub(crate) struct Claim {
@@ -138,10 +143,11 @@ impl Claim {
     /// An offer saves a round trip, so other news does not replace it.
     pub(super) fn deliver(&self, news: News) {
         let mut mail = self.mail.lock();
-        if matches!(news, News::Offer(_)) || mail.news.is_none() {
-            mail.news = Some(Box::new(news));
+        let slot = mail.slot.get_or_insert_default();
+        if matches!(news, News::Offer(_)) || slot.news.is_none() {
+            slot.news = Some(news);
         }
-        let waker = mail.waker.take();
+        let waker = slot.waker.take();
         drop(mail);
         waker.into_iter().for_each(Waker::wake);
     }
@@ -149,11 +155,13 @@ impl Claim {
     pub(super) async fn news(&self) -> News {
         poll_fn(|context| {
             let mut mail = self.mail.lock();
-            let Some(news) = mail.news.take() else {
-                mail.waker = Some(context.waker().clone());
+            let slot = mail.slot.get_or_insert_default();
+            let Some(news) = slot.news.take() else {
+                slot.waker = Some(context.waker().clone());
                 return Poll::Pending;
             };
-            Poll::Ready(*news)
+            mail.slot = None;
+            Poll::Ready(news)
         })
         .await
     }
