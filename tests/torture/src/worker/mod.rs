@@ -88,7 +88,8 @@ pub fn run(settings: Settings) {
 
     assert_eq!(orders.next().as_deref(), Some("close"));
     runtime.block_on(async {
-        let servers = if settings.urls[0].contains("+cluster") { 6 } else { settings.urls.len() };
+        // Sentinel and Cluster each have six processes.
+        let servers = if settings.urls[0].starts_with("redis+") { 6 } else { settings.urls.len() };
         usage::await_within(baseline.with_idle_client(servers), "an idle client", &recorder).await;
         let closed = match &context.service {
             Service::Client(client) => client.close().await,
