@@ -23,6 +23,8 @@ local function intercept(run)
   end
 end
 
+-- The script's text replaces the call below, and so sees this table in place of the server's.
+-- luacheck: read globals SCRIPT, ignore 211/redis
 local redis = { call = intercept(server.call), pcall = intercept(server.pcall) }
 
 local function script()
