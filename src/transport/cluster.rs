@@ -99,6 +99,13 @@ impl Cluster {
         master
     }
 
+    /// Ends once a refresh has taken `slot` from `master`.
+    pub async fn replaced(&self, slot: u16, master: &Arc<Endpoint>) {
+        let Shared { map, refreshed, .. } = &*self.shared;
+        let serves = || map.lock().master(Some(slot)).is_some_and(|now| Arc::ptr_eq(&now, master));
+        let _ = refreshed.subscribe().wait_for(|_| !serves()).await;
+    }
+
     /// Notes that a node failed, and may be replaced.
     pub fn suspect(&self) {
         self.shared.map.lock().alert_until = Some(Instant::now() + ALERT);

@@ -125,6 +125,10 @@ impl Endpoint {
         Handshake { target: &self.target, address: &self.address, role: self.role }
     }
 
+    pub fn is_open(&self) -> bool {
+        matches!(self.state.lock().phase, Phase::Open { .. })
+    }
+
     pub async fn connect(self: &Arc<Self>, deadline: Instant) -> Result<()> {
         self.shared(deadline).await.map(drop)
     }

@@ -123,6 +123,30 @@ impl Transport {
         }
     }
 
+    /// The master of `key`. If it is replaced while it lets nobody connect, its successor.
+    async fn reach(&self, key: Option<&[u8]>, deadline: Instant) -> Result<Arc<Endpoint>, Fault> {
+        loop {
+            let master = self.master(key, deadline).await.map_err(Fault::not_run)?;
+            if master.is_open() {
+                return Ok(master);
+            }
+            let replaced = async {
+                match (&self.route, key) {
+                    (Route::Cluster(cluster), Some(key)) => {
+                        cluster.replaced(slot_of(key), &master).await;
+                    }
+                    _ => self.deposed(&master).await,
+                }
+            };
+            let connected = tokio::select! {
+                connected = Box::pin(master.connect(deadline)) => connected,
+                () = Box::pin(replaced) => continue,
+            };
+            connected.map_err(Fault::not_run).inspect_err(|fault| self.note(fault))?;
+            return Ok(master);
+        }
+    }
+
     async fn deliver(
         &self,
         key: Option<&[u8]>,
@@ -130,7 +154,7 @@ impl Transport {
         replicas: Option<Replicas>,
         deadline: Instant,
     ) -> Result<Replicated, Fault> {
-        let mut node = self.master(key, deadline).await.map_err(Fault::not_run)?;
+        let mut node = self.reach(key, deadline).await?;
         let mut detours = 0;
         loop {
             let answer = match replicas {
@@ -156,7 +180,7 @@ impl Transport {
                 ("ASK", Some(redirect)) if go_on => (cluster.node(&redirect.to), true),
                 ("TRYAGAIN", _) if go_on => {
                     Box::pin(tokio::time::sleep(pause)).await;
-                    (self.master(key, deadline).await.map_err(Fault::not_run)?, false)
+                    (self.reach(key, deadline).await?, false)
                 }
                 _ => {
                     self.note(&fault);

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use redbaton::{Client, ErrorKind};
+use futures::future::try_join_all;
+use redbaton::{Client, ErrorKind, Guard};
 use redbaton_testkit::{Cluster, Node, Server, eventually, within};
 
 use crate::{
@@ -99,6 +100,26 @@ async fn a_hold_and_a_wait_survive_a_killed_master() {
 #[ignore = "slow: run by scripts/test --all"]
 async fn a_hold_and_a_wait_survive_a_frozen_master() {
     survive_failover(Server::freeze).await;
+}
+
+/// Each client's first attempt goes to the frozen master, and its second races the refresh of its map.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: run by scripts/test --all"]
+async fn clients_that_missed_a_failover_can_unlock() {
+    let cluster = Cluster::start();
+    let mut guards = Vec::new();
+    for _ in 0..16 {
+        let client = Client::connect(cluster.url()).await.unwrap();
+        guards.push(client.read_write_lock(NAMES[0]).read().lease(LONG).await.unwrap());
+    }
+    let old = cluster.owner(&key(NAMES[0]));
+    let replica = cluster.replica_of(old);
+    await_replication(old);
+    old.server.freeze();
+    replica.server.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
+    cluster.await_new_owner(&key(NAMES[0]), old);
+
+    try_join_all(guards.into_iter().map(Guard::unlock)).await.unwrap();
 }
 
 async fn survive_failover(strike: fn(&Server)) {

@@ -87,7 +87,8 @@ pub async fn supervise(
             }
             _ if watchdog.postpone(deadline).is_err() => break Err("the watchdog has died"),
             Some(Change::Stopped(signal)) => {
-                let resumed = terminal.as_mut().is_some_and(|terminal| terminal.follow_stop(signal));
+                let resumed =
+                    terminal.as_mut().is_some_and(|terminal| terminal.follow_stop(signal));
                 if resumed {
                     group.signal(Signal::SIGCONT);
                 }
