@@ -67,11 +67,12 @@ impl<'a> Crew<'a> {
         *self.seats[seat].lock() = self.spawn(seat);
     }
 
-    pub fn while_frozen(&self, seat: usize, pause: impl FnOnce()) {
+    pub fn while_frozen<T>(&self, seat: usize, pause: impl FnOnce() -> T) -> T {
         let process = self.seats[seat].lock();
         process.freeze();
-        pause();
+        let outcome = pause();
         process.thaw();
+        outcome
     }
 
     /// Gives every worker an order, and waits until all have carried it out.

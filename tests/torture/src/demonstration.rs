@@ -11,7 +11,7 @@ use crate::{
     clock::{Span, Time},
     crew::Crew,
     deployment::Deployment,
-    history::{Event, Fault, Harm},
+    history::{Event, Fault, Harm, IDS_PER_WORKER},
     nemesis::failover,
     plan::{Kind, Plan, RULES, Regime, Topology, spelling},
     round,
@@ -69,7 +69,7 @@ fn broken_lock(kind: Kind, seed: u64) -> Option<Verdict> {
 
 /// The library's own lock, judged as if exclusion were promised across a failover without acknowledgement.
 fn lost_failover(seed: u64) -> Verdict {
-    // The first holder hears of its loss when it renews, which this lease puts off.
+    // The first hold must outlast the failover.
     let rules = Rules { lease: Duration::from_secs(600), ..RULES };
     let plan = Plan { topology: Topology::Sentinel, rules, ..plan(Kind::Leader, seed) };
     let dir = TempDir::with_prefix("redbaton-torture-").expect("cannot make a temporary directory");
@@ -78,14 +78,25 @@ fn lost_failover(seed: u64) -> Verdict {
     failover::cut_replication(&deployment, master);
 
     let crew = Crew::start(&plan, &deployment, dir.path());
-    let grants = || crew.events().iter().filter(|event| matches!(event, Event::Granted(_))).count();
-    eventually_blocking("there is a leader", || grants() == 1);
-    let from = Time::now();
-    failover::crash(&deployment, master);
-    let span = Span { from, to: Time::now() };
-    eventually_blocking("there is another leader", || grants() > 1);
+    let leaders = || -> Vec<_> {
+        let worker = |event| match event {
+            Event::Granted(grant) => Some(grant.id / IDS_PER_WORKER),
+            _ => None,
+        };
+        crew.events().into_iter().filter_map(worker).collect()
+    };
+    eventually_blocking("there is a leader", || leaders().len() == 1);
+    // No worker has been replaced, so each is in the seat of its number.
+    let seat = usize::try_from(leaders()[0]).expect("there are few workers");
+    // Left running, the leader often asks the new master, and stands down, before the next is granted.
+    let (span, events) = crew.while_frozen(seat, || {
+        let from = Time::now();
+        failover::crash(&deployment, master);
+        let span = Span { from, to: Time::now() };
+        eventually_blocking("there is another leader", || leaders().len() > 1);
+        (span, crew.events())
+    });
 
-    let events = crew.events();
     let told = checker::check(
         &events,
         &[Fault { what: "CrashFailover".into(), span, harm: Harm::Holds }],

@@ -9,6 +9,9 @@ use crate::clock::{Span, Time};
 /// Names a request, and the hold that it may become. Unique within a round.
 pub type HoldId = u64;
 
+/// A hold's id shows its worker: 7000000042 is in `worker-7.history`.
+pub const IDS_PER_WORKER: u64 = 1_000_000_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Exclusive,

@@ -13,10 +13,7 @@ use std::{
 
 use redbaton::{Error, ErrorKind};
 
-use crate::history::{Event, HoldId};
-
-/// A hold's id shows its worker: 7000000042 is in `worker-7.history`.
-const IDS_PER_WORKER: u64 = 1_000_000_000;
+use crate::history::{Event, HoldId, IDS_PER_WORKER};
 
 pub struct Recorder {
     /// Not buffered: a killed worker must leave all that it did.
