@@ -112,19 +112,18 @@ async fn the_connections_that_a_lagging_replica_needed_are_closed_again() {
     const WAITS: usize = 8;
     let servers = Replicated::start();
     let client = servers.client(2, LONG).await;
-    let count = |field| servers.master.info(field).unwrap().parse::<usize>().unwrap();
+    // Not all connections: the client's own thread may open its shared one at any time.
+    let waited = || servers.master.query::<String>(&["CLIENT", "LIST"]).matches("cmd=wait").count();
     servers.replicas[0].freeze();
     let mut requests = Vec::new();
     for index in 0..WAITS {
         requests.push(tokio::spawn(client.mutex(index.to_string()).lock().lease(LONG)));
-        eventually("WAIT blocks", async || count("blocked_clients") > index).await;
+        eventually("WAIT blocks", async || waited() > index).await;
     }
-    let at_peak = count("connected_clients");
 
     servers.replicas[0].thaw();
     for request in requests {
         granted(request).await.unlock().await.unwrap();
     }
-    eventually("the connections close", async || count("connected_clients") <= at_peak - WAITS)
-        .await;
+    eventually("the connections close", async || waited() == 0).await;
 }
