@@ -27,6 +27,15 @@ impl Kind {
         if self == Self::Multi { 2 } else { 1 }
     }
 
+    /// How many subscriptions a waiting client has: its inbox, and any to another library's channels.
+    pub fn subscriptions(self) -> usize {
+        match self {
+            #[cfg(feature = "redisson")]
+            Self::Redisson => 2,
+            _ => 1,
+        }
+    }
+
     pub fn has_tokens(self) -> bool {
         use Kind::*;
         matches!(self, Mutex | Reentrant | Fair | Write | Multi | Red)

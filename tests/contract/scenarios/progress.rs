@@ -37,7 +37,10 @@ pub async fn one_client_waits_on_many_names(site: &Site) {
 
     released.unwrap();
     assert_eq!(granted.unwrap().iter().filter(|guard| guard.is_held()).count(), names);
-    b.route.each(|proxy| assert!(proxy.open_connections() <= 4, "{proxy:?}"));
+    // One for each runtime. A subscription has one, and on Cluster another for the slot map, each
+    // to a node that it picks at random.
+    let most = 2 + 2 * site.kind.subscriptions();
+    b.route.each(|proxy| assert!(proxy.open_connections() <= most, "{proxy:?}"));
 }
 
 pub async fn a_killed_holder_costs_one_lease(site: &Site) {
