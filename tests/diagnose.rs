@@ -127,10 +127,14 @@ async fn a_slow_link_is_flagged() {
 #[tokio::test]
 async fn no_server_or_no_login_is_an_error() {
     let server = Server::builder().password("secret").start();
-    let client = Client::connect_lazy(server.addr().to_string()).unwrap();
-    assert_eq!(client.diagnose().await.unwrap_err().kind(), ErrorKind::Denied);
+    // A new client each time, since one that is backing off repeats its last error.
+    let failure = async || {
+        let client = Client::connect_lazy(server.addr().to_string()).unwrap();
+        client.diagnose().await.unwrap_err().kind()
+    };
+    assert_eq!(failure().await, ErrorKind::Denied);
     server.kill();
-    assert_eq!(client.diagnose().await.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_eq!(failure().await, ErrorKind::Unavailable);
 }
 
 #[tokio::test]
