@@ -1,4 +1,4 @@
-//! The `redbaton` command, as real processes. These read /proc and use util-linux's `script`.
+//! The `redbaton` command, as real processes. These need /proc, GNU `env` and util-linux's `script`.
 
 #![cfg(all(feature = "cli", target_os = "linux"))]
 

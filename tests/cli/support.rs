@@ -27,7 +27,9 @@ pub struct Outcome {
 impl Cli {
     /// `program`, with no setting of the environment but the URL.
     pub fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
+        // Signals that the tests' launcher ignores, as `nohup` and `&` do, would be inherited.
+        let mut command = Command::new("env");
+        command.args(["--default-signal", program]);
         for name in ["PREFIX", "CACERT", "CERT", "KEY", "TOKEN"] {
             command.env_remove(format!("REDBATON_{name}"));
         }
