@@ -29,6 +29,7 @@ const REFUSED_PAUSE: Duration = Duration::from_secs(30);
 
 pub(crate) enum Topic {
     Channel(String),
+    #[cfg_attr(not(feature = "redisson"), allow(dead_code))]
     Pattern(String),
 }
 
@@ -36,6 +37,7 @@ pub(crate) enum Event<'a> {
     /// Messages arrive from now on. Earlier ones may have been missed.
     Subscribed,
     Message {
+        #[cfg_attr(not(feature = "redisson"), allow(dead_code))]
         channel: &'a [u8],
         payload: &'a [u8],
     },
