@@ -42,11 +42,15 @@ use crate::{
     options::Terms,
     status::{Holder, Status},
     token::Token,
+    transport::Shard,
 };
 
 /// One named lock in one store.
 pub(crate) trait Backend: Send + Sync + 'static {
     fn identity(&self) -> &Identity;
+
+    /// Where its renewals go, or `None` until the Cluster has said. No I/O.
+    fn shard(&self) -> Option<Shard>;
 
     /// Refuses terms that this kind of lock cannot honour. No I/O.
     fn check(&self, terms: &Terms) -> Result<()>;
@@ -84,7 +88,8 @@ pub(crate) trait Backend: Send + Sync + 'static {
 pub(crate) struct Identity {
     pub name: Arc<str>,
     /// The server or servers, and the namespace there. It is shown in errors.
-    pub place: Arc<str>,
+    /// A thin pointer, as every held lock has two.
+    pub place: Arc<String>,
 }
 
 /// Nearly all of a client's locks are in one place, so hashing that would be wasted.

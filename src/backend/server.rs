@@ -27,7 +27,7 @@ use super::{
 use crate::{
     error::{Error, ErrorKind, Result},
     options::Settings,
-    transport::{Replicas, Target},
+    transport::{Replicas, Shard, Target},
 };
 
 pub(crate) struct Server {
@@ -35,7 +35,7 @@ pub(crate) struct Server {
     pub target: Arc<Target>,
     pub replicas: Option<Replicas>,
     /// The address and the prefix: the place of every native lock here.
-    pub(super) place: Arc<str>,
+    pub(super) place: Arc<String>,
     pub(super) client: Uuid,
     /// The client's own runtime.
     pub(super) background: Handle,
@@ -125,6 +125,10 @@ impl Server {
             let _ = retired.await;
         });
         Ok(lane)
+    }
+
+    pub(super) fn shard(self: &Arc<Self>, key: &str) -> Option<Shard> {
+        self.lane().ok()?.transport.shard(key.as_bytes())
     }
 
     /// An operation with the usual patience, which waits for no replica.

@@ -25,6 +25,7 @@ mod runtime;
 mod telemetry;
 mod tenure;
 mod transfer;
+mod triage;
 mod vigil;
 mod wait;
 

@@ -1,11 +1,6 @@
 //! Telling the server about a lease: more time, a new hold count, a downgrade.
 
-use std::{pin::pin, sync::Arc, time::Duration};
-
-use tokio::{
-    sync::{Semaphore, mpsc},
-    time::timeout,
-};
+use std::{sync::Arc, time::Duration};
 
 use super::{
     lease::{Lease, Loss, State},
@@ -19,26 +14,6 @@ use crate::{
 
 /// A renewal gives up on a silent connection early enough to try another, but not sooner than this.
 const LEAST_PATIENCE: Duration = Duration::from_millis(150);
-
-/// How many renewals run at once. One that runs takes more memory than its lease.
-const WINDOW: usize = 512;
-/// A renewal that takes this long leaves the window, so that a silent shard holds up no other.
-const SLOW: Duration = Duration::from_millis(15);
-
-/// Renews the leases that the timers find due.
-pub(super) async fn renew_all(mut due: mpsc::UnboundedReceiver<Arc<Lease>>) {
-    let window = Arc::new(Semaphore::new(WINDOW));
-    while let Some(lease) = due.recv().await {
-        let place = window.clone().acquire_owned().await;
-        tokio::spawn(async move {
-            let mut renewal = pin!(lease.renew());
-            if timeout(SLOW, &mut renewal).await.is_err() {
-                drop(place);
-                renewal.await;
-            }
-        });
-    }
-}
 
 impl Lease {
     /// One attempt at bringing the server up to date, leaving the lease `at_least` this long.
@@ -81,7 +56,7 @@ impl Lease {
     }
 
     /// The timer's attempt. A failure sets the timer again, until the lease runs out.
-    async fn renew(self: Arc<Self>) {
+    pub async fn renew(self: Arc<Self>) {
         let outcome = self.sync(Duration::ZERO).await;
         let is_live = self.change(|state, now| {
             state.sync.in_background = false;

@@ -16,7 +16,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Engine, book::Asking, lease::Loss, release::Release, renewal::renew_all};
+use super::{Engine, book::Asking, lease::Loss, release::Release, triage::renew_all};
 use crate::{
     backend::Parting,
     error::{Error, ErrorKind, Result},

@@ -73,12 +73,16 @@ impl Cluster {
 
     /// The master of a slot, or without one, any master.
     pub async fn master(&self, slot: Option<u16>, deadline: Instant) -> Result<Arc<Endpoint>> {
-        if let Some(master) = self.shared.map.lock().master(slot) {
+        if let Some(master) = self.known_master(slot) {
             return Ok(master);
         }
         Box::pin(self.refresh(deadline)).await?;
-        let master = self.shared.map.lock().master(slot);
-        master.ok_or_else(|| unavailable(&self.shared.target, "no node serves the key's slot"))
+        self.known_master(slot)
+            .ok_or_else(|| unavailable(&self.shared.target, "no node serves the key's slot"))
+    }
+
+    pub fn known_master(&self, slot: Option<u16>) -> Option<Arc<Endpoint>> {
+        self.shared.map.lock().master(slot)
     }
 
     pub async fn masters(&self, deadline: Instant) -> Result<Vec<Arc<Endpoint>>> {

@@ -25,7 +25,7 @@ pub(crate) use self::tls::ClientCertificate;
 pub(crate) use self::{
     fault::{Delivery, Fault, error_kind},
     message::{Call, Replicas, Script},
-    router::{Node, Transport},
+    router::{Node, Shard, Transport},
     slots::hash_tag,
     subscriber::{Event, Topic, subscribe},
     target::Target,

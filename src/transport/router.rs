@@ -9,6 +9,7 @@ use std::{
 use redis::{Cmd, Value};
 
 use super::{
+    address::Address,
     cluster::Cluster,
     endpoint::Endpoint,
     fault::Fault,
@@ -46,6 +47,14 @@ impl fmt::Display for Node {
     }
 }
 
+/// A part of a deployment that can fall silent by itself: a Cluster's master, or else the whole.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shard(Option<Address>);
+
+impl Shard {
+    pub const WHOLE: Self = Self(None);
+}
+
 impl Transport {
     pub fn new(target: Arc<Target>) -> Self {
         let route = match &target.topology {
@@ -67,6 +76,12 @@ impl Transport {
             Route::Cluster(_) => Ok(()),
             _ => master.connect(deadline).await,
         }
+    }
+
+    /// Where `key` is, if that is known without asking.
+    pub fn shard(&self, key: &[u8]) -> Option<Shard> {
+        let Route::Cluster(cluster) = &self.route else { return Some(Shard::WHOLE) };
+        cluster.known_master(Some(slot_of(key))).map(|master| Shard(Some(master.address.clone())))
     }
 
     pub async fn eval(&self, call: Call<'_>, deadline: Instant) -> Result<Value, Fault> {

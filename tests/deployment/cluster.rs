@@ -189,3 +189,24 @@ async fn a_frozen_shard_stalls_no_other() {
     safe.unlock().await.unwrap();
     master.server.thaw();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: run by scripts/test --all"]
+async fn a_backlog_of_renewals_on_a_frozen_shard_stalls_no_other() {
+    let cluster = Cluster::start();
+    let client = Client::builder(cluster.url()).response_timeout(LONG).connect().await.unwrap();
+    let lease = Duration::from_secs(2);
+    let safe = client.mutex(NAMES[1]).lock().lease(lease).await.unwrap();
+    // More than are renewed at once, and each renewal waits for longer than the safe lease lasts.
+    let crowd = (0..600).map(|number| client.simple_lock(format!("{{{}}}{number}", NAMES[0])));
+    let crowd = try_join_all(crowd.map(|lock| lock.lock().lease(8 * lease))).await.unwrap();
+
+    let master = cluster.owner(&key(NAMES[0]));
+    cluster.replica_of(master).server.freeze();
+    master.server.freeze();
+
+    while crowd.iter().any(Guard::is_held) {
+        await_renewal(&safe).await;
+    }
+    master.server.thaw();
+}

@@ -15,6 +15,7 @@ mod multi_lock;
 mod names;
 mod read_write_lock;
 mod reentrancy;
+mod renewal;
 mod semaphore;
 mod tickets;
 mod tokens;

@@ -27,6 +27,7 @@ use crate::{
     error::{Error, Result},
     options::Terms,
     status::{Holder, Mode, Origin, Status},
+    transport::Shard,
 };
 
 pub(super) const LIBRARY: &[Module] = &[
@@ -188,6 +189,10 @@ impl<F: Format> Foreign<F> {
 impl<F: Format> Backend for Foreign<F> {
     fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    fn shard(&self) -> Option<Shard> {
+        self.server.shard(&self.identity.name)
     }
 
     fn check(&self, terms: &Terms) -> Result<()> {

@@ -26,6 +26,7 @@ use crate::{
     options::{RUN_HOLDS, Terms, check_permits},
     status::{Holder, Mode, Status},
     token::Token,
+    transport::Shard,
 };
 
 static ACQUIRE: Procedure = procedure!("acquire", BothKeys);
@@ -275,6 +276,10 @@ impl fmt::Debug for Native {
 impl Backend for Native {
     fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    fn shard(&self) -> Option<Shard> {
+        self.server.shard(self.keys().record())
     }
 
     fn check(&self, _: &Terms) -> Result<()> {

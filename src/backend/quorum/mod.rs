@@ -37,6 +37,7 @@ use crate::{
     options::Terms,
     status::{Holder, Status},
     token::Token,
+    transport::Shard,
 };
 
 /// After a split vote, the least time to wait for a hint before asking again without one.
@@ -173,6 +174,10 @@ impl Red {
 impl Backend for Red {
     fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    fn shard(&self) -> Option<Shard> {
+        Some(Shard::WHOLE)
     }
 
     fn check(&self, terms: &Terms) -> Result<()> {

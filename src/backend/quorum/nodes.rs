@@ -34,7 +34,7 @@ pub(crate) struct Nodes {
     /// How long one node may take over one call.
     pub(super) timeout: Duration,
     /// The addresses, in one order however they were listed, and the prefix.
-    pub place: Arc<str>,
+    pub place: Arc<String>,
     pub(super) client: Uuid,
     pub(super) hints: Arc<Hints>,
     /// Rings when a node may have become settled.
