@@ -94,6 +94,17 @@ impl Sentinel {
         self.await_new_master(old)
     }
 
+    /// Waits until no sentinel is still failing over. One announces the new master before it has
+    /// seen the replicas follow, and until it has, it refuses the next order.
+    pub fn await_failover_end(&self) {
+        eventually_blocking("the failover has ended", || {
+            self.live_sentinels().all(|sentinel| {
+                let master: Fields = sentinel.query(&["SENTINEL", "MASTER", Self::SERVICE]);
+                !master["flags"].contains("failover_in_progress")
+            })
+        });
+    }
+
     fn await_master(&self, wanted: impl Fn(&Node) -> bool) -> &Node {
         let mut master = None;
         eventually_blocking("the sentinels agree on a master", || {
