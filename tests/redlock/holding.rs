@@ -34,6 +34,8 @@ async fn a_minority_cannot_renew() {
 #[tokio::test]
 async fn a_hold_that_a_majority_has_forgotten_is_not_revived() {
     let masters = Masters::start(5);
+    // A late subscription brings a renewal, and one between the flushes would rightly mend a minority.
+    masters.0.iter().for_each(|master| master.run(&["ACL", "SETUSER", "default", "-subscribe"]));
     let a = masters.peer(&[], NEVER);
     let guard = a.take().await;
     masters.await_holding(&[0, 1, 2, 3, 4]).await;
