@@ -60,6 +60,15 @@ struct Reports {
     waited: bool,
 }
 
+/// The claims that any of a client's transports has heard. They must change master together, or
+/// one would ask the old master about a hold that another took on the new, and find it lost.
+#[derive(Default)]
+pub(super) struct Pooled {
+    reports: Reports,
+    /// When each sentinel's claim last changed.
+    changed: HashMap<Address, Instant>,
+}
+
 impl Sentinels {
     pub fn new(target: &Arc<Target>, addresses: &[Address], service: &str) -> Self {
         let shared = Shared {
@@ -74,6 +83,9 @@ impl Sentinels {
 
     pub async fn master(&self, deadline: Instant) -> Result<Arc<Endpoint>> {
         let shared = &self.shared;
+        if matches!(*shared.master.borrow(), Some(Ok(_))) {
+            shared.follow();
+        }
         if let Some(master) = shared.master.borrow().clone() {
             return master;
         }
@@ -99,8 +111,9 @@ impl Shared {
     async fn poll(self: Arc<Self>, address: Address) {
         let sentinel = Endpoint::new(&self.target, address, Role::Sentinel);
         loop {
+            let asked = Instant::now();
             let report = self.ask(&sentinel).await;
-            self.hear(&sentinel.address, report);
+            self.hear(&sentinel.address, asked, report);
             sleep(POLL_INTERVAL).await;
         }
     }
@@ -131,25 +144,36 @@ impl Shared {
         }
     }
 
-    fn hear(&self, sentinel: &Address, report: Result<Claim>) {
+    fn hear(&self, sentinel: &Address, asked: Instant, report: Result<Claim>) {
+        if let Ok(claim) = &report {
+            self.target.history.claims.lock().record(sentinel, asked, claim);
+        }
         let mut reports = self.reports.lock();
         reports.record(sentinel, report);
         let all = self.addresses.len();
         let heard_all = reports.claims.len() + reports.errors.len() >= all;
-        let Some(newest) = reports.newest() else {
+        if reports.claims.is_empty() {
             if heard_all {
                 self.master.send_replace(Some(Err(self.failure(&reports))));
             }
             return;
-        };
+        }
         // The first to answer may be the one that missed a failover.
-        let trusted = heard_all || reports.waited || reports.claims.len() > all / 2;
-        let known = matches!(&*self.master.borrow(), Some(Ok(now)) if now.address == *newest);
-        if trusted && !known {
-            let master = Endpoint::new(&self.target, newest.clone(), Role::Master);
-            if let Some(Ok(old)) = self.master.send_replace(Some(Ok(master))) {
-                tracing::info!(service = self.service, old = %old.address, new = %newest, "the master has changed");
-            }
+        if heard_all || reports.waited || reports.claims.len() > all / 2 {
+            self.follow();
+        }
+    }
+
+    /// Turns to the newest master that the client has heard of.
+    fn follow(&self) {
+        let pooled = self.target.history.claims.lock();
+        let Some(newest) = pooled.reports.newest() else { return };
+        if matches!(&*self.master.borrow(), Some(Ok(now)) if now.address == *newest) {
+            return;
+        }
+        let master = Endpoint::new(&self.target, newest.clone(), Role::Master);
+        if let Some(Ok(old)) = self.master.send_replace(Some(Ok(master))) {
+            tracing::info!(service = self.service, old = %old.address, new = %newest, "the master has changed");
         }
     }
 
@@ -166,6 +190,17 @@ impl Shared {
         let causes = self.addresses.iter().map(cause).collect::<Vec<_>>().join("; ");
         let message = format!("no sentinel named the master of {:?}: {causes}", self.service);
         Error::new(ErrorKind::Unavailable, message)
+    }
+}
+
+impl Pooled {
+    /// An answer to a question from before the last change may be older than that change.
+    fn record(&mut self, sentinel: &Address, asked: Instant, claim: &Claim) {
+        let is_late = self.changed.get(sentinel).is_some_and(|changed| asked < *changed);
+        if !is_late && !self.reports.claims.contains(&(sentinel.clone(), claim.clone())) {
+            self.changed.insert(sentinel.clone(), Instant::now());
+            self.reports.record(sentinel, Ok(claim.clone()));
+        }
     }
 }
 
@@ -199,6 +234,24 @@ fn epoch_in(fields: Value) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_clients_transports_change_master_together() {
+        let at = |port| Address::tcp("127.0.0.1", port);
+        let claim = |epoch, port| Ok(Claim { epoch, master: at(port) });
+        let target = Arc::new(Target::parse("redis+sentinel://127.0.0.1:1/locks").unwrap());
+        let [a, b] = [(); 2].map(|()| Sentinels::new(&target, &[at(1)], "locks"));
+        let master_of_b = async || b.master(Instant::now()).await.unwrap().address.clone();
+        let early = Instant::now();
+        b.shared.hear(&at(1), early, claim(0, 10));
+        assert_eq!(master_of_b().await, at(10));
+
+        a.shared.hear(&at(1), Instant::now(), claim(1, 20));
+        assert_eq!(master_of_b().await, at(20));
+
+        b.shared.hear(&at(1), early, claim(0, 10));
+        assert_eq!(master_of_b().await, at(20));
+    }
 
     #[test]
     fn a_stale_sentinel_never_leads_back_to_a_deposed_master() {

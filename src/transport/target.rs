@@ -38,6 +38,7 @@ pub(super) struct Login {
 pub(super) struct History {
     pub was_master: AtomicBool,
     pub warned_of_eviction: AtomicBool,
+    pub claims: parking_lot::Mutex<super::sentinel::Pooled>,
 }
 
 impl Target {
