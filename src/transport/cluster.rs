@@ -105,9 +105,8 @@ impl Cluster {
 
     /// Ends once a refresh has taken `slot` from `master`.
     pub async fn replaced(&self, slot: u16, master: &Arc<Endpoint>) {
-        let Shared { map, refreshed, .. } = &*self.shared;
-        let serves = || map.lock().master(Some(slot)).is_some_and(|now| Arc::ptr_eq(&now, master));
-        let _ = refreshed.subscribe().wait_for(|_| !serves()).await;
+        let serves = || self.known_master(Some(slot)).is_some_and(|now| Arc::ptr_eq(&now, master));
+        let _ = self.shared.refreshed.subscribe().wait_for(|_| !serves()).await;
     }
 
     /// Notes that a node failed, and may be replaced.
