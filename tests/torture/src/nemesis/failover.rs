@@ -98,14 +98,13 @@ pub fn await_replication(deployment: &Deployment) {
         };
         nodes.iter().filter(|node| node.is_master()).filter(is_followed).count() == masters
     });
-    if let Shape::Sentinel(sentinel) = &deployment.shape {
-        sentinel.await_failover_end();
-    }
-    if let Shape::Cluster(_) = deployment.shape {
-        let serves = |node: &Node| {
-            node.server.query::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
-        };
-        eventually_blocking("every node serves", || nodes.iter().all(serves));
+    let serves = |node: &Node| {
+        node.server.query::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
+    };
+    match &deployment.shape {
+        Shape::Independent { .. } => {}
+        Shape::Sentinel(sentinel) => sentinel.await_failover_end(),
+        Shape::Cluster(_) => eventually_blocking("every node serves", || nodes.iter().all(serves)),
     }
 }
 
