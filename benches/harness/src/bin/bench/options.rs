@@ -40,7 +40,7 @@ pub struct Options {
 }
 
 fn row_names() -> Vec<String> {
-    let others = [dead_waiters::NAME].into_iter().chain(scaling::TIMED).chain(scaling::WATCHED);
+    let others = [dead_waiters::NAME].into_iter().chain(scaling::ALONE).chain(scaling::TOGETHER);
     rows::all().into_iter().map(|row| row.name).chain(others.map(str::to_owned)).collect()
 }
 
@@ -76,8 +76,8 @@ impl Options {
         let mut dead_waiters = dead_waiters::LIBRARIES.to_vec();
         dead_waiters.retain(|&library| wants(dead_waiters::NAME, library));
         let ours = |name: &&str| wants(name, Library::Redbaton);
-        let timed: Vec<_> = scaling::TIMED.into_iter().filter(ours).collect();
-        let watched: Vec<_> = scaling::WATCHED.into_iter().filter(ours).collect();
+        let timed: Vec<_> = scaling::ALONE.into_iter().filter(ours).collect();
+        let watched: Vec<_> = scaling::TOGETHER.into_iter().filter(ours).collect();
         let mut libraries = self.libraries.clone();
         libraries.retain(|library| {
             let mut entrants = rows.iter().flat_map(|row| &row.entrants);

@@ -8,10 +8,10 @@ use harness::rust_program;
 use crate::targets::{Check, Goal};
 
 /// Experiments that are timed or need a core, and so run one at a time.
-pub const TIMED: [&str; 6] =
+pub const ALONE: [&str; 6] =
     ["readers", "multi-size", "frozen-latency", "holds-tenfold", "waiters-tenfold", "holds"];
 /// Experiments that watch memory for a long time, and run together.
-pub const WATCHED: [&str; 3] = ["churn", "outage", "frozen-memory"];
+pub const TOGETHER: [&str; 3] = ["churn", "outage", "frozen-memory"];
 
 pub fn run(name: &str) -> Result<Vec<Check>> {
     let output = rust_program("scaling").arg(name).stderr(Stdio::inherit()).output()?;
