@@ -32,7 +32,9 @@ pub fn check(
                 hold.grant.asked > seen_at
                     && !matches!(hold.grant.entry, Entry::Nested | Entry::Resumed)
             });
-        for later in queue[place + 1..].iter().copied().chain(newcomers) {
+        // One that was granted before is there by a copy of its request that outlasted its tombstone.
+        let behind = queue[place + 1..].iter().copied().filter(|hold| hold.grant.at >= seen_at);
+        for later in behind.chain(newcomers) {
             if later.was_valid() && later.conflicts_with(waiter, rules.permits) {
                 verdict.turns += 1;
                 if later.grant.at < waiter.grant.at {

@@ -123,6 +123,15 @@ fn a_waiter_is_not_overtaken() {
 }
 
 #[test]
+fn a_late_copy_of_a_served_request_overtakes_nobody() {
+    let queued = [Event::Queued { name: "n".into(), at: ms(20), ids: vec![2, 1] }];
+    assert_eq!(
+        broken(&[grant(1, 5, 10), Grant { asked: ms(15), ..grant(2, 40, 50) }], &queued, &[]),
+        []
+    );
+}
+
+#[test]
 fn the_store_loses_no_update_and_refuses_only_stale_holders() {
     let grants = [grant(1, 10, 50)];
     let wrote = |replaced| [Event::Wrote { id: 1, at: ms(20), read: 7, replaced }];
