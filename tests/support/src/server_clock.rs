@@ -17,9 +17,12 @@ use crate::{Server, ServerBuilder, eventually_blocking};
 /// The library that the `faketime` command preloads. It hangs at start-up under jemalloc, which most builds of the
 /// server link, so the C library follows it and supplies `malloc`.
 static PRELOAD: LazyLock<String> = LazyLock::new(|| {
-    let output =
-        Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output();
-    let output = output.expect("cannot run faketime: install the package of that name");
+    // It names its shared memory after its process id, and fails if a killed server has left some under that.
+    let script = "rm -f /dev/shm/faketime_shm_$$ /dev/shm/sem.faketime_sem_$$
+                  exec faketime -m -f +0 printenv LD_PRELOAD";
+    let output = Command::new("sh").args(["-c", script]).output().expect("cannot run sh");
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "faketime, from the package of that name, failed: {errors}");
     format!("{} libc.so.6", String::from_utf8_lossy(&output.stdout).trim())
 });
 
