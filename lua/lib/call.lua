@@ -15,14 +15,10 @@
 
 local KEYS, ARGV = KEYS, ARGV
 
-local BEFORE_A = 96
-
-local call = { retention = tonumber(ARGV[1]), waiter_timeout = tonumber(ARGV[2]), on_cluster = ARGV[3] == '*' }
-
 local millis, micros
 
 -- The server's time in milliseconds and in microseconds.
-function call.now()
+local function now()
   if not millis then
     local time = redis.call('TIME')
     micros = time[1] * 1000000 + time[2]
@@ -34,23 +30,33 @@ end
 local texts = {}
 
 -- Lua's own conversion keeps 14 digits, too few for a token. A batch repeats its numbers, hence the cache.
-function call.text(number)
-  local text = texts[number]
-  if not text then
-    text = string.format('%.0f', number)
-    texts[number] = text
+local function text(number)
+  local cached = texts[number]
+  if not cached then
+    cached = string.format('%.0f', number)
+    texts[number] = cached
   end
-  return text
+  return cached
 end
 
-function call.reply(reply, is_unfinished)
-  return is_unfinished and 'unfinished ' .. reply or reply
+local function reply(line, is_unfinished)
+  return is_unfinished and 'unfinished ' .. line or line
 end
 
 -- Runs operation(keys..., arguments...) for each operation. It takes one key or two.
-function call.each(operation, key_count, argument_count)
-  local replies, arguments = {}, { unpack(ARGV, 4, 3 + argument_count) }
-  local differing, taken = { string.byte(ARGV[3], 1, -1) }, 3 + argument_count
+local function each(operation, key_count, argument_count)
+  local taken = 3 + argument_count
+  if #KEYS == key_count then
+    local only
+    if key_count == 1 then
+      only = operation(KEYS[1], unpack(ARGV, 4, taken))
+    else
+      only = operation(KEYS[1], KEYS[2], unpack(ARGV, 4, taken))
+    end
+    return { only, millis }
+  end
+  local BEFORE_A = 96
+  local replies, arguments, differing = {}, { unpack(ARGV, 4, taken) }, { string.byte(ARGV[3], 1, -1) }
   for index = 1, #KEYS / key_count do
     for position = 1, index > 1 and #differing or 0 do
       taken = taken + 1
@@ -66,4 +72,7 @@ function call.each(operation, key_count, argument_count)
   return replies
 end
 
-return call
+return {
+  retention = tonumber(ARGV[1]), waiter_timeout = tonumber(ARGV[2]), on_cluster = ARGV[3] == '*',
+  now = now, text = text, reply = reply, each = each,
+}
