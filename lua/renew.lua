@@ -11,7 +11,31 @@
 
 local call = require('call')
 
+-- The common case, without the cost of loading the record: more time for a holder that is alone on it.
+local function extend_alone(key, id, token, lease, revision)
+  local field = 'holder:' .. id
+  local format, state, holder = unpack(redis.pcall('HMGET', key, 'format', 'state', field))
+  if format ~= 'lock/1' or state ~= id or not holder then
+    return false
+  end
+  local deadline, rest, its_token, its_revision = string.match(holder, '^(%d+)( %l+ (%d+) %d+ 0 (%d+) .*)$')
+  local now = call.now()
+  if its_token ~= token or its_revision ~= revision or tonumber(deadline) <= now then
+    return false
+  end
+  deadline = math.max(tonumber(deadline), now + lease)
+  -- A full server refuses this, and the general way gets past that.
+  if type(redis.pcall('HSET', key, field, call.text(deadline) .. rest)) ~= 'number' then
+    return false
+  end
+  redis.call('PEXPIREAT', key, call.text(deadline + call.retention))
+  return true
+end
+
 local function renew(key, id, mode, token, lease, min_hold, holds, revision)
+  if min_hold == '0' and extend_alone(key, id, token, lease, revision) then
+    return 'renewed'
+  end
   local record = require('record').open(key, mode)
   local holder = record and record:live_holder(id, token)
   if not holder then
