@@ -9,7 +9,16 @@
 
 local call = require('call')
 
+-- The common case, without the cost of loading the format: a free simple lock with no metadata.
+local function take_free(key, metadata, mark, lease)
+  local reply = redis.pcall('EXISTS', metadata) == 0 and redis.pcall('SET', key, mark, 'NX', 'PX', lease)
+  return reply and not reply.err
+end
+
 local function acquire(key, metadata, format, mark, lease, value)
+  if format == 'simple' and value == '' and take_free(key, metadata, mark, lease) then
+    return 'granted ' .. lease
+  end
   local lock = require(format)
   local holder = lock.read(key, metadata)
   if holder.conflict then

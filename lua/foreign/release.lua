@@ -7,10 +7,14 @@
 -- Replies       'released', 'absent', 'forced' (evicted earlier)
 
 local call = require('call')
-local Metadata = require('metadata')
 
 local function release(key, metadata, format, mark, doubt, channel)
-  local lock, id = require(format), string.match(mark, '^%S+')
+  -- The common case, without the cost of loading the format.
+  if format == 'simple' and doubt == '0' and redis.pcall('GET', key) == mark then
+    redis.call('DEL', key)
+    return 'released'
+  end
+  local Metadata, lock, id = require('metadata'), require(format), string.match(mark, '^%S+')
   local holder = lock.read(key, metadata)
   if doubt == '1' then
     Metadata.add(metadata, 'gone', id)

@@ -97,11 +97,11 @@ async fn a_resent_set_recognises_its_own_value() {
     let client = connect(proxy.url()).await;
     for lock in [client.simple_lock("job"), client.simple_lock("job").value("mine")] {
         lock.lock().await.unwrap().unlock().await.unwrap();
-        let (sets, lost) = (calls(&server, "set"), proxy.lost_replies());
+        let (deletions, lost) = (calls(&server, "del"), proxy.lost_replies());
         // By its lease, since the client also checks its holds once it has subscribed.
         proxy.lose_reply_to(&HOUR.as_millis().to_string());
         let guard = within("the retry is granted", lock.lock().lease(HOUR)).await.unwrap();
-        assert_eq!((calls(&server, "set"), proxy.lost_replies()), (sets + 1, lost + 1));
+        assert_eq!((calls(&server, "del"), proxy.lost_replies()), (deletions, lost + 1));
         guard.unlock().await.unwrap();
     }
 }
