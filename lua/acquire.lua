@@ -9,6 +9,7 @@
 -- stamp      '0' to stay out of the queue; else a number that a handed-off grant echoes
 -- info       '<pid> <host> <label>'
 -- seen       the greatest token that the client has had from this server, or '0'
+-- contended  '1' if the claim is exclusive, will wait, and is likely to have to; else '0'. It only saves work
 -- Replies    'granted <token> <ms left>', 'queued <place> <ms until a holder may expire>', 'busy',
 --            'oversized <permits>', 'conflict'
 
@@ -73,9 +74,13 @@ local function decide(queue, claim, stamp)
   return 'queued ' .. text(place) .. ' ' .. queue:time_to_expiry()
 end
 
-local function acquire(key, list, id, mode, lease, min_hold, permits, stamp, info, seen)
+local function acquire(key, list, id, mode, lease, min_hold, permits, stamp, info, seen, contended)
+  local reply = contended == '1' and require('fast_enqueue')(key, list, id, stamp, info, seen)
+  if reply then
+    return reply
+  end
   local head = permits == '0' and redis.pcall('HMGET', key, 'format', 'token', 'state') or nil
-  local reply = head and min_hold == '0' and mode ~= 'upgradable' and take_idle(key, head, id, mode, lease, info, seen)
+  reply = head and min_hold == '0' and mode ~= 'upgradable' and take_idle(key, head, id, mode, lease, info, seen)
   if reply then
     return reply
   end
@@ -105,4 +110,4 @@ local function acquire(key, list, id, mode, lease, min_hold, permits, stamp, inf
   return queue:reply(reply)
 end
 
-return call.each(acquire, 2, 8)
+return call.each(acquire, 2, 9)

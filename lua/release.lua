@@ -35,10 +35,14 @@ local function let_go(queue, id, spent, manner)
 end
 
 local function release(key, list, id, mode, spent, manner, doubt)
-  -- The common case: the state is this id for as long as nothing else has happened on the record.
-  if spent == '0' and doubt == '0' and redis.pcall('HGET', key, 'state') == id then
+  local state = doubt == '0' and redis.pcall('HGET', key, 'state')
+  -- The common case: the state is this id for as long as nothing but its renewals has happened on the record.
+  if state == id and spent == '0' then
     redis.call('HDEL', key, 'state', 'holder:' .. id, 'holds:' .. id)
     redis.call('PEXPIRE', key, call.text(call.retention))
+    return 'released'
+  end
+  if mode == 'exclusive' and type(state) == 'string' and require('fast_hand_off')(key, list, state, id, spent) then
     return 'released'
   end
   local queue = require('queue').open(key, list, mode)

@@ -149,6 +149,24 @@ async fn a_quorum_needs_a_majority_of_its_servers() -> Result<()> {
     Ok(())
 }
 
+/// No real server comes back this fast, so only the new connection shows the restart.
+#[tokio::test(start_paused = true)]
+async fn a_restart_right_after_a_vote_is_noticed() -> Result<()> {
+    let servers = [(); 3].map(|()| Server::new());
+    let quorum = || Quorum::new(servers.iter().map(Server::client));
+    let (holder, rival) = (quorum()?.red_lock("job"), quorum()?.red_lock("job"));
+    sleep(100 * SECOND).await;
+    let guard = holder.lock().await?;
+    assert!(rival.try_lock().await?.is_none());
+
+    servers[..2].iter().for_each(Server::restart_empty);
+    sleep(Duration::from_millis(3)).await;
+
+    let second = rival.try_lock().await;
+    assert!(guard.is_held() && !matches!(second, Ok(Some(_))), "{second:?}");
+    Ok(())
+}
+
 #[tokio::test(start_paused = true)]
 async fn latches_conditions_tickets_and_listings_work() -> Result<()> {
     let server = Server::new();

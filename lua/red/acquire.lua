@@ -10,7 +10,7 @@
 -- Replies   'granted <token>', 'busy <last token> <holder's id> <ms held> <ms left> <holder's young>'
 
 local call = require('call')
-local TOLERANCE = require('record').TOLERANCE
+local TOLERANCE = require('tolerance')
 local text = call.text
 
 return function(record, id, proposal, lease, min_hold, manner, young, info)

@@ -3,13 +3,13 @@
 -- KEYS     each operation's key
 -- ARGV[1]  retention, in ms
 -- ARGV[2]  waiter timeout: how long a waiter is told of releases after it last asked, in ms
--- ARGV[3]  '1' to have the node say who it is, else '0'
+-- ARGV[3]  from what time on its clock, in ms, the node must say who it is: '1' for always, and '0' for never
 -- ARGV     then for each operation its name, the number of its arguments, and those
--- Reply    an array: '' when not asked, else '<time in ms> <run id> <seconds up>', or only the time where INFO is
+-- Reply    an array: '' if it need not say, else '<time in ms> <run id> <seconds up>', or only the time where INFO is
 --          refused; then each operation's reply, which may also be 'conflict' or 'error <the server's text>'
 
 local call = require('call')
-local Record = require('record')
+local fast = require('fast')
 
 local function server_info()
   local time, info = call.text((call.now())), redis.pcall('INFO', 'server')
@@ -28,11 +28,15 @@ local function run(key, name, ...)
   if name == 'roster' then
     return require(name)(key, ...)
   end
-  local record = Record.open(key)
+  local reply = fast[name] and fast[name](key, ...)
+  if reply then
+    return reply
+  end
+  local record = require('record').open(key)
   return record and require(name)(record, ...) or 'conflict'
 end
 
-local replies, at = { ARGV[3] == '1' and server_info() or '' }, 4
+local replies, at = { ARGV[3] ~= '0' and call.now() >= tonumber(ARGV[3]) and server_info() or '' }, 4
 for index, key in ipairs(KEYS) do
   local last = at + 1 + tonumber(ARGV[at + 1])
   -- An acquire that a full server refuses must not take a release with it.

@@ -6,9 +6,6 @@ local text = call.text
 local Record = {}
 Record.__index = Record
 
--- How far from the node's clock a proposed token may be, in microseconds. Every client must agree on it.
-Record.TOLERANCE = 1000000
-
 local FORMAT = 'red/1'
 local HOLDER = '^(%S+) (%d+) (%d+) (%d+) (%d+) (%d+) (%l+) (.*)$'
 -- Room for about 32 clients. A release wakes those that asked last, and the others poll.
@@ -92,7 +89,7 @@ end
 -- the last token that no vote can fall below it.
 function Record:save()
   local needed = self.holder and self.holder.deadline or call.now()
-  local expires = math.max(needed, math.ceil((self.token + Record.TOLERANCE) / 1000)) + call.retention
+  local expires = math.max(needed, math.ceil((self.token + require('tolerance')) / 1000)) + call.retention
   redis.call('PEXPIREAT', self.key, text(expires))
 end
 

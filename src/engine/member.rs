@@ -55,20 +55,21 @@ impl Member {
     }
 
     /// What a request on these terms can share with the client's other requests.
-    pub(super) fn sharing(&self, terms: &Terms) -> Option<Sharing> {
+    pub(super) fn sharing(&self, terms: &Arc<Terms>) -> Option<Sharing> {
         if self.kind.hands_off_locally() && terms.is_plain() {
-            return Some(Sharing::Lease { lease: terms.lease, label: terms.label.clone() });
+            return Some(Sharing::Lease(terms.clone()));
         }
         self.store.poll_interval().map(Sharing::Polling)
     }
 
     /// Checks a request before any I/O.
-    pub(super) fn terms(&self, options: &Options) -> Result<Terms> {
+    pub(super) fn terms(&self, options: &Options) -> Result<Arc<Terms>> {
         self.worker().check_process()?;
         let terms = options.terms(self.mode, self.background().settings.lease)?;
         self.store.check(&terms)?;
         self.background().registry.check_open()?;
-        Ok(terms)
+        let usual = &self.background().usual_terms;
+        Ok(if terms == **usual { usual.clone() } else { terms.into() })
     }
 }
 

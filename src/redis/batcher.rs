@@ -4,17 +4,18 @@
 //! threads, and renewal does not depend on a runtime that the application may block.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
-use futures::{FutureExt, future::join_all};
+use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use redis::Value;
 use tokio::sync::oneshot;
 
 use super::{
+    args::Args,
     keys::Keys,
     procedure::{Declares, Procedure},
     reply::{malformed, millis, strip_unfinished},
@@ -22,7 +23,7 @@ use super::{
 use crate::{
     env,
     store::InFlight,
-    transport::{Call, Delivery, Fault, Replicas, Transport},
+    transport::{Call, Delivery, Fault, Replicas, Response, Transport},
     values::{
         error::{Error, ErrorKind},
         options::Settings,
@@ -39,7 +40,7 @@ const REPLICATED_SENDERS: usize = 16;
 pub(crate) struct Operation {
     pub procedure: &'static Procedure,
     pub keys: Keys,
-    pub args: Vec<String>,
+    pub args: Args,
     /// How long to wait for the reply, from when it is sent.
     pub timeout: Duration,
     pub replicas: Option<Replicas>,
@@ -79,23 +80,40 @@ pub(super) struct Batcher {
     pub transport: Transport,
     /// The arguments that open every call.
     header: [String; 2],
-    backlogs: Mutex<HashMap<&'static str, Backlog>>,
+    backlogs: Mutex<BTreeMap<&'static str, Backlog>>,
     _alive: oneshot::Sender<()>,
 }
 
-enum Route<'a> {
-    Direct(Operation, Option<DirectCall<'a>>),
+/// An operation on its way. It is small, as very many may wait for a batch.
+pub(super) enum Sending {
+    /// Boxed also so that the transport's deep futures do not use up the compiler's recursion limit
+    /// in users' crates.
+    Direct(BoxFuture<'static, Outcome>),
     Batched(oneshot::Receiver<Outcome>),
 }
 
-struct DirectCall<'a> {
-    batcher: &'a Batcher,
+struct DirectCall {
+    batcher: Arc<Batcher>,
     procedure: &'static str,
 }
 
-impl Drop for DirectCall<'_> {
+impl Drop for DirectCall {
     fn drop(&mut self) {
         self.batcher.backlogs.lock().entry(self.procedure).or_default().direct = false;
+    }
+}
+
+impl Sending {
+    pub async fn reply(self) -> Outcome {
+        let mut reply = match self {
+            Self::Direct(call) => call.await,
+            Self::Batched(reply) => reply.await.unwrap_or_else(|_| {
+                let error = Error::new(ErrorKind::Unavailable, "the runtime is shutting down");
+                Err(Fault { error, delivery: Delivery::Unknown })
+            }),
+        }?;
+        reply.request.take().into_iter().for_each(InFlight::answered);
+        Ok(reply)
     }
 }
 
@@ -104,34 +122,16 @@ impl Batcher {
     pub fn new(transport: Transport, settings: &Settings, alive: oneshot::Sender<()>) -> Self {
         Self {
             transport,
-            header: [millis(settings.retention), millis(settings.waiter_timeout)],
+            header: [settings.retention, settings.waiter_timeout].map(|it| millis(it).to_string()),
             backlogs: Mutex::default(),
             _alive: alive,
         }
     }
 
-    pub async fn run(self: &Arc<Self>, operation: Operation) -> Outcome {
-        let mut reply = match self.route(operation) {
-            Route::Direct(mut operation, _call) => {
-                operation.mark_sent();
-                // Boxed, so that the many operations which only wait for a batch stay small, and the
-                // transport's deep futures do not use up the compiler's recursion limit in users' crates.
-                let outcome = self.send_one(&operation).boxed().await;
-                operation.conclude(outcome)
-            }
-            Route::Batched(reply) => reply.await.unwrap_or_else(|_| {
-                let error = Error::new(ErrorKind::Unavailable, "the runtime is shutting down");
-                Err(Fault { error, delivery: Delivery::Unknown })
-            }),
-        }?;
-        reply.request.take().into_iter().for_each(InFlight::answered);
-        Ok(reply)
-    }
-
-    fn route(self: &Arc<Self>, operation: Operation) -> Route<'_> {
+    pub fn start(self: Arc<Self>, operation: Operation) -> Sending {
         // Where names may be on different servers, operations are only pipelined.
         if !self.transport.may_batch() {
-            return Route::Direct(operation, None);
+            return self.direct(operation, None);
         }
         let procedure = operation.procedure.name;
         let most_senders = if operation.replicas.is_some() { REPLICATED_SENDERS } else { SENDERS };
@@ -139,16 +139,27 @@ impl Batcher {
         let backlog = backlogs.entry(procedure).or_default();
         if !backlog.direct && backlog.senders == 0 {
             backlog.direct = true;
-            return Route::Direct(operation, Some(DirectCall { batcher: self, procedure }));
+            drop(backlogs);
+            let call = DirectCall { batcher: self.clone(), procedure };
+            return self.direct(operation, Some(call));
         }
         let (caller, reply) = oneshot::channel();
         backlog.pending.push_back(Pending { operation, caller });
         if backlog.senders < most_senders {
             backlog.senders += 1;
             drop(backlogs);
-            env::spawn(self.clone().send_backlog(procedure));
+            env::spawn(self.send_backlog(procedure));
         }
-        Route::Batched(reply)
+        Sending::Batched(reply)
+    }
+
+    fn direct(self: Arc<Self>, mut operation: Operation, call: Option<DirectCall>) -> Sending {
+        Sending::Direct(Box::pin(async move {
+            let _call = call;
+            operation.mark_sent();
+            let outcome = self.send_one(&operation).await;
+            operation.conclude(outcome)
+        }))
     }
 
     /// Sends batches until the backlog is empty. Batches grow with load, and nothing waits for one.
@@ -221,24 +232,24 @@ impl Batcher {
         let Some(first) = operations.first() else { return Ok(Vec::new()) };
         let mut keys = Vec::with_capacity(2 * operations.len());
         // Most arguments are the same all through a batch, and each costs the server time to read.
-        let differs = |at: &usize| {
-            operations[1..].iter().any(|each| each.args.get(*at) != first.args.get(*at))
-        };
-        let differing: Vec<_> = (0..first.args.len()).filter(differs).collect();
-        let mut letters: Vec<_> =
-            differing.iter().filter_map(|at| (b'a'..=b'z').nth(*at)).collect();
+        let mut differs = [false; 26];
+        for operation in &operations[1..] {
+            let pairs = operation.args.iter().zip(first.args.iter());
+            differs
+                .iter_mut()
+                .zip(pairs)
+                .for_each(|(differs, (a, b))| *differs = *differs || a != b);
+        }
+        let mut letters: Vec<_> = differing(b'a'..=b'z', &differs).collect();
+        let mut args = Vec::with_capacity(16 + letters.len() * operations.len());
         if self.transport.topology.target.is_cluster() {
             letters.push(b'*');
         }
-        let mut args =
-            Vec::with_capacity(3 + first.args.len() + differing.len() * operations.len());
         args.extend(self.header.iter().map(String::as_bytes));
         args.push(&letters[..]);
-        args.extend(first.args.iter().map(String::as_bytes));
+        args.extend(first.args.iter());
         for operation in &operations[1..] {
-            args.extend(
-                differing.iter().filter_map(|at| operation.args.get(*at)).map(String::as_bytes),
-            );
+            args.extend(differing(operation.args.iter(), &differs));
         }
         let (mut timeout, mut replicas) = (first.timeout, None);
         for operation in operations {
@@ -255,16 +266,9 @@ impl Batcher {
             args: &args,
             names: operations.len(),
         };
-        let deadline = env::now() + timeout;
-        let (value, acknowledged) = match replicas {
-            None => (self.transport.eval(call, deadline).await?, 0),
-            Some(replicas) => {
-                let waiting =
-                    self.transport.eval_replicated(call, replicas, deadline + replicas.timeout);
-                let replicated = Box::pin(waiting).await?;
-                (replicated.reply, replicated.acknowledged)
-            }
-        };
+        let deadline = env::now() + timeout + replicas.map_or(Duration::ZERO, |it| it.timeout);
+        let Response { reply: value, acknowledged, .. } =
+            self.transport.eval(call, replicas, deadline).await?;
         let Value::Array(mut values) = value else { return Err(bad_reply(&value)) };
         let mut time = match values.get(operations.len()..) {
             Some([]) => None,
@@ -298,6 +302,10 @@ impl Pending {
     fn finish(self, outcome: Outcome) {
         let _ = self.caller.send(self.operation.conclude(outcome));
     }
+}
+
+fn differing<T>(items: impl Iterator<Item = T>, differs: &[bool]) -> impl Iterator<Item = T> {
+    items.zip(differs).filter_map(|(item, differs)| differs.then_some(item))
 }
 
 fn bad_reply(value: &Value) -> Fault {

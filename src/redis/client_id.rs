@@ -1,6 +1,9 @@
 //! How a client and its requests are known on the server.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{
+    fmt,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use uuid::Uuid;
 
@@ -11,6 +14,12 @@ pub(super) struct ClientId {
     serial: AtomicU64,
     /// `<pid> <host> `
     process: String,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Info<'a> {
+    process: &'a str,
+    label: &'a str,
 }
 
 impl ClientId {
@@ -30,7 +39,13 @@ impl ClientId {
     }
 
     /// Who is asking, for operators: `<pid> <host> <label>`.
-    pub fn info(&self, label: Option<&str>) -> String {
-        [&self.process, label.unwrap_or_default()].concat()
+    pub fn info<'a>(&'a self, label: Option<&'a str>) -> Info<'a> {
+        Info { process: &self.process, label: label.unwrap_or_default() }
+    }
+}
+
+impl fmt::Display for Info<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.process).and_then(|()| f.write_str(self.label))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 use super::{
+    args::args,
     keys::Keys,
     place,
     procedure::{Procedure, procedure},
@@ -45,7 +46,7 @@ impl Signal<Round> for RedisCondition {
         Box::pin(async {
             let SignalRecord { server, keys, .. } = &self.record;
             let watch = server.inbox.watch(keys.record());
-            let args = vec![server.client.word(), "0".into(), server.client.info(None)];
+            let args = args![server.client.word(), 0, server.client.info(None)];
             let reply = self.record.run(&WATCH, args).await?;
             server.inbox.listen_at_shard(keys.record());
             let value = Round(Words::after("round", &reply)?.parse()?);
@@ -61,8 +62,7 @@ impl ConditionStore for RedisCondition {
 
     fn notify(&self, request: ClaimId) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            let args =
-                vec![request.to_string(), millis(self.record.server.settings.repeat_window())];
+            let args = args![request, millis(self.record.server.settings.repeat_window())];
             let reply = self.record.change(&NOTIFY, &self.record.keys, args).await?;
             Words::after("notified", &reply).map(drop)
         })

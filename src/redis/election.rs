@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 
 use super::{
+    args::args,
     keys::Keys,
     procedure::{Procedure, procedure},
     reply::Words,
@@ -51,7 +52,7 @@ impl RedisElection {
     async fn read(&self, watcher: String) -> Result<Reading> {
         let server = &self.watchers.server;
         let operation =
-            server.operation(&READ, &self.keys, vec![watcher, server.client.info(None)]);
+            server.operation(&READ, &self.keys, args![watcher, server.client.info(None)]);
         let reply = self.watchers.send(operation).await?;
         let mut words = Words::of(&reply)?;
         match words.word() {
@@ -102,12 +103,7 @@ impl ElectionStore for RedisElection {
     ) -> BoxFuture<'a, Result<Proclaimed>> {
         Box::pin(async move {
             let value = value.map(|value| format!("={value}")).unwrap_or_default();
-            let args = vec![
-                hold.id.to_string(),
-                hold.token.to_string(),
-                request.serial.to_string(),
-                value,
-            ];
+            let args = args![hold.id, hold.token, request.serial, value];
             let reply = self.watchers.change(&PROCLAIM, &self.keys, args).await?;
             let mut words = Words::of(&reply)?;
             match words.word() {

@@ -128,8 +128,8 @@ impl Inbox {
     }
 
     /// A time as a number that the server can keep and echo. It is never 0, and rounds down.
-    pub fn stamp(&self, time: Instant) -> String {
-        (time.duration_since(self.epoch).as_millis() + 1).to_string()
+    pub fn stamp(&self, time: Instant) -> u64 {
+        time.duration_since(self.epoch).as_millis() as u64 + 1
     }
 
     fn time_of(&self, stamp: u64) -> Option<Instant> {

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
+    args::{Args, args},
     keys::Keys,
     procedure::{Procedure, procedure},
     reply::{Words, millis},
@@ -37,7 +38,7 @@ impl Signal<LatchState> for RedisLatch {
                 self.record.server.inbox.watch(self.record.keys.record()),
                 &self.record.server.client,
             );
-            let args = vec![client.word(), "0".into(), client.info(None)];
+            let args = args![client.word(), 0, client.info(None)];
             let value = self.state(args).await?;
             self.record.server.inbox.listen_at_shard(self.record.keys.record());
             Ok(Observed { value, hint: Box::pin(async move { watch.notified().await }) })
@@ -47,7 +48,7 @@ impl Signal<LatchState> for RedisLatch {
 
 impl LatchStore for RedisLatch {
     fn read(&self) -> BoxFuture<'_, Result<LatchState>> {
-        self.state(vec![String::new(), "0".into(), String::new()]).boxed()
+        self.state(args!["", 0, ""]).boxed()
     }
 
     fn change(&self, state: &LatchState) -> Change {
@@ -56,15 +57,15 @@ impl LatchStore for RedisLatch {
     }
 
     fn set(&self, change: Change, count: u64, ttl: Duration) -> BoxFuture<'_, Result<Effect>> {
-        self.apply(&SET, change, vec![count.to_string(), millis(ttl)]).boxed()
+        self.apply(&SET, args_of(change).and(&count).and(&millis(ttl))).boxed()
     }
 
     fn count_down(&self, change: Change) -> BoxFuture<'_, Result<Effect>> {
-        self.apply(&COUNT_DOWN, change, vec![change.round.0.to_string()]).boxed()
+        self.apply(&COUNT_DOWN, args_of(change).and(&change.round.0)).boxed()
     }
 
     fn delete(&self, change: Change) -> BoxFuture<'_, Result<Effect>> {
-        self.apply(&DELETE, change, vec![change.round.0.to_string()]).boxed()
+        self.apply(&DELETE, args_of(change).and(&change.round.0)).boxed()
     }
 }
 
@@ -75,7 +76,7 @@ impl RedisLatch {
         Self { identity: server.identity(name), record }
     }
 
-    async fn state(&self, args: Vec<String>) -> Result<LatchState> {
+    async fn state(&self, args: Args) -> Result<LatchState> {
         let reply = self.record.run(&READ, args).await?;
         let mut words = Words::after("latch", &reply)?;
         Ok(LatchState {
@@ -87,13 +88,7 @@ impl RedisLatch {
         })
     }
 
-    async fn apply(
-        &self,
-        procedure: &'static Procedure,
-        change: Change,
-        more: Vec<String>,
-    ) -> Result<Effect> {
-        let args = [vec![change.id.to_string(), millis(change.deadline)], more].concat();
+    async fn apply(&self, procedure: &'static Procedure, args: Args) -> Result<Effect> {
         let reply = self.record.change(procedure, &self.record.keys, args).await?;
         let mut words = Words::of(&reply)?;
         match words.word() {
@@ -104,4 +99,9 @@ impl RedisLatch {
             _ => Err(words.unexpected()),
         }
     }
+}
+
+/// Those with which every change begins.
+fn args_of(change: Change) -> Args {
+    args![change.id, millis(change.deadline)]
 }

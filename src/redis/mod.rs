@@ -1,6 +1,7 @@
 //! The stores on Redis: script calls, their batching, and the messages that scripts publish.
 
 mod admin;
+mod args;
 mod batcher;
 mod client_id;
 mod clock;

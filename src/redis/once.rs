@@ -6,6 +6,7 @@ use futures::future::BoxFuture;
 use redis::Value;
 
 use super::{
+    args::args,
     keys::{self, Keys},
     procedure::{Procedure, procedure},
     reply::{Words, millis},
@@ -31,13 +32,13 @@ impl RedisOnce {
 
 impl OnceStore for RedisOnce {
     fn read(&self) -> BoxFuture<'_, Result<OnceState>> {
-        Box::pin(async { state(&self.0.run(&ONCE, vec!["0".into(), "0".into()]).await?) })
+        Box::pin(async { state(&self.0.run(&ONCE, args![0, 0]).await?) })
     }
 
     fn mark(&self, done: Done) -> BoxFuture<'_, Result<OnceState>> {
         let args = match done {
-            Done::Until(time) => vec![millis(time), "0".into()],
-            Done::For(span) => vec!["0".into(), millis(span)],
+            Done::Until(time) => args![millis(time), 0],
+            Done::For(span) => args![0, millis(span)],
         };
         Box::pin(async { state(&self.0.change(&ONCE, &self.0.keys, args).await?) })
     }

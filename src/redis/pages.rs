@@ -6,6 +6,7 @@ use redis::Value;
 use tokio::sync::oneshot;
 
 use super::{
+    args::Args,
     batcher::{Operation, Reply},
     keys::Keys,
     procedure::Procedure,
@@ -19,9 +20,9 @@ pub(super) async fn read_pages(
     server: &Arc<Server>,
     procedure: &'static Procedure,
     keys: &Keys,
-    args: &[String],
+    args: Args,
 ) -> Result<Vec<Value>> {
-    let page = |cursor| server.operation(procedure, keys, [args, &[cursor]].concat());
+    let page = |cursor: String| server.operation(procedure, keys, args.clone().and(&cursor));
     let (mut lines, mut reply) = (Vec::new(), server.run(page(String::new())).await?);
     loop {
         let Value::Array(more) = reply.value else {

@@ -7,6 +7,8 @@ use crate::transport::Script;
 /// The modules that an operation can `require`.
 pub(super) const LIBRARY: &[Module] = &[
     Module { name: "call", source: include_str!("../../lua/lib/call.lua") },
+    Module { name: "fast_enqueue", source: include_str!("../../lua/lib/fast_enqueue.lua") },
+    Module { name: "fast_hand_off", source: include_str!("../../lua/lib/fast_hand_off.lua") },
     Module { name: "record", source: include_str!("../../lua/lib/record.lua") },
     Module { name: "queue", source: include_str!("../../lua/lib/queue.lua") },
     Module { name: "inbox", source: include_str!("../../lua/lib/inbox.lua") },
@@ -62,11 +64,16 @@ pub(super) use procedure;
 pub(super) fn link(library: &[Module], operation: &str) -> String {
     let mut source = String::from(
         "local loaded, require = {}\n\
-         require = function(name)\n\
-         if not loaded[name] then loaded[name] = (function()\n",
+         local function load_module(name)\n",
     );
     for Module { name, source: body } in library {
         source.push_str(&format!("if name == '{name}' then\n{body}end\n"));
     }
-    source + "end)() end\nreturn loaded[name]\nend\n" + operation
+    source
+        + "end\n\
+           require = function(name)\n\
+           loaded[name] = loaded[name] or load_module(name)\n\
+           return loaded[name]\n\
+           end\n"
+        + operation
 }

@@ -6,6 +6,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::{
+    args::{Args, args},
     keys::Keys,
     procedure::{Procedure, procedure},
     reply::{Words, millis},
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     store::{Identity, Rate, RateStore, Reservation, Reserved},
-    values::error::Result,
+    values::{error::Result, id::ClaimId},
 };
 
 static RESERVE: Procedure = procedure!("rate_reserve", Record);
@@ -50,8 +51,8 @@ impl RedisRate {
     }
 }
 
-fn rate_args(rate: Rate) -> [String; 3] {
-    [rate.permits.to_string(), rate.period.as_micros().to_string(), rate.burst.to_string()]
+fn and_rate(args: Args, rate: Rate) -> Args {
+    args.and(&rate.permits).and(&rate.period.as_micros()).and(&rate.burst)
 }
 
 impl RateStore for RedisRate {
@@ -61,7 +62,7 @@ impl RateStore for RedisRate {
 
     fn available(&self, rate: Rate) -> BoxFuture<'_, Result<u32>> {
         Box::pin(async move {
-            let reply = self.record.run(&AVAILABLE, rate_args(rate).into()).await?;
+            let reply = self.record.run(&AVAILABLE, and_rate(args![], rate)).await?;
             Words::after("available", &reply)?.parse()
         })
     }
@@ -81,14 +82,10 @@ impl Reservation for RedisReservation<'_> {
     fn send(&self, longest: Duration) -> BoxFuture<'_, Result<Reserved>> {
         Box::pin(async move {
             let record = &self.limiter.record;
-            let mut args = vec![
-                format!("{}-{}", record.server.client.word(), self.slot),
-                self.serial.to_string(),
-                self.permits.to_string(),
-                longest.as_micros().to_string(),
-            ];
-            args.extend(rate_args(self.rate));
-            args.push(millis(record.server.settings.repeat_window()));
+            let slot = ClaimId { client: record.server.client.uuid, serial: self.slot };
+            let args =
+                and_rate(args![slot, self.serial, self.permits, longest.as_micros()], self.rate)
+                    .and(&millis(record.server.settings.repeat_window()));
             let reply = record.change(&RESERVE, &record.keys, args).await?;
             let mut words = Words::of(&reply)?;
             let is_taken = match words.word() {

@@ -1,6 +1,6 @@
 //! Reading the scripts' replies, which are lines of words, and writing their arguments.
 
-use std::{str::FromStr, time::Duration};
+use std::{borrow::Cow, str::FromStr, time::Duration};
 
 use redis::Value;
 
@@ -101,15 +101,15 @@ pub(super) fn conflict(key: &str) -> Error {
 }
 
 /// Rounds up, so that the server never gives less than was asked.
-pub(super) fn millis(duration: Duration) -> String {
-    (duration.as_secs() * 1000 + u64::from(duration.subsec_nanos().div_ceil(1_000_000))).to_string()
+pub(super) fn millis(duration: Duration) -> u64 {
+    duration.as_secs() * 1000 + u64::from(duration.subsec_nanos().div_ceil(1_000_000))
 }
 
 /// How a release ends a hold, as the scripts take it.
-pub(super) fn manner(min_hold: MinHold) -> String {
+pub(super) fn manner(min_hold: MinHold) -> Cow<'static, str> {
     match min_hold {
         MinHold::Waived => "cancel".into(),
         MinHold::Honoured => "unlock".into(),
-        MinHold::AtMost(span) => millis(span),
+        MinHold::AtMost(span) => millis(span).to_string().into(),
     }
 }

@@ -1,7 +1,8 @@
 //! One client's link to one deployment of Redis, shared by all its stores.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    borrow::Cow,
+    collections::BTreeMap,
     sync::{Arc, Weak},
 };
 
@@ -9,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::{
+    args::{Args, args},
     batcher::{Batcher, Operation, Reply},
     client_id::ClientId,
     clock::ServerClock,
@@ -42,10 +44,16 @@ pub(crate) struct Server {
     /// Held while a page of a large record is read.
     pub(super) page_turn: tokio::sync::Mutex<()>,
     continuations: Arc<Continuations>,
-    /// One for each master of a Cluster, or else one.
-    clocks: Mutex<BTreeMap<Option<Shard>, Arc<ServerClock>>>,
-    /// `None` once closed.
-    batchers: Mutex<Option<HashMap<RuntimeId, Arc<Batcher>>>>,
+    clock: ServerClock,
+    /// One for each master of a Cluster.
+    shard_clocks: Mutex<BTreeMap<Shard, Arc<ServerClock>>>,
+    /// `None` once closed. A process has few runtimes.
+    batchers: Mutex<Option<Vec<RuntimeBatcher>>>,
+}
+
+struct RuntimeBatcher {
+    runtime: RuntimeId,
+    batcher: Arc<Batcher>,
 }
 
 /// Lives in a task on a batcher's runtime, and removes the batcher when that runtime shuts down.
@@ -57,7 +65,10 @@ struct RemoveOnDrop {
 impl Drop for RemoveOnDrop {
     fn drop(&mut self) {
         if let Some(server) = self.server.upgrade() {
-            let batcher = server.batchers.lock().as_mut().and_then(|all| all.remove(&self.runtime));
+            let remove = |all: &mut Vec<RuntimeBatcher>| {
+                all.extract_if(.., |it| it.runtime == self.runtime).next()
+            };
+            let batcher = server.batchers.lock().as_mut().and_then(remove);
             drop(batcher);
         }
     }
@@ -98,8 +109,9 @@ impl Server {
                 inbox,
                 page_turn: Default::default(),
                 continuations: Arc::default(),
-                clocks: Mutex::default(),
-                batchers: Mutex::new(Some(HashMap::new())),
+                clock: ServerClock::default(),
+                shard_clocks: Mutex::default(),
+                batchers: Mutex::new(Some(Vec::new())),
             }
         })
     }
@@ -122,8 +134,8 @@ impl Server {
         let runtime = spawner.runtime_id();
         let mut batchers = self.batchers.lock();
         let open = batchers.as_mut().ok_or_else(|| Error::from(ErrorKind::Closed))?;
-        if let Some(batcher) = open.get(&runtime) {
-            return Ok(batcher.clone());
+        if let Some(known) = open.iter().find(|it| it.runtime == runtime) {
+            return Ok(known.batcher.clone());
         }
         let (alive, retired) = oneshot::channel();
         let transport = match runtime == self.background.runtime_id() {
@@ -131,7 +143,7 @@ impl Server {
             false => Transport::new(self.topology.clone()),
         };
         let batcher = Arc::new(Batcher::new(transport, &self.settings, alive));
-        open.insert(runtime, batcher.clone());
+        open.push(RuntimeBatcher { runtime, batcher: batcher.clone() });
         drop(batchers);
         let remover = RemoveOnDrop { server: Arc::downgrade(self), runtime };
         spawner.spawn(async move {
@@ -150,19 +162,26 @@ impl Server {
         &self,
         procedure: &'static Procedure,
         keys: &Keys,
-        args: Vec<String>,
+        args: Args,
     ) -> Operation {
         let timeout = self.settings.response_timeout;
         Operation { procedure, keys: keys.clone(), args, timeout, replicas: None, request: None }
     }
 
-    pub(super) async fn run(self: &Arc<Self>, operation: Operation) -> Result<Reply> {
+    /// Starts the operation at once, so that the future need not have room for it.
+    pub(super) fn run(
+        self: &Arc<Self>,
+        operation: Operation,
+    ) -> impl Future<Output = Result<Reply>> {
         let (keys, sent) = (operation.keys.clone(), env::now());
-        let reply = self.batcher()?.run(operation).await?;
-        if let Some(time) = reply.time {
-            self.clock(keys.record()).observe(&self.target, time, sent);
+        let sending = self.batcher().map(|batcher| batcher.start(operation));
+        async move {
+            let reply = sending?.reply().await?;
+            if let Some(time) = reply.time {
+                self.with_clock(&keys, |clock| clock.observe(&self.target, time, sent));
+            }
+            Ok(reply)
         }
-        Ok(reply)
     }
 
     /// Starts to run `procedure` in the background until it leaves nothing unfinished. The result
@@ -171,11 +190,11 @@ impl Server {
         self: &Arc<Self>,
         procedure: &'static Procedure,
         keys: &Keys,
-        kind: String,
+        kind: Cow<'static, str>,
     ) -> impl Future<Output = ()> + use<> {
         let (server, of_record) = (self.clone(), keys.clone());
         let ended = self.continuations.start(&self.background, keys, move || {
-            let operation = server.operation(procedure, &of_record, vec![kind.clone()]);
+            let operation = server.operation(procedure, &of_record, args![kind]);
             let server = server.clone();
             async move { server.run(operation).await.is_ok_and(|reply| reply.is_unfinished) }
         });
@@ -183,10 +202,15 @@ impl Server {
         async move { _ = env::timeout(limit, ended.cancelled()).await }
     }
 
-    /// The clock of the server that has `key`.
-    pub(super) fn clock(self: &Arc<Self>, key: &str) -> Arc<ServerClock> {
-        let shard = self.target.slot(key.as_bytes()).and_then(|_| self.shard(key));
-        self.clocks.lock().entry(shard).or_default().clone()
+    /// Uses the clock of the server that has `keys`.
+    pub(super) fn with_clock<T>(
+        self: &Arc<Self>,
+        keys: &Keys,
+        action: impl FnOnce(&ServerClock) -> T,
+    ) -> T {
+        let shard = self.target.is_cluster().then(|| self.shard(keys.record())).flatten();
+        let clock = shard.map(|shard| self.shard_clocks.lock().entry(shard).or_default().clone());
+        action(clock.as_deref().unwrap_or(&self.clock))
     }
 
     /// Fails unless as many replicas as the client asks for have what `reply` reports.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use redis::Value;
 
 use super::{
+    args::Args,
     batcher::Operation,
     keys::Keys,
     procedure::{Procedure, procedure},
@@ -23,7 +24,7 @@ pub(super) struct SignalRecord {
 }
 
 impl SignalRecord {
-    pub async fn run(&self, procedure: &'static Procedure, args: Vec<String>) -> Result<Value> {
+    pub async fn run(&self, procedure: &'static Procedure, args: Args) -> Result<Value> {
         self.send(self.server.operation(procedure, &self.keys, args)).await
     }
 
@@ -32,7 +33,7 @@ impl SignalRecord {
         &self,
         procedure: &'static Procedure,
         keys: &Keys,
-        args: Vec<String>,
+        args: Args,
     ) -> Result<Value> {
         let operation = self.server.operation(procedure, keys, args);
         self.send(Operation { replicas: self.server.replicas, ..operation }).await

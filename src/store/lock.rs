@@ -30,7 +30,7 @@ pub(crate) trait LockStore: Send + Sync + 'static {
     }
 
     /// A claim under an id that was never used.
-    fn claim(self: Arc<Self>, terms: Terms) -> Arc<dyn Claim>;
+    fn claim(self: Arc<Self>, terms: Arc<Terms>) -> Arc<dyn Claim>;
 
     fn status(&self) -> BoxFuture<'_, Result<Status>>;
 
@@ -115,7 +115,7 @@ pub(crate) trait Transferable: Sync {
     fn id(&self) -> ClaimId;
 
     /// A claim on the same lock that belongs to no client, for a hold on its way to another process.
-    fn unowned(&self, terms: Terms) -> Arc<dyn Claim>;
+    fn unowned(&self, terms: Arc<Terms>) -> Arc<dyn Claim>;
 
     /// Moves a hold to this claim, with so much of its minimum hold.
     fn take_over(

@@ -1,6 +1,9 @@
 //! What callers send and get back.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
 
 use redis::{Cmd, Value};
 
@@ -60,8 +63,23 @@ pub(crate) struct Replicas {
     pub timeout: Duration,
 }
 
-/// A script's reply, and how many replicas have its writes.
-pub(crate) struct Replicated {
+/// A script's reply, and what came to be known with it.
+#[derive(Debug)]
+pub(crate) struct Response {
     pub reply: Value,
+    /// How many replicas have its writes, if that was asked.
     pub acknowledged: u32,
+    /// `None` unless the connection leads to one server process, and so ends with that.
+    pub connection: Option<ConnectionId>,
+}
+
+/// No two connections in this process have the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ConnectionId(u64);
+
+impl ConnectionId {
+    pub(super) fn next() -> Self {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        Self(LAST.fetch_add(1, Ordering::Relaxed))
+    }
 }

@@ -25,7 +25,7 @@ pub(crate) use self::{
     fault::{Delivery, Fault},
     hash_slot::hash_tag,
     listener::{Event, Topic},
-    message::{Call, Replicas, Script},
+    message::{Call, ConnectionId, Replicas, Response, Script},
     replies::{error_kind, reply_error},
     router::{Node, Transport},
     sharded::{ShardChannels, ShardEvent},

@@ -16,7 +16,7 @@ use super::{
     connection::{Endpoint, Host, Request, ServerKind},
     fault::{Delivery, Fault},
     hash_slot::slot_of,
-    message::{Call, Replicas, Replicated},
+    message::{Call, Replicas, Response},
     replies::reply_fault,
     topology::{Endpoints, Topology, slots::Redirect},
 };
@@ -106,20 +106,6 @@ impl Transport {
         self.shard(key).is_some_and(|Shard(owner)| owner.is_none_or(|it| it == node.0.address))
     }
 
-    pub async fn eval(&self, call: Call<'_>, deadline: Instant) -> Result<Value, Fault> {
-        Ok(self.deliver(call, None, deadline).await?.reply)
-    }
-
-    /// Runs a script and waits for replicas, on a connection that no other call is using.
-    pub async fn eval_replicated(
-        &self,
-        call: Call<'_>,
-        replicas: Replicas,
-        deadline: Instant,
-    ) -> Result<Replicated, Fault> {
-        self.deliver(call, Some(replicas), deadline).await
-    }
-
     pub async fn masters(&self, deadline: Instant) -> Result<Vec<Node>> {
         let masters = match self.topology.cluster() {
             Some(cluster) => cluster.masters(deadline).await?,
@@ -157,12 +143,13 @@ impl Transport {
         }
     }
 
-    async fn deliver(
+    /// Runs a script. A wait for replicas takes a connection that no other call is using.
+    pub async fn eval(
         &self,
         call: Call<'_>,
         replicas: Option<Replicas>,
         deadline: Instant,
-    ) -> Result<Replicated, Fault> {
+    ) -> Result<Response, Fault> {
         let (key, cmd) = (call.keys.first().copied(), &call.by_digest());
         let mut request =
             Request { cmd, script: Some(&call), asking: false, mixes_names: call.names > 1 };
@@ -171,10 +158,7 @@ impl Transport {
         loop {
             let answer = match replicas {
                 Some(replicas) => Box::pin(node.send_replicated(request, replicas, deadline)).await,
-                None => {
-                    let reply = node.send(request, deadline).await;
-                    reply.map(|reply| Replicated { reply, acknowledged: 0 })
-                }
+                None => node.send(request, deadline).await,
             };
             let answer = answer.inspect_err(|fault| self.note(fault))?;
             let Value::ServerError(refusal) = &answer.reply else { return Ok(answer) };

@@ -25,7 +25,7 @@ fn call() -> Call<'static> {
 }
 
 async fn increment(transport: &Transport) -> Result<Value, Fault> {
-    transport.eval(call(), Instant::now() + PATIENCE).await
+    Ok(transport.eval(call(), None, Instant::now() + PATIENCE).await?.reply)
 }
 
 async fn fault_of(transport: &Transport) -> (ErrorKind, Delivery) {
@@ -66,7 +66,7 @@ async fn a_timeout_retires_the_connection() {
     increment(&transport).await.unwrap();
     proxy.hold_requests();
     let soon = Instant::now() + Duration::from_millis(200);
-    transport.eval(call(), soon).await.unwrap_err();
+    assert!(transport.eval(call(), None, soon).await.is_err());
     assert_eq!(increment(&transport).await.unwrap(), Value::Int(2));
     eventually("the old connection is closed", async || proxy.open_connections() == 1).await;
 }
@@ -81,7 +81,7 @@ async fn nothing_piles_up_behind_a_silent_server() {
     for _ in 0..5 {
         let soon = Instant::now() + Duration::from_millis(100);
         assert!(
-            join_all((0..200).map(|_| transport.eval(call(), soon)))
+            join_all((0..200).map(|_| transport.eval(call(), None, soon)))
                 .await
                 .iter()
                 .all(Result::is_err)
@@ -137,7 +137,7 @@ async fn a_cancelled_wait_does_not_block_the_next() {
     let transport = Transport::new(topology(&server.url()));
     let wait = |count| {
         let replicas = Replicas { count, timeout: 2 * PATIENCE };
-        transport.eval_replicated(call(), replicas, Instant::now() + 3 * PATIENCE)
+        transport.eval(call(), Some(replicas), Instant::now() + 3 * PATIENCE)
     };
     let blocked = async || server.info("blocked_clients").unwrap() == "1";
     tokio::select! {

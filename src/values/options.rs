@@ -1,6 +1,11 @@
 //! Settings, a request's options, and the limits that both are checked against.
 
-use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{
+    hash::{Hash, Hasher},
+    ops::RangeInclusive,
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     error::{Error, Result},
@@ -146,7 +151,7 @@ pub(crate) struct Options {
 }
 
 /// The checked terms of one hold.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Terms {
     pub mode: Mode,
     pub lease: Duration,
@@ -193,9 +198,22 @@ impl Options {
 }
 
 impl Terms {
+    /// Those of an exclusive request with no options.
+    pub fn usual(lease: Duration) -> Self {
+        let (mode, renewal) = (Mode::Exclusive, Renewal::Automatic);
+        Self { mode, lease, renewal, max_hold: None, min_hold: None, label: None }
+    }
+
     /// Whether nothing in these terms depends on when the hold began, so that it can start from
     /// a grant that was made some time ago.
     pub fn is_plain(&self) -> bool {
         self.renewal == Renewal::Automatic && self.max_hold.is_none() && self.min_hold.is_none()
+    }
+}
+
+/// Requests for one lock seldom differ in anything else, so hashing the rest would be wasted.
+impl Hash for Terms {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.label.hash(state);
     }
 }

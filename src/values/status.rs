@@ -1,6 +1,6 @@
 //! What operators see of a synchronizer: its holders and its waiters.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use super::token::Token;
 
@@ -20,11 +20,11 @@ pub enum Mode {
 
 impl Mode {
     /// The mode as the scripts and tickets spell it.
-    pub(crate) fn word(self) -> String {
+    pub(crate) fn word(self) -> Cow<'static, str> {
         match self {
             Self::Exclusive => "exclusive".into(),
             Self::Shared => "shared".into(),
-            Self::Permits(permits) => permits.to_string(),
+            Self::Permits(permits) => permits.to_string().into(),
             Self::Upgradable => "upgradable".into(),
         }
     }

@@ -1,5 +1,7 @@
 //! Competing for a lock on the server.
 
+use std::sync::Arc;
+
 use crate::{
     engine::{
         lease::{Attempt, Hold, Turn},
@@ -14,7 +16,7 @@ use crate::{
 /// Asks until the lock is granted. The caller bounds the time.
 pub(super) async fn contend(
     member: &Member,
-    terms: &Terms,
+    terms: &Arc<Terms>,
     ask: Ask,
     server: &Reachability,
     turn: Option<Turn>,

@@ -176,7 +176,7 @@ pub(super) async fn withdraw(members: &[Member], error: &Error) {
 /// Takes one lock.
 pub(super) async fn take(
     member: &Member,
-    terms: &Terms,
+    terms: &Arc<Terms>,
     wait: Wait,
     owner: Option<&OwnedLeases>,
 ) -> Result<Hold> {

@@ -43,9 +43,9 @@ pub(crate) fn arrange(mut members: Vec<Member>) -> Arc<[Member]> {
 
 struct Want<'a> {
     member: &'a Member,
-    terms: Terms,
+    terms: Arc<Terms>,
     /// The terms until all are held: renewed, with no clock running.
-    meanwhile: Terms,
+    meanwhile: Arc<Terms>,
 }
 
 pub(super) async fn take_all(
@@ -57,8 +57,13 @@ pub(super) async fn take_all(
     let mut wants = Vec::with_capacity(members.len());
     for member in members {
         let terms = member.terms(options)?;
-        let meanwhile =
-            Terms { renewal: Renewal::Automatic, max_hold: None, min_hold: None, ..terms.clone() };
+        let meanwhile = Terms {
+            renewal: Renewal::Automatic,
+            max_hold: None,
+            min_hold: None,
+            ..(*terms).clone()
+        };
+        let meanwhile = if meanwhile == *terms { terms.clone() } else { meanwhile.into() };
         wants.push(Want { member, terms, meanwhile });
     }
     loop {

@@ -297,9 +297,9 @@ impl Hold {
     }
 
     /// The terms of its lease, if it is the only hold on that.
-    pub(in crate::engine) fn sole_terms(&self) -> Option<Terms> {
+    pub(in crate::engine) fn sole_terms(&self) -> Option<Arc<Terms>> {
         let is_sole = self.lease.state.lock().live().all(|hold| hold.id == self.id);
-        is_sole.then(|| self.lease.claim.terms().clone())
+        is_sole.then(|| self.lease.claim.terms().clone().into())
     }
 }
 

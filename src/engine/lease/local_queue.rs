@@ -20,7 +20,10 @@ use crate::{
         worker::{Background, Reachability},
     },
     store::{Ask, Identity, LockStore},
-    values::error::{Error, ErrorKind},
+    values::{
+        error::{Error, ErrorKind},
+        options::Terms,
+    },
 };
 
 #[derive(Default)]
@@ -45,7 +48,7 @@ struct Key {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(in crate::engine) enum Sharing {
     /// Any of them could use another's lease. The turn lasts as long as that lease.
-    Lease { lease: Duration, label: Option<Arc<str>> },
+    Lease(Arc<Terms>),
     /// They would all poll the server at this interval. The turn ends with the grant.
     Polling(Duration),
 }
@@ -175,7 +178,7 @@ impl Position {
 
 impl Turn {
     pub fn lasts_through_lease(&self) -> bool {
-        matches!(self.queue.key.sharing, Sharing::Lease { .. })
+        matches!(self.queue.key.sharing, Sharing::Lease(_))
     }
 
     /// Takes the next task out of the queue.

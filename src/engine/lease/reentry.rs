@@ -33,6 +33,10 @@ struct LeaseRef {
 }
 
 impl OwnedLease {
+    fn has_guard(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     pub fn move_to(self, hold: &mut Hold) {
         let (worker, lease) = (Arc::downgrade(&hold.worker), Arc::downgrade(&hold.lease));
         *self.0.lock() = LeaseRef { worker, lease, run: hold.run };
@@ -44,7 +48,7 @@ impl OwnedLeases {
     pub(in crate::engine) fn record(&mut self, hold: &mut Hold) {
         // Pruning only when the map is about to grow keeps both the work and the size in proportion.
         if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, owned| Arc::strong_count(&owned.0) > 1);
+            self.0.retain(|_, owned| owned.has_guard());
             self.0.reserve(self.0.len());
         }
         self.0.entry(hold.identity().clone()).or_default().clone().move_to(hold);
@@ -56,7 +60,8 @@ impl OwnedLeases {
         identity: &Identity,
         terms: &Terms,
     ) -> Result<Option<Hold>> {
-        let Some(owned) = self.0.get(identity).map(|owned| owned.0.lock().clone()) else {
+        let held = self.0.get(identity).filter(|owned| owned.has_guard());
+        let Some(owned) = held.map(|owned| owned.0.lock().clone()) else {
             return Ok(None);
         };
         let (Some(worker), Some(lease)) = (owned.worker.upgrade(), owned.lease.upgrade()) else {

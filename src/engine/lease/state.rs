@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use smallvec::SmallVec;
 use tokio::sync::watch;
 
 use super::{Turn, execute::Executions, min_hold::Kept};
@@ -21,7 +22,7 @@ use crate::{
 pub(super) struct State {
     pub valid_until: Instant,
     /// One for each guard, until that guard goes: a lost one stays, to say so.
-    pub holds: Vec<HoldState>,
+    pub holds: SmallVec<[HoldState; 1]>,
     last_hold: u32,
     /// How many times it was handed on locally.
     pub run: u32,
@@ -102,7 +103,7 @@ impl State {
     pub fn new(terms: &Terms, valid_until: Instant, turn: Option<Turn>, now: Instant) -> Self {
         Self {
             valid_until,
-            holds: Vec::with_capacity(1),
+            holds: SmallVec::new(),
             last_hold: 0,
             run: 0,
             turn,

@@ -73,7 +73,7 @@ impl Hold {
             min_hold: None,
             label: lease.claim.terms().label.clone(),
         };
-        let mut attempt = Attempt::new(&lease.background, source.unowned(terms))?;
+        let mut attempt = Attempt::new(&lease.background, source.unowned(terms.into()))?;
         let (from, claim) = (GrantId { id: source.id(), token }, attempt.claim.clone());
         let target = claim.transferable().ok_or_else(|| lease.error(Loss::Revoked))?;
         let TakenOver { answer, .. } = self

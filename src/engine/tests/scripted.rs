@@ -88,7 +88,7 @@ struct Scripted {
 struct ScriptedClaim {
     store: Arc<Scripted>,
     number: ClaimNumber,
-    terms: Terms,
+    terms: Arc<Terms>,
 }
 
 impl Handles {
@@ -219,7 +219,7 @@ impl LockStore for Scripted {
         (self.kind == Kind::Red).then_some(LEASE)
     }
 
-    fn claim(self: Arc<Self>, terms: Terms) -> Arc<dyn Claim> {
+    fn claim(self: Arc<Self>, terms: Arc<Terms>) -> Arc<dyn Claim> {
         let number = ClaimNumber(self.claims.fetch_add(1, Ordering::SeqCst));
         Arc::new(ScriptedClaim { store: self, number, terms })
     }

@@ -36,7 +36,7 @@ use crate::{
     store::ReleaseArgs,
     values::{
         error::{Error, ErrorKind, Result},
-        options::Settings,
+        options::{Settings, Terms},
     },
 };
 
@@ -46,6 +46,8 @@ const FLUSH: Duration = Duration::from_secs(1);
 /// One client's state. Background tasks own this, and users' handles own the [`Worker`] around it.
 pub(crate) struct Background {
     pub settings: Settings,
+    /// Those of an exclusive request with no options, which very many claims may share.
+    pub(in crate::engine) usual_terms: Arc<Terms>,
     pub spawner: Spawner,
     pub(in crate::engine) registry: Registry,
     pub(in crate::engine) releases: Releases,
@@ -70,6 +72,7 @@ type Cleanup = Option<BoxFuture<'static, ()>>;
 impl Background {
     fn start(settings: Settings, spawner: Spawner, is_guest: bool) -> io::Result<Arc<Self>> {
         let background = Arc::new(Self {
+            usual_terms: Terms::usual(settings.lease).into(),
             settings,
             registry: Registry::default(),
             releases: Releases::default(),

@@ -8,6 +8,7 @@ use redis::{FromRedisValue, Value};
 use crate::{
     env,
     redis::{
+        args::args,
         keys::{self, Keys},
         native::Native,
         once::RedisOnce,
@@ -110,7 +111,7 @@ impl RedisCatalog {
     async fn entry(&self, name: &str) -> Result<Option<Entry>> {
         let (native, server) = (&self.0, &self.0.server);
         let keys = Keys::new(&server.settings.prefix, name);
-        let lines = read_pages(server, &DESCRIBE, &keys, &[]).await?;
+        let lines = read_pages(server, &DESCRIBE, &keys, args![]).await?;
         let [head, waiters @ ..] = &lines[..] else { return Err(malformed(&lines)) };
         let (mut words, mut count) = (Words::of(head)?, None);
         let (kind, status) = match words.word() {

@@ -1,6 +1,7 @@
 //! A claim on a lock in a foreign format.
 
 use std::{
+    fmt,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -11,7 +12,9 @@ use super::{Foreign, Format, LIBRARY, time_left};
 use crate::{
     env,
     redis::{
+        args::args,
         batcher::Operation,
+        client_id::Info,
         keys::Keys,
         mailbox::{Mailbox, Recipient},
         procedure::{Procedure, procedure},
@@ -31,31 +34,44 @@ static RENEW: Procedure = procedure!("foreign/renew", BothKeys, LIBRARY);
 pub(super) struct ForeignClaim<F: Format> {
     lock: Arc<Foreign<F>>,
     id: ClaimId,
-    terms: Terms,
+    terms: Arc<Terms>,
     mailbox: Mailbox,
+}
+
+/// What the server knows a claim by.
+struct Mark<'a> {
+    id: ClaimId,
+    info: Info<'a>,
+}
+
+impl fmt::Display for Mark<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.id, self.info)
+    }
 }
 
 impl<F: Format> ForeignClaim<F> {
     /// A new claim, which hears of its eviction for as long as it lives.
-    pub fn register(lock: Arc<Foreign<F>>, terms: Terms) -> Arc<Self> {
+    pub fn register(lock: Arc<Foreign<F>>, terms: Arc<Terms>) -> Arc<Self> {
         let id = lock.server.client.next_id();
         let claim = Arc::new(Self { lock, id, terms, mailbox: Mailbox::default() });
         claim.lock.server.inbox.register(id.serial, &claim);
         claim
     }
 
-    /// What the server knows it by.
-    fn mark(&self) -> String {
-        format!("{} {}", self.id, self.lock.server.client.info(self.terms.label.as_deref()))
+    fn mark(&self) -> Mark<'_> {
+        Mark { id: self.id, info: self.lock.server.client.info(self.terms.label.as_deref()) }
     }
 
     async fn ask(self: Arc<Self>, request: InFlight) -> Result<Answer> {
         let Foreign { server, format, identity, .. } = &*self.lock;
-        let value = format.value().unwrap_or_default().to_owned();
+        let value = format.value().unwrap_or_default();
         let operation = Operation {
             replicas: server.replicas,
             request: Some(request),
-            ..self.lock.operation(&ACQUIRE, [self.mark(), millis(self.terms.lease), value])
+            ..self
+                .lock
+                .operation(&ACQUIRE, args![F::NAME, self.mark(), millis(self.terms.lease), value])
         };
         let (watch, sent) = (format.watch(&identity.name), env::now());
         let reply = server.run(operation).await?;
@@ -86,7 +102,7 @@ impl<F: Format> ForeignClaim<F> {
     async fn update(&self, update: Update) -> Result<Validity> {
         let Foreign { server, format, identity, .. } = &*self.lock;
         let Update { lease, holds, revision, timeout, .. } = update;
-        let args = [self.mark(), millis(lease), holds.to_string(), revision.to_string()];
+        let args = args![F::NAME, self.mark(), millis(lease), holds, revision];
         let mut operation =
             Operation { timeout, replicas: server.replicas, ..self.lock.operation(&RENEW, args) };
         if format.value().is_none() {
@@ -128,7 +144,7 @@ impl<F: Format> Claim for ForeignClaim<F> {
     fn release(&self, args: ReleaseArgs) -> BoxFuture<'_, Result<Released>> {
         Box::pin(async move {
             let Foreign { server, format, identity, .. } = &*self.lock;
-            let args = [self.mark(), u8::from(args.in_doubt).to_string(), self.lock.channel()];
+            let args = args![F::NAME, self.mark(), u8::from(args.in_doubt), self.lock.channel()];
             let reply = server.run(self.lock.operation(&RELEASE, args)).await?;
             format.released(&identity.name);
             let mut words = Words::of(&reply.value)?;

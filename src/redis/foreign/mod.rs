@@ -15,6 +15,7 @@ use self::claim::ForeignClaim;
 pub(super) use self::redisson::Channels;
 pub(super) use self::simple::Simple;
 use super::{
+    args::{Args, args},
     batcher::Operation,
     keys::Keys,
     place,
@@ -104,17 +105,13 @@ impl<F: Format> Foreign<F> {
         }
     }
 
-    fn operation<const N: usize>(
-        &self,
-        procedure: &'static Procedure,
-        args: [String; N],
-    ) -> Operation {
-        let args = [F::NAME.to_owned()].into_iter().chain(args).collect();
+    /// `args` begin with the name of the format.
+    fn operation(&self, procedure: &'static Procedure, args: Args) -> Operation {
         self.server.operation(procedure, &self.keys, args)
     }
 
-    fn channel(&self) -> String {
-        self.format.channel().unwrap_or_default().to_owned()
+    fn channel(&self) -> &str {
+        self.format.channel().unwrap_or_default()
     }
 
     fn refusal(&self, word: &str, words: &Words) -> Error {
@@ -152,13 +149,13 @@ impl<F: Format> LockStore for Foreign<F> {
         Some(self.format.poll_interval(&self.server))
     }
 
-    fn claim(self: Arc<Self>, terms: Terms) -> Arc<dyn Claim> {
+    fn claim(self: Arc<Self>, terms: Arc<Terms>) -> Arc<dyn Claim> {
         ForeignClaim::register(self, terms)
     }
 
     fn status(&self) -> BoxFuture<'_, Result<Status>> {
         Box::pin(async move {
-            let reply = self.server.run(self.operation(&STATUS, [])).await?;
+            let reply = self.server.run(self.operation(&STATUS, args![F::NAME])).await?;
             let mut words = Words::of(&reply.value)?;
             match words.word() {
                 "held" => Ok(Status { holders: vec![self.holder(words)?], ..Status::default() }),
@@ -171,7 +168,7 @@ impl<F: Format> LockStore for Foreign<F> {
     fn evict<'a>(&'a self, holder: &'a Holder) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
             let mut id = Words::new(&holder.id);
-            let args = [self.channel(), id.word().to_owned(), id.word().to_owned()];
+            let args = args![F::NAME, self.channel(), id.word(), id.word()];
             let reply = self.server.run(self.operation(&EVICT, args)).await?;
             let mut words = Words::of(&reply.value)?;
             match words.word() {

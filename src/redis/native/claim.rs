@@ -14,7 +14,9 @@ use super::{ADVANCE, Native, NativeLock, heartbeat::Membership};
 use crate::{
     env,
     redis::{
+        args::{Args, args},
         batcher::{Operation, Reply},
+        clock::ServerClock,
         inbox::Unwanted,
         keys::Keys,
         mailbox::{Mailbox, News, Recipient},
@@ -46,7 +48,7 @@ static TAKE_OVER: Procedure = procedure!("take_over", BothKeys);
 pub(super) struct NativeClaim {
     pub lock: Arc<NativeLock>,
     pub id: ClaimId,
-    pub terms: Terms,
+    pub terms: Arc<Terms>,
     pub mailbox: Mailbox,
     /// That of its latest grant, or 0.
     token: AtomicU64,
@@ -54,7 +56,7 @@ pub(super) struct NativeClaim {
 
 impl NativeClaim {
     /// A new claim, which gets its messages for as long as it lives.
-    pub fn register(lock: Arc<NativeLock>, terms: Terms) -> Arc<Self> {
+    pub fn register(lock: Arc<NativeLock>, terms: Arc<Terms>) -> Arc<Self> {
         let id = lock.server().client.next_id();
         let claim =
             Arc::new(Self { lock, id, terms, mailbox: Mailbox::default(), token: 0.into() });
@@ -62,38 +64,52 @@ impl NativeClaim {
         claim
     }
 
-    /// Adds the last argument of a script that can grant: the token to exceed.
-    async fn run_granting(
-        &self,
-        procedure: &'static Procedure,
-        mut args: Vec<String>,
-        request: InFlight,
-    ) -> Result<Reply> {
-        let (server, keys) = (self.lock.server(), self.lock.keys());
-        args.push(server.clock(keys.record()).greatest_token().to_string());
-        let operation = server.operation(procedure, &keys, args);
-        server
-            .run(Operation { replicas: server.replicas, request: Some(request), ..operation })
-            .await
+    /// The token that a grant must exceed.
+    fn greatest_token(&self, keys: &Keys) -> u64 {
+        self.lock.server().with_clock(keys, ServerClock::greatest_token)
     }
 
     /// Notes a token that a caller may see, so that the client's later ones exceed it.
-    fn note_token(&self, token: u64) {
-        self.lock.server().clock(self.lock.keys().record()).note_token(token);
+    fn note_token(&self, keys: &Keys, token: u64) {
+        self.lock.server().with_clock(keys, |clock| clock.note_token(token));
     }
 
-    fn grant(&self, token: Token, valid_until: Instant) -> Grant {
+    /// An operation that can grant.
+    fn granting(&self, operation: Operation, request: InFlight) -> Operation {
+        Operation { replicas: self.lock.server().replicas, request: Some(request), ..operation }
+    }
+
+    fn request(&self, keys: &Keys, ask: Ask, sent: Instant) -> Operation {
+        let Self { lock, terms, id, .. } = self;
+        let (server, seen) = (lock.server(), self.greatest_token(keys));
+        let (lease, min_hold) = (millis(terms.lease), millis(terms.min_hold.unwrap_or_default()));
+        let stamp = if ask == Ask::Wait { server.inbox.stamp(sent) } else { 0 };
+        let info = server.client.info(terms.label.as_deref());
+        if let Some(read) = &lock.upgraded {
+            let args = args![read.id, read.token, id, lease, min_hold, stamp, info, seen];
+            return server.operation(&UPGRADE, keys, args);
+        }
+        let (mode, permits) = (terms.mode.word(), lock.permits.unwrap_or(0));
+        let is_contended = ask == Ask::Wait
+            && terms.mode == Mode::Exclusive
+            && lock.native.heartbeats.is_running(keys);
+        let args =
+            args![id, mode, lease, min_hold, permits, stamp, info, seen, u8::from(is_contended)];
+        server.operation(&ACQUIRE, keys, args)
+    }
+
+    fn grant(&self, keys: &Keys, token: Token, valid_until: Instant) -> Grant {
         self.token.store(token.into(), Ordering::Relaxed);
-        self.note_token(token.into());
+        self.note_token(keys, token.into());
         Grant { token: Some(token), valid_until }
     }
 
     /// Reads the rest of a `granted` reply.
-    fn granted(&self, sent: Instant, reply: &Reply, words: &mut Words) -> Answer {
+    fn granted(&self, keys: &Keys, sent: Instant, reply: &Reply, words: &mut Words) -> Answer {
         let grant = self.lock.server().check_replicated(reply).and_then(|()| {
             let token = words.parse()?;
             let left = words.millis()?.min(self.terms.lease);
-            Ok(self.grant(token, valid_until(sent, left)))
+            Ok(self.grant(keys, token, valid_until(sent, left)))
         });
         grant.map_or_else(Answer::Unusable, Answer::Granted)
     }
@@ -105,30 +121,18 @@ impl NativeClaim {
         second_try: Option<InFlight>,
     ) -> Result<Answer> {
         let Self { lock, terms, .. } = &*self;
-        let Server { inbox, client, .. } = &**lock.server();
+        let (inbox, keys) = (&lock.server().inbox, lock.keys());
         let (sent, subscriptions) = (env::now(), inbox.subscriptions());
-        let (id, info) = (self.id.to_string(), client.info(terms.label.as_deref()));
-        let (lease, min_hold) = (millis(terms.lease), millis(terms.min_hold.unwrap_or_default()));
-        let stamp = if ask == Ask::Wait { inbox.stamp(sent) } else { "0".into() };
-        let (procedure, args) = match lock.upgraded.as_deref() {
-            None => {
-                let permits = lock.permits.unwrap_or(0).to_string();
-                (&ACQUIRE, vec![id, terms.mode.word(), lease, min_hold, permits, stamp, info])
-            }
-            Some(read) => {
-                let (from, token) = (read.id.to_string(), read.token.to_string());
-                (&UPGRADE, vec![from, token, id, lease, min_hold, stamp, info])
-            }
-        };
-        let reply = self.run_granting(procedure, args, request).await?;
+        let reply =
+            lock.server().run(self.granting(self.request(&keys, ask, sent), request)).await?;
         let finished = lock.finish(&reply);
         let mut words = Words::of(&reply.value)?;
         match words.word() {
-            "granted" => Ok(self.granted(sent, &reply, &mut words)),
+            "granted" => Ok(self.granted(&keys, sent, &reply, &mut words)),
             "queued" => {
                 let (place, expiry) = (words.parse()?, words.millis()?);
-                let membership = Membership::join(&self, place);
-                self.expect_expiry(expiry);
+                let membership = Membership::join(&self, keys.clone(), place);
+                lock.native.expect_expiry(&keys, expiry);
                 if inbox.subscriptions() != subscriptions {
                     self.expect_expiry(Duration::ZERO);
                 }
@@ -159,7 +163,7 @@ impl NativeClaim {
 
     /// Waits in the queue. An offer lasts one waiter timeout from its heartbeat, so it can be used as
     /// it is when that leaves time to renew it, and the terms need nothing more of the server.
-    async fn wait(self: Arc<Self>, _membership: Membership) -> Wake {
+    async fn wait(self: Arc<Self>, membership: Membership) -> Wake {
         let offer = match self.mailbox.news().await {
             News::Offer(offer) => offer,
             News::Other(wake) => return wake,
@@ -175,7 +179,8 @@ impl NativeClaim {
             && server.replicas.is_none()
             && env::since(offer.heartbeat) < lasts / 2
         {
-            return Wake::Granted(self.grant(offer.token, valid_until(offer.heartbeat, lasts)));
+            let until = valid_until(offer.heartbeat, lasts);
+            return Wake::Granted(self.grant(&membership.keys, offer.token, until));
         }
         Wake::AskAgain
     }
@@ -183,23 +188,23 @@ impl NativeClaim {
     async fn update(&self, update: Update) -> Result<Validity> {
         let Some(token) = update.token else { return Ok(Validity::Lost) };
         let (server, keys) = (self.lock.server(), self.lock.keys());
-        let (id, token, sent) = (self.id.to_string(), token.to_string(), env::now());
+        let (id, sent) = (self.id, env::now());
         if let Some(mode) = update.downgrade {
-            let args = vec![id.clone(), token.clone(), mode.word()];
+            let args = args![id, token, mode.word()];
             let reply = server.run(server.operation(&DOWNGRADE, &keys, args)).await?;
             self.lock.finish(&reply);
             if !is_renewed(&reply)? {
                 return Ok(Validity::Lost);
             }
         }
-        let args = vec![
+        let args = args![
             id,
             self.terms.mode.word(),
             token,
             millis(update.lease),
             millis(update.min_hold.unwrap_or_default()),
-            update.holds.to_string(),
-            update.revision.to_string(),
+            update.holds,
+            update.revision,
         ];
         let operation = Operation {
             timeout: update.timeout,
@@ -240,7 +245,8 @@ impl Claim for NativeClaim {
     fn release(&self, args: ReleaseArgs) -> BoxFuture<'_, Result<Released>> {
         Box::pin(async move {
             if args.tokens_used > 0 {
-                self.note_token(self.token.load(Ordering::Relaxed) + u64::from(args.tokens_used));
+                let last = self.token.load(Ordering::Relaxed) + u64::from(args.tokens_used);
+                self.note_token(&self.lock.keys(), last);
             }
             let reply =
                 self.lock.run(&RELEASE, release_args(self.id, self.terms.mode, args)).await?;
@@ -284,7 +290,7 @@ impl Transferable for NativeClaim {
     }
 
     /// No claim of this client has the serial 0, so its drop forgets none of them.
-    fn unowned(&self, terms: Terms) -> Arc<dyn Claim> {
+    fn unowned(&self, terms: Arc<Terms>) -> Arc<dyn Claim> {
         let id = ClaimId { client: env::unique_id(), serial: 0 };
         Arc::new(Self {
             lock: self.lock.clone(),
@@ -303,20 +309,23 @@ impl Transferable for NativeClaim {
     ) -> BoxFuture<'_, Result<TakenOver>> {
         Box::pin(async move {
             let (terms, sent) = (&self.terms, env::now());
-            let args = vec![
-                from.id.to_string(),
-                from.token.to_string(),
-                self.id.to_string(),
+            let (server, keys) = (self.lock.server(), self.lock.keys());
+            let args = args![
+                from.id,
+                from.token,
+                self.id,
                 terms.mode.word(),
                 millis(terms.lease),
                 millis(terms.min_hold.unwrap_or_default()),
-                self.lock.server().client.info(terms.label.as_deref()),
+                server.client.info(terms.label.as_deref()),
                 manner(min_hold),
+                self.greatest_token(&keys),
             ];
-            let reply = self.run_granting(&TAKE_OVER, args, request).await?;
+            let operation = self.granting(server.operation(&TAKE_OVER, &keys, args), request);
+            let reply = server.run(operation).await?;
             let mut words = Words::of(&reply.value)?;
             let answer = match words.word() {
-                "granted" => self.granted(sent, &reply, &mut words),
+                "granted" => self.granted(&keys, sent, &reply, &mut words),
                 "lost" => Answer::Busy(async {}.boxed()),
                 _ => return Err(words.unexpected()),
             };
@@ -369,13 +378,7 @@ fn is_renewed(reply: &Reply) -> Result<bool> {
     }
 }
 
-fn release_args(id: ClaimId, mode: Mode, args: ReleaseArgs) -> Vec<String> {
+fn release_args(id: ClaimId, mode: Mode, args: ReleaseArgs) -> Args {
     let doubt = if args.in_doubt { "1" } else { "0" };
-    vec![
-        id.to_string(),
-        mode.word(),
-        args.tokens_used.to_string(),
-        manner(args.min_hold),
-        doubt.into(),
-    ]
+    args![id, mode.word(), args.tokens_used, manner(args.min_hold), doubt]
 }

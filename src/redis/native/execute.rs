@@ -2,6 +2,8 @@
 //!
 //! They pass by the batcher, whose operations have a fixed number of keys and text for arguments.
 
+use std::time::Duration;
+
 use futures::{FutureExt, future::BoxFuture};
 use redis::Value;
 
@@ -17,7 +19,7 @@ use crate::{
         reply::{malformed, millis},
     },
     store::{Executed, Execution, Executor, InFlight},
-    transport::{Call, Delivery, hash_tag},
+    transport::{Call, Delivery, Response, hash_tag},
     values::{
         error::{Error, ErrorKind, Result},
         pipeline::{Pipeline, Replies},
@@ -75,8 +77,8 @@ impl NativeClaim {
             (Commands::of(pipeline)?, self.lock.server(), self.lock.keys());
         let settings = &server.settings;
         let head = [
-            millis(settings.retention),
-            millis(settings.waiter_timeout),
+            millis(settings.retention).to_string(),
+            millis(settings.waiter_timeout).to_string(),
             String::new(),
             self.id.to_string(),
             token.to_string(),
@@ -96,18 +98,12 @@ impl NativeClaim {
 
         let (batcher, deadline) = (server.batcher()?, env::now() + settings.response_timeout);
         request.may_run = true;
-        let outcome = match server.replicas {
-            None => batcher.transport.eval(call, deadline).await.map(|reply| (reply, 0)),
-            Some(replicas) => {
-                let deadline = deadline + replicas.timeout;
-                let outcome = batcher.transport.eval_replicated(call, replicas, deadline).await;
-                outcome.map(|replicated| (replicated.reply, replicated.acknowledged))
-            }
-        };
+        let deadline = deadline + server.replicas.map_or(Duration::ZERO, |it| it.timeout);
+        let outcome = batcher.transport.eval(call, server.replicas, deadline).await;
         if outcome.as_ref().err().is_none_or(|fault| fault.delivery == Delivery::NotRun) {
             request.answered();
         }
-        let (reply, acknowledged) = outcome.map_err(|fault| {
+        let Response { reply, acknowledged, .. } = outcome.map_err(|fault| {
             // The transport's refusal of several names, or a `CROSSSLOT` from a server's own proxy.
             let is_sharded = fault.delivery == Delivery::NotRun
                 && fault.error.kind() == ErrorKind::Server

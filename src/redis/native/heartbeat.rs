@@ -14,6 +14,7 @@ use super::{ADVANCE, Native, claim::NativeClaim};
 use crate::{
     env,
     redis::{
+        args::args,
         keys::Keys,
         mailbox::News,
         procedure::{Procedure, procedure},
@@ -49,7 +50,7 @@ struct Waiter {
 /// Keeps a claim among the waiters of its name's heartbeat.
 pub(super) struct Membership {
     claim: Arc<NativeClaim>,
-    keys: Keys,
+    pub keys: Keys,
 }
 
 /// What a heartbeat learns.
@@ -60,6 +61,11 @@ struct QueueState {
 }
 
 impl Heartbeats {
+    /// Whether this client has waited on these keys since the last beat.
+    pub fn is_running(&self, keys: &Keys) -> bool {
+        self.0.lock().contains_key(keys)
+    }
+
     fn with<T>(&self, keys: &Keys, action: impl FnOnce(&mut Heartbeat) -> T) -> Option<T> {
         self.0.lock().get_mut(keys).map(action)
     }
@@ -112,8 +118,7 @@ impl Native {
 }
 
 impl Membership {
-    pub fn join(claim: &Arc<NativeClaim>, place: u64) -> Self {
-        let keys = claim.lock.keys();
+    pub fn join(claim: &Arc<NativeClaim>, keys: Keys, place: u64) -> Self {
         let waiter = Waiter { claim: claim.clone(), place, since: env::now() };
         let native = &claim.lock.native;
         native.with_heartbeat(&keys, |heartbeat| heartbeat.waiters.insert(claim.id.serial, waiter));
@@ -146,7 +151,8 @@ async fn keep_alive(native: Arc<Native>, keys: Keys, earlier: Arc<Notify>, watch
         let Some(mode) = heartbeats.begin_beat(&keys, sent + server.settings.heartbeat()) else {
             return;
         };
-        let queue = beat(server, &keys, mode, sent).await;
+        // Boxed, as most of these tasks end before their first beat.
+        let queue = Box::pin(beat(server, &keys, mode, sent)).await;
         let is_queued = |place| queue.as_ref().is_ok_and(|queue| queue.places.contains(&place));
         let woken = heartbeats.with(&keys, |heartbeat| -> Vec<_> {
             // The reply says nothing of a waiter that queued after it was sent.
@@ -167,7 +173,7 @@ async fn keep_alive(native: Arc<Native>, keys: Keys, earlier: Arc<Notify>, watch
 }
 
 async fn beat(server: &Arc<Server>, keys: &Keys, mode: Mode, sent: Instant) -> Result<QueueState> {
-    let args = vec![server.client.word(), mode.word(), server.inbox.stamp(sent)];
+    let args = args![server.client.word(), mode.word(), server.inbox.stamp(sent)];
     let reply = server.run(server.operation(&HEARTBEAT, keys, args)).await?;
     if reply.is_unfinished {
         drop(server.finish(&ADVANCE, keys, mode.word()));

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::NativeLock;
 use crate::{
     redis::{
+        args::args,
         keys::Keys,
         pages::read_pages,
         procedure::{Procedure, procedure},
@@ -23,13 +24,13 @@ impl NativeLock {
 
     pub(super) async fn write_local_waiters(&self, count: usize) -> Result<()> {
         let (server, keys) = (self.server(), self.local_waiters_keys());
-        let args = vec![server.client.word(), count.to_string()];
+        let args = args![server.client.word(), count];
         server.run(server.operation(&REPORT, &keys, args)).await.map(drop)
     }
 
     pub(super) async fn read_local_waiters(&self) -> Result<usize> {
         let mut by_client = HashMap::<String, u32>::new();
-        for line in read_pages(self.server(), &READ, &self.local_waiters_keys(), &[]).await? {
+        for line in read_pages(self.server(), &READ, &self.local_waiters_keys(), args![]).await? {
             let mut words = Words::of(&line)?;
             words.word();
             by_client.insert(words.word().to_owned(), words.parse()?);

@@ -13,6 +13,7 @@ use futures::{FutureExt, future::BoxFuture};
 
 use self::{claim::NativeClaim, heartbeat::Heartbeats};
 use super::{
+    args::{Args, args},
     batcher::Reply,
     condition::RedisCondition,
     election::RedisElection,
@@ -80,13 +81,19 @@ impl NativeLock {
     }
 
     /// Waits a while for what the script leaves unfinished, as the caller may end its process next.
-    async fn run(&self, procedure: &'static Procedure, args: Vec<String>) -> Result<Reply> {
-        let reply =
-            self.server().run(self.server().operation(procedure, &self.keys(), args)).await?;
-        if let Some(finished) = self.finish(&reply) {
-            finished.await;
+    fn run(
+        &self,
+        procedure: &'static Procedure,
+        args: Args,
+    ) -> impl Future<Output = Result<Reply>> {
+        let reply = self.server().run(self.server().operation(procedure, &self.keys(), args));
+        async move {
+            let reply = reply.await?;
+            if let Some(finished) = self.finish(&reply) {
+                finished.await;
+            }
+            Ok(reply)
         }
-        Ok(reply)
     }
 
     /// Goes on with what `reply` left unfinished, if anything. The result need not be awaited.
@@ -109,15 +116,15 @@ impl LockStore for NativeLock {
         self.permits.map_or(Ok(()), check_permits)
     }
 
-    fn claim(self: Arc<Self>, terms: Terms) -> Arc<dyn Claim> {
+    fn claim(self: Arc<Self>, terms: Arc<Terms>) -> Arc<dyn Claim> {
         NativeClaim::register(self, terms)
     }
 
     fn status(&self) -> BoxFuture<'_, Result<Status>> {
         Box::pin(async move {
-            let args = [self.any_mode().word()];
+            let args = args![self.any_mode().word()];
             let mut status =
-                status::parse(&read_pages(self.server(), &STATUS, &self.keys(), &args).await?)?;
+                status::parse(&read_pages(self.server(), &STATUS, &self.keys(), args).await?)?;
             if self.permits.is_none() && !status.holders.is_empty() {
                 status.local_waiters = self.read_local_waiters().await?;
             }
@@ -131,7 +138,7 @@ impl LockStore for NativeLock {
 
     fn evict<'a>(&'a self, holder: &'a Holder) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
-            let reply = self.run(&EVICT, vec![holder.id.clone(), self.any_mode().word()]).await?;
+            let reply = self.run(&EVICT, args![holder.id, self.any_mode().word()]).await?;
             let mut words = Words::of(&reply.value)?;
             match words.word() {
                 "forced" => Ok(true),
@@ -153,7 +160,7 @@ impl LockStore for NativeLock {
 impl SemaphoreStore for NativeLock {
     fn available(&self) -> BoxFuture<'_, Result<u32>> {
         Box::pin(async {
-            let count = || self.run(&AVAILABLE, vec![self.any_mode().word()]);
+            let count = || self.run(&AVAILABLE, args![self.any_mode().word()]);
             let mut reply = count().await?;
             if reply.is_unfinished {
                 reply = count().await?;
@@ -176,7 +183,7 @@ impl SemaphoreStore for NativeLock {
                 Size::Pinned(permits) => (permits, "1"),
                 Size::WhileInUse(permits) => (permits, "0"),
             };
-            let args = vec![request.to_string(), permits.to_string(), pinned.into()];
+            let args = args![request, permits, pinned];
             let reply = self.run(&RESIZE, args).await?;
             let mut words = Words::of(&reply.value)?;
             match words.word() {

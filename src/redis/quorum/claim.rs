@@ -47,7 +47,7 @@ pub(super) struct RedClaim {
     store: Arc<dyn LockStore>,
     nodes: Arc<Nodes>,
     key: Arc<str>,
-    terms: Terms,
+    terms: Arc<Terms>,
     rounds: Mutex<Rounds>,
     mailbox: Mailbox,
 }
@@ -67,7 +67,12 @@ enum Outcome {
 }
 
 impl RedClaim {
-    pub fn new(store: Arc<dyn LockStore>, nodes: Arc<Nodes>, key: Arc<str>, terms: Terms) -> Self {
+    pub fn new(
+        store: Arc<dyn LockStore>,
+        nodes: Arc<Nodes>,
+        key: Arc<str>,
+        terms: Arc<Terms>,
+    ) -> Self {
         Self { store, nodes, key, terms, rounds: Mutex::default(), mailbox: Mailbox::default() }
     }
 
@@ -100,8 +105,10 @@ impl RedClaim {
 
     fn next_round(self: &Arc<Self>) -> Result<Arc<Round>> {
         let Nodes { client, inbox, shared, all, .. } = &*self.nodes;
-        let (info, roster) =
-            (client.info(self.terms.label.as_deref()), shared.roster.lock().summary().clone());
+        let (info, roster) = (
+            client.info(self.terms.label.as_deref()).to_string(),
+            shared.roster.lock().summary().clone(),
+        );
         let round = Arc::new(Round::new(client.next_id(), info, roster, all.len()));
         let mut rounds = self.rounds.lock();
         if rounds.ended {

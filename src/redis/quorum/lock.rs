@@ -55,7 +55,7 @@ impl LockStore for Red {
         Some(self.nodes.shared.settings.heartbeat())
     }
 
-    fn claim(self: Arc<Self>, terms: Terms) -> Arc<dyn Claim> {
+    fn claim(self: Arc<Self>, terms: Arc<Terms>) -> Arc<dyn Claim> {
         let (nodes, key) = (self.nodes.clone(), self.key.clone());
         Arc::new(RedClaim::new(self, nodes, key, terms))
     }

@@ -3,6 +3,7 @@
 //! The files that decide are free of I/O, so that the exhaustive check can run them as they are.
 
 mod claim;
+mod known_process;
 mod lock;
 mod node;
 mod node_status;

@@ -20,6 +20,7 @@ use redis::Value;
 use tokio::sync::Notify;
 
 use super::{
+    known_process::KnownProcess,
     operation::Operation,
     protocol::{Process, SCRIPT, ServerInfo, Vote},
     request::Request,
@@ -28,7 +29,7 @@ use super::{
 use crate::{
     env,
     redis::{clock::ServerClock, reply::malformed},
-    transport::{Call, Delivery, Fault, Target, Topology, Transport},
+    transport::{Call, Delivery, Fault, Response, Target, Topology, Transport},
     values::error::{Error, ErrorKind, Result},
 };
 
@@ -71,6 +72,7 @@ struct State {
     calling_since: Option<Instant>,
     /// Until when it has a holder that told it of no young node, as the first release never does.
     stranger_until: Option<Instant>,
+    known_process: Option<KnownProcess>,
 }
 
 /// An exchange of rosters that the node answered.
@@ -262,9 +264,12 @@ impl Node {
             use Operation::{Acquire, Renew, Roster};
             matches!(request.operation, Acquire { .. } | Renew { .. } | Roster { .. })
         });
+        let known =
+            self.state.lock().known_process.clone().filter(|it| asks_info && it.is_recent());
+        let info_from =
+            known.as_ref().map_or_else(|| u8::from(asks_info).to_string(), |it| it.expiry());
         let mut args = Vec::with_capacity(3 + 10 * batch.len());
-        args.extend(self.shared.header.iter().map(String::as_bytes));
-        args.push(if asks_info { b"1" } else { b"0" });
+        args.extend(self.shared.header.iter().chain([&info_from]).map(String::as_bytes));
         let (sent, skipped): (Vec<_>, Vec<_>) =
             batch.iter().partition(|request| request.operation.encode(self.index, &mut args));
         skipped.iter().for_each(|request| self.skip(request));
@@ -272,10 +277,12 @@ impl Node {
         let keys: Vec<_> = sent.iter().map(|request| request.key.as_bytes()).collect();
         let call = Call { script: &SCRIPT, keys: &keys, args: &args, names: keys.len() };
         let began = env::now();
-        let reply = transport.eval(call, began + timeout).await;
-        let (process, replies) = match reply.and_then(|reply| self.read(reply, sent.len(), began)) {
+        let response = transport.eval(call, None, began + timeout).await;
+        let answer = response.and_then(|response| self.read(response, sent.len(), began, known));
+        let (process, replies) = match answer {
             Ok(answer) => answer,
             Err(fault) => {
+                self.state.lock().known_process = None;
                 sent.iter().for_each(|it| it.operation.note(self.index, Err(fault.delivery)));
                 return Err(Failure { sent, fault });
             }
@@ -308,9 +315,10 @@ impl Node {
     /// Checks the shape of a call's reply, and notes what the node says of itself.
     fn read(
         &self,
-        reply: Value,
+        Response { reply, connection, .. }: Response,
         operations: usize,
         began: Instant,
+        known: Option<KnownProcess>,
     ) -> Result<(Process, Vec<Value>), Fault> {
         let unknown = |error| Fault { error, delivery: Delivery::Unknown };
         let replies = match reply {
@@ -318,9 +326,16 @@ impl Node {
             other => return Err(unknown(malformed(&other))),
         };
         let info = ServerInfo::parse(&replies[0], self.shared.max_lease).map_err(unknown)?;
-        let Some(ServerInfo { process, time }) = info else {
-            return Ok((Process::UNKNOWN, replies));
+        let Some(info) = info else {
+            let process = known.map_or(Some(Process::UNKNOWN), |known| known.behind(connection));
+            return process.map(|process| (process, replies)).ok_or_else(|| {
+                let message =
+                    format!("{} closed its connection, and may have restarted", self.target);
+                unknown(Error::new(ErrorKind::Unavailable, message).on_stale_connection())
+            });
         };
+        self.state.lock().known_process = KnownProcess::new(&info, connection, began);
+        let ServerInfo { process, time } = info;
         self.clock.observe(&self.target, time, began);
         self.shared.update_roster(|roster| roster.observe(self.index, &process));
         if process.run_id.is_none() && !self.warned_of_info.swap(true, Ordering::Relaxed) {

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use super::protocol::{LIBRARY, Process, Vote};
 use crate::{
     redis::{
+        args::args,
         keys::Keys,
         procedure::{Declares, Procedure, link},
         server::Server,
@@ -22,7 +23,7 @@ static NODE_STATUS: Procedure = Procedure {
 };
 
 pub(in crate::redis) async fn node_status(server: &Arc<Server>, keys: &Keys) -> Result<Status> {
-    let reply = server.run(server.operation(&NODE_STATUS, keys, Vec::new())).await?;
+    let reply = server.run(server.operation(&NODE_STATUS, keys, args![])).await?;
     let holders = match Vote::parse(&reply.value, keys.record(), &Process::UNKNOWN)? {
         Vote::Holder(view) => vec![view.holder],
         _ => Vec::new(),

@@ -1,6 +1,6 @@
 //! The operations that a client sends to a node, and what their outcomes show the node to have.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use super::{
     protocol::Vote,
@@ -17,7 +17,7 @@ use crate::{
 pub(in crate::redis) enum Operation {
     Acquire { round: Arc<Round>, args: [String; 4] },
     Renew { round: Arc<Round>, args: [String; 5], may_grant: bool },
-    Release { round: Arc<Round>, manner: String },
+    Release { round: Arc<Round>, manner: Cow<'static, str> },
     Evict { id: String },
     Status,
     Roster { entries: Arc<str> },
@@ -27,8 +27,8 @@ impl Operation {
     pub fn acquire(round: &Arc<Round>, proposal: u64, terms: &Terms, ask: Ask) -> Self {
         let args = [
             proposal.to_string(),
-            millis(terms.lease),
-            millis(terms.min_hold.unwrap_or_default()),
+            millis(terms.lease).to_string(),
+            millis(terms.min_hold.unwrap_or_default()).to_string(),
             if ask == Ask::Wait { "wait" } else { "try" }.into(),
         ];
         Self::Acquire { round: round.clone(), args }
@@ -38,8 +38,8 @@ impl Operation {
     pub fn renew(round: &Arc<Round>, token: Token, update: &Update) -> Self {
         let args = [
             token.to_string(),
-            millis(update.lease),
-            millis(update.min_hold.unwrap_or_default()),
+            millis(update.lease).to_string(),
+            millis(update.min_hold.unwrap_or_default()).to_string(),
             update.holds.to_string(),
             update.revision.to_string(),
         ];

@@ -22,6 +22,8 @@ use crate::{
 
 pub(in crate::redis) const LIBRARY: &[Module] = &[
     Module { name: "call", source: include_str!("../../../lua/lib/call.lua") },
+    Module { name: "fast", source: include_str!("../../../lua/red/fast.lua") },
+    Module { name: "tolerance", source: include_str!("../../../lua/red/tolerance.lua") },
     Module { name: "inbox", source: include_str!("../../../lua/lib/inbox.lua") },
     Module { name: "record", source: include_str!("../../../lua/red/record.lua") },
     Module { name: "expiring_list", source: include_str!("../../../lua/red/expiring_list.lua") },

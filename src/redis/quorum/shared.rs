@@ -25,7 +25,7 @@ pub(super) struct Shared {
 impl Shared {
     pub fn new(settings: Settings, max_lease: Duration, nodes: usize) -> Self {
         Self {
-            header: [millis(settings.retention), millis(settings.waiter_timeout)],
+            header: [settings.retention, settings.waiter_timeout].map(|it| millis(it).to_string()),
             roster: Mutex::new(Roster::new(nodes)),
             roster_key: format!("{}:roster", settings.prefix).into(),
             roster_changed: Notify::new(),

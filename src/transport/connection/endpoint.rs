@@ -21,7 +21,7 @@ use crate::{
     env::{self, Backoff, watch},
     transport::{
         fault::{Fault, malformed, unavailable},
-        message::{Replicas, Replicated},
+        message::{Replicas, Response},
         replies::{code, reply_fault, text_of},
     },
 };
@@ -99,7 +99,7 @@ impl Endpoint {
 
     /// Sends a command, and makes an error reply a fault.
     pub async fn command(self: &Arc<Self>, cmd: &Cmd, deadline: Instant) -> Result<Value, Fault> {
-        self.checked(self.send(Request::plain(cmd), deadline).await?)
+        self.checked(self.send(Request::plain(cmd), deadline).await?.reply)
     }
 
     pub fn checked(&self, reply: Value) -> Result<Value, Fault> {
@@ -114,14 +114,15 @@ impl Endpoint {
         self: &Arc<Self>,
         request: Request<'_>,
         deadline: Instant,
-    ) -> Result<Value, Fault> {
+    ) -> Result<Response, Fault> {
         let mut shared = self.shared(deadline).await.map_err(Fault::not_run)?;
         self.admit(&shared.link, request)?;
         let reply = shared.link.exchange(&self.host.address, request, deadline).await;
         if reply.as_ref().map_or(true, is_demotion) {
             self.retire(shared.generation);
         }
-        reply.map_err(|fault| blame(fault, shared.is_new))
+        let reply = reply.map_err(|fault| blame(fault, shared.is_new))?;
+        Ok(shared.link.response(reply, 0))
     }
 
     /// Keeps from a proxy what it would send to the wrong shard, or hang up on.
@@ -143,7 +144,7 @@ impl Endpoint {
         request: Request<'_>,
         replicas: Replicas,
         deadline: Instant,
-    ) -> Result<Replicated, Fault> {
+    ) -> Result<Response, Fault> {
         // The shared connection vouches for the server's role, and paces reconnection.
         let generation = self.shared(deadline).await.map_err(Fault::not_run)?.generation;
         let _turn = env::timeout_at(deadline, self.pool.turns.acquire()).await.map_err(|_| {
@@ -170,7 +171,7 @@ impl Endpoint {
             reply.map_err(|fault| blame(fault, is_new)).inspect_err(|_| self.pool.clear())?;
         if is_demotion(&reply) {
             self.retire(generation);
-            return Ok(Replicated { reply, acknowledged: 0 });
+            return Ok(link.response(reply, 0));
         }
         let mut acknowledged = 0;
         if !matches!(reply, Value::ServerError(_)) {
@@ -180,8 +181,9 @@ impl Endpoint {
             acknowledged = redis::from_redis_value(count)
                 .map_err(|_| Fault::unknown(malformed(&self.host.address, "WAIT")))?;
         }
+        let response = link.response(reply, acknowledged);
         self.pool.put(link);
-        Ok(Replicated { reply, acknowledged })
+        Ok(response)
     }
 
     async fn shared(self: &Arc<Self>, deadline: Instant) -> Result<Shared> {

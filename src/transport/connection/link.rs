@@ -21,7 +21,7 @@ use crate::{
         address::Address,
         connector::Stream,
         fault::{Fault, failed, unavailable},
-        message::Call,
+        message::{Call, ConnectionId, Response},
         replies::text_of,
     },
 };
@@ -32,6 +32,7 @@ pub(super) struct Link {
     connection: MultiplexedConnection,
     driver: Arc<Task>,
     pub kind: ServerKind,
+    id: ConnectionId,
     /// Whether its login comes from a provider, and so can expire.
     rotates: bool,
     loading: Loading,
@@ -110,9 +111,15 @@ impl Link {
             connection,
             driver: Arc::new(Task(driver)),
             kind,
+            id: ConnectionId::next(),
             rotates: host.rotation().is_some(),
             loading: Loading::default(),
         })
+    }
+
+    pub fn response(&self, reply: Value, acknowledged: u32) -> Response {
+        let connection = (self.kind == ServerKind::Single).then_some(self.id);
+        Response { reply, acknowledged, connection }
     }
 
     /// An error reply is `Ok`. After `Err`, the connection must not be used again.

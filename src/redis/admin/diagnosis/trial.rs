@@ -21,7 +21,7 @@ pub(super) async fn time_hand_off(
     let mut time = None;
     // The first round may be slowed by subscribing and by loading scripts.
     for _ in 0..2 {
-        let [holder, waiter] = [(); 2].map(|()| lock.clone().claim(terms.clone()));
+        let [holder, waiter] = [(); 2].map(|()| lock.clone().claim(terms.clone().into()));
         let outcome = hand_off(&holder, &waiter, patience).await;
         let released = waiter.release(ReleaseArgs::default()).await;
         if outcome.is_err() {

@@ -119,10 +119,13 @@ impl Request {
 
     pub fn arguments(&self) -> Vec<String> {
         let Claim { id, mode, lease, min_hold } = self.claim();
-        let mode = mode.word();
+        let mode = &*mode.word();
         match *self {
             Self::Acquire { permits, stamp, .. } => {
-                words![id, mode, lease, min_hold, permits.unwrap_or(0), stamp.unwrap_or(0), INFO, 0]
+                // The first client takes the general way into the queue, and the others the fast one.
+                let contended = u8::from(mode == "exclusive" && stamp.is_some() && id.client > 0);
+                let (permits, stamp) = (permits.unwrap_or(0), stamp.unwrap_or(0));
+                words![id, mode, lease, min_hold, permits, stamp, INFO, 0, contended]
             }
             Self::Release { spent, honour_min_hold, doubt, .. } => {
                 words![

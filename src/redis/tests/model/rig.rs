@@ -81,11 +81,11 @@ impl Rig {
     }
 
     pub fn status(&mut self, mode: Mode, micros: u64) -> Vec<String> {
-        self.call(STATUS, vec![vec![mode.word(), String::new()]], micros).replies.remove(0)
+        self.call(STATUS, vec![vec![mode.word().into(), String::new()]], micros).replies.remove(0)
     }
 
     pub fn advance(&mut self, mode: Mode, micros: u64) -> String {
-        self.call(ADVANCE, vec![vec![mode.word()]], micros).replies.remove(0)
+        self.call(ADVANCE, vec![vec![mode.word().into()]], micros).replies.remove(0)
     }
 
     pub fn stored(&mut self) -> Stored {

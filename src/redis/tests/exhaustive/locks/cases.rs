@@ -63,6 +63,8 @@ fn planted_bugs_are_caught() {
         (EXCLUSIVE, bug("holder or record:tombstone(claim.id)", "holder"), LATE_GRANT),
         (EXCLUSIVE, bug("math.max(micros, self.token + 1)", "micros"), TOKEN_FELL),
         (EXCLUSIVE, bug("record.mode ~= 'exclusive'", "false"), STRANDED),
+        (EXCLUSIVE, bug("last_token + 1, held_token + spent + 1", "0"), TOKEN_FELL),
+        (EXCLUSIVE, bug("waiter or tombstone then", "waiter then"), LATE_GRANT),
         (SHARED, bug(" and self.mode == 'shared'", ""), TOO_MANY),
         (SHARED, bug("record.waiting == 0 and record:admits", "record:admits"), OVERTAKEN),
         (

@@ -240,7 +240,12 @@ impl Locks {
             |from, token, to| format!("{from}|{token}|{to}|{mode}|{lease}|0|1 host |unlock|0");
         let (script, args) = match request {
             Request::Acquire { stamp } => {
-                ("acquire", format!("{id}|{mode}|{lease}|0|{permits}|{}|1 host |0", stamp + 1))
+                // The first client takes the general way into the queue, and the others the fast one.
+                let (stamp, contended) = (stamp + 1, u8::from(mode == "exclusive" && client > 0));
+                (
+                    "acquire",
+                    format!("{id}|{mode}|{lease}|0|{permits}|{stamp}|1 host |0|{contended}"),
+                )
             }
             Request::Heartbeat { stamp } => {
                 ("heartbeat", format!("{}|{mode}|{}", id.client.simple(), stamp + 1))

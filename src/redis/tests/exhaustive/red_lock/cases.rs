@@ -52,6 +52,7 @@ fn planted_bugs_are_caught() {
     for (bounds, bug, rule) in [
         (MATURE, bug("' ' .. uptime or time", "' 999999' or time"), TWO_HOLDERS),
         (lossy, bug("if doubt == '1' then", "if false then"), LATE_GRANT),
+        (lossy, bug("gone and string.find(gone, id, 1, true)", "false"), LATE_GRANT),
         (PAIR, bug("math.max(wanted, record.token + 1)", "wanted"), TOKEN_FELL),
     ] {
         assert_breaks(&RedLock::new(Bounds { bug, ..bounds }), rule);
