@@ -110,6 +110,18 @@ macro_rules! group {
     };
 }
 
+/// What else of each group only waits for time to pass.
+#[cfg(feature = "testing")]
+macro_rules! on_paused_clock {
+    (tokens, $setup:tt) => {
+        group!(tokens, $setup);
+    };
+    (queue, $setup:tt) => {
+        tests!($setup, progress: waiters_keep_their_places_through_a_long_wait);
+    };
+    ($group:ident, $setup:tt) => {};
+}
+
 macro_rules! tests {
     ($setup:tt, $file:ident: $($scenario:ident)*) => { $(one_test!($setup, $file, $scenario);)* };
 }
@@ -138,6 +150,7 @@ macro_rules! in_process {
         #[cfg(feature = "testing")]
         mod paused {
             group!(any_clock, ($kind, Paused));
+            $(on_paused_clock!($group, ($kind, Paused));)*
         }
     };
 }
