@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 pub enum Library {
     Redbaton,
     Bare,
+    /// The least scripts that could keep redbaton's guarantees.
+    Least,
     Redisson,
     Redsync,
     Rslock,
@@ -46,7 +48,7 @@ impl Library {
     /// Fetches the library and builds its driver, unless cargo has done that.
     pub fn build(self) -> Result<()> {
         match self {
-            Self::Redbaton | Self::Bare | Self::Rslock => Ok(()),
+            Self::Redbaton | Self::Bare | Self::Least | Self::Rslock => Ok(()),
             Self::Redisson => run(Command::new("mvn")
                 .args(["--batch-mode", "--quiet", "compile", "dependency:copy-dependencies"])
                 .current_dir(peer("redisson"))),
@@ -65,7 +67,7 @@ impl Library {
 
     pub(crate) fn command(self) -> Command {
         let mut command = match self {
-            Self::Redbaton | Self::Bare | Self::Rslock => rust_program("rust-driver"),
+            Self::Redbaton | Self::Bare | Self::Least | Self::Rslock => rust_program("rust-driver"),
             Self::Redisson => Command::new("java"),
             Self::Redsync => Command::new(built("redsync-driver")),
             Self::RedisPy => Command::new("python3"),
@@ -73,6 +75,7 @@ impl Library {
         match self {
             Self::Redbaton => command.arg("redbaton"),
             Self::Bare => command.arg("bare"),
+            Self::Least => command.arg("least"),
             Self::Rslock => command.arg("rslock"),
             Self::Redisson => command
                 .args(["-Xmx512m", "-cp", "classes:dependency/*", "Driver"])
@@ -91,6 +94,7 @@ impl fmt::Display for Library {
         f.pad(match self {
             Self::Redbaton => "redbaton",
             Self::Bare => "bare pair",
+            Self::Least => "least script",
             Self::Redisson => "Redisson",
             Self::Redsync => "redsync",
             Self::Rslock => "rslock",

@@ -12,7 +12,7 @@ use crate::memory::stays_flat;
 pub async fn churn() -> Result<()> {
     let server = Server::start();
     let client = Client::connect(server.url()).await?;
-    stays_flat("cycles on new names", 16, move |number| {
+    stays_flat("cycles on new names", 256, 1_000_000, move |number| {
         let name = format!("churn:{number}");
         let (mutex, fair) = (client.mutex(name.as_str()), client.fair_lock(name.as_str()));
         async move {
@@ -30,7 +30,7 @@ pub async fn outage() -> Result<()> {
     let server = Server::start();
     let client = Client::connect(server.url()).await?;
     server.freeze();
-    stays_flat("failed calls", 500, move |number| {
+    stays_flat("failed calls", 500, 1, move |number| {
         let lock = client.mutex(format!("outage:{number}"));
         async move {
             let outcome = lock.lock().timeout(Duration::from_millis(250)).await;

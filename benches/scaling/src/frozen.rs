@@ -46,7 +46,7 @@ async fn median_acquire(lock: RedLock) -> Result<f64> {
 pub async fn memory() -> Result<()> {
     let (servers, quorum) = five_masters().await?;
     servers[..2].iter().for_each(Server::freeze);
-    stays_flat("cycles with two of five frozen", 4, move |number| {
+    stays_flat("cycles with two of five frozen", 4, 1, move |number| {
         let lock = quorum.red_lock(format!("frozen:{number}"));
         async move { Ok(lock.lock().await?.unlock().await?) }
     })

@@ -11,13 +11,13 @@ use crate::figure::Figure;
 use crate::memory::resident;
 use crate::tenfold::Cost;
 
-const HOLDS: usize = 100_000;
-/// A third of the default, which triples the rate of renewal.
-const LEASE: Duration = Duration::from_secs(10);
+const HOLDS: usize = 1_000_000;
+/// Two default leases, so that every lock lives by its renewals.
+const KEPT_FOR: Duration = Duration::from_secs(60);
 const IN_FLIGHT: usize = 256;
 
 async fn connect(server: &Server) -> Result<Client> {
-    let client = Client::builder(server.url()).lease(LEASE).connect().await?;
+    let client = Client::connect(server.url()).await?;
     client.mutex("first").lock().await?.unlock().await?;
     Ok(client)
 }
@@ -39,12 +39,12 @@ pub async fn keep() -> Result<()> {
     let client = connect(&server).await?;
     let before = resident();
     let guards = hold(&client, HOLDS).await?;
-    tokio::time::sleep(3 * LEASE).await;
+    tokio::time::sleep(KEPT_FOR).await;
     let each = (resident() - before) / HOLDS as f64;
     let lost = release(guards).await;
-    Figure::new("Locks lost of 100,000 held for three leases of 10 s", lost as f64, "")
+    Figure::new("Locks lost of 1,000,000 held for two default leases", lost as f64, "")
         .at_most(0.0);
-    Figure::new("Client memory for each", each, " B").at_most(1024.0);
+    Figure::new("Client memory for each", each, " B").at_most(600.0);
     Ok(())
 }
 

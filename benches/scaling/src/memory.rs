@@ -23,10 +23,12 @@ pub fn mib(bytes: f64) -> String {
     format!("{} MiB", count(bytes / f64::from(1 << 20)))
 }
 
-/// Has `tasks` tasks repeat `call`, each time with a new number, and reports the memory's growth.
+/// Has `tasks` tasks repeat `call`, each time with a new number, and reports the memory's growth
+/// over `least_calls` or more.
 pub async fn stays_flat<F>(
     what: &str,
     tasks: usize,
+    least_calls: u64,
     call: impl Fn(u64) -> F + Clone + Send + 'static,
 ) -> Result<()>
 where
@@ -44,12 +46,18 @@ where
     }
     sleep(SETTLE).await;
     let (before, earlier_calls) = (resident(), calls.load(Ordering::Relaxed));
+    let more_calls = || calls.load(Ordering::Relaxed) - earlier_calls;
     sleep(WATCH).await;
-    let (after, calls) = (resident(), calls.load(Ordering::Relaxed) - earlier_calls);
+    let mut seen = 0;
+    while (seen + 1..least_calls).contains(&more_calls()) {
+        seen = more_calls();
+        sleep(Duration::from_secs(1)).await;
+    }
+    let (after, calls) = (resident(), more_calls());
     if let Some(ended) = callers.try_join_next() {
         ended?.context("a caller failed")?;
     }
-    ensure!(calls > 0, "the callers were stuck");
+    ensure!(calls >= least_calls, "the callers were stuck");
     let what = format!("Memory after {} more {what}", count(calls as f64));
     Figure::ratio(&what, after, before, mib).at_most(1.1);
     Ok(())

@@ -18,13 +18,16 @@ pub struct BareLock {
     key: String,
 }
 
+pub fn client(url: &str) -> Result<Client> {
+    let tcp = TcpSettings::default().set_nodelay(true);
+    Ok(Client::open(url.into_connection_info()?.set_tcp_settings(tcp))?)
+}
+
 impl Library for Bare {
     type Lock = BareLock;
 
     async fn connect(urls: &[&str]) -> Result<Self> {
-        let tcp = TcpSettings::default().set_nodelay(true);
-        let client = Client::open(urls[0].into_connection_info()?.set_tcp_settings(tcp))?;
-        Ok(Self(client.get_multiplexed_async_connection().await?))
+        Ok(Self(client(urls[0])?.get_multiplexed_async_connection().await?))
     }
 
     fn lock(&self, order: &Order, key: String) -> Result<BareLock> {

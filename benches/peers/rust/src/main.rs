@@ -1,7 +1,8 @@
-//! Drives redbaton, rslock or the bare pair for the harness. The protocol is in `peers/README.md`.
+//! Drives redbaton, rslock, the bare pair or the least scripts, as `peers/README.md` describes.
 
 mod bare;
 mod board;
+mod least;
 mod order;
 mod redbaton;
 mod round;
@@ -41,12 +42,13 @@ trait Lock: Send + 'static {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let usage = "usage: rust-driver redbaton|rslock|bare BOARD";
+    let usage = "usage: rust-driver redbaton|rslock|bare|least BOARD";
     let board = Board::open(env::args_os().nth(2).context(usage)?.as_ref())?;
     match env::args().nth(1).as_deref() {
         Some("redbaton") => serve::<redbaton::Redbaton>(board).await,
         Some("rslock") => serve::<::rslock::LockManager>(board).await,
         Some("bare") => serve::<bare::Bare>(board).await,
+        Some("least") => serve::<least::Least>(board).await,
         _ => bail!(usage),
     }
 }

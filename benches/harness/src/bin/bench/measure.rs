@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use harness::{Driver, Histogram, Kind, Library, Plan, Spread, Tally, Window};
 
 use crate::rig::{Rig, resident_mib};
-use crate::rows::{Entrant, Route, Row};
+use crate::rows::{Entrant, Route, Row, Servers};
 
 /// A JVM counts as warm once it compiles for less than this share of the time.
 const WARM: f64 = 0.02;
@@ -70,6 +70,13 @@ impl Outcome {
     pub fn ours(&self) -> impl Iterator<Item = &Score> {
         self.scores.iter().filter(|score| score.entrant.library == Library::Redbaton)
     }
+
+    /// The one that stands for this lock of ours.
+    pub fn least_script(&self, ours: &Score) -> Option<&Score> {
+        let is_simple = |score: &Score| score.entrant.kind == Kind::Simple;
+        let mut least = self.scores.iter().filter(|score| score.entrant.library == Library::Least);
+        least.find(|least| is_simple(least) == is_simple(ours))
+    }
 }
 
 fn fresh_name() -> String {
@@ -114,6 +121,9 @@ pub fn row(rig: &mut Rig, row: &Row, schedule: Schedule) -> Outcome {
     let schedule =
         row.only_round.map_or(schedule, |round| Schedule { rounds: 1, round, ..schedule });
     rig.keep_only_jvms();
+    if row.route.servers == Servers::FiveMasters {
+        rig.wait_until_mature();
+    }
     rig.servers(row.route).iter().for_each(|server| server.run(&["FLUSHALL"]));
     let mut scores = Vec::new();
     for &entrant in &row.entrants {

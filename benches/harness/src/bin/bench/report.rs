@@ -46,15 +46,19 @@ impl Display for Report {
 fn checks(f: &mut Formatter<'_>, title: &str, checks: &[Check]) -> fmt::Result {
     if !checks.is_empty() {
         writeln!(f, "\n### {title}\n")?;
-        writeln!(f, "| Row | Figure | Measured | Target | Met |\n|---|---|--:|--:|---|")?;
+        writeln!(
+            f,
+            "| Row | Figure | Measured | Target | Met | Least script |\n|---|---|--:|--:|---|--:|"
+        )?;
     }
-    for check @ Check { row, what, value, unit, goal } in checks {
+    for check @ Check { row, what, value, unit, goal, limit } in checks {
         let goal = match goal {
             Goal::AtLeast(bound) => format!("≥ {bound}"),
             Goal::AtMost(bound) => format!("≤ {bound}"),
         };
         let met = if check.is_met() { "yes" } else { "**no**" };
-        writeln!(f, "| `{row}` | {what} | {}{unit} | {goal}{unit} | {met} |", count(*value))?;
+        let (value, limit) = (count(*value), limit.map_or(String::new(), |it| count(it) + unit));
+        writeln!(f, "| `{row}` | {what} | {value}{unit} | {goal}{unit} | {met} | {limit} |")?;
     }
     Ok(())
 }

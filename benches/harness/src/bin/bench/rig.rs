@@ -4,7 +4,8 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::process::Command;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use harness::{Board, Driver, Library};
@@ -13,7 +14,11 @@ use redbaton_testkit::{Cluster, Server};
 use crate::delay;
 use crate::rows::{Route, Servers};
 
+/// Longer than a quorum's default `max_lease`. Until then its clients also look for restarts.
+const MATURE: Duration = Duration::from_secs(63);
+
 pub struct Rig {
+    started: Instant,
     pub board: Board,
     servers: Vec<Server>,
     delayed: Vec<SocketAddr>,
@@ -35,7 +40,19 @@ impl Rig {
         let delay = |server: &Server| delay::start(server.addr(), Duration::from_millis(1));
         let delayed = servers.iter().map(delay).collect::<Result<_, _>>()?;
         let (board, shards) = (Board::create(), OnceCell::new());
-        Ok(Self { board, servers, delayed, shards, drivers: HashMap::new() })
+        Ok(Self {
+            started: Instant::now(),
+            board,
+            servers,
+            delayed,
+            shards,
+            drivers: HashMap::new(),
+        })
+    }
+
+    /// Lets the servers reach the age at which they spend nearly all of their lives.
+    pub fn wait_until_mature(&self) {
+        thread::sleep(MATURE.saturating_sub(self.started.elapsed()));
     }
 
     pub fn servers(&self, route: Route) -> &[Server] {

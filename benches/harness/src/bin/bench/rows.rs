@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use harness::Library::{Bare, Redbaton, Redisson, Redsync, Rslock};
+use harness::Library::{Bare, Least, Redbaton, Redisson, Redsync, Rslock};
 use harness::{Kind, Library, Plan};
 
 /// The permits in each second of the row `rate-set`.
@@ -91,10 +91,10 @@ impl Row {
 }
 
 pub fn all() -> Vec<Row> {
-    let everyone = [Redbaton, Bare, Redisson, Redsync, Rslock];
-    let waiting = [Redbaton, Redisson, Redsync, Rslock];
+    let everyone = [Redbaton, Least, Bare, Redisson, Redsync, Rslock];
+    let waiting = [Redbaton, Least, Redisson, Redsync, Rslock];
     let queueing = [Redbaton, Redisson];
-    let quorums = [Redbaton, Redsync, Rslock];
+    let quorums = [Redbaton, Least, Redsync, Rslock];
     let (shared, own) = (Plan::shared, Plan::own);
     let mostly_reads = Plan { read_percent: 90, ..shared(Kind::ReadWrite, 16) };
     let hundred_names = Plan { members: 100, ..own(Kind::Multi, 1) };
@@ -126,6 +126,7 @@ pub fn all() -> Vec<Row> {
     ];
     for row in &mut uncontended {
         row.entrants.insert(1, Entrant::new(Redbaton, Kind::Simple));
+        row.entrants.insert(3, Entrant::new(Least, Kind::Simple));
         row.entrants.extend([Bare, Redisson].map(|peer| Entrant::new(peer, Kind::Fenced)));
     }
     let red = [
@@ -168,7 +169,9 @@ pub fn all() -> Vec<Row> {
     ]);
     for row in uncontended.iter().chain(&contended).chain(&red) {
         let route = Route { is_delayed: true, ..row.route };
-        rows.push(Row { route, ..row.variant("net", "1 ms more per round trip") });
+        let mut row = Row { route, ..row.variant("net", "1 ms more per round trip") };
+        row.entrants.retain(|entrant| entrant.library != Least);
+        rows.push(row);
     }
     for row in &contended {
         let plan = Plan { work: Duration::from_millis(1), ..row.plan };

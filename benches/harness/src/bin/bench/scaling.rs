@@ -8,7 +8,8 @@ use harness::rust_program;
 use crate::targets::{Check, Goal};
 
 /// Experiments that are timed or need a core, and so run one at a time.
-pub const ALONE: [&str; 9] = [
+pub const ALONE: [&str; 11] = [
+    "functions",
     "readers",
     "large-records",
     "available",
@@ -18,9 +19,10 @@ pub const ALONE: [&str; 9] = [
     "holds-tenfold",
     "waiters-tenfold",
     "holds",
+    "churn",
 ];
 /// Experiments that watch memory for a long time, and run together.
-pub const TOGETHER: [&str; 3] = ["churn", "outage", "frozen-memory"];
+pub const TOGETHER: [&str; 2] = ["outage", "frozen-memory"];
 
 pub fn run(name: &str) -> Result<Vec<Check>> {
     let output = rust_program("scaling").arg(name).stderr(Stdio::inherit()).output()?;
@@ -38,6 +40,5 @@ fn parse(name: &str, line: &str) -> Option<Check> {
         "<=" => Goal::AtMost(bound.parse().ok()?),
         _ => return None,
     };
-    let (row, what, unit) = (name.to_owned(), what.to_owned(), unit.to_owned());
-    Some(Check { row, what, value: value.parse().ok()?, unit, goal })
+    Some(Check::new(name, what, value.parse().ok()?, unit, goal))
 }

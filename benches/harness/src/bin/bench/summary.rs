@@ -17,7 +17,7 @@ impl Display for Summary<'_> {
         writeln!(
             f,
             "| Work | Row | Against the fastest peer | With 1 ms of network | With 1 ms of work \
-             | Longest wait, ours and theirs | Least share, ours and theirs |\n|---|---|--:|--:|--:|--:|--:|"
+             | Against the least script | Longest wait, ours and theirs | Least share, ours and theirs |\n|---|---|--:|--:|--:|--:|--:|--:|"
         )?;
         for outcome in outcomes.iter().filter(|outcome| outcome.row.is_plain()) {
             let (row, variant) = (&outcome.row, |suffix| {
@@ -39,11 +39,14 @@ impl Display for Summary<'_> {
                     .map(|(ours, rival)| format!("{}, {}", show(ours), show(rival)))
                     .unwrap_or_default()
             };
+            let least = (outcome.ours().next())
+                .and_then(|ours| Some(count(ours.against(outcome.least_script(ours)?)) + "×"))
+                .unwrap_or_default();
             let longest = both(|score| time(score.waits.quantile(1.0)));
             let share = both(|score| format!("{:.0}%", 100.0 * score.least_share()));
             writeln!(
                 f,
-                "| {} | `{}` | {plain} | {net} | {work} | {longest} | {share} |",
+                "| {} | `{}` | {plain} | {net} | {work} | {least} | {longest} | {share} |",
                 row.title, row.name
             )?;
         }

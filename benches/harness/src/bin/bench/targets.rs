@@ -1,7 +1,7 @@
 //! The ratios that redbaton aims for, worked out from one run.
 
 use harness::Kind;
-use harness::Library::{Bare, Redbaton};
+use harness::Library::{Bare, Least, Redbaton};
 
 use crate::dead_waiters::{self, Recovery};
 use crate::measure::{Outcome, Score};
@@ -20,9 +20,15 @@ pub struct Check {
     pub value: f64,
     pub unit: String,
     pub goal: Goal,
+    /// The same figure for the least script, where it ran.
+    pub limit: Option<f64>,
 }
 
 impl Check {
+    pub fn new(row: &str, what: &str, value: f64, unit: &str, goal: Goal) -> Self {
+        Self { row: row.into(), what: what.into(), value, unit: unit.into(), goal, limit: None }
+    }
+
     pub fn is_met(&self) -> bool {
         match self.goal {
             Goal::AtLeast(bound) => self.value.is_finite() && self.value >= bound,
@@ -45,7 +51,7 @@ impl Rivals {
     pub fn fastest(self, outcome: &Outcome) -> Option<&Score> {
         let rivals = outcome.scores.iter().filter(|score| {
             match (score.entrant.library, score.entrant.kind) {
-                (Redbaton, _) => false,
+                (Redbaton | Least, _) => false,
                 (_, Kind::Fenced) => matches!(self, Self::WithTokens),
                 (Bare, _) => matches!(self, Self::BarePair),
                 _ => matches!(self, Self::Peers),
@@ -84,20 +90,20 @@ pub fn checks(outcomes: &[Outcome], recoveries: &[Recovery]) -> Vec<Check> {
     let outcome = |row: &str| outcomes.iter().find(|outcome| outcome.row.name == row);
     let ours = |row: &str| outcome(row).into_iter().flat_map(Outcome::ours);
     let mut checks = Vec::new();
-    let mut check = |row: &str, what: &str, value: f64, unit: &str, goal: Goal| {
-        let (row, what, unit) = (row.to_owned(), what.to_owned(), unit.to_owned());
-        checks.push(Check { row, what, value, unit, goal });
-    };
-
     for Target(row, kind, rivals, least) in THROUGHPUT {
-        let Some(rival) = outcome(row).and_then(|outcome| rivals.fastest(outcome)) else {
-            continue;
-        };
-        for ours in ours(row).filter(|score| score.entrant.kind == kind) {
+        let Some(outcome) = outcome(row) else { continue };
+        let Some(rival) = rivals.fastest(outcome) else { continue };
+        for ours in outcome.ours().filter(|score| score.entrant.kind == kind) {
             let what = format!("{} against {}", ours.entrant.label(), rival.entrant.label());
-            check(row, &what, ours.against(rival), "×", Goal::AtLeast(least));
+            checks.push(Check {
+                limit: outcome.least_script(ours).map(|least| least.against(rival)),
+                ..Check::new(row, &what, ours.against(rival), "×", Goal::AtLeast(least))
+            });
         }
     }
+    let mut check = |row: &str, what: &str, value: f64, unit: &str, goal: Goal| {
+        checks.push(Check::new(row, what, value, unit, goal));
+    };
     for ours in ours("single").take(1) {
         // Rounded, since the harness's own questions are counted too.
         let trips = (ours.spread(|sample| sample.reads).median * 100.0).round() / 100.0;
