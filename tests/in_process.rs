@@ -156,14 +156,13 @@ async fn a_restart_right_after_a_vote_is_noticed() -> Result<()> {
     let quorum = || Quorum::new(servers.iter().map(Server::client));
     let (holder, rival) = (quorum()?.red_lock("job"), quorum()?.red_lock("job"));
     sleep(100 * SECOND).await;
-    let guard = holder.lock().await?;
+    let _guard = holder.lock().await?;
     assert!(rival.try_lock().await?.is_none());
 
     servers[..2].iter().for_each(Server::restart_empty);
     sleep(Duration::from_millis(3)).await;
 
-    let second = rival.try_lock().await;
-    assert!(guard.is_held() && !matches!(second, Ok(Some(_))), "{second:?}");
+    assert_eq!(rival.try_lock().await.unwrap_err().kind(), ErrorKind::NoQuorum);
     Ok(())
 }
 
