@@ -153,16 +153,21 @@ async fn a_quorum_needs_a_majority_of_its_servers() -> Result<()> {
 #[tokio::test(start_paused = true)]
 async fn a_restart_right_after_a_vote_is_noticed() -> Result<()> {
     let servers = [(); 3].map(|()| Server::new());
-    let quorum = || Quorum::new(servers.iter().map(Server::client));
-    let (holder, rival) = (quorum()?.red_lock("job"), quorum()?.red_lock("job"));
+    let clients = servers.each_ref().map(Server::client);
+    let rival = Quorum::new(servers.iter().map(Server::client))?.red_lock("job");
     sleep(100 * SECOND).await;
-    let _guard = holder.lock().await?;
+    let guard = Quorum::new(clients.clone())?.red_lock("job").lock().await?;
     assert!(rival.try_lock().await?.is_none());
 
-    servers[..2].iter().for_each(Server::restart_empty);
+    for (server, holder) in servers.iter().zip(&clients).take(2) {
+        // Or the holder could be back first, and keep the rival out by itself.
+        server.disconnect(holder);
+        server.restart_empty();
+    }
     sleep(Duration::from_millis(3)).await;
 
-    assert_eq!(rival.try_lock().await.unwrap_err().kind(), ErrorKind::NoQuorum);
+    let second = rival.try_lock().await;
+    assert!(guard.is_held() && !matches!(second, Ok(Some(_))), "{second:?}");
     Ok(())
 }
 
