@@ -15,7 +15,7 @@ use crate::{dead_waiters, scaling};
 #[derive(Parser)]
 #[command(name = "scripts/bench", bin_name = "scripts/bench")]
 pub struct Options {
-    /// The rows to run [default: all]
+    /// The rows to run. `side-by-side` stands for those that compare throughput [default: all]
     #[arg(value_delimiter = ',', value_parser = PossibleValuesParser::new(row_names()))]
     rows: Vec<String>,
     /// The libraries to run, separated by commas
@@ -39,8 +39,11 @@ pub struct Options {
     pub publish: bool,
 }
 
+const SIDE_BY_SIDE: &str = "side-by-side";
+
 fn row_names() -> Vec<String> {
-    let others = [dead_waiters::NAME].into_iter().chain(scaling::ALONE).chain(scaling::TOGETHER);
+    let others = [SIDE_BY_SIDE, dead_waiters::NAME].into_iter();
+    let others = others.chain(scaling::ALONE).chain(scaling::TOGETHER);
     rows::all().into_iter().map(|row| row.name).chain(others.map(str::to_owned)).collect()
 }
 
@@ -70,7 +73,8 @@ impl Options {
         };
         let mut rows = rows::all();
         rows.retain_mut(|row| {
-            row.entrants.retain(|entrant| wants(&row.name, entrant.library));
+            row.entrants
+                .retain(|it| wants(&row.name, it.library) || wants(SIDE_BY_SIDE, it.library));
             !row.entrants.is_empty()
         });
         let mut dead_waiters = dead_waiters::LIBRARIES.to_vec();
