@@ -182,7 +182,7 @@ impl Plan {
         faults.retain(|fault| fault.fits(topology, regime) && rng.u8(..8) < fault.odds(eighths));
         let lease = ms(pick(rng, &[100, 100, 200, 200, 500, 500, 1_000, 3_000, 30_000]));
         let latency = Duration::from_micros(pick(rng, &[100, 400, 400, 1_500, 4_000]));
-        Self {
+        let plan = Self {
             seed,
             topology,
             regime,
@@ -204,7 +204,26 @@ impl Plan {
             clocks_drift: rng.bool(),
             faults,
             longest_fault: ms(pick(rng, &[30, 250, 250, 1_000])),
-            fault_gap: ms(pick(rng, &[15, 50, 150, 500])),
+            fault_gap: ms(pick(rng, &[3, 15, 15, 50, 150, 500])),
+        };
+        if rng.u8(..2) == 0 { plan.on_many_names(rng) } else { plan }
+    }
+
+    /// Many busy tasks that seldom meet, so that faults strike full batches and pipelines.
+    fn on_many_names(mut self, rng: &mut Rng) -> Self {
+        self.kinds.truncate(1);
+        let tasks = rng.usize(8..=24);
+        Self {
+            duration: ms(300),
+            tasks,
+            names: 4 * self.clients * tasks,
+            hold: self.hold.min(ms(2)),
+            pause: self.pause.min(ms(5)),
+            // One of the unusual things is to list every name.
+            rarity: 50,
+            fault_gap: ms(3),
+            longest_fault: ms(30),
+            ..self
         }
     }
 
