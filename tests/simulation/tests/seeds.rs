@@ -11,16 +11,30 @@ fn history(seed: u64) -> String {
     fs::read_to_string(file.path()).unwrap()
 }
 
+fn is_contended(plan: &Plan) -> bool {
+    plan.names <= 2
+}
+
+fn is_spread(plan: &Plan) -> bool {
+    !is_contended(plan)
+}
+
+/// The first such plan that has many kinds of fault, and is small enough for a debug build.
+fn first(shape: fn(&Plan) -> bool, topology: Topology) -> Plan {
+    let is_small = |plan: &Plan| {
+        plan.retention.as_secs() < 2 && !plan.pause.is_zero() && plan.clients * plan.tasks <= 24
+    };
+    let is_eventful = |plan: &Plan| plan.topology == topology && plan.faults.len() > 8;
+    (0..).map(Plan::draw).filter(shape).filter(is_small).find(is_eventful).unwrap()
+}
+
 #[test]
 #[ignore = "slow: run by scripts/test --all"]
 fn one_seed_gives_one_history_in_any_process() {
-    for topology in
-        [Topology::Standalone, Topology::Sentinel, Topology::Cluster, Topology::Quorum(3)]
-    {
-        let is_eventful = |plan: &Plan| {
-            plan.topology == topology && plan.faults.len() > 8 && plan.retention.as_secs() < 2
-        };
-        let plan = (0..).map(Plan::draw).find(is_eventful).unwrap();
+    use Topology::{Cluster, Quorum, Sentinel, Standalone};
+    let contended = [Standalone, Sentinel, Quorum(3)].map(|topology| first(is_contended, topology));
+    let spread = [Standalone, Cluster].map(|topology| first(is_spread, topology));
+    for plan in contended.into_iter().chain(spread) {
         // This process has run other seeds, and that one has not.
         let (here, there) = (run(&plan).history(), history(plan.seed));
         assert!(
@@ -33,19 +47,20 @@ fn one_seed_gives_one_history_in_any_process() {
     }
 }
 
-macro_rules! fixed_seeds {
-    ($($test:ident $seeds:expr;)*) => {$(
-        #[test]
-        #[ignore = "slow: run by scripts/test --all"]
-        fn $test() {
-            for seed in $seeds {
-                run(&Plan::draw(seed)).failure().inspect(|failure| panic!("{failure}"));
-            }
-        }
-    )*};
+fn run_first(count: usize, shape: fn(&Plan) -> bool) {
+    for plan in (0..).map(Plan::draw).filter(shape).take(count) {
+        run(&plan).failure().inspect(|failure| panic!("{failure}"));
+    }
 }
 
-fixed_seeds! {
-    seeds_0_to_6 0..7;
-    seeds_7_to_13 7..14;
+#[test]
+#[ignore = "slow: run by scripts/test --all"]
+fn the_first_seeds_on_few_names_keep_the_guarantees() {
+    run_first(8, is_contended);
+}
+
+#[test]
+#[ignore = "slow: run by scripts/test --all"]
+fn the_first_seeds_on_many_names_keep_the_guarantees() {
+    run_first(6, is_spread);
 }
