@@ -15,7 +15,7 @@ const WARM: f64 = 0.02;
 pub struct Schedule {
     pub rounds: usize,
     pub round: Duration,
-    /// The longest that the JVMs are warmed before the first row.
+    /// The longest that the JVMs are warmed before the first row. Each row adds up to a fifth of it.
     pub warm_up: Duration,
 }
 
@@ -129,8 +129,8 @@ pub fn row(rig: &mut Rig, row: &Row, schedule: Schedule) -> Outcome {
     for &entrant in &row.entrants {
         rig.staff(entrant.library, row.processes);
         let started = Instant::now();
-        while sample(rig, row, entrant, Duration::from_millis(500)).compiling > WARM
-            && started.elapsed() < schedule.warm_up / 30
+        while sample(rig, row, entrant, Duration::from_secs(1)).compiling > WARM
+            && started.elapsed() < schedule.warm_up / 5
         {}
         let waits = Histogram::default();
         scores.push(Score { entrant, samples: Vec::new(), waits, resident_mib: 0.0 });

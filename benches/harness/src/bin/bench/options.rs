@@ -28,7 +28,7 @@ pub struct Options {
     /// The measured time of a round
     #[arg(long, default_value_t = 2000, value_parser = value_parser!(u64).range(50..=30_000))]
     round_ms: u64,
-    /// The longest that the JVMs are warmed before the first row
+    /// The longest that the JVMs are warmed before the first row. Each row adds up to a fifth of it
     #[arg(long, default_value_t = 150)]
     warm_up_secs: u64,
     /// Build the drivers, and measure nothing
