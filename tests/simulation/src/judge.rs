@@ -91,14 +91,9 @@ fn verdict(plan: &Plan, lines: &[Line], length: usize) -> Verdict {
         (rules.lease, rules.waiter_timeout) = (ms(3_600_000), ms(3_600_000));
     }
     let mut verdict = check(&events, &struck, rules);
-    // A waiter that missed its notification never asked for the lock. The checker has judged that.
-    let overslept: Vec<_> = lines
-        .iter()
-        .filter(|line| matches!(line.note, Note::Event(Event::Overslept { .. })))
-        .collect();
     for line in &lines[..length] {
         if let Note::Stalled(span) = line.note
-            && !overslept.iter().any(|it| it.at == line.at && it.subject == line.subject)
+            && !is_overslept(lines, &line.subject, span)
             && let stall = unexcused(plan, lines, span)
             && stall > patience(plan, &line.subject)
         {
@@ -107,6 +102,15 @@ fn verdict(plan: &Plan, lines: &[Line], length: usize) -> Verdict {
         }
     }
     verdict
+}
+
+/// Whether a waiter that had missed its notification was counted during the stall. It never asked
+/// for the lock, and the checker judges whether the notification could be lost.
+fn is_overslept(lines: &[Line], subject: &str, stall: Span) -> bool {
+    lines.iter().filter(|line| *line.subject == *subject).any(|line| {
+        matches!(line.note, Note::Event(Event::Overslept { life })
+            if life.to <= stall.to && stall.from <= line.at)
+    })
 }
 
 /// How much of a stall came after every fault, and its consequences, had ended.
@@ -123,4 +127,46 @@ fn unexcused(plan: &Plan, lines: &[Line], stall: Span) -> Duration {
     stall.to.since(
         earlier.map(|(kind, fault)| fault.span.to + aftermath(kind)).fold(stall.from, Time::max),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use redbaton_torture::history::Harm;
+
+    use super::*;
+
+    fn at(seconds: u64) -> Time {
+        Time(0) + Duration::from_secs(seconds)
+    }
+
+    fn line(at: Time, subject: &str, note: Note) -> Line {
+        Line { at, who: "c1.1".into(), subject: subject.into(), note }
+    }
+
+    /// The rules that a stall breaks, beside a waiter that slept from second 2 to second 500 of a run.
+    fn broken(harm: Harm, subject: &str, stall: Span) -> Vec<Rule> {
+        let life = Span { from: at(1), to: at(2) };
+        let fault = Fault { what: String::new(), span: life, harm };
+        let lines = vec![
+            line(at(1), "", Note::Fault(FaultKind::Failover, fault)),
+            line(at(500), "condition-0", Note::Event(Event::Overslept { life })),
+            line(stall.to, subject, Note::Stalled(stall)),
+        ];
+        judge(&Plan::draw(0), lines, 0).verdict.violations.iter().map(|it| it.rule).collect()
+    }
+
+    #[test]
+    fn a_missed_notification_is_not_also_a_stall() {
+        let stall = Span { from: at(3), to: at(500) + Duration::from_nanos(1) };
+        assert_eq!(broken(Harm::Unacknowledged, "condition-0", stall), []);
+        assert_eq!(broken(Harm::Nothing, "condition-0", stall), [Rule::Once]);
+    }
+
+    #[test]
+    fn a_missed_notification_excuses_no_other_stall() {
+        let (during, after) =
+            (Span { from: at(3), to: at(500) }, Span { from: at(501), to: at(900) });
+        assert_eq!(broken(Harm::Unacknowledged, "condition-1", during), [Rule::Anomaly]);
+        assert_eq!(broken(Harm::Unacknowledged, "condition-0", after), [Rule::Anomaly]);
+    }
 }
