@@ -186,3 +186,19 @@ async fn a_script_follows_its_key_through_a_migration() {
     migration.finish();
     assert_eq!(increment(&transport).await.unwrap(), Value::Int(3));
 }
+
+#[tokio::test]
+#[ignore = "slow: run by scripts/test --all"]
+async fn a_call_that_outlasts_a_close_leaves_no_connection_to_a_cluster() {
+    let cluster = Cluster::start();
+    let is_connected = || {
+        let lists = cluster.nodes().iter().map(|it| it.server.query::<String>(&["CLIENT", "LIST"]));
+        lists.collect::<String>().contains("name=redbaton:")
+    };
+    let transport = Transport::in_background(topology(&cluster.url()));
+    increment(&transport).await.unwrap();
+    assert!(is_connected());
+    transport.topology.close();
+    assert_eq!(increment(&transport).await.unwrap(), Value::Int(2));
+    eventually("its connections have closed", async || !is_connected()).await;
+}

@@ -141,7 +141,7 @@ impl Cluster {
 
     /// Closes the refresher's connections, once it has been stopped.
     pub(super) fn disconnect(&self) {
-        self.endpoints.clear();
+        self.endpoints.close();
     }
 
     fn new_host(&self, address: &Address) -> Arc<Host> {
