@@ -101,18 +101,35 @@ pub fn prove_the_check(rig: &mut Rig, library: Library) {
 pub fn warm_jvms(rig: &mut Rig, rows: &[Row], limit: Duration) {
     let takes_part = |row: &&Row| row.entrants.iter().any(|e| e.library == Library::Redisson);
     let mut drills: Vec<_> = rows.iter().filter(takes_part).cloned().collect();
-    drills.sort_by_key(|row| (row.plan.kind as u8, usize::MAX - row.processes));
-    drills.dedup_by_key(|row| row.plan.kind);
+    // A Cluster client runs other code.
+    let code = |row: &Row| (row.plan.kind as u8, row.route.servers as u8);
+    drills.sort_by_key(|row| (code(row), usize::MAX - row.processes));
+    drills.dedup_by_key(|row| code(row));
     let started = Instant::now();
     while !drills.is_empty() && started.elapsed() < limit {
         drills.retain(|row| {
             // Contention would leave each process too few cycles to get its code compiled.
             let plan = Plan { tasks: 4, own_names: true, work: Duration::ZERO, ..row.plan };
-            let drill = Row { plan, route: Route::DIRECT, ..row.clone() };
+            let route = Route { servers: row.route.servers, ..Route::DIRECT };
+            let drill = Row { plan, route, ..row.clone() };
             let entrant = Entrant::new(Library::Redisson, plan.kind);
             rig.staff(entrant.library, drill.processes);
             sample(rig, &drill, entrant, Duration::from_secs(2)).compiling > WARM
         });
+    }
+}
+
+/// Runs the row unmeasured: once, or for a JVM until it stays quiet or `limit` has passed.
+fn warm_for_row(rig: &mut Rig, row: &Row, entrant: Entrant, limit: Duration) {
+    // Compilation comes in bursts, so one quiet second shows little.
+    let needed = if entrant.library == Library::Redisson { 4 } else { 1 };
+    let (started, mut quiet) = (Instant::now(), 0);
+    loop {
+        let is_quiet = sample(rig, row, entrant, Duration::from_secs(1)).compiling <= WARM;
+        quiet = if is_quiet { quiet + 1 } else { 0 };
+        if quiet == needed || started.elapsed() >= limit {
+            return;
+        }
     }
 }
 
@@ -128,10 +145,7 @@ pub fn row(rig: &mut Rig, row: &Row, schedule: Schedule) -> Outcome {
     let mut scores = Vec::new();
     for &entrant in &row.entrants {
         rig.staff(entrant.library, row.processes);
-        let started = Instant::now();
-        while sample(rig, row, entrant, Duration::from_secs(1)).compiling > WARM
-            && started.elapsed() < schedule.warm_up / 5
-        {}
+        warm_for_row(rig, row, entrant, schedule.warm_up / 5);
         let waits = Histogram::default();
         scores.push(Score { entrant, samples: Vec::new(), waits, resident_mib: 0.0 });
     }
