@@ -109,7 +109,7 @@ fn verdict(plan: &Plan, lines: &[Line], length: usize) -> Verdict {
 fn is_overslept(lines: &[Line], subject: &str, stall: Span) -> bool {
     lines.iter().filter(|line| *line.subject == *subject).any(|line| {
         matches!(line.note, Note::Event(Event::Overslept { life })
-            if life.to <= stall.to && stall.from <= line.at)
+            if stall.touches(Span { from: life.to, to: line.at }))
     })
 }
 
