@@ -197,6 +197,8 @@ impl ClientBuilder {
     }
 
     /// Logs in as the URL's user with the password or token in this file, such as a mounted secret.
+    /// Write the user as `redis://user:@host`, since a lone word before `@` is a password.
+    ///
     /// The file is read now, every 12 to 24 seconds, and whenever a server refuses what it held.
     pub fn password_file(self, path: impl AsRef<Path>) -> Self {
         match PasswordFile::open(path.as_ref()) {
@@ -250,7 +252,8 @@ impl ClientBuilder {
         certificate: impl AsRef<[u8]>,
         key: impl AsRef<[u8]>,
     ) -> Self {
-        let (certificate, key) = (certificate.as_ref().into(), key.as_ref().into());
+        let certificate = certificate.as_ref().into();
+        let key = key.as_ref().into();
         self.certificates.client = Some(ClientCertificate { certificate, key });
         self
     }
@@ -289,7 +292,9 @@ impl ClientBuilder {
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or setting.
     pub fn connect_lazy(self) -> Result<Client> {
-        self.failure.map_or(Ok(()), Err)?;
+        if let Some(failure) = self.failure {
+            return Err(failure);
+        }
         let target = attach(self.target?)
             .with_address_map(self.address_map?)
             .with_certificates(&self.certificates)?;

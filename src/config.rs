@@ -1,18 +1,15 @@
 //! A client's settings as data, from a file or the environment.
 
-use std::{
-    env::{self, VarError},
-    fmt,
-    path::PathBuf,
-    str::FromStr,
-    time::Duration,
-};
+use std::{env, fmt, path::PathBuf, str::FromStr, time::Duration};
 
 use crate::{
     builder::ClientBuilder,
     client::Client,
     transport::Target,
-    values::error::{Error, Result},
+    values::{
+        error::{Error, Result},
+        input::{check_prefix, parse_duration, trim, unquote},
+    },
 };
 
 const REPLICA_TIMEOUT: Duration = Duration::from_millis(500);
@@ -20,7 +17,7 @@ const REPLICA_TIMEOUT: Duration = Duration::from_millis(500);
 /// A client's settings as data. What is left out keeps its default.
 ///
 /// With the feature `serde` it can be part of your service's configuration, and an unknown key is an
-/// error that names it. A duration is text with a unit, such as `250ms`, `30s`, `1h 30m` or `forever`.
+/// error that names it. A [duration](Self::parse_duration) is text with a unit.
 ///
 /// ```toml
 /// url = "rediss://locks.internal"
@@ -38,7 +35,8 @@ pub struct Config {
     pub url: Option<String>,
     /// As for [`ClientBuilder::password_file`].
     pub password_file: Option<PathBuf>,
-    /// As for [`ClientBuilder::prefix`].
+    /// As for [`ClientBuilder::prefix`]. One with quotes or spaces around it, a line break or a
+    /// comment is refused, since those would become part of every key.
     pub prefix: Option<String>,
     /// As for [`ClientBuilder::lease`].
     #[cfg_attr(feature = "serde", serde(deserialize_with = "duration"))]
@@ -74,33 +72,54 @@ pub struct Config {
 }
 
 impl Config {
-    /// Reads each setting from its variable: `REDBATON_URL`, `REDBATON_PASSWORD_FILE` and so on, as the
-    /// `redbaton` command does. An empty one counts as unset, and commas separate the pairs in
+    /// Reads each setting from its variable: `REDBATON_URL`, `REDBATON_PASSWORD_FILE` and so on. The
+    /// `redbaton` command reads them with this too.
+    ///
+    /// Spaces and line ends around a value are dropped, and so are quotes, except that a prefix in
+    /// quotes is refused. An empty one counts as unset. Commas separate the pairs in
     /// `REDBATON_MAP_ADDRESS`.
     ///
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput), naming the variable that cannot be read.
     pub fn from_env() -> Result<Self> {
-        let span = |name| variable::<Span>(name).map(|span| span.map(|span| span.0));
-        let pairs: String = variable("MAP_ADDRESS")?.unwrap_or_default();
+        let duration = |name| variable(name, |text| parse_duration(unquote(text)));
+        let prefix = |text: &str| check_prefix(text).map(|()| text.to_owned());
+        let pairs: String = variable("MAP_ADDRESS", parse)?.unwrap_or_default();
         Ok(Self {
-            url: variable("URL")?,
+            url: variable("URL", parse)?,
             password_file: path("PASSWORD_FILE"),
-            prefix: variable("PREFIX")?,
-            lease: span("LEASE")?,
-            waiter_timeout: span("WAITER_TIMEOUT")?,
-            retention: span("RETENTION")?,
-            outage_limit: span("OUTAGE_LIMIT")?,
-            response_timeout: span("RESPONSE_TIMEOUT")?,
-            replicas: variable("REPLICAS")?,
-            replica_timeout: span("REPLICA_TIMEOUT")?,
+            prefix: variable("PREFIX", prefix)?,
+            lease: duration("LEASE")?,
+            waiter_timeout: duration("WAITER_TIMEOUT")?,
+            retention: duration("RETENTION")?,
+            outage_limit: duration("OUTAGE_LIMIT")?,
+            response_timeout: duration("RESPONSE_TIMEOUT")?,
+            replicas: variable("REPLICAS", parse)?,
+            replica_timeout: duration("REPLICA_TIMEOUT")?,
             map_address: pairs.split_terminator(',').map(Into::into).collect(),
             cacert: path("CACERT"),
-            sni: variable("SNI")?,
+            sni: variable("SNI", parse)?,
             cert: path("CERT"),
             key: path("KEY"),
         })
+    }
+
+    /// Reads a duration as the settings and the command do: `250ms`, `30s`, `1h 30m` or `forever`.
+    ///
+    /// ```
+    /// use redbaton::Config;
+    ///
+    /// assert_eq!(Config::parse_duration("1h 30m")?.as_secs(), 5400);
+    /// # redbaton::Result::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for anything else, and for what could mean two
+    /// things: a number with no unit, or `1M`, which is a minute to some and a month to others.
+    pub fn parse_duration(text: &str) -> Result<Duration> {
+        parse_duration(text).map_err(Error::invalid)
     }
 
     fn builder(&self) -> Result<ClientBuilder> {
@@ -108,7 +127,10 @@ impl Config {
         let mut builder =
             ClientBuilder::new(self.url.as_deref().ok_or_else(missing).and_then(Target::parse));
         builder = apply(builder, self.password_file.as_ref(), ClientBuilder::password_file);
-        builder = apply(builder, self.prefix.as_ref(), ClientBuilder::prefix);
+        if let Some(prefix) = &self.prefix {
+            check_prefix(prefix).map_err(Error::invalid)?;
+            builder = builder.prefix(prefix);
+        }
         builder = apply(builder, self.lease, ClientBuilder::lease);
         builder = apply(builder, self.waiter_timeout, ClientBuilder::waiter_timeout);
         builder = apply(builder, self.retention, ClientBuilder::retention);
@@ -207,41 +229,36 @@ fn apply<T>(
     value: Option<T>,
     set: fn(ClientBuilder, T) -> ClientBuilder,
 ) -> ClientBuilder {
-    value.into_iter().fold(builder, set)
+    match value {
+        Some(value) => set(builder, value),
+        None => builder,
+    }
 }
 
-fn variable<T: FromStr<Err: fmt::Display>>(name: &str) -> Result<Option<T>> {
+fn variable<T>(name: &str, read: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {
     let name = format!("REDBATON_{name}");
-    let invalid = |cause: &dyn fmt::Display| Error::invalid(format!("{name}: {cause}"));
-    match env::var(&name).as_deref().map(str::trim) {
-        Ok("") | Err(VarError::NotPresent) => Ok(None),
-        Ok(text) => text.parse().map(Some).map_err(|cause| invalid(&cause)),
-        Err(VarError::NotUnicode(_)) => Err(invalid(&"it is not UTF-8")),
+    let invalid = |cause: &str| Error::invalid(format!("{name}: {cause}"));
+    let value = env::var_os(&name).unwrap_or_default();
+    let text = trim(value.to_str().ok_or_else(|| invalid("it is not UTF-8"))?);
+    if unquote(text).is_empty() {
+        return Ok(None);
     }
+    read(text).map(Some).map_err(|cause| invalid(&cause))
 }
 
+fn parse<T: FromStr<Err: fmt::Display>>(text: &str) -> Result<T, String> {
+    unquote(text).parse().map_err(|cause: T::Err| cause.to_string())
+}
+
+/// Unlike the other settings, a path need not be UTF-8.
 fn path(name: &str) -> Option<PathBuf> {
-    env::var_os(format!("REDBATON_{name}")).filter(|path| !path.is_empty()).map(Into::into)
-}
-
-/// A duration as people write it. A bare number is refused, as some mean seconds and some milliseconds.
-struct Span(Duration);
-
-impl FromStr for Span {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        // humantime reads `M` as months, which nobody means for a lock.
-        match &*text.trim().to_lowercase() {
-            "forever" => Ok(Self(Duration::MAX)),
-            span => humantime::parse_duration(span)
-                .map(Self)
-                .map_err(|_| format!("{text:?} is not {A_SPAN}")),
-        }
+    let value = env::var_os(format!("REDBATON_{name}"))?;
+    match value.to_str().map(unquote) {
+        Some("") => None,
+        Some(text) => Some(text.into()),
+        None => Some(value.into()),
     }
 }
-
-const A_SPAN: &str = "a duration with a unit, such as 250ms, 30s or 1h 30m";
 
 #[cfg(feature = "serde")]
 fn duration<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
@@ -253,11 +270,11 @@ fn duration<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Duratio
         type Value = Option<Duration>;
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str(A_SPAN)
+            f.write_str(crate::values::input::A_DURATION)
         }
 
         fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
-            text.parse().map(|Span(span)| Some(span)).map_err(E::custom)
+            parse_duration(text).map(Some).map_err(E::custom)
         }
 
         fn visit_none<E: Error>(self) -> Result<Self::Value, E> {

@@ -23,8 +23,9 @@ async fn child_takes_a_lock() {
 
 fn in_environment(variables: &[(&str, &str)]) -> String {
     let mut command = Process::test_command("child_takes_a_lock");
-    let inherited = env::vars().map(|(name, _)| name).filter(|name| name.starts_with("REDBATON_"));
-    inherited.for_each(|name| _ = command.env_remove(name));
+    for (name, _) in env::vars().filter(|(name, _)| name.starts_with("REDBATON_")) {
+        command.env_remove(name);
+    }
     command
         .env("CHILD", "1")
         .envs(variables.iter().map(|(name, value)| (format!("REDBATON_{name}"), value)));
@@ -52,12 +53,42 @@ fn the_environment_sets_up_a_client() {
 }
 
 #[test]
+fn variables_are_read_as_env_files_deliver_them() {
+    let server = Server::builder().password("s3cret").start();
+    let password = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&password, "s3cret").unwrap();
+
+    let result = in_environment(&[
+        ("URL", &format!("\"{}\"\r", server.addr())),
+        ("PASSWORD_FILE", &format!("'{}' \r", password.path().display())),
+        ("PREFIX", "\u{feff}shop\r\n"),
+        ("LEASE", "\"2m\""),
+        ("REPLICAS", "\"\""),
+        ("CACERT", "\r"),
+    ]);
+
+    assert_eq!(result, "2 minutes");
+    assert_eq!(server.keys(), ["shop:{x}"]);
+}
+
+#[test]
 fn a_bad_variable_is_named() {
     let server = Server::start();
     assert_eq!(in_environment(&[]), "InvalidInput no server is named: set url, or REDBATON_URL");
-    for (name, value) in [("LEASE", "30"), ("OUTAGE_LIMIT", "soon"), ("REPLICAS", "-1")] {
+    for (name, value, cause) in [
+        ("LEASE", "30", "with a unit"),
+        ("LEASE", "1M", "minutes or months"),
+        ("LEASE", "18446744073709551615s 1000ms", "too long"),
+        ("OUTAGE_LIMIT", "soon", "with a unit"),
+        ("REPLICAS", "-1", "invalid digit"),
+        ("PREFIX", "\"shop\"", "quote"),
+        ("PREFIX", "'shop'\r", "quote"),
+        ("PREFIX", "shop # ours", "comment"),
+        ("PREFIX", "shop\nREDBATON_LEASE=1s", "line break"),
+    ] {
         let result = in_environment(&[("URL", &server.url()), (name, value)]);
         assert!(result.starts_with(&format!("InvalidInput REDBATON_{name}: ")), "{result}");
+        assert!(result.contains(cause), "{result}");
     }
 }
 

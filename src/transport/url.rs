@@ -2,17 +2,23 @@
 //!
 //! No error quotes the input: in a mistyped URL, any part may be a piece of the password.
 
+mod query;
+
 use percent_encoding::percent_decode_str;
 
+use self::query::Query;
 use super::{
     address::Address,
     connection::{Login, Options},
     target::{Deployment, Target},
 };
-use crate::{Error, Result};
+use crate::{Error, Result, values::input::unquote};
 
 const INSECURE: &str =
     "TLS without verification is not supported: pass the server's CA to `root_certificates`";
+
+const SERVER_FORM: &str = "redis://user:password@host:6379/0";
+const SENTINEL_FORM: &str = "redis+sentinel://host:26379/service";
 
 const MAX_LENGTH: usize = 64 * 1024;
 const SERVER_PORT: u16 = 6379;
@@ -29,14 +35,6 @@ enum Kind {
 struct Scheme {
     kind: Kind,
     tls: bool,
-}
-
-/// What may be given after `?`.
-#[derive(Default)]
-struct Query {
-    login: Login,
-    sentinel_login: Login,
-    database: Option<u32>,
 }
 
 impl Target {
@@ -84,43 +82,93 @@ fn parse(url: &str) -> Result<Target> {
     {
         return memory(name);
     }
-    let (Scheme { kind, tls }, rest) = split_scheme(url)?;
-    let (rest, query) = split_query(rest);
-    if rest.contains("://") {
-        return Err(bad("write the scheme once, as in redis+cluster://host:port,host:port"));
+    if url.starts_with("redis-cli ") || url.starts_with("valkey-cli ") {
+        return Err(bad(&format!(
+            "it is a command: give only what comes after -u, or {SERVER_FORM}"
+        )));
     }
-    // The last `@` ends the password, which may hold one too. So may a socket's path.
-    let (userinfo, location) = match rest.rsplit_once('@') {
-        Some(parts) if !(kind == Kind::Unix && rest.starts_with('/')) => parts,
-        _ => ("", rest),
-    };
-    let mut options = Query { login: login(userinfo)?, ..Query::default() };
-    options.read(query, kind)?;
+    // StackExchange.Redis's connection string.
+    if !url.contains("://") && url.to_ascii_lowercase().contains(",password=") {
+        return Err(bad(&format!("write it as {SERVER_FORM}, with rediss for TLS")));
+    }
+    let (scheme, rest) = split_scheme(url)?;
+    let parts = Parts::split(rest, scheme.kind)?;
+    let mut query = Query::read(parts.query, scheme.tls)?;
+    let kind = query.kind(scheme.kind)?;
 
-    let (hosts, path) = location.split_once('/').unwrap_or((location, ""));
-    let mut segments = path.split('/').filter(|segment| !segment.is_empty());
+    // In go-redis's form, the login before `@` is the sentinels'.
+    let is_go_sentinel = kind == Kind::Sentinel && scheme.kind == Kind::Standalone;
+    let login = if is_go_sentinel { &mut query.sentinel_login } else { &mut query.login };
+    add_userinfo(login, parts.userinfo)?;
+
+    let (hosts, path) = parts.location.split_once('/').unwrap_or((parts.location, ""));
+    let hosts = format!("{hosts},{}", query.addresses.join(","));
+    let mut segments = path.split('/').filter(|segment| !segment.is_empty()).peekable();
     let deployment = match kind {
-        Kind::Unix if location.is_empty() => return Err(bad("the socket's path is missing")),
-        Kind::Unix => Deployment::Standalone(Address::Unix(decode(location)?.into())),
-        Kind::Standalone => match <[Address; 1]>::try_from(addresses(hosts, SERVER_PORT)?) {
+        Kind::Unix if parts.location.is_empty() => return Err(bad("the socket's path is missing")),
+        Kind::Unix => Deployment::Standalone(Address::Unix(decode(parts.location)?.into())),
+        Kind::Standalone => match <[Address; 1]>::try_from(addresses(&hosts, SERVER_PORT)?) {
             Ok([address]) => Deployment::Standalone(address),
             Err(_) => return Err(bad("several hosts need redis+cluster:// or redis+sentinel://")),
         },
-        Kind::Cluster => Deployment::Cluster { seeds: addresses(hosts, SERVER_PORT)? },
-        Kind::Sentinel => Deployment::Sentinel {
-            sentinels: addresses(hosts, SENTINEL_PORT)?,
-            service: service(segments.next())?,
-        },
+        Kind::Cluster => Deployment::Cluster { seeds: addresses(&hosts, SERVER_PORT)? },
+        Kind::Sentinel => {
+            if let Some(fragment) = parts.fragment {
+                set_once(&mut query.service, service(fragment)?, "the service")?;
+            }
+            // Where the service is named elsewhere, the path may start with the database.
+            if let Some(name) = segments.next_if(|it| query.service.is_none() || !is_number(it)) {
+                set_once(&mut query.service, service(name)?, "the service")?;
+            }
+            let port = if is_go_sentinel { SERVER_PORT } else { SENTINEL_PORT };
+            let sentinels = addresses(&hosts, port)?;
+            Deployment::Sentinel { sentinels, service: query.service.ok_or_else(no_service)? }
+        }
     };
     if kind != Kind::Unix {
         for segment in segments {
-            set_once(&mut options.database, database(segment)?, "the database")?;
+            set_once(&mut query.database, database(segment)?, "the database")?;
         }
     }
-    let database = options.database.unwrap_or(0);
-    let mut connection = Options::new(options.login, database, tls)?;
-    connection.sentinel_login = options.sentinel_login;
-    Ok(Target::new(deployment, connection))
+    let mut options = Options::new(query.login, query.database.unwrap_or(0), scheme.tls)?;
+    options.sentinel_login = query.sentinel_login;
+    Ok(Target::new(deployment, options))
+}
+
+/// What follows the scheme: `userinfo@location?query#fragment`.
+struct Parts<'a> {
+    userinfo: &'a str,
+    location: &'a str,
+    query: &'a str,
+    /// Where Lettuce names a Sentinel's service.
+    fragment: Option<&'a str>,
+}
+
+impl<'a> Parts<'a> {
+    fn split(text: &'a str, kind: Kind) -> Result<Self> {
+        let (text, query) = split_query(text);
+        if text.contains("://") {
+            return Err(bad("write the scheme once, as in redis+cluster://host:port,host:port"));
+        }
+        // The last `@` ends the password, which may hold one too. So may a socket's path.
+        let (userinfo, location) = match text.rsplit_once('@') {
+            Some(parts) if !(kind == Kind::Unix && text.starts_with('/')) => parts,
+            _ => ("", text),
+        };
+        let mut parts = Self { userinfo, location, query, fragment: None };
+
+        // A `#` may be part of a password or a name, so it counts only if the path has no service.
+        let before_hash = location.split('#').next().unwrap_or_default();
+        let path = before_hash.split_once('/').map_or("", |(_, path)| path.trim_end_matches('/'));
+        if kind == Kind::Sentinel && is_number(path) {
+            let last = if query.is_empty() { &mut parts.location } else { &mut parts.query };
+            if let Some((before, fragment)) = last.rsplit_once('#') {
+                *last = before;
+                parts.fragment = Some(fragment);
+            }
+        }
+        Ok(parts)
+    }
 }
 
 fn memory(name: &str) -> Result<Target> {
@@ -147,14 +195,6 @@ fn bad(why: &str) -> Error {
     Error::invalid(format!("invalid Redis URL: {why}"))
 }
 
-/// Environment files and copying leave spaces, a byte-order mark or quotes around a value.
-fn unquote(url: &str) -> &str {
-    let blank = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}');
-    let url = url.trim_matches(blank);
-    let inside = |quote| url.strip_prefix(quote)?.strip_suffix(quote);
-    inside('"').or_else(|| inside('\'')).unwrap_or(url).trim_matches(blank)
-}
-
 fn split_scheme(url: &str) -> Result<(Scheme, &str)> {
     let Some((scheme, rest)) = url.split_once("://").or_else(|| split_short_unix(url)) else {
         let kind = if url.starts_with(['/', '.']) { Kind::Unix } else { Kind::Standalone };
@@ -162,19 +202,20 @@ fn split_scheme(url: &str) -> Result<(Scheme, &str)> {
     };
     let scheme = scheme.to_ascii_lowercase();
     let (base, variant) = scheme.split_once(['+', '-']).unwrap_or((&scheme, ""));
-    let tls = matches!(base, "rediss" | "valkeys");
+    let tls = matches!(base, "rediss" | "valkeys") || scheme == "redis+ssl";
     let known = tls || matches!(base, "redis" | "valkey");
     let kind = match variant {
         "" if base == "unix" => Kind::Unix,
         "" if known => Kind::Standalone,
-        "unix" if known && !tls => Kind::Unix,
+        "ssl" if tls => Kind::Standalone,
+        "unix" | "socket" if known && !tls => Kind::Unix,
         "cluster" if known => Kind::Cluster,
         "sentinel" if known => Kind::Sentinel,
         _ => {
-            return Err(bad(
-                "the scheme must be redis://, redis+sentinel://, redis+cluster:// or unix://, \
-                 with rediss for TLS",
-            ));
+            return Err(bad(&format!(
+                "the scheme must be as in {SERVER_FORM}, {SENTINEL_FORM}, redis+cluster://host:6379 \
+                 or unix:///path, with rediss for TLS"
+            )));
         }
     };
     Ok((Scheme { kind, tls }, rest))
@@ -195,46 +236,23 @@ fn split_query(text: &str) -> (&str, &str) {
     splits.find(|(_, after)| starts_option(after)).unwrap_or((text, ""))
 }
 
-/// A lone word before `@` is the password, as it is for redis-cli.
-fn login(userinfo: &str) -> Result<Login> {
-    let (user, password) = userinfo.split_once(':').unwrap_or(("", userinfo));
-    let given = |text: &str| (!text.is_empty()).then(|| decode(text)).transpose();
-    Ok(Login { user: given(user)?, password: given(password)? })
+/// Adds what stands before `@` to what the options gave.
+fn add_userinfo(login: &mut Login, userinfo: &str) -> Result<()> {
+    let word = decode(userinfo)?;
+    let has_other_password = login.password.as_ref().is_some_and(|password| *password != word);
+    let (user, password) = match userinfo.split_once(':') {
+        Some(both) => both,
+        // A lone word is the user for redis-py and go-redis, and the password for redis-cli and Lettuce.
+        None if has_other_password => (userinfo, ""),
+        None => ("", userinfo),
+    };
+    set_text(&mut login.user, user, "the user")?;
+    set_text(&mut login.password, password, "the password")
 }
 
-impl Query {
-    fn read(&mut self, query: &str, kind: Kind) -> Result<()> {
-        for option in query.split('&').filter(|option| !option.is_empty()) {
-            let (name, value) = option.split_once('=').unwrap_or((option, ""));
-            let name = name.to_ascii_lowercase().replace(['_', '-'], "");
-            let (field, what) = match name.as_str() {
-                "db" | "database" => {
-                    set_once(&mut self.database, database(value)?, "the database")?;
-                    continue;
-                }
-                // Harmless in a URL that is shared with the redis crate: no result depends on it.
-                "protocol" => continue,
-                "user" | "username" => (&mut self.login.user, "the user"),
-                "pass" | "password" => (&mut self.login.password, "the password"),
-                "sentineluser" | "sentinelusername" if kind == Kind::Sentinel => {
-                    (&mut self.sentinel_login.user, "the sentinels' user")
-                }
-                "sentinelpass" | "sentinelpassword" if kind == Kind::Sentinel => {
-                    (&mut self.sentinel_login.password, "the sentinels' password")
-                }
-                _ => {
-                    return Err(bad(
-                        "unknown option after `?`: there are db, username and password, and with \
-                         redis+sentinel:// also sentinel_username and sentinel_password",
-                    ));
-                }
-            };
-            if !value.is_empty() {
-                set_once(field, decode(value)?, what)?;
-            }
-        }
-        Ok(())
-    }
+/// An empty text counts as not given.
+fn set_text(field: &mut Option<String>, text: &str, what: &str) -> Result<()> {
+    if text.is_empty() { Ok(()) } else { set_once(field, decode(text)?, what) }
 }
 
 fn set_once<T: PartialEq>(field: &mut Option<T>, value: T, what: &str) -> Result<()> {
@@ -254,12 +272,21 @@ fn database(text: &str) -> Result<u32> {
     text.trim().parse().map_err(|_| bad("the database must be a number, as in redis://host/0"))
 }
 
-fn service(segment: Option<&str>) -> Result<String> {
-    let name = decode(segment.unwrap_or_default().trim())?;
+/// An empty text counts too.
+fn is_number(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn service(text: &str) -> Result<String> {
+    let name = decode(text.trim())?;
     if name.is_empty() || name.contains(|c: char| c.is_control() || c == '?') {
-        return Err(bad("name the service, as in redis+sentinel://host:26379/mymaster"));
+        return Err(no_service());
     }
     Ok(name)
+}
+
+fn no_service() -> Error {
+    bad(&format!("name the service, as in {SENTINEL_FORM}"))
 }
 
 fn addresses(hosts: &str, default_port: u16) -> Result<Vec<Address>> {

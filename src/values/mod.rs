@@ -6,6 +6,7 @@ pub mod error;
 pub mod finding;
 pub mod glob;
 pub mod id;
+pub mod input;
 pub mod leader;
 pub mod loss;
 pub mod options;

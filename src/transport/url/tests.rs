@@ -41,6 +41,9 @@ fn credentials_are_read_as_typed() {
         ("redis://h", None, None),
         ("redis://:@h", None, None),
         ("redis://secret@h", None, Some("secret")),
+        ("redis://app@h?password=secret", Some("app"), Some("secret")),
+        ("redis://secret@h?password=secret", None, Some("secret")),
+        ("redis://secret@h?username=app", Some("app"), Some("secret")),
         ("redis://app:@h", Some("app"), None),
         ("app:p%40ss%2F@h", Some("app"), Some("p@ss/")),
         ("redis://:a@b/c#d?e:f,g+100%@h/1", None, Some("a@b/c#d?e:f,g+100%")),
@@ -58,6 +61,57 @@ fn sentinels_have_their_own_credentials() {
     let login = target.options.sentinel_login;
     assert_eq!((login.user.unwrap(), login.password.unwrap()), ("c".into(), "d@e".into()));
     assert_eq!(target.options.login.password.unwrap(), "b");
+}
+
+#[test]
+fn other_clients_urls_lead_to_the_same_servers() {
+    for (normal, spellings) in [
+        (
+            "redis+sentinel://a:26379,b:2/main/1",
+            &[
+                // Lettuce.
+                "redis-sentinel://:p#w@a,b:2/1#main",
+                "redis-sentinel://a,b:2/1?timeout=10s&clientName=shop#main",
+                "redis-sentinel://a,b:2?database=1#main",
+                "redis-sentinel://a,b:2/1?sentinelMasterId=main",
+                // go-redis.
+                "redis://a:26379/1?master_name=main&addr=b:2&dial_timeout=3&pool_size=10",
+                // The wrappers of redis-py.
+                "redis+sentinel://a,b:2?service=main&db=1&sentinel_socket_timeout=0.1",
+                "redis+sentinel://a,b:2/main/1?service_name=main",
+            ][..],
+        ),
+        (
+            "redis+sentinel://a:26379/main/0",
+            &["redis-sentinel://a#main", "redis-sentinel://a/#main"],
+        ),
+        ("redis+sentinel://a:26379/m#1/0", &["redis+sentinel://a/m#1?password=p#w"]),
+        ("redis+sentinel://a:26379/7/1", &["redis+sentinel://a/7/1?password=p#w"]),
+        ("redis+cluster://a:1,b:2,c:3", &["redis://a:1?addr=b:2&addr=c%3A3&read_timeout=6s"]),
+        (
+            "redis://a:6379/2",
+            &["redis://a/2?socket_timeout=5&decode_responses=True&ssl_cert_reqs=required"],
+        ),
+        (
+            "unix:///r.sock?db=2",
+            &["redis-socket:///r.sock?database=2", "redis+socket://p@/r.sock?db=2"],
+        ),
+    ] {
+        for spelling in spellings {
+            assert_eq!(shown(spelling), normal);
+        }
+    }
+}
+
+#[test]
+fn a_go_redis_url_has_the_sentinels_login_first() {
+    let options = parse("redis://a:b@h?master_name=m&username=c&password=d").unwrap().options;
+    let login = |user: &str, password: &str| Login {
+        user: Some(user.into()),
+        password: Some(password.into()),
+    };
+    assert!(options.sentinel_login == login("a", "b"));
+    assert!(options.login == login("c", "d"));
 }
 
 #[test]
@@ -108,6 +162,19 @@ fn mistakes_are_named_but_not_quoted() {
         ("redis://:hunter2%ff@h", "%25"),
         ("rediss://h/#insecure", "root_certificates"),
         ("redis+sentinel://:hunter2@h", "service"),
+        ("redis+sentinel://h/a?master_name=hunter2", "twice"),
+        ("redis://h?sentinelMasterId=hunter2", "redis+sentinel://"),
+        ("sentinel://:hunter2@h", "redis+sentinel://host:26379/service"),
+        ("redis://h?timeout=1s;database=hunter2", "`&`"),
+        ("redis://h?ssl=true", "rediss://"),
+        ("rediss://h?ssl_cert_reqs=none", "without verification"),
+        ("rediss://h?skip_verify=true", "without verification"),
+        ("rediss://h?verifyPeer=NONE", "without verification"),
+        ("rediss://h?ssl_ca_certs=/hunter2", "cacert"),
+        ("redis-cli -u redis://:hunter2@h", "after -u"),
+        ("redis-cli -h h -a hunter2", "redis://user:password@host:6379"),
+        ("h:6380,password=x@hunter2,ssl=True", "redis://user:password@host:6379"),
+        ("/r.sock?addr=hunter2", "socket"),
         ("unix://", "path"),
         (&"h".repeat(MAX_LENGTH + 1), "longer"),
     ] {
