@@ -49,3 +49,50 @@ fn addresses_are_mapped_and_verified_under_another_name() {
     assert_eq!(cli.call(&format!("{list} --sni other.test")).code, 0);
     cli.call(&format!("{list},c")).assert_fails(64, "ANNOUNCED=REACHABLE");
 }
+
+#[test]
+fn variables_mean_to_the_command_what_they_mean_to_a_service() {
+    let server = Server::start();
+    let cli = Cli(server.url());
+    let _holder = cli.hold("--prefix shop job");
+    let try_job = |variables: &[(&str, &str)]| {
+        let mut command = cli.command(BINARY);
+        finish(command.envs(variables.iter().copied()).args(["run", "-nE9", "job", "true"]))
+    };
+    for prefix in ["shop", "shop\r", " shop ", "\u{feff}shop:\n"] {
+        assert_eq!(try_job(&[("REDBATON_PREFIX", prefix)]).code, 9, "{prefix:?}");
+    }
+    try_job(&[("REDBATON_PREFIX", "\"shop\"")]).assert_fails(64, "quote");
+    cli.call_with(&["run", "-n", "--prefix", "shop\r", "job", "true"])
+        .assert_fails(64, "line break");
+
+    for name in
+        ["PREFIX", "REPLICAS", "PASSWORD_FILE", "MAP_ADDRESS", "CACERT", "SNI", "CERT", "KEY"]
+    {
+        for nothing in ["", "\r"] {
+            let outcome = try_job(&[(&format!("REDBATON_{name}"), nothing)]);
+            assert_eq!(outcome.code, 0, "{name}: {outcome:?}");
+        }
+    }
+}
+
+#[test]
+fn an_option_overrides_its_variable() {
+    let server = Server::start();
+    let other = Server::start();
+    let _holder = Cli(server.url()).hold("--prefix shop job");
+    let mut command = Cli(other.url()).command(BINARY);
+    command.env("REDBATON_PREFIX", "elsewhere");
+    command.args(["run", "-nE9", "--url", &server.url(), "--prefix", "shop", "job", "true"]);
+    assert_eq!(finish(&mut command).code, 9);
+}
+
+#[test]
+fn a_list_of_urls_may_be_quoted_whole_or_one_by_one() {
+    let servers = [(); 3].map(|()| Server::start());
+    let urls = servers.each_ref().map(Server::url);
+    for separator in [" ", "\",\""] {
+        let outcome = Cli(format!("\"{}\"\r", urls.join(separator))).call("list");
+        assert_eq!(outcome.code, 0, "{outcome:?}");
+    }
+}

@@ -1,9 +1,9 @@
 //! `list`, `status` and `unlock`.
 
-use std::time::Duration;
+use std::{process, time::Duration};
 
 use redbaton::Client;
-use redbaton_testkit::{Cluster, Process, Server};
+use redbaton_testkit::{Cluster, Direction, Process, Proxy, Server, eventually};
 use serde_json::{Value, json};
 
 use crate::support::{BINARY, Cli, HOLD};
@@ -217,4 +217,48 @@ fn one_holder_is_evicted_by_its_pid_host_or_token() {
         cli.json("status job")["holders"][0]["token"]
     ));
     assert_eq!(writer.wait().code(), Some(75));
+}
+
+/// Evicts this process's holds from afar, so that a grant can come between two evictions.
+async fn unlock_own_pid(server: &Server) -> Value {
+    let proxy = Proxy::start(server);
+    proxy.delay(Direction::Both, Duration::from_millis(20));
+    let cli = Cli(proxy.url());
+    let unlock = move || cli.json(&format!("unlock job --force --pid {}", process::id()));
+    tokio::task::spawn_blocking(unlock).await.unwrap()
+}
+
+#[tokio::test]
+async fn evicting_a_pid_does_not_grant_its_upgrade() {
+    let server = Server::start();
+    let lock = Client::connect(server.url()).await.unwrap().read_write_lock("job");
+    let _reader = lock.read().await.unwrap();
+    let upgradable = lock.upgradable_read().await.unwrap();
+    let upgrade = tokio::spawn(upgradable.upgrade());
+    let is_queued = async || lock.status().await.unwrap().waiters().len() == 1;
+    eventually("the upgrade waits", is_queued).await;
+
+    unlock_own_pid(&server).await;
+
+    assert!(upgrade.await.unwrap().is_err());
+    let is_free = async || lock.status().await.unwrap().holders().is_empty();
+    eventually("nobody holds", is_free).await;
+}
+
+#[tokio::test]
+async fn evicting_a_pid_goes_on_to_its_waiters_that_this_lets_in() {
+    let server = Server::start();
+    let cli = Cli(server.url());
+    let lock = Client::connect(server.url()).await.unwrap().fair_lock("job");
+    let _guard = lock.lock().await.unwrap();
+    let _waiters = [tokio::spawn(lock.lock()), tokio::spawn(lock.lock())];
+    let are_queued = async || lock.status().await.unwrap().waiters().len() == 2;
+    eventually("both wait", are_queued).await;
+    let stranger = cli.start("job", HOLD);
+    cli.await_waiters("job", 3);
+
+    let said = unlock_own_pid(&server).await;
+
+    assert_eq!(said["evicted"].as_array().unwrap().len(), 3, "{said}");
+    assert_eq!(cli.json("status job")["holders"][0]["pid"], stranger.pid());
 }

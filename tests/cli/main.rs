@@ -1,4 +1,4 @@
-//! The `redbaton` command, as real processes. These need /proc, GNU `env` and util-linux's `script`.
+//! The `redbaton` command, as real processes. These need /proc, `cc`, GNU `env` and util-linux's `script`.
 
 #![cfg(all(feature = "cli", target_os = "linux"))]
 
@@ -11,5 +11,6 @@ mod manual;
 mod run;
 mod stopping;
 mod support;
+mod suspend;
 mod terminal;
 mod top;

@@ -199,6 +199,10 @@ fn mistakes_are_named_and_passwords_are_not() {
     for (words, code, saying) in [
         ("run job", 64, "<COMMAND>"),
         ("run -w soon job -- true", 64, "such as 5, 0.5"),
+        ("run --once-per 1M job -- true", 64, "minutes or months"),
+        ("run -w 18446744073709551615s1000ms job -- true", 64, "too long"),
+        ("run --max-hold 18446744073709551615s job -- true", 64, "30 days"),
+        ("run --once-per 18446744073709551615s job -- true", 64, "30 days"),
         ("run -E 256 job -- true", 64, "256"),
         ("run -s --permits 2 job -- true", 64, "cannot be used with"),
         ("run --permits 0 job -- true", 64, "0 permits"),

@@ -1,8 +1,10 @@
 //! `top`.
 
-use redbaton_testkit::Server;
+use std::time::Duration;
 
-use crate::support::{Cli, HOLD};
+use redbaton_testkit::{Direction, Process, Proxy, Server};
+
+use crate::support::{BINARY, Cli, HOLD};
 
 #[test]
 fn a_pipe_gets_plain_frames_with_the_longest_wait_first() {
@@ -21,4 +23,20 @@ fn a_pipe_gets_plain_frames_with_the_longest_wait_first() {
     let frames = cli.call("top -n 3 --interval 0.1 --limit 1").stdout;
     assert_eq!((frames.matches("wanted").count(), frames.matches("calm").count()), (3, 0));
     assert!(!frames.contains('\x1b'));
+}
+
+#[test]
+fn a_frame_between_slow_scans_says_how_old_it_is() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    proxy.delay(Direction::Both, Duration::from_millis(40));
+    let mut command = Cli(proxy.url()).command(BINARY);
+    let top = Process::spawn(command.args(["top", "-n", "1000", "--interval", "0.1"]));
+    assert_eq!(top.expect_line("0 in use"), ", 0 holding, 0 waiting");
+
+    let _holder = Cli(server.url()).hold("job");
+
+    let summary = top.expect_line("0 in use");
+    assert!(summary.contains(" ago") && summary.contains("next scan"), "{summary}");
+    top.expect_line("1 in use");
 }

@@ -21,41 +21,37 @@ pub struct Args {
     pub action: Action,
 }
 
+// These override what `Config::from_env` has read. clap must not read the variables too: it would
+// take a stray space or an empty value otherwise than the services do, and so another lock.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
-    /// The server, such as redis://host:6379. Give several independent masters for a RedLock
-    #[arg(long, global = true, env = "REDBATON_URL", hide_env_values = true)]
+    /// The server, such as redis://host:6379. Give several independent masters for a RedLock [env: REDBATON_URL]
+    #[arg(long, global = true)]
     pub url: Vec<String>,
-    /// Read the password or token from this file, and again whenever it may have changed
-    #[arg(long, global = true, env = "REDBATON_PASSWORD_FILE", value_name = "FILE")]
+    /// Read the password or token from this file, and again whenever it may have changed [env: REDBATON_PASSWORD_FILE]
+    #[arg(long, global = true, value_name = "FILE")]
     pub password_file: Option<PathBuf>,
-    /// What the keys start with, if the services have set their own
-    #[arg(long, global = true, env = "REDBATON_PREFIX")]
+    /// What the keys start with, if the services have set their own [env: REDBATON_PREFIX]
+    #[arg(long, global = true)]
     pub prefix: Option<String>,
-    /// Count a lock as held only once this many replicas have it
-    #[arg(long, global = true, env = "REDBATON_REPLICAS", value_name = "N")]
+    /// Count a lock as held only once this many replicas have it [env: REDBATON_REPLICAS]
+    #[arg(long, global = true, value_name = "N")]
     pub replicas: Option<u32>,
-    /// Connect to REACHABLE in place of ANNOUNCED. Each is HOST:PORT or HOST
-    #[arg(
-        long,
-        global = true,
-        env = "REDBATON_MAP_ADDRESS",
-        value_name = "ANNOUNCED=REACHABLE",
-        value_delimiter = ','
-    )]
+    /// Connect to REACHABLE in place of ANNOUNCED. Each is HOST:PORT or HOST [env: REDBATON_MAP_ADDRESS]
+    #[arg(long, global = true, value_name = "ANNOUNCED=REACHABLE", value_delimiter = ',')]
     pub map_address: Vec<String>,
-    /// Trust these PEM certificates in place of the system's
-    #[arg(long, global = true, env = "REDBATON_CACERT", value_name = "FILE")]
+    /// Trust these PEM certificates in place of the system's [env: REDBATON_CACERT]
+    #[arg(long, global = true, value_name = "FILE")]
     pub cacert: Option<PathBuf>,
-    /// The name that every server's certificate must cover, if that is not its address
-    #[arg(long, global = true, env = "REDBATON_SNI", value_name = "NAME")]
+    /// The name that every server's certificate must cover, if that is not its address [env: REDBATON_SNI]
+    #[arg(long, global = true, value_name = "NAME")]
     pub sni: Option<String>,
-    /// Present this PEM certificate to the server
-    #[arg(long, global = true, env = "REDBATON_CERT", value_name = "FILE")]
+    /// Present this PEM certificate to the server [env: REDBATON_CERT]
+    #[arg(long, global = true, value_name = "FILE")]
     pub cert: Option<PathBuf>,
-    /// The PEM private key of --cert, unless that file has it too
-    #[arg(long, global = true, env = "REDBATON_KEY", value_name = "FILE")]
+    /// The PEM private key of --cert, unless that file has it too [env: REDBATON_KEY]
+    #[arg(long, global = true, value_name = "FILE")]
     pub key: Option<PathBuf>,
 }
 
@@ -104,6 +100,7 @@ pub enum Internal {
         #[arg(value_parser = clap::value_parser!(i32).range(2..))]
         group: i32,
     },
+    Witness,
 }
 
 #[derive(clap::Args)]

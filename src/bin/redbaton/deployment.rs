@@ -24,17 +24,20 @@ pub struct Deployment {
 
 impl Deployment {
     /// It connects on first use.
-    pub fn new(connection: &Connection) -> Result<Self, Failure> {
+    pub fn new(options: Connection) -> Result<Self, Failure> {
         let mut config = Config::from_env()?;
-        config.prefix = connection.prefix.clone();
-        config.replicas = connection.replicas;
-        config.map_address = connection.map_address.clone();
-        config.cacert = connection.cacert.clone();
-        config.sni = connection.sni.clone();
-        config.cert = connection.cert.clone();
-        config.key = connection.key.clone();
-        config.password_file = connection.password_file.clone();
-        let urls: Vec<_> = connection.url.iter().flat_map(|urls| split(urls)).collect();
+        config.password_file = options.password_file.or(config.password_file);
+        config.prefix = options.prefix.or(config.prefix);
+        config.replicas = options.replicas.or(config.replicas);
+        config.cacert = options.cacert.or(config.cacert);
+        config.sni = options.sni.or(config.sni);
+        config.cert = options.cert.or(config.cert);
+        config.key = options.key.or(config.key);
+        if !options.map_address.is_empty() {
+            config.map_address = options.map_address;
+        }
+        let lists = if options.url.is_empty() { Vec::from_iter(config.url) } else { options.url };
+        let urls: Vec<_> = lists.iter().flat_map(|list| split(list)).collect();
         config.url = urls.first().map(|url| (*url).into());
         // The files are read once for all, as one may be a pipe.
         let first = ClientBuilder::from_config(&config);
@@ -98,11 +101,15 @@ impl Deployment {
 fn split(urls: &str) -> Vec<&str> {
     let is_separator = |c: char| c == ',' || c.is_whitespace();
     let schemes = urls.match_indices("://").skip(1);
-    let mut cuts: Vec<_> = schemes.filter_map(|(at, _)| urls[..at].rfind(is_separator)).collect();
-    cuts.push(urls.len());
+    let cuts = schemes.filter_map(|(at, _)| urls[..at].rfind(is_separator));
+    let mut pieces = Vec::new();
     let mut start = 0;
-    let pieces = cuts.into_iter().map(|end| &urls[std::mem::replace(&mut start, end)..end]);
-    pieces.map(|url| url.trim_matches(is_separator)).filter(|url| !url.is_empty()).collect()
+    for end in cuts.chain([urls.len()]) {
+        pieces.push(urls[start..end].trim_matches(is_separator));
+        start = end;
+    }
+    pieces.retain(|url| !url.is_empty());
+    pieces
 }
 
 #[cfg(test)]

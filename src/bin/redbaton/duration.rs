@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use redbaton::Config;
+
 /// A bare number is seconds, as for flock and sleep.
 pub fn parse(text: &str) -> Result<Duration, String> {
-    let text = text.trim();
-    let duration = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        // humantime reads `M` as months, which nobody means for a lock.
-        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+    let duration = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
+        Err(_) => Config::parse_duration(text).map_err(|error| error.to_string()),
     };
-    duration.ok_or_else(|| "write a time such as 5, 0.5, 250ms, 30s, 2m or 1h30m".into())
+    duration.map_err(|why| format!("{why}. Seconds need no unit, such as 5, 0.5"))
 }
 
 /// Two units at most: `850ms`, `4.2s`, `3m07s`, `2h05m`, `1d03h`.
@@ -35,14 +35,14 @@ mod tests {
             (0, &["0", "0s"][..]),
             (500, &["0.5", ".5", "500ms", "0.5s", " 0.5\r\n"]),
             (5000, &["5", "5.", "5s", "5 s", "5S", "5sec", "5 seconds"]),
-            (120_000, &["120", "2m", "2M", "2min", "2 minutes"]),
+            (120_000, &["120", "2m", "2min", "2 minutes"]),
             (5_400_000, &["1h30m", "1h 30m", "1.5h"]),
         ] {
             for form in forms {
                 assert_eq!(parse(form), Ok(Duration::from_millis(millis)), "{form:?}");
             }
         }
-        for form in ["", "-1", "-1s", "nan", "inf", "1e99", "0,5", "soon", "5x", "1m30"] {
+        for form in ["", "-1", "-1s", "nan", "inf", "1e99", "0,5", "soon", "5x", "1m30", "2M"] {
             assert!(parse(form).is_err(), "{form:?}");
         }
     }

@@ -56,7 +56,9 @@ impl Failure {
     }
 
     pub fn report(self) -> Exit {
-        self.text.inspect(|text| output::to_stderr(text));
+        if let Some(text) = self.text {
+            output::to_stderr(&text);
+        }
         self.exit
     }
 }

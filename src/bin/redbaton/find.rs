@@ -84,7 +84,8 @@ pub async fn in_use(deployment: &Deployment, pattern: &str) -> Result<Vec<Report
         return scan(deployment.client(), pattern).await;
     }
     // A RedLock is on a majority, so any majority of the nodes knows its name.
-    let (mut names, mut failures) = (BTreeSet::new(), 0);
+    let mut names = BTreeSet::new();
+    let mut failures = 0;
     for scanned in join_all(nodes.iter().map(|node| scan(node, pattern))).await {
         match scanned {
             Ok(reports) => {
@@ -102,7 +103,8 @@ pub async fn in_use(deployment: &Deployment, pattern: &str) -> Result<Vec<Report
 }
 
 async fn scan(client: &Client, pattern: &str) -> Result<Vec<Report>> {
-    let (mut listing, mut reports) = (client.list(pattern), Vec::new());
+    let mut listing = client.list(pattern);
+    let mut reports = Vec::new();
     while let Some(entry) = listing.next().await {
         reports.push(Report::from(entry?));
     }

@@ -120,7 +120,8 @@ fn names(reports: &[Report]) -> String {
 
 /// A slip of the finger, another case, stray space, or a part of the name.
 fn is_near(typed: &str, name: &str) -> bool {
-    let (typed, name) = (typed.trim().to_lowercase(), name.trim().to_lowercase());
+    let typed = typed.trim().to_lowercase();
+    let name = name.trim().to_lowercase();
     let slips = if typed.chars().count() > 5 { 2 } else { 1 };
     (typed.len() > 2 && name.contains(&typed))
         || (typed.len().abs_diff(name.len()) <= 4 * slips

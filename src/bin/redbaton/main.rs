@@ -4,6 +4,7 @@
 compile_error!("the redbaton command needs Unix signals and process groups");
 
 mod args;
+mod clock;
 mod deployment;
 mod doctor;
 mod duration;
@@ -32,13 +33,14 @@ fn main() -> ExitCode {
     let outcome = match args::internal() {
         Some(Internal::Launch { parent, pipe, command }) => run::launch(parent, pipe, &command),
         Some(Internal::Watchdog { group }) => run::watch(group),
+        Some(Internal::Witness) => run::witness(),
         None => args::parse().and_then(perform),
     };
     outcome.unwrap_or_else(Failure::report).into()
 }
 
 fn perform(Args { connection, action }: Args) -> Result<Exit, Failure> {
-    let deployment = || Deployment::new(&connection);
+    let deployment = || Deployment::new(connection);
     match action {
         Action::Run(job) => {
             // Before any thread starts, so that all inherit the signal mask.

@@ -58,7 +58,8 @@ impl From<Entry> for Report {
             EntryKind::Once => Kind::Once,
             _ => Kind::Lock,
         };
-        let (name, status) = (entry.name().into(), entry.status().clone());
+        let name = entry.name().into();
+        let status = entry.status().clone();
         Self { name, kind, status, count: entry.count(), done_for: entry.done_for() }
     }
 }

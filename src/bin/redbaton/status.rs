@@ -1,6 +1,6 @@
 //! `status` and `unlock`.
 
-use redbaton::Holder;
+use redbaton::{Holder, Lock, Mode, Status};
 use serde_json::{Value, json};
 
 use crate::{
@@ -47,8 +47,10 @@ impl Located {
 
     /// Says where an idle name was looked for, and what else may have been meant.
     async fn explain(&self, deployment: &Deployment, subject: &Subject) -> Hints {
-        let (deployment, report) = (self.moved.as_ref().unwrap_or(deployment), &self.found.report);
-        let (name, servers) = (&report.name, deployment.servers());
+        let deployment = self.moved.as_ref().unwrap_or(deployment);
+        let report = &self.found.report;
+        let name = &report.name;
+        let servers = deployment.servers();
         note(match report.kind {
             Kind::Simple | Kind::Redisson => format!("looked at the key {name} on {servers}"),
             _ => format!("looked for {name} under the prefix {} on {servers}", deployment.prefix()),
@@ -57,14 +59,17 @@ impl Located {
             return Hints::default();
         }
         let hints = hints::search(deployment, name).await;
-        hints.lines.iter().for_each(note);
+        for line in &hints.lines {
+            note(line);
+        }
         hints
     }
 }
 
 pub async fn status(deployment: &Deployment, subject: Subject) -> Result<Exit, Failure> {
     let located = Located::new(deployment, &subject).await?;
-    let (report, name) = (&located.found.report, &located.found.report.name);
+    let report = &located.found.report;
+    let name = &report.name;
     print(&if subject.format.json {
         json::render(&json::report(report))
     } else if !report.is_idle() || report.status.permits() == Some(0) {
@@ -84,7 +89,8 @@ pub async fn unlock(deployment: &Deployment, unlock: Unlock) -> Result<Exit, Fai
     }
     let located = Located::new(deployment, &unlock.subject).await?;
     let Found { report, lock } = &located.found;
-    let (name, holders) = (&report.name, report.status.holders());
+    let name = &report.name;
+    let holders = report.status.holders();
     let Some(lock) = lock else {
         let why = match report.kind {
             Kind::RedLock => format!("{name} is a RedLock: give the URLs of all its masters"),
@@ -96,14 +102,11 @@ pub async fn unlock(deployment: &Deployment, unlock: Unlock) -> Result<Exit, Fai
         let why = "nothing was evicted: to mean only that place, add --kind native";
         return Err(Failure::new(Exit::CONFLICT, why));
     }
-    let mut evicted = Vec::new();
-    if unlock.pid.is_none() && unlock.host.is_none() && unlock.token.is_none() {
-        evicted = lock.force_unlock().await?;
+    let evicted = if unlock.pid.is_none() && unlock.host.is_none() && unlock.token.is_none() {
+        lock.force_unlock().await?
     } else {
-        for holder in holders.iter().filter(|holder| unlock.selects(holder)) {
-            evicted.extend(lock.evict(holder).await?.then(|| holder.clone()));
-        }
-    }
+        unlock.evict_selected(lock, report.status.clone()).await?
+    };
     let has_missed = evicted.is_empty() && holders.iter().any(|holder| !unlock.selects(holder));
     if unlock.subject.format.json {
         let evicted: Value = evicted.iter().map(json::holder).collect();
@@ -121,11 +124,43 @@ pub async fn unlock(deployment: &Deployment, unlock: Unlock) -> Result<Exit, Fai
 }
 
 impl Unlock {
+    /// An eviction may let in a waiter of the same process, so those are evicted in their turn.
+    async fn evict_selected(
+        &self,
+        lock: &Lock,
+        mut status: Status,
+    ) -> Result<Vec<Holder>, Failure> {
+        let waiters = status.waiters().iter();
+        // The limit keeps this from chasing a process that locks again and again.
+        let further_rounds = waiters.filter(|it| self.selects_process(it.host(), it.pid())).count();
+        let mut evicted = Vec::new();
+        for round in 0..=further_rounds {
+            if round > 0 {
+                status = lock.status().await?;
+            }
+            let mut holders: Vec<_> =
+                status.holders().iter().filter(|it| self.selects(it)).collect();
+            if holders.is_empty() {
+                break;
+            }
+            // If the other readers went first, its upgrade would be granted.
+            holders.sort_by_key(|holder| holder.mode() != Mode::Upgradable);
+            for holder in holders {
+                if lock.evict(holder).await? {
+                    evicted.push(holder.clone());
+                }
+            }
+        }
+        Ok(evicted)
+    }
+
     fn selects(&self, holder: &Holder) -> bool {
-        let is_on =
-            |host: &String| holder.host().is_some_and(|own| own.eq_ignore_ascii_case(host.trim()));
-        self.pid.is_none_or(|pid| holder.pid() == Some(pid))
-            && self.host.as_ref().is_none_or(is_on)
+        self.selects_process(holder.host(), holder.pid())
             && self.token.is_none_or(|token| holder.token().map(u64::from) == Some(token))
+    }
+
+    fn selects_process(&self, host: Option<&str>, pid: Option<u32>) -> bool {
+        let is_on = |wanted: &String| host.is_some_and(|it| it.eq_ignore_ascii_case(wanted.trim()));
+        self.pid.is_none_or(|wanted| pid == Some(wanted)) && self.host.as_ref().is_none_or(is_on)
     }
 }

@@ -109,11 +109,13 @@ impl Cursor for ScanCursor {
 
 impl RedisCatalog {
     async fn entry(&self, name: &str) -> Result<Option<Entry>> {
-        let (native, server) = (&self.0, &self.0.server);
+        let native = &self.0;
+        let server = &native.server;
         let keys = Keys::new(&server.settings.prefix, name);
         let lines = read_pages(server, &DESCRIBE, &keys, args![]).await?;
         let [head, waiters @ ..] = &lines[..] else { return Err(malformed(&lines)) };
-        let (mut words, mut count) = (Words::of(head)?, None);
+        let mut words = Words::of(head)?;
+        let mut count = None;
         let (kind, status) = match words.word() {
             "lock" => (EntryKind::Lock, native.lock(name, None).status().await),
             "election" => (EntryKind::Election, native.lock(name, None).status().await),
@@ -151,7 +153,8 @@ fn latch_status(lines: &[Value]) -> Result<Status> {
     for line in lines {
         let mut words = Words::of(line)?;
         if words.word() == "waiter" {
-            let (client, waited) = (words.word(), words.millis()?);
+            let client = words.word();
+            let waited = words.millis()?;
             by_client
                 .insert(client, Waiter { mode: Mode::Shared, waited, origin: words.origin()? });
         }

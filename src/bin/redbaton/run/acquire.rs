@@ -56,7 +56,8 @@ pub async fn acquire(
     job: &Job,
     timing: &Timing,
 ) -> Result<Acquired, Failure> {
-    let (lock, name) = (choose(deployment, job)?, &job.name);
+    let lock = choose(deployment, job)?;
+    let name = &job.name;
     let wait = if job.nonblock { Duration::ZERO } else { job.wait.unwrap_or(Duration::MAX) };
     if wait < SHORT_WAIT {
         lock.status().await?;
@@ -67,7 +68,10 @@ pub async fn acquire(
             None => take_lock(&lock, job, timing, wait).await,
         }
     };
-    let acquired = tokio::select! { acquired = request => acquired?, never = announce(&lock, job, wait) => match never {} };
+    let acquired = tokio::select! {
+        acquired = request => acquired?,
+        never = announce(&lock, job, wait) => match never {},
+    };
     match &acquired {
         // A grant that was handed over starts short, which would look like failing renewals.
         Acquired::Held(guard) if guard.valid_until() < Instant::now() + timing.lease * 2 / 3 => {
@@ -123,7 +127,8 @@ async fn take_turn(
 }
 
 fn choose(deployment: &Deployment, job: &Job) -> Result<Lock, Failure> {
-    let (name, client) = (&job.name, deployment.client());
+    let name = &job.name;
+    let client = deployment.client();
     Ok(match (&deployment.quorum, job.permits) {
         (Some(_), permits)
             if permits.is_some() || job.shared || job.fair || job.once_per.is_some() =>

@@ -50,6 +50,9 @@ impl Group {
         token: Option<Token>,
         report: OwnedFd,
     ) -> Result<Self, Failure> {
+        // An orphan that nobody reaps would keep the group from ever being empty.
+        #[cfg(target_os = "linux")]
+        nix::sys::prctl::set_child_subreaper(true)?;
         let changes = unix::signal(SignalKind::child())?;
         let mut launcher = Command::new(program);
         launcher
@@ -93,7 +96,7 @@ impl Group {
         self.is_let_go = true;
     }
 
-    /// Reaps any child, since a container's first process inherits orphans.
+    /// Reaps any child, since this process inherits the command's orphans.
     fn reap(&self) -> nix::Result<Option<Change>> {
         loop {
             return Ok(Some(

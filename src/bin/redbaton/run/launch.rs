@@ -44,8 +44,7 @@ pub fn launch(parent: i32, pipe: i32, command: &[OsString]) -> Result<Exit, Fail
     let mut report = File::options().write(true).open(format!("/dev/fd/{pipe}"))?;
     close(pipe)?;
     let check_parent = || {
-        let is_there = getppid() == Pid::from_raw(parent);
-        is_there.then_some(()).ok_or(Failure::silent(Exit::LOST))
+        if getppid() == Pid::from_raw(parent) { Ok(()) } else { Err(Failure::silent(Exit::LOST)) }
     };
     check_parent()?;
     raise(Signal::SIGSTOP)?;

@@ -1,8 +1,9 @@
 //! `run`: a command under a lock.
 //!
-//! Three processes take part. This one holds the lock. The command leads a process group, so that
+//! Four processes take part. This one holds the lock. The command leads a process group, so that
 //! one signal reaches all that it starts. A watchdog, in a third group, kills the command's group if
-//! this process dies or stops reporting renewals.
+//! this process dies or stops reporting renewals. A witness, in the command's group, tells whether
+//! that was asked to stop.
 
 mod acquire;
 mod group;
@@ -11,6 +12,7 @@ mod signals;
 mod supervise;
 mod terminal;
 mod watchdog;
+mod witness;
 
 use nix::sys::signal::Signal;
 use redbaton::ErrorKind;
@@ -21,7 +23,7 @@ use self::{
     launch::StartReport,
     supervise::Timing,
 };
-pub use self::{launch::launch, signals::Signals, watchdog::watch};
+pub use self::{launch::launch, signals::Signals, watchdog::watch, witness::witness};
 use crate::{
     args::Job,
     deployment::Deployment,

@@ -1,6 +1,7 @@
 //! Keeping the command within the lock.
 
 use std::{
+    io,
     path::Path,
     pin::pin,
     time::{Duration, Instant},
@@ -8,15 +9,17 @@ use std::{
 
 use nix::sys::signal::Signal;
 use redbaton::Guard;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{
     group::{Change, Ending, Group},
     signals::Signals,
     terminal::Terminal,
     watchdog::Watchdog,
+    witness::{STOP_SIGNALS, Witness},
 };
 use crate::{
+    clock::uptime,
     failure::{Exit, Failure},
     output::note,
 };
@@ -47,13 +50,13 @@ impl Timing {
         self.max_hold.map(|span| span.saturating_add(self.grace + self.margin))
     }
 
-    /// When the command must be dead, unless the lease is renewed first.
-    fn deadline(&self, guard: &Guard) -> Instant {
-        guard.valid_until().checked_sub(self.margin).unwrap_or_else(Instant::now)
+    /// How long until the command must be dead, unless the lease is renewed first.
+    fn time_left(&self, guard: &Guard) -> Duration {
+        guard.valid_until().saturating_duration_since(Instant::now()).saturating_sub(self.margin)
     }
 }
 
-/// Runs the command to its end. On a failure, nothing of its group is left.
+/// Runs the command to its end. Unless it finishes by itself, nothing of its group is left.
 pub async fn supervise(
     mut group: Group,
     program: &Path,
@@ -62,8 +65,9 @@ pub async fn supervise(
     timing: &Timing,
     signals: &mut Signals,
 ) -> Result<Ending, Failure> {
-    let start = Instant::now();
-    let mut watchdog = Watchdog::start(program, group.id, timing.deadline(guard))?;
+    let start = uptime()?;
+    let mut watchdog = Watchdog::start(program, group.id, start + timing.time_left(guard))?;
+    let witness = Witness::start(program, group.id)?;
     let mut terminal = Terminal::open(group.id);
     let mut lost = pin!(guard.lost());
     if guard.is_held() {
@@ -80,27 +84,29 @@ pub async fn supervise(
             () = &mut lost => None,
             () = sleep(timing.tick) => None,
         };
-        // Read in this order: a lost hold's deadline is in the past.
-        let deadline = timing.deadline(guard);
+        // Read in this order. A pause after the clock makes the deadline early rather than late, and
+        // a lost hold has no time left.
+        let now = uptime()?;
+        let time_left = timing.time_left(guard);
         if !guard.is_held() {
             break Err("the lock was lost");
         }
         match change {
-            Some(Change::Ended(Ending::Killed(_))) if watchdog.deadline() <= Instant::now() => {
+            Some(Change::Ended(Ending::Killed(_))) if watchdog.deadline() <= now => {
                 break Err("the lock was not renewed in time");
             }
             Some(Change::Ended(ending)) => break Ok(ending),
-            _ if deadline <= Instant::now() + timing.grace => {
+            _ if time_left <= timing.grace => {
                 // The hold began a little before the command did.
                 let is_at_limit =
-                    timing.max_hold.is_some_and(|span| start.elapsed() + timing.margin >= span);
+                    timing.max_hold.is_some_and(|span| now - start + timing.margin >= span);
                 break Err(if is_at_limit {
                     "it has reached --max-hold"
                 } else {
                     "the lock is about to be lost, since renewals fail"
                 });
             }
-            _ if watchdog.postpone(deadline).is_err() => break Err("the watchdog has died"),
+            _ if watchdog.postpone(now + time_left).is_err() => break Err("the watchdog has died"),
             Some(Change::Stopped(signal)) => {
                 let resumed =
                     terminal.as_mut().is_some_and(|terminal| terminal.follow_stop(signal));
@@ -112,21 +118,47 @@ pub async fn supervise(
         }
     };
 
+    let stop_signal = witness.dismiss();
     // What a command leaves behind on purpose may stay, but not the rest of a job that was cut short.
-    if let Ok(Ending::Exited(_)) = outcome {
+    if outcome.as_ref().is_ok_and(|ending| has_finished(ending, stop_signal)) {
         group.let_go();
     } else {
-        let deadline = watchdog.deadline().min(Instant::now() + timing.grace);
-        group.signal(Signal::SIGTERM);
+        // Many programs take a second `SIGTERM` as an order to skip their cleanup.
+        if outcome.is_err() || stop_signal != Some(Signal::SIGTERM) {
+            group.signal(Signal::SIGTERM);
+        }
         group.signal(Signal::SIGCONT);
         if let Err(why) = outcome {
             note(format_args!("{name}: {why}: stopping the command"));
         }
-        while Instant::now() < deadline && !group.is_empty() {
-            sleep(STOP_POLL).await;
+        await_end(&group, watchdog.deadline().min(uptime()? + timing.grace), signals).await?;
+        if !group.is_empty() {
+            group.signal(Signal::SIGKILL);
+            await_end(&group, uptime()? + timing.margin, signals).await?;
         }
         drop(group);
     }
     watchdog.dismiss();
     outcome.map_err(|_| Failure::silent(Exit::LOST))
+}
+
+/// Whether the command ended by itself, given the signal that its group was sent.
+fn has_finished(ending: &Ending, stop_signal: Option<Signal>) -> bool {
+    match (ending, stop_signal) {
+        // `SIGHUP` also asks for a reload, and `nohup` ignores it.
+        (Ending::Exited(Exit::SUCCESS), Some(Signal::SIGHUP)) => true,
+        // A shell's way to report a signal, which may have been sent to it alone.
+        (Ending::Exited(exit), None) => !STOP_SIGNALS.map(Exit::signalled).contains(exit),
+        _ => false,
+    }
+}
+
+/// Waits until the group is empty or the deadline has come, and still passes signals on.
+async fn await_end(group: &Group, deadline: Duration, signals: &mut Signals) -> io::Result<()> {
+    while uptime()? < deadline && !group.is_empty() {
+        if let Ok(signal) = timeout(STOP_POLL, signals.next()).await {
+            group.signal(signal);
+        }
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The process that kills the command when the lock's holder cannot, being dead or frozen.
 //!
-//! It reads deadlines from a pipe, a line each, in microseconds of the system's monotonic clock. It
+//! It reads deadlines from a pipe, a line each, in microseconds of the host's uptime. It
 //! kills the group when the pipe closes or the last deadline passes.
 
 use std::{
@@ -8,29 +8,33 @@ use std::{
     os::unix::process::CommandExt,
     path::Path,
     process::{Command, Stdio},
-    sync::mpsc,
+    sync::mpsc::{self, RecvTimeoutError},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use nix::{
     sys::signal::{Signal, killpg},
-    time::ClockId,
     unistd::Pid,
 };
 
-use crate::failure::{Exit, Failure};
+use crate::{
+    clock::uptime,
+    failure::{Exit, Failure},
+};
 
 const DISMISSAL: &str = "done";
+/// A timeout stands still during a suspend, so this is how late a deadline is seen on waking.
+const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 
 /// The holder's end of the pipe.
 pub struct Watchdog {
     pipe: io::PipeWriter,
-    deadline: Instant,
+    deadline: Duration,
 }
 
 impl Watchdog {
-    pub fn start(program: &Path, group: Pid, deadline: Instant) -> Result<Self, Failure> {
+    pub fn start(program: &Path, group: Pid, deadline: Duration) -> Result<Self, Failure> {
         let (input, pipe) = io::pipe()?;
         let mut watchdog = Self { pipe, deadline };
         watchdog.send(deadline)?;
@@ -45,13 +49,13 @@ impl Watchdog {
         Ok(watchdog)
     }
 
-    pub fn deadline(&self) -> Instant {
+    pub fn deadline(&self) -> Duration {
         self.deadline
     }
 
-    pub fn postpone(&mut self, deadline: Instant) -> io::Result<()> {
+    pub fn postpone(&mut self, deadline: Duration) -> io::Result<()> {
         // Once the deadline has passed the watchdog is gone, and the command's death is on its way.
-        if deadline > self.deadline && Instant::now() < self.deadline {
+        if deadline > self.deadline && uptime()? < self.deadline {
             self.send(deadline)?;
         }
         Ok(())
@@ -61,10 +65,8 @@ impl Watchdog {
         let _ = self.pipe.write_all(format!("{DISMISSAL}\n").as_bytes());
     }
 
-    fn send(&mut self, deadline: Instant) -> io::Result<()> {
-        // The clock is read first, so that a pause here makes the deadline early rather than late.
-        let time = clock()? + deadline.saturating_duration_since(Instant::now());
-        self.pipe.write_all(format!("{}\n", time.as_micros()).as_bytes())?;
+    fn send(&mut self, deadline: Duration) -> io::Result<()> {
+        self.pipe.write_all(format!("{}\n", deadline.as_micros()).as_bytes())?;
         self.deadline = deadline;
         Ok(())
     }
@@ -79,18 +81,15 @@ pub fn watch(group: i32) -> Result<Exit, Failure> {
     // `start` put a deadline in the pipe, so without one this was not started by `run`.
     let first = lines.recv().ok().and_then(|line| line.parse().ok());
     let mut deadline = first.ok_or(Failure::silent(Exit::USAGE))?;
-    while let Ok(line) =
-        lines.recv_timeout(Duration::from_micros(deadline).saturating_sub(clock()?))
-    {
-        if line == DISMISSAL {
-            return Ok(Exit::SUCCESS);
+    loop {
+        let time_left = Duration::from_micros(deadline).saturating_sub(uptime()?);
+        match lines.recv_timeout(time_left.min(LONGEST_SLEEP)) {
+            Ok(line) if line == DISMISSAL => return Ok(Exit::SUCCESS),
+            Ok(line) => deadline = line.parse().unwrap_or(deadline),
+            Err(RecvTimeoutError::Timeout) if !time_left.is_zero() => {}
+            Err(_) => break,
         }
-        deadline = line.parse().unwrap_or(deadline);
     }
     killpg(Pid::from_raw(group), Signal::SIGKILL)?;
     Ok(Exit::LOST)
-}
-
-fn clock() -> io::Result<Duration> {
-    Ok(ClockId::CLOCK_MONOTONIC.now()?.into())
 }
