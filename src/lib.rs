@@ -78,6 +78,7 @@ pub use self::{
         leader::Leader,
         loss::Loss,
         pipeline::{FromRedisValue, Pipeline},
+        quorum_health::QuorumHealth,
         status::{Holder, Mode, Status, Waiter},
         ticket::Ticket,
         token::Token,

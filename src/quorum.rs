@@ -13,6 +13,7 @@ use crate::{
     values::{
         error::{Error, Result},
         options::{LEASES, SPANS, Settings, check_duration},
+        quorum_health::QuorumHealth,
     },
 };
 
@@ -72,6 +73,30 @@ impl Quorum {
     pub fn red_lock(&self, name: impl AsRef<str>) -> RedLock {
         let store = Arc::new(Red::new(&self.nodes, name.as_ref()));
         RedLock { lock: Lock::new(self.engine.exclusive(store, Kind::Red)) }
+    }
+
+    /// Finds out which nodes can vote now, and when those that restarted will again.
+    ///
+    /// It asks every node for a vote on a name of its own, which expires at once, and waits for each
+    /// to answer or time out. A quorum without a majority is a result, not an error.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if two nodes are one server, and
+    /// [`Closed`](crate::ErrorKind::Closed) after [`close`](Self::close).
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> redbaton::Result<()> {
+    /// # let servers = [(); 3].map(|()| redbaton_testkit::Server::start());
+    /// # let quorum = redbaton::Quorum::connect(servers.iter().map(|server| server.url())).await?;
+    /// let health = quorum.health().await?;
+    /// assert!(health.has_majority());
+    /// assert_eq!(health.to_string(), "3 of 3 can vote");
+    /// # Ok(()) }
+    /// ```
+    pub async fn health(&self) -> Result<QuorumHealth> {
+        self.engine.worker.call(|| self.nodes.health()).await
     }
 
     /// Releases what is held and disconnects, for this quorum and its clones, as [`Client::close`]

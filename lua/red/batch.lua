@@ -3,25 +3,22 @@
 -- KEYS     each operation's key
 -- ARGV[1]  retention, in ms
 -- ARGV[2]  waiter timeout: how long a waiter is told of releases after it last asked, in ms
--- ARGV[3]  from what time on its clock, in ms, the node must say who it is: '1' for always, and '0' for never
+-- ARGV[3]  from what time on its clock, in microseconds, the node must say who it is: '1' for always, '0' for never
 -- ARGV     then for each operation its name, the number of its arguments, and those
--- Reply    an array: '' if it need not say, else '<time in ms> <run id> <seconds up>', or only the time where INFO is
---          refused; then each operation's reply, which may also be 'conflict' or 'error <the server's text>'
+-- Reply    an array: '' if it need not say, else '<time in microseconds> <run id> <seconds up>', with what INFO does
+--          not tell left empty; then each operation's reply, or 'conflict' or 'error <the server's text>'.
+--          On a replica, a call that tries to write fails as a whole with READONLY
 
 local call = require('call')
 local fast = require('fast')
 
-local function server_info()
-  local time, info = call.text((call.now())), redis.pcall('INFO', 'server')
-  if type(info) ~= 'string' then
-    return time
-  end
+local function server_info(micros)
+  local info = redis.pcall('INFO', 'server')
   local function field(name)
-    local _, last = string.find(info, name, 1, true)
-    return last and string.match(info, '^%w+', last + 1)
+    local _, last = string.find(type(info) == 'string' and info or '', name, 1, true)
+    return last and string.match(info, '^%S*', last + 1) or ''
   end
-  local run_id, uptime = field('\nrun_id:'), field('\nuptime_in_seconds:')
-  return run_id and uptime and time .. ' ' .. run_id .. ' ' .. uptime or time
+  return call.text(micros) .. ' ' .. field('\nrun_id:') .. ' ' .. field('\nuptime_in_seconds:')
 end
 
 local function run(key, name, ...)
@@ -36,12 +33,25 @@ local function run(key, name, ...)
   return record and require(name)(record, ...) or 'conflict'
 end
 
-local replies, at = { ARGV[3] ~= '0' and call.now() >= tonumber(ARGV[3]) and server_info() or '' }, 4
+local replies, at = { '' }, 4
+if ARGV[3] ~= '0' then
+  local _, micros = call.now()
+  replies[1] = micros >= tonumber(ARGV[3]) and server_info(micros) or ''
+end
 for index, key in ipairs(KEYS) do
   local last = at + 1 + tonumber(ARGV[at + 1])
   -- An acquire that a full server refuses must not take a release with it.
   local ok, reply = pcall(run, key, ARGV[at], unpack(ARGV, at + 2, last))
-  replies[index + 1] = ok and reply or 'error ' .. tostring(type(reply) == 'table' and reply.err or reply)
+  if not ok then
+    local refusal = tostring(type(reply) == 'table' and reply.err or reply)
+    -- Nothing has been written, and the client must look for the new master.
+    local demotion = string.match(refusal, "READONLY You can't write.*")
+    if demotion then
+      return { err = demotion }
+    end
+    reply = 'error ' .. refusal
+  end
+  replies[index + 1] = reply
   at = last + 1
 end
 return replies

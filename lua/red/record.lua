@@ -26,11 +26,11 @@ end
 
 -- Reads the record, without writing. Gives nil when the key holds something else.
 function Record.open(key)
-  local head = Record.read(key, FORMAT, 'token', 'holder', 'waiters', 'gone')
+  local head = Record.read(key, FORMAT, 'token', 'holder', 'waiters', 'gone', 'renewal')
   if not head then
     return nil
   end
-  local self = { key = key, token = tonumber(head[2]) or 0, waiters = head[4], gone = head[5] }
+  local self = { key = key, token = tonumber(head[2]) or 0, waiters = head[4], gone = head[5], renewal = head[6] }
   if head[3] then
     local id, deadline, token, since, kept_until, revision, phase, info = string.match(head[3], HOLDER)
     self.stored = id
@@ -49,7 +49,13 @@ function Record:held_by(id)
   return self.holder and self.holder.id == id and self.holder or nil
 end
 
--- The young nodes that this holder had met. The first release does not write the field, and leaves it stale.
+-- The serial of this id's last renewal here, if it has had one. The field may be an earlier holder's.
+function Record:last_renewal(id)
+  local holder, serial = string.match(self.renewal or '', '^(%S+) (%d+)$')
+  return holder == id and tonumber(serial) or nil
+end
+
+-- The young nodes that this holder had met. The field may be an earlier holder's.
 function Record:young(id)
   local holder, run_ids = string.match(redis.call('HGET', self.key, 'young') or '', '^(%S+) (.*)$')
   return holder == id and run_ids or ''
@@ -60,20 +66,26 @@ function Record:allow_when_full()
   redis.call('HDEL', self.key, '')
 end
 
--- Writes the holder, the last token, and the hold count and the young nodes when those are given.
-function Record:put_holder(holder, holds, young)
+-- Writes the holder and the last token, and those of the hold count, the young nodes and the serial that are given.
+function Record:put_holder(holder, holds, young, serial)
   local value = holder.id .. ' ' .. text(holder.deadline) .. ' ' .. holder.token .. ' ' .. text(holder.since) .. ' '
     .. text(holder.kept_until) .. ' ' .. holder.revision .. ' ' .. holder.phase .. ' ' .. holder.info
   self.token = math.max(self.token, tonumber(holder.token))
-  if holds and young and young ~= '' then
-    redis.call('HSET', self.key, 'format', FORMAT, 'token', text(self.token), 'holder', value,
-      'holds:' .. holder.id, holds, 'young', holder.id .. ' ' .. young)
-  elseif holds then
-    redis.call('HSET', self.key, 'format', FORMAT, 'token', text(self.token), 'holder', value,
-      'holds:' .. holder.id, holds)
-  else
-    redis.call('HSET', self.key, 'token', text(self.token), 'holder', value)
+  local fields = { 'format', FORMAT, 'token', text(self.token), 'holder', value }
+  local function add(field, content)
+    table.insert(fields, field)
+    table.insert(fields, content)
   end
+  if holds then
+    add('holds:' .. holder.id, holds)
+  end
+  if holds and young and young ~= '' then
+    add('young', holder.id .. ' ' .. young)
+  end
+  if serial then
+    add('renewal', holder.id .. ' ' .. serial)
+  end
+  redis.call('HSET', self.key, unpack(fields))
   if self.stored and self.stored ~= holder.id then
     redis.call('HDEL', self.key, 'holds:' .. self.stored)
   end

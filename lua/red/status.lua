@@ -1,6 +1,6 @@
 -- Who holds the lock on this node. Writes nothing.
 --
--- Replies  'free', 'holder <id> <revision> <hold count> <token> <ms held> <ms left> <info>'
+-- Replies  'free', 'holder <id> <revision> <renewed: true or false> <hold count> <token> <ms held> <ms left> <info>'
 
 local call = require('call')
 local text = call.text
@@ -8,7 +8,8 @@ local text = call.text
 return function(record)
   local holder, now = record.holder, call.now()
   return holder and table.concat({
-    'holder', holder.id, holder.revision, redis.call('HGET', record.key, 'holds:' .. holder.id), holder.token,
+    'holder', holder.id, holder.revision, tostring(record:last_renewal(holder.id) ~= nil),
+    redis.call('HGET', record.key, 'holds:' .. holder.id), holder.token,
     text(math.max(now - holder.since, 0)), text(holder.deadline - now), holder.info,
   }, ' ') or 'free'
 end

@@ -10,7 +10,8 @@ use super::Lock;
 /// it twice waits for itself, unless it passes an [`owner`](crate::Request::owner).
 ///
 /// Where other locks give [`Unavailable`](crate::ErrorKind::Unavailable), this one gives
-/// [`NoQuorum`](crate::ErrorKind::NoQuorum), which names each node and its cause. A lease, an extension
+/// [`NoQuorum`](crate::ErrorKind::NoQuorum), which names each node and its cause, and after
+/// restarts has a [`retry_after`](crate::Error::retry_after). A lease, an extension
 /// or a minimum hold over the quorum's [`max_lease`](crate::QuorumBuilder::max_lease) is
 /// [`InvalidInput`](crate::ErrorKind::InvalidInput).
 ///

@@ -46,6 +46,7 @@ struct Source(Arc<AssertUnwindSafe<BoxError>>);
 pub struct NodeFailure {
     pub(crate) address: String,
     pub(crate) cause: NodeCause,
+    pub(crate) votes_in: Option<Duration>,
 }
 
 /// Why a node did not help to a majority.
@@ -62,6 +63,8 @@ pub enum NodeCause {
     Taken,
     /// It no longer has this hold.
     NotHeld,
+    /// Its address has come to lead to the same server as another node's.
+    Duplicate,
 }
 
 impl NodeFailure {
@@ -194,7 +197,8 @@ impl Error {
         self.is_outage() || matches!(self.kind, ErrorKind::Busy | ErrorKind::NotReplicated)
     }
 
-    /// For a [`RateLimiter`](crate::RateLimiter)'s refusal, how long until the permits are due.
+    /// For a [`RateLimiter`](crate::RateLimiter)'s refusal, how long until the permits are due. For
+    /// [`NoQuorum`](ErrorKind::NoQuorum), how long until enough restarted nodes vote again, if that is all it takes.
     pub fn retry_after(&self) -> Option<Duration> {
         self.details.as_ref()?.retry_after
     }

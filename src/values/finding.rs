@@ -38,7 +38,8 @@ impl Finding {
     }
 
     /// `version`, `eviction`, `replicas`, `persistence`, `acl`, `clock`, `latency`, `lock` or
-    /// `hand-off`, or `connection` for a master that did not answer. More may be added.
+    /// `hand-off`, or `connection` for a master that did not answer, or
+    /// [`quorum`](crate::QuorumHealth::finding). More may be added.
     pub fn check(&self) -> &str {
         self.check
     }

@@ -12,6 +12,7 @@ pub mod loss;
 pub mod options;
 pub mod password_file;
 pub mod pipeline;
+pub mod quorum_health;
 pub mod status;
 pub mod ticket;
 pub mod token;

@@ -49,3 +49,24 @@ fn clock_skew_is_found() {
     assert_eq!([words[1], words[4]], ["warning", "behind"]);
     assert!((85.0..95.0).contains(&words[2].parse::<f64>().unwrap()), "{row}");
 }
+
+#[test]
+fn a_quorum_that_cannot_vote_is_a_problem() {
+    let servers = [(); 3].map(|()| Server::start());
+    let cli = Cli(servers.each_ref().map(Server::url).join(","));
+    let findings = cli.json("doctor");
+    let verdict = findings.as_array().unwrap().last().unwrap();
+    assert_eq!([&verdict["check"], &verdict["severity"]], ["quorum", "ok"]);
+    assert_eq!(verdict["found"], "3 of 3 can vote");
+
+    // The roster by which a new process learns of the restarts must outlast a slow test.
+    let entries: String = servers[2].query(&["HGET", "redbaton:roster", "entries"]);
+    let run_ids = entries.split(' ').next().unwrap();
+    let lasting = format!("{run_ids} 9999999999999 seen;");
+    servers[2].run(&["HSET", "redbaton:roster", "entries", &lasting]);
+    servers[2].run(&["PERSIST", "redbaton:roster"]);
+    servers[..2].iter().for_each(Server::restart_empty);
+    let outcome = cli.call("doctor");
+    assert_eq!(outcome.code, 1, "{outcome:?}");
+    assert!(outcome.stdout.contains("problem  0 of 3 can vote; the next in "), "{outcome:?}");
+}

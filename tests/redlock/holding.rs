@@ -91,3 +91,40 @@ async fn a_minimum_hold_outlasts_the_release() {
     a.lock.lock().min_hold(NEVER).await.unwrap().unlock().await.unwrap();
     assert!(b.attempt().await.unwrap().is_none());
 }
+
+/// A's address for node 1 comes to lead to node 0, and it is cut off from node 2.
+async fn assert_one_server_renews_once(masters: &Masters) {
+    let a = masters.peer(&[], SHORT);
+    let guard = a.take().await;
+    masters.await_holding(&[0, 1, 2]).await;
+    a.links[1].lead_to(&masters.0[0]);
+    a.links[2].refuse();
+
+    let _next = masters.peer(&[0], SHORT).take().await;
+    assert!(!guard.is_held());
+}
+
+#[tokio::test]
+async fn one_server_under_two_addresses_renews_once() {
+    let masters = Masters::start(3);
+    masters.await_mature(SHORT).await;
+    assert_one_server_renews_once(&masters).await;
+}
+
+#[tokio::test]
+async fn one_server_that_refuses_info_renews_once_too() {
+    let masters = Masters::start(3);
+    masters.0.iter().for_each(|master| master.run(&["ACL", "SETUSER", "default", "-info"]));
+    assert_one_server_renews_once(&masters).await;
+}
+
+#[tokio::test]
+async fn one_server_under_two_addresses_is_no_majority_for_an_operator() {
+    let masters = Masters::start(3);
+    let _guard = masters.peer(&[], NEVER).take().await;
+    let operator = masters.peer(&[2], NEVER);
+    operator.links[1].lead_to(&masters.0[0]);
+
+    assert_eq!(operator.lock.status().await.unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(operator.lock.force_unlock().await.unwrap_err().kind(), ErrorKind::InvalidInput);
+}

@@ -3,12 +3,16 @@
 mod connecting;
 mod contention;
 mod holding;
+mod pauses;
+mod refusals;
 mod restarts;
 mod voting;
 
 use std::time::Duration;
 
-use redbaton::{Client, ClientBuilder, ErrorKind, Guard, Quorum, RedLock};
+use redbaton::{
+    Client, ClientBuilder, Error, ErrorKind, Guard, NodeCause, NodeFailure, Quorum, RedLock,
+};
 use redbaton_testkit::{Proxy, Server, eventually, within};
 
 /// Longer than any test, so that whatever is set to it cannot be why a test ends.
@@ -53,6 +57,13 @@ impl Masters {
         (0..self.0.len()).filter(|node| self.0[*node].query(&["HEXISTS", KEY, "holder"])).collect()
     }
 
+    /// Waits until no node is young, for a quorum with this `max_lease`.
+    async fn await_mature(&self, lease: Duration) {
+        let uptime = |node: &Server| node.info("uptime_in_seconds").unwrap().parse::<u64>();
+        let is_mature = |node| uptime(node).unwrap() > lease.as_secs() + 1;
+        eventually("the deployment is no longer new", async || self.0.iter().all(is_mature)).await;
+    }
+
     async fn await_holding(&self, nodes: &[usize]) {
         eventually("just these nodes have the hold", async || self.holding() == nodes).await;
     }
@@ -74,6 +85,20 @@ impl Peer {
 
     async fn take(&self) -> Guard {
         within("the lock is granted", self.lock.lock()).await.unwrap()
+    }
+
+    /// The error of the first attempt that finds this many nodes to have restarted. None may win.
+    async fn refusal_for_restarts(&self, count: usize) -> Error {
+        let mut refusal = None;
+        eventually("it has met the restarted nodes", async || {
+            let error = self.lock.try_lock().await.expect_err("no majority can vote");
+            let causes = error.nodes().iter().map(NodeFailure::cause);
+            let restarted = causes.filter(|cause| matches!(cause, NodeCause::Restarted)).count();
+            refusal = Some(error);
+            restarted == count
+        })
+        .await;
+        refusal.unwrap()
     }
 
     async fn attempt(&self) -> Result<Option<Guard>, ErrorKind> {

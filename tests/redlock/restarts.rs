@@ -4,7 +4,7 @@
 use std::time::{Duration, SystemTime};
 
 use redbaton::{ErrorKind, Guard};
-use redbaton_testkit::{Direction, Proxy, Server, eventually, within};
+use redbaton_testkit::{Direction, Proxy, Server, ServerClock, eventually, within};
 
 use crate::{KEY, Masters, NEVER, Peer, ROSTER, SHORT};
 
@@ -26,9 +26,7 @@ async fn assert_kept_out(peer: &Peer, holder: &Guard) {
 async fn a_node_that_restarts_empty_lets_in_no_second_holder() {
     let masters = Masters::start(5);
     let lease = 3 * SHORT;
-    let uptime = |node: usize| masters.0[node].info("uptime_in_seconds").unwrap().parse::<u64>();
-    let is_old = |node| uptime(node).unwrap() > lease.as_secs() + 1;
-    eventually("the deployment is no longer new", async || (0..5).all(is_old)).await;
+    masters.await_mature(lease).await;
     let (a, b) = (masters.peer(&[3, 4], lease), masters.peer(&[0, 1], lease));
     let first = a.lock.lock().fixed_lease(lease).await.unwrap();
 
@@ -179,4 +177,67 @@ async fn a_slow_round_does_not_win_with_a_vote_that_a_restart_has_lost() {
         b.links[2].refuse();
     });
     assert!(guard.is_held() && !matches!(outcome, Ok(Some(_))), "{outcome:?}");
+}
+
+/// A holds, and reaches only the last of three nodes. B reaches only the other two, which it has
+/// met before they restart empty and `then` happens to them.
+async fn assert_restart_is_noticed(masters: &Masters, then: impl FnOnce(&[&Server])) {
+    let b = masters.peer(&[2], NEVER);
+    b.take().await.unlock().await.unwrap();
+    let a = masters.peer(&[], NEVER);
+    let guard = a.take().await;
+    a.links[..2].iter().chain(&b.links[..2]).for_each(Proxy::refuse);
+    masters.0[..2].iter().for_each(Server::restart_empty);
+    then(&[&masters.0[0], &masters.0[1]]);
+    b.links[..2].iter().for_each(Proxy::heal);
+
+    b.refusal_for_restarts(2).await;
+    assert!(guard.is_held());
+}
+
+#[tokio::test]
+#[ignore = "needs faketime"]
+async fn a_negative_uptime_hides_no_restart() {
+    let clock = ServerClock::new();
+    let masters = Masters(vec![clock.server().start(), clock.server().start(), Server::start()]);
+    assert_restart_is_noticed(&masters, |restarted| clock.step(-60_000, restarted)).await;
+}
+
+#[tokio::test]
+async fn a_node_that_stops_giving_its_run_id_may_have_restarted() {
+    let refuse_info = |master: &&Server| master.run(&["ACL", "SETUSER", "default", "-info"]);
+    let masters = Masters::start(3);
+    assert_restart_is_noticed(&masters, |restarted| restarted.iter().for_each(refuse_info)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs faketime"]
+async fn a_node_whose_clock_stepped_far_back_votes_after_max_lease() {
+    let clock = ServerClock::new();
+    let masters = Masters(vec![clock.server().start()]);
+    let a = masters.peer(&[], SHORT);
+    a.take().await.unlock().await.unwrap();
+    masters.0[0].restart_empty();
+    clock.step(-3_600_000, &[&masters.0[0]]);
+
+    assert!(a.take().await.is_held());
+}
+
+#[tokio::test]
+async fn tokens_rise_past_a_fast_clients_when_all_nodes_restart() {
+    for rights in ["+info", "-info"] {
+        // One node, since the restart has to be over before the clock catches up.
+        let masters = Masters::start(1);
+        let set_rights = |master: &Server| master.run(&["ACL", "SETUSER", "default", rights]);
+        masters.0.iter().for_each(set_rights);
+        // What the nodes would take from a client whose clock is fast.
+        let fast = SystemTime::UNIX_EPOCH.elapsed().unwrap() + Duration::from_millis(900);
+        let store = ["HSET", KEY, "format", "red/1", "token", &fast.as_micros().to_string()];
+        masters.0.iter().for_each(|master| master.run(&store));
+        let first = masters.peer(&[], NEVER).take().await.token();
+
+        masters.0.iter().for_each(Server::restart_empty);
+        masters.0.iter().for_each(set_rights);
+        assert!(masters.peer(&[], NEVER).take().await.token() > first, "{rights}");
+    }
 }

@@ -13,10 +13,17 @@ use crate::{
 };
 
 pub async fn doctor(deployment: &Deployment, format: Format) -> Result<Exit, Failure> {
-    let (mut findings, mut failure) = (Vec::new(), None);
+    let mut findings = Vec::new();
+    let mut failure = None;
     for diagnosis in join_all(deployment.nodes().iter().map(Client::diagnose)).await {
         match diagnosis {
             Ok(more) => findings.extend(more),
+            Err(error) => failure = Some(Failure::from(error).report()),
+        }
+    }
+    if let Some(quorum) = &deployment.quorum {
+        match quorum.health().await {
+            Ok(health) => findings.push(health.finding()),
             Err(error) => failure = Some(Failure::from(error).report()),
         }
     }

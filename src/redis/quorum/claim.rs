@@ -104,12 +104,8 @@ impl RedClaim {
     }
 
     fn next_round(self: &Arc<Self>) -> Result<Arc<Round>> {
-        let Nodes { client, inbox, shared, all, .. } = &*self.nodes;
-        let (info, roster) = (
-            client.info(self.terms.label.as_deref()).to_string(),
-            shared.roster.lock().summary().clone(),
-        );
-        let round = Arc::new(Round::new(client.next_id(), info, roster, all.len()));
+        let inbox = &self.nodes.inbox;
+        let round = Arc::new(self.nodes.new_round(self.terms.label.as_deref()));
         let mut rounds = self.rounds.lock();
         if rounds.ended {
             return Err(ErrorKind::Closed.into());
@@ -125,7 +121,8 @@ impl RedClaim {
     async fn elect(&self, round: &Arc<Round>, ask: Ask) -> Result<Outcome> {
         let nodes = &self.nodes;
         // It keeps this client's tokens rising even if the nodes' clocks have stepped back.
-        let least = nodes.last_token.lock().map(|token| token.plus(1));
+        let floor = || *nodes.shared.token_floor.lock();
+        let least = nodes.last_token.lock().map(|token| token.plus(1)).max(floor());
         let proposal = (env::unix_time().as_micros() as u64).max(least.map_or(0, u64::from));
         let request =
             nodes.send(&self.key, Operation::acquire(round, proposal, &self.terms, ask), None);
@@ -140,7 +137,8 @@ impl RedClaim {
             nodes.see_token(Some(win.token));
             return Ok(Outcome::AskAgain);
         }
-        let token = least.map_or(win.token, |least| least.max(win.token));
+        // The votes may have come from a process that has raised the floor.
+        let token = least.max(floor()).map_or(win.token, |least| least.max(win.token));
         // An early voter may have restarted since, and renewed a rival's hold.
         let voters =
             (env::since(request.created) >= QUICK_ROUND).then(|| round.progress.lock().clone());
@@ -203,7 +201,7 @@ impl RedClaim {
         update: Update,
         before: Option<&Progress>,
     ) -> Result<Validity> {
-        let operation = Operation::renew(round, token, &update);
+        let operation = Operation::renew(round, self.nodes.client.next_id().serial, token, &update);
         let request = self.nodes.send(&self.key, operation, Some(update.timeout));
         let roster = &self.nodes.shared.roster;
         let verdict = |tally: Tally| tally.renewal(&round.progress.lock(), &roster.lock(), before);

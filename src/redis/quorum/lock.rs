@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 
-use super::{claim::RedClaim, nodes::Nodes, operation::Operation};
+use super::{claim::RedClaim, nodes::Nodes, operation::Operation, tally::Tally};
 use crate::{
     redis::keys::Keys,
     store::{Claim, Identity, LockStore},
@@ -63,7 +63,12 @@ impl LockStore for Red {
     fn status(&self) -> BoxFuture<'_, Result<Status>> {
         Box::pin(async move {
             let request = self.nodes.send(&self.key, Operation::Status, None);
-            let holders = self.nodes.decide(&request, |tally| tally.holders()).await?;
+            let shared = &self.nodes.shared;
+            // A round's request may queue behind one other call.
+            let longest_round = 2 * shared.settings.response_timeout;
+            let verdict = |tally: Tally| tally.holders(&shared.roster.lock(), longest_round);
+            let holders = self.nodes.decide(&request, verdict).await?;
+            self.nodes.check_distinct()?;
             holders.iter().for_each(|holder| self.nodes.see_token(holder.token));
             Ok(Status { holders, ..Status::default() })
         })
@@ -73,7 +78,9 @@ impl LockStore for Red {
         Box::pin(async move {
             let request =
                 self.nodes.send(&self.key, Operation::Evict { id: holder.id.clone() }, None);
-            self.nodes.decide(&request, |tally| tally.eviction()).await
+            let was_there = self.nodes.decide(&request, |tally| tally.eviction()).await?;
+            self.nodes.check_distinct()?;
+            Ok(was_there)
         })
     }
 
@@ -82,17 +89,10 @@ impl LockStore for Red {
         if error.kind() != ErrorKind::Unavailable {
             return error;
         }
-        let nodes = self.nodes.all.iter().map(|node| match node.is_calling() {
-            _ if node.is_silent() => format!("; {}: unreachable", node.target),
-            true => format!("; {}: no answer yet", node.target),
-            false => format!("; {}: answered", node.target),
-        });
-        let message = format!("{error}{}", nodes.collect::<String>());
         let silent = self.nodes.all.iter().filter(|node| node.is_silent() || node.is_calling());
-        let silent = silent.map(|node| NodeFailure {
-            address: node.target.to_string(),
-            cause: NodeCause::NoAnswer,
-        });
-        error.restated(ErrorKind::NoQuorum, message).with_nodes(silent.collect())
+        let silent: Vec<_> =
+            silent.map(|node| NodeFailure::new(&node.target, NodeCause::NoAnswer)).collect();
+        let message = format!("{error}{}", self.nodes.describe(&silent));
+        error.restated(ErrorKind::NoQuorum, message).with_nodes(silent)
     }
 }

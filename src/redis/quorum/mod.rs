@@ -3,6 +3,7 @@
 //! The files that decide are free of I/O, so that the exhaustive check can run them as they are.
 
 mod claim;
+mod health;
 mod known_process;
 mod lock;
 mod node;
@@ -11,6 +12,7 @@ mod nodes;
 pub(super) mod operation;
 pub(super) mod protocol;
 mod request;
+mod retries;
 pub(super) mod roster;
 pub(super) mod round;
 mod shared;

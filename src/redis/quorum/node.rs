@@ -5,7 +5,7 @@
 //! when their round ends are dropped, so a frozen node's queue grows only with the live rounds.
 
 use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
+    collections::{HashSet, VecDeque},
     mem,
     sync::{
         Arc,
@@ -22,21 +22,23 @@ use tokio::sync::Notify;
 use super::{
     known_process::KnownProcess,
     operation::Operation,
-    protocol::{Process, SCRIPT, ServerInfo, Vote},
+    protocol::{Ballot, Process, SCRIPT, ServerInfo, Vote},
     request::Request,
+    retries::Retries,
     shared::Shared,
 };
 use crate::{
     env,
     redis::{clock::ServerClock, reply::malformed},
     transport::{Call, Delivery, Fault, Response, Target, Topology, Transport},
-    values::error::{Error, ErrorKind, Result},
+    values::{
+        error::{Error, ErrorKind, Result},
+        token::Token,
+    },
 };
 
 /// Large enough to spread a call's cost, small enough that the server's other clients hardly wait.
 const BATCH: usize = 128;
-/// How often a failed release is tried again when there is nothing else for the node.
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// How long to wait for a node that may know of a restart: one whose roster the client has yet to
 /// read, or that has a holder who keeps no roster.
 const LONG_GRACE: Duration = Duration::from_secs(1);
@@ -63,8 +65,7 @@ struct State {
     queue: VecDeque<Arc<Request>>,
     /// The length at which the queue is next searched for requests that are no longer needed.
     purge_at: usize,
-    /// By the serials of their rounds.
-    failed_releases: BTreeMap<u64, Arc<Request>>,
+    retries: Retries,
     wants_roster: bool,
     last_exchange: Option<Exchange>,
     /// Whether the call in flight has requests from the queue.
@@ -105,6 +106,10 @@ impl Node {
     pub fn is_flushed(&self) -> bool {
         let state = self.state.lock();
         self.is_silent() || (state.queue.is_empty() && !state.is_busy)
+    }
+
+    pub fn matures_at(&self) -> Option<Instant> {
+        self.state.lock().known_process.as_ref()?.matures_at
     }
 
     pub fn is_calling(&self) -> bool {
@@ -165,17 +170,15 @@ impl Node {
                 // They would otherwise time out one batch at a time.
                 let queue = mem::take(&mut self.state.lock().queue);
                 queue.iter().for_each(|request| self.fail(request, &error));
-                // By then the node has expired the round by itself.
-                let is_recent = |it: &Request| env::since(it.created) < self.shared.max_lease;
-                self.state.lock().failed_releases.retain(|_, release| is_recent(release));
             }
+            self.state.lock().retries.expire(self.shared.max_lease);
         }
     }
 
     async fn wait_for_work(&self) -> Option<Arc<Transport>> {
         let mut is_retry_due = false;
         loop {
-            let has_retries = {
+            let retry_pause = {
                 let mut state = self.state.lock();
                 let transport = state.transport.clone()?;
                 state.is_busy = !state.queue.is_empty();
@@ -184,14 +187,14 @@ impl Node {
                 if has_work {
                     return Some(transport);
                 }
-                !state.failed_releases.is_empty()
+                state.retries.pause()
             };
             self.shared.flushed.notify_waiters();
-            match has_retries {
-                true => {
-                    is_retry_due = env::timeout(RETRY_PAUSE, self.work.notified()).await.is_err()
+            match retry_pause {
+                Some(pause) => {
+                    is_retry_due = env::timeout(pause, self.work.notified()).await.is_err()
                 }
-                false => self.work.notified().await,
+                None => self.work.notified().await,
             }
         }
     }
@@ -232,9 +235,9 @@ impl Node {
 
     fn next_batch(&self, wants_roster: bool) -> Vec<Arc<Request>> {
         let state = &mut *self.state.lock();
-        let retries = std::iter::from_fn(|| state.failed_releases.pop_first()).take(BATCH / 2);
+        let retries = state.retries.take(BATCH / 2);
         let queued = std::iter::from_fn(|| state.queue.pop_front());
-        let mut batch: Vec<_> = retries.map(|(_, it)| it).chain(queued).take(BATCH).collect();
+        let mut batch: Vec<_> = retries.chain(queued).take(BATCH).collect();
         state.is_busy = !batch.is_empty();
 
         let roster = self.shared.roster.lock();
@@ -246,7 +249,9 @@ impl Node {
             !(roster.is_mature() || entries.is_empty())
                 || !state.last_exchange.as_ref().is_some_and(is_fresh)
         };
-        let asks = batch.iter().any(|it| matches!(it.operation, Operation::Acquire { .. }));
+        let asks = batch
+            .iter()
+            .any(|it| matches!(it.operation, Operation::Acquire { .. } | Operation::Status));
         if wants_roster || (asks && is_due()) {
             let timeout = batch.iter().map(|request| request.timeout).max();
             batch.insert(0, self.shared.roster_request(&roster, timeout));
@@ -260,10 +265,7 @@ impl Node {
         transport: &Transport,
         batch: &'a [Arc<Request>],
     ) -> Result<(), Failure<'a>> {
-        let asks_info = batch.iter().any(|request| {
-            use Operation::{Acquire, Renew, Roster};
-            matches!(request.operation, Acquire { .. } | Renew { .. } | Roster { .. })
-        });
+        let asks_info = batch.iter().any(|it| !matches!(it.operation, Operation::Release { .. }));
         let known =
             self.state.lock().known_process.clone().filter(|it| asks_info && it.is_recent());
         let info_from =
@@ -278,34 +280,41 @@ impl Node {
         let call = Call { script: &SCRIPT, keys: &keys, args: &args, names: keys.len() };
         let began = env::now();
         let response = transport.eval(call, None, began + timeout).await;
-        let answer = response.and_then(|response| self.read(response, sent.len(), began, known));
+        let answer =
+            response.and_then(|response| self.read(response, sent.len(), began, asks_info, known));
         let (process, replies) = match answer {
             Ok(answer) => answer,
             Err(fault) => {
-                self.state.lock().known_process = None;
+                if let Some(known) = &mut self.state.lock().known_process {
+                    known.connection = None;
+                }
                 sent.iter().for_each(|it| it.operation.note(self.index, Err(fault.delivery)));
                 return Err(Failure { sent, fault });
             }
         };
         for (request, reply) in sent.into_iter().zip(&replies[1..]) {
-            let vote = Vote::parse(reply, &request.key, &process);
-            let delivery = |error: &Error| match error.kind() {
-                ErrorKind::Conflict => Delivery::NotRun,
-                _ => Delivery::Unknown,
-            };
+            let vote = Vote::parse(reply, &request.key);
+            // A server refuses an operation at its first write or not at all.
+            let delivery =
+                |error: &Error| match error.kind() == ErrorKind::Conflict || error.is_refusal() {
+                    true => Delivery::NotRun,
+                    false => Delivery::Unknown,
+                };
             request.operation.note(self.index, vote.as_ref().map_err(delivery));
             if let Ok(Vote::Roster(entries)) = &vote {
                 self.shared.update_roster(|roster| roster.merge(entries));
                 self.note_exchange(request);
             }
-            if let Ok(Vote::Busy { rival, .. }) = &vote
+            if let Ok(Vote::Busy(rival)) = &vote
                 && rival.young.is_empty()
             {
                 let until = &mut self.state.lock().stranger_until;
                 *until = env::now().checked_add(rival.time_left).max(*until);
             }
             match vote {
-                Ok(vote) => request.reply(self.index, Ok(vote)),
+                Ok(vote) => {
+                    request.reply(self.index, Ok(Ballot { vote, process: process.clone() }))
+                }
                 Err(error) => self.fail(request, &error),
             }
         }
@@ -318,25 +327,35 @@ impl Node {
         Response { reply, connection, .. }: Response,
         operations: usize,
         began: Instant,
+        asks_info: bool,
         known: Option<KnownProcess>,
-    ) -> Result<(Process, Vec<Value>), Fault> {
+    ) -> Result<(Option<Process>, Vec<Value>), Fault> {
         let unknown = |error| Fault { error, delivery: Delivery::Unknown };
         let replies = match reply {
             Value::Array(replies) if replies.len() == operations + 1 => replies,
             other => return Err(unknown(malformed(&other))),
         };
-        let info = ServerInfo::parse(&replies[0], self.shared.max_lease).map_err(unknown)?;
-        let Some(info) = info else {
-            let process = known.map_or(Some(Process::UNKNOWN), |known| known.behind(connection));
-            return process.map(|process| (process, replies)).ok_or_else(|| {
+        if !asks_info {
+            return Ok((None, replies));
+        }
+        let Some(info) = ServerInfo::parse(&replies[0]).map_err(unknown)? else {
+            let process = known.and_then(|known| known.behind(connection).cloned());
+            return process.map(|process| (Some(process), replies)).ok_or_else(|| {
                 let message =
                     format!("{} closed its connection, and may have restarted", self.target);
                 unknown(Error::new(ErrorKind::Unavailable, message).on_stale_connection())
             });
         };
-        self.state.lock().known_process = KnownProcess::new(&info, connection, began);
-        let ServerInfo { process, time } = info;
-        self.clock.observe(&self.target, time, began);
+        self.clock.observe(&self.target, info.time, began);
+        let previous = self.state.lock().known_process.clone();
+        let known =
+            KnownProcess::new(info, connection, began, previous.as_ref(), self.shared.max_lease);
+        if let Some(time) = known.token_floor {
+            let mut floor = self.shared.token_floor.lock();
+            *floor = floor.max(Some(Token::new(time.as_micros() as u64)));
+        }
+        let process = known.process.clone();
+        self.state.lock().known_process = Some(known);
         self.shared.update_roster(|roster| roster.observe(self.index, &process));
         if process.run_id.is_none() && !self.warned_of_info.swap(true, Ordering::Relaxed) {
             tracing::warn!(
@@ -344,7 +363,7 @@ impl Node {
                 "the node refuses INFO, so the quorum must treat it as one that has just started",
             );
         }
-        Ok((process, replies))
+        Ok((Some(process), replies))
     }
 
     fn note_exchange(&self, request: &Request) {
@@ -358,10 +377,10 @@ impl Node {
     fn fail(&self, request: &Arc<Request>, error: &Error) {
         match &request.operation {
             Operation::Release { .. } if !request.operation.is_needed(self.index) => {
-                return request.reply(self.index, Ok(Vote::Absent));
+                return request.reply(self.index, Ok(Ballot { vote: Vote::Absent, process: None }));
             }
             Operation::Release { round, .. } if error.is_outage() => {
-                self.state.lock().failed_releases.entry(round.serial).or_insert(request.clone());
+                self.state.lock().retries.push(round.serial, request, error);
             }
             // A node that refuses the roster is asked for it no more often than one that gives it.
             _ if !error.is_outage() => self.note_exchange(request),

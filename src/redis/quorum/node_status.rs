@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use super::protocol::{LIBRARY, Process, Vote};
+use super::protocol::{LIBRARY, Vote};
 use crate::{
     redis::{
         args::args,
@@ -24,7 +24,7 @@ static NODE_STATUS: Procedure = Procedure {
 
 pub(in crate::redis) async fn node_status(server: &Arc<Server>, keys: &Keys) -> Result<Status> {
     let reply = server.run(server.operation(&NODE_STATUS, keys, args![])).await?;
-    let holders = match Vote::parse(&reply.value, keys.record(), &Process::UNKNOWN)? {
+    let holders = match Vote::parse(&reply.value, keys.record())? {
         Vote::Holder(view) => vec![view.holder],
         _ => Vec::new(),
     };

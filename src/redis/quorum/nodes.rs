@@ -3,7 +3,6 @@
 
 use std::{
     collections::BTreeMap,
-    fmt::Write,
     pin::pin,
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
@@ -15,7 +14,6 @@ use tokio::task::AbortHandle;
 use super::{
     node::Node,
     operation::Operation,
-    protocol::Vote,
     request::Request,
     shared::Shared,
     tally::{Tally, Verdict},
@@ -26,7 +24,7 @@ use crate::{
     store::Place,
     transport::{Target, Topology},
     values::{
-        error::{Error, ErrorKind, NodeCause, NodeFailure, Result},
+        error::{Error, ErrorKind, Result},
         options::Settings,
         token::Token,
     },
@@ -220,75 +218,6 @@ impl Nodes {
             }
             self.exchange_rosters();
         }
-    }
-
-    /// Names each node and why it was of no use. When one cause, such as a refused password,
-    /// is enough to leave no majority, the error has that cause's kind.
-    fn no_quorum(&self, tally: &Tally) -> Error {
-        let errors = || tally.votes.iter().flatten().filter_map(|vote| vote.as_ref().err());
-        let cause = errors().filter(|error| error.kind() != ErrorKind::Unavailable).find(|cause| {
-            errors().filter(|error| error.kind() == cause.kind()).count() >= tally.blocking()
-        });
-        let mut message =
-            format!("no majority of {} among {} nodes", tally.majority(), self.all.len());
-        for (node, vote) in self.all.iter().zip(tally.votes) {
-            let _ = write!(message, "; {}: {}", node.target, self.describe(vote.as_ref()));
-        }
-        let error = Error::new(cause.map_or(ErrorKind::NoQuorum, Error::kind), message)
-            .with_source_of(errors())
-            .with_nodes(
-                self.all
-                    .iter()
-                    .zip(tally.votes)
-                    .filter_map(|(node, vote)| {
-                        Some(NodeFailure {
-                            address: node.target.to_string(),
-                            cause: cause_of(vote.as_ref())?,
-                        })
-                    })
-                    .collect(),
-            );
-        match cause {
-            Some(cause) if cause.is_outage() => error.passing(),
-            None if errors().any(Error::is_stale_connection) => error.on_stale_connection(),
-            _ => error,
-        }
-    }
-
-    fn describe(&self, vote: Option<&Result<Vote>>) -> String {
-        match vote {
-            None => "no answer yet".into(),
-            Some(Err(error)) => error.to_string(),
-            Some(Ok(Vote::Granted { process, .. })) if process.run_id.is_none() => {
-                "refuses INFO, so it may have restarted".into()
-            }
-            Some(Ok(Vote::Granted { process, .. })) if process.is_young => format!(
-                "may have restarted, and is sure to vote only once it has been up for the max_lease of {:?}",
-                self.shared.max_lease
-            ),
-            Some(Ok(Vote::Renewed(process))) if process.has_just_started => {
-                "has just started".into()
-            }
-            Some(Ok(Vote::Busy { .. })) => "taken by another".into(),
-            Some(Ok(Vote::Absent | Vote::Forced)) => "has no such hold".into(),
-            Some(Ok(_)) => "answered".into(),
-        }
-    }
-}
-
-fn cause_of(vote: Option<&Result<Vote>>) -> Option<NodeCause> {
-    match vote {
-        None => Some(NodeCause::NoAnswer),
-        Some(Err(error)) => Some(NodeCause::Failed(error.clone())),
-        Some(Ok(Vote::Granted { process, .. })) => {
-            (process.run_id.is_none() || process.is_young).then_some(NodeCause::Restarted)
-        }
-        Some(Ok(Vote::Renewed(process))) => {
-            process.has_just_started.then_some(NodeCause::Restarted)
-        }
-        Some(Ok(Vote::Busy { .. })) => Some(NodeCause::Taken),
-        Some(Ok(Vote::Absent | Vote::Forced)) => Some(NodeCause::NotHeld),
-        Some(Ok(_)) => None,
     }
 }
 

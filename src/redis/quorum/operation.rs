@@ -16,7 +16,7 @@ use crate::{
 /// Numbers are written out once, for all the nodes.
 pub(in crate::redis) enum Operation {
     Acquire { round: Arc<Round>, args: [String; 4] },
-    Renew { round: Arc<Round>, args: [String; 5], may_grant: bool },
+    Renew { round: Arc<Round>, args: [String; 6], may_grant: bool },
     Release { round: Arc<Round>, manner: Cow<'static, str> },
     Evict { id: String },
     Status,
@@ -34,9 +34,15 @@ impl Operation {
         Self::Acquire { round: round.clone(), args }
     }
 
+    /// An acquire that shows whether a node would vote, and whose grant expires at once.
+    pub fn probe(round: Round) -> Self {
+        Self::Acquire { round: Arc::new(round), args: ["0", "1", "0", "try"].map(String::from) }
+    }
+
     /// One that extends the lease also brings the hold to the free nodes that missed it.
-    pub fn renew(round: &Arc<Round>, token: Token, update: &Update) -> Self {
+    pub fn renew(round: &Arc<Round>, serial: u64, token: Token, update: &Update) -> Self {
         let args = [
+            serial.to_string(),
             token.to_string(),
             millis(update.lease).to_string(),
             millis(update.min_hold.unwrap_or_default()).to_string(),
@@ -71,13 +77,15 @@ impl Operation {
                 state.stage = Stage::Asked;
                 push(&["acquire", "7", id, proposal, lease, min_hold, manner, young, &round.info]);
             }
-            Self::Renew { round, args: [token, lease, min_hold, holds, revision], may_grant } => {
+            Self::Renew { round, args, may_grant } => {
                 let Some(mut state) = round.unless_ended(node) else { return false };
                 let (id, young, mut info) = (&round.id, &round.roster.young, "");
                 if *may_grant && matches!(state.stage, Stage::Clear | Stage::Asked) {
                     (state.stage, info) = (Stage::Asked, &round.info);
                 }
-                push(&["renew", "8", id, token, lease, min_hold, holds, revision, young, info]);
+                push(&["renew", "9", id]);
+                push(&args.each_ref().map(String::as_str));
+                push(&[young, info]);
             }
             Self::Release { round, manner } => {
                 let state = round.progress.lock().nodes[node];
@@ -110,7 +118,7 @@ impl Operation {
         };
         state.stage = match (outcome, state.stage) {
             (Ok(Vote::Released), _) => Stage::Clear,
-            (Ok(Vote::Granted { .. } | Vote::Renewed(_)), _) => Stage::Held,
+            (Ok(Vote::Granted(_) | Vote::Renewed | Vote::Duplicate), _) => Stage::Held,
             (Ok(Vote::Forced), _) | (Ok(_), Stage::Held) => Stage::Lost,
             (Err(Delivery::Unknown), Stage::Held) if is_release => Stage::Releasing,
             (Ok(_), Stage::Releasing) | (_, Stage::Asked) => Stage::Clear,

@@ -44,6 +44,9 @@ const RUN_ID_LENGTH: usize = 12;
 /// A round that wins within this time need not check that its voters still have their votes.
 pub(super) const QUICK_ROUND: Duration = Duration::from_secs(1);
 
+/// How far from a node's clock a token that it takes may be, as the scripts have it.
+pub(super) const TOKEN_TOLERANCE: Duration = Duration::from_secs(1);
+
 /// The server process that answered a call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::redis) struct Process {
@@ -53,56 +56,60 @@ pub(in crate::redis) struct Process {
     pub is_young: bool,
     /// Whether a quick round could have begun before its start, and not yet have ended.
     pub has_just_started: bool,
+    /// Whether its node has lately begun or ceased to give a run id, as a restart may have made it.
+    pub is_suspect: bool,
 }
 
 /// What a node says of itself.
 pub(in crate::redis) struct ServerInfo {
     pub time: Duration,
-    pub process: Process,
-}
-
-impl Process {
-    pub const UNKNOWN: Self = Self { run_id: None, is_young: true, has_just_started: false };
+    pub run_id: Option<Arc<str>>,
+    /// The least that it can be.
+    pub uptime: Duration,
 }
 
 impl ServerInfo {
     /// `None` when the node was not asked.
-    pub fn parse(reply: &Value, max_lease: Duration) -> Result<Option<Self>> {
-        let mut words = Words::of(reply)?;
+    pub fn parse(reply: &Value) -> Result<Option<Self>> {
         if matches!(reply, Value::BulkString(line) if line.is_empty()) {
             return Ok(None);
         }
-        let time = words.millis()?;
-        let process = match words.word() {
-            "" => Process::UNKNOWN,
-            run_id => {
-                // The server subtracts whole seconds, so its uptime may be a second too long.
-                let uptime = Duration::from_secs(words.parse::<u64>()?.saturating_sub(1));
-                Process {
-                    run_id: Some(run_id.get(..RUN_ID_LENGTH).unwrap_or(run_id).into()),
-                    is_young: uptime < max_lease,
-                    has_just_started: uptime < QUICK_ROUND,
-                }
-            }
-        };
-        Ok(Some(Self { time, process }))
+        let mut words = Words::of(reply)?;
+        let time = Duration::from_micros(words.parse()?);
+        let run_id: String = words.word().chars().take(RUN_ID_LENGTH).collect();
+        // It is negative once the clock has stepped back. That, like any other that cannot be read,
+        // counts as a start just now. The server subtracts whole seconds, so one may be too many.
+        let seconds = words.parse::<u64>().unwrap_or(0).saturating_sub(1);
+        let run_id = (!run_id.is_empty()).then(|| run_id.into());
+        Ok(Some(Self { time, run_id, uptime: Duration::from_secs(seconds) }))
+    }
+
+    /// Without a run id it is young for good, since nothing would show that it was replaced.
+    pub fn process(&self, max_lease: Duration, is_suspect: bool) -> Process {
+        Process {
+            run_id: self.run_id.clone(),
+            is_young: self.run_id.is_none() || self.uptime < max_lease,
+            has_just_started: (self.run_id.is_some() || is_suspect) && self.uptime < QUICK_ROUND,
+            is_suspect,
+        }
     }
 }
 
-/// One node's reply to one operation.
+/// One node's reply to one operation, and who gave it.
+#[derive(Clone, Debug)]
+pub(in crate::redis) struct Ballot {
+    pub vote: Vote,
+    /// `None` where it does not matter: for a release, and for a roster that was refused.
+    pub process: Option<Process>,
+}
+
 #[derive(Clone, Debug)]
 pub(in crate::redis) enum Vote {
-    Granted {
-        token: Token,
-        process: Process,
-    },
-    Busy {
-        /// The last that the node has stored.
-        token: Token,
-        process: Process,
-        rival: Rival,
-    },
-    Renewed(Process),
+    Granted(Token),
+    Busy(Rival),
+    Renewed,
+    /// Renewed, on a server that may have been counted under another address.
+    Duplicate,
     Released,
     Absent,
     Forced,
@@ -113,6 +120,8 @@ pub(in crate::redis) enum Vote {
 /// The round that has a node which another asked for.
 #[derive(Clone, Debug)]
 pub(in crate::redis) struct Rival {
+    /// The last that the node has stored.
+    pub token: Token,
     pub id: String,
     pub held_for: Duration,
     pub time_left: Duration,
@@ -125,29 +134,31 @@ pub(in crate::redis) struct Rival {
 pub(in crate::redis) struct NodeHolder {
     pub holder: Holder,
     pub revision: u64,
+    /// Only a round that has won is ever renewed.
+    pub is_renewed: bool,
 }
 
 impl Vote {
-    pub fn parse(reply: &Value, key: &str, process: &Process) -> Result<Self> {
+    pub fn parse(reply: &Value, key: &str) -> Result<Self> {
         let mut words = Words::of(reply)?;
         Ok(match words.word() {
-            "granted" => Self::Granted { token: words.parse()?, process: process.clone() },
-            "busy" => Self::Busy {
+            "granted" => Self::Granted(words.parse()?),
+            "busy" => Self::Busy(Rival {
                 token: words.parse()?,
-                process: process.clone(),
-                rival: Rival {
-                    id: words.word().to_owned(),
-                    held_for: words.millis()?,
-                    time_left: words.millis()?,
-                    young: words.rest().to_owned(),
-                },
-            },
-            "renewed" => Self::Renewed(process.clone()),
+                id: words.word().to_owned(),
+                held_for: words.millis()?,
+                time_left: words.millis()?,
+                young: words.rest().to_owned(),
+            }),
+            "renewed" => Self::Renewed,
+            "duplicate" => Self::Duplicate,
             "released" => Self::Released,
             "absent" | "free" => Self::Absent,
             "forced" => Self::Forced,
             "holder" => {
-                let (id, revision) = (words.word().to_owned(), words.parse()?);
+                let id = words.word().to_owned();
+                let revision = words.parse()?;
+                let is_renewed = words.parse()?;
                 let holder = Holder {
                     id,
                     mode: Mode::Exclusive,
@@ -157,7 +168,7 @@ impl Vote {
                     time_left: Some(words.millis()?),
                     origin: words.origin()?,
                 };
-                Self::Holder(Box::new(NodeHolder { holder, revision }))
+                Self::Holder(Box::new(NodeHolder { holder, revision, is_renewed }))
             }
             "roster" => Self::Roster(words.rest().to_owned()),
             "conflict" => return Err(conflict(key)),

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{operation::Operation, protocol::Vote};
+use super::{operation::Operation, protocol::Ballot};
 use crate::{env, values::error::Result};
 
 pub(super) struct Request {
@@ -17,7 +17,7 @@ pub(super) struct Request {
     /// How long to wait for a node's reply, from when it is sent.
     pub timeout: Duration,
     pub created: Instant,
-    pub votes: Mutex<Box<[Option<Result<Vote>>]>>,
+    pub votes: Mutex<Box<[Option<Result<Ballot>>]>>,
     pub replied: Notify,
 }
 
@@ -34,7 +34,7 @@ impl Request {
     }
 
     /// A node's first reply stands. This wakes the caller, so no lock may be held.
-    pub fn reply(&self, node: usize, vote: Result<Vote>) {
+    pub fn reply(&self, node: usize, vote: Result<Ballot>) {
         let mut votes = self.votes.lock();
         votes[node].get_or_insert(vote);
         // Fewer than half of the nodes decide nothing.

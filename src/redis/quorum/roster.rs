@@ -57,13 +57,19 @@ impl Roster {
 
     /// Whether this process may not be its node's only one.
     pub fn has_restarted(&self, process: &Process) -> bool {
-        process.run_id.as_deref().is_some_and(|run_id| self.restarted.contains(run_id))
+        process.is_suspect
+            || process.run_id.as_deref().is_some_and(|run_id| self.restarted.contains(run_id))
+    }
+
+    /// Whether it is young and may be its node's first process, with no earlier holder to forget.
+    pub fn is_first(&self, process: &Process) -> bool {
+        process.is_young && !self.has_restarted(process)
     }
 
     /// Whether a majority of the nodes is young and not known to have restarted.
     pub fn is_new_deployment(&self) -> bool {
-        let is_first = |process: &&Process| process.is_young && !self.has_restarted(process);
-        2 * self.processes.iter().flatten().filter(is_first).count() > self.processes.len()
+        let first = self.processes.iter().flatten().filter(|process| self.is_first(process));
+        2 * first.count() > self.processes.len()
     }
 
     /// Two nodes that have turned out to be one server.
@@ -166,7 +172,12 @@ mod tests {
     use super::*;
 
     fn young(run_id: char) -> Process {
-        Process { run_id: Some(run_id.to_string().into()), is_young: true, has_just_started: true }
+        Process {
+            run_id: Some(run_id.to_string().into()),
+            is_young: true,
+            has_just_started: true,
+            is_suspect: false,
+        }
     }
 
     /// A client that has met these processes of five, and has read these entries.

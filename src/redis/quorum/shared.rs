@@ -6,7 +6,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{operation::Operation, request::Request, roster::Roster};
-use crate::{redis::reply::millis, values::options::Settings};
+use crate::{
+    redis::reply::millis,
+    values::{options::Settings, token::Token},
+};
 
 pub(super) struct Shared {
     /// Its response timeout is how long one node may take over one call.
@@ -15,6 +18,8 @@ pub(super) struct Shared {
     /// The arguments that open every call.
     pub header: [String; 2],
     pub roster: Mutex<Roster>,
+    /// No token may be below this, as a node that has just started may have forgotten any up to it.
+    pub token_floor: Mutex<Option<Token>>,
     pub roster_key: Arc<str>,
     pub roster_changed: Notify,
     /// Notified when a node may have been told all there is.
@@ -27,6 +32,7 @@ impl Shared {
         Self {
             header: [settings.retention, settings.waiter_timeout].map(|it| millis(it).to_string()),
             roster: Mutex::new(Roster::new(nodes)),
+            token_floor: Mutex::default(),
             roster_key: format!("{}:roster", settings.prefix).into(),
             roster_changed: Notify::new(),
             flushed: Notify::new(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    protocol::{NodeHolder, Process, Rival, Vote},
+    protocol::{Ballot, NodeHolder, Process, Rival, Vote},
     roster::{Roster, Summary, includes},
     round::{Progress, Stage},
 };
@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub(in crate::redis) struct Tally<'a> {
-    pub votes: &'a [Option<Result<Vote>>],
+    pub votes: &'a [Option<Result<Ballot>>],
     /// Whether a node's last call met an outage.
     pub is_silent: &'a dyn Fn(usize) -> bool,
 }
@@ -51,22 +51,20 @@ impl<'a> Tally<'a> {
     /// `before` is the roster as the round began.
     pub fn election(&self, roster: &Roster, before: &Summary) -> Verdict<Election> {
         let (majority, pending) = (self.majority(), self.pending());
-        // A young node that may be its deployment's first process has no earlier holder to forget.
-        let is_first = |process: &Process| process.is_young && !roster.has_restarted(process);
         // A rival that had not met it may have had the vote of an earlier one.
         let is_known = |process: &Process| {
             let knew = |rival: &Rival, run_id| includes(&rival.young, run_id);
             self.rivals().all(|rival| process.run_id.as_deref().is_some_and(|id| knew(rival, id)))
         };
         let mature = self.voters().filter(|process| !process.is_young).count();
-        let young = self.voters().filter(|process| is_first(process) && is_known(process)).count();
-        let first = self.responders().filter(|process| is_first(process)).count();
+        let young =
+            self.voters().filter(|process| roster.is_first(process) && is_known(process)).count();
+        let first = self.first_processes(roster);
         let votes_given = |first| if first >= majority { mature + young } else { mature };
 
         if votes_given(first) >= majority {
             let token = self.next_token()?;
-            let is_same =
-                |vote: &Vote| matches!(vote, Vote::Granted { token: its, .. } if *its == token);
+            let is_same = |vote: &Vote| matches!(vote, Vote::Granted(its) if *its == token);
             return Some(Ok(Election::Won(Win {
                 token,
                 is_stored: self.count(is_same) >= majority,
@@ -77,7 +75,8 @@ impl<'a> Tally<'a> {
         }
         let is_hopeless = votes_given(first + pending) + pending < majority;
         let has_rival = self.rivals().next().is_some();
-        if has_rival && self.answered() >= majority && (is_hopeless || self.awaited() == 0) {
+        // While no majority can vote, a rival is most likely as doomed as this round.
+        if has_rival && self.has_quorum(roster) && (is_hopeless || self.awaited() == 0) {
             return Some(Ok(Election::Busy(self.defeat())));
         }
         (pending == 0 || self.is_outvoted()).then_some(Err(NoMajority))
@@ -96,7 +95,7 @@ impl<'a> Tally<'a> {
                 && (roster.has_restarted(process) || !roster.is_new_deployment())
         };
         let counts = |(node, vote): &(usize, &Option<_>)| {
-            matches!(vote, Some(Ok(Vote::Renewed(process))) if !may_be_taken(process))
+            matches!(vote, Some(Ok(Ballot { vote: Vote::Renewed, process: Some(it) })) if !may_be_taken(it))
                 && before.is_none_or(|before| before.nodes[*node].stage == Stage::Held)
         };
         let renewed = self.votes.iter().enumerate().filter(counts).count();
@@ -128,18 +127,39 @@ impl<'a> Tally<'a> {
         Some(self.conclude(is_done)?.map(|()| self.is_forced()))
     }
 
-    /// Those who have a majority, or would with the nodes that did not answer.
-    pub fn holders(&self) -> Verdict<Vec<Holder>> {
-        let (majority, unknown) = (self.majority(), self.votes.len() - self.answered());
+    /// Those who have a majority, or would with the nodes that did not answer. While no majority
+    /// can vote, a round that may not have been decided yet is doomed, and is left out.
+    pub fn holders(&self, roster: &Roster, longest_round: Duration) -> Verdict<Vec<Holder>> {
+        let unknown = self.votes.len() - self.answered();
         let mut views: Vec<&NodeHolder> = (self.replies())
             .filter_map(|vote| if let Vote::Holder(view) = vote { Some(&**view) } else { None })
             .collect();
         views.sort_by_key(|view| (&view.holder.id, view.revision));
-        let groups = || views.chunk_by(|one, other| one.holder.id == other.holder.id);
-        let most = groups().map(<[_]>::len).max().unwrap_or(0);
-        let possible = groups().filter(|group| group.len() + unknown >= majority);
-        let concluded = self.conclude(most >= majority || most + unknown < majority)?;
-        Some(concluded.map(|()| possible.filter_map(merge).collect()))
+        let mut groups: Vec<_> = views.chunk_by(|a, b| a.holder.id == b.holder.id).collect();
+        groups.retain(|group| group.len() + unknown >= self.majority());
+        let is_free = groups.is_empty();
+        if !self.has_quorum(roster) {
+            let has_won =
+                |view: &&NodeHolder| view.is_renewed || view.holder.held_for > Some(longest_round);
+            groups.retain(|group| group.iter().any(has_won));
+        }
+        let is_held = groups.iter().any(|group| group.len() >= self.majority());
+        let concluded = self.conclude(is_free || is_held)?;
+        Some(concluded.map(|()| groups.into_iter().filter_map(merge).collect()))
+    }
+
+    /// Whether this process's vote counts, where nobody else has the lock.
+    pub fn can_vote(&self, process: &Process, roster: &Roster) -> bool {
+        !process.is_young
+            || (roster.is_first(process) && self.first_processes(roster) >= self.majority())
+    }
+
+    fn has_quorum(&self, roster: &Roster) -> bool {
+        self.processes().filter(|it| self.can_vote(it, roster)).count() >= self.majority()
+    }
+
+    fn first_processes(&self, roster: &Roster) -> usize {
+        self.processes().filter(|process| roster.is_first(process)).count()
     }
 
     /// Ends a call that needs a majority's replies: at once if `is_certain`, else with the last.
@@ -168,8 +188,8 @@ impl<'a> Tally<'a> {
     fn next_token(&self) -> Option<Token> {
         let has_young_voter = self.voters().any(|process| process.is_young);
         let tokens = self.replies().filter_map(|vote| match vote {
-            Vote::Granted { token, .. } => Some(*token),
-            Vote::Busy { token, .. } if has_young_voter => Some(token.plus(1)),
+            Vote::Granted(token) => Some(*token),
+            Vote::Busy(rival) if has_young_voter => Some(rival.token.plus(1)),
             _ => None,
         });
         tokens.max()
@@ -184,29 +204,26 @@ impl<'a> Tally<'a> {
         }
     }
 
-    fn replies(&self) -> impl Iterator<Item = &'a Vote> + use<'a> {
+    fn ballots(&self) -> impl Iterator<Item = &'a Ballot> + use<'a> {
         self.votes.iter().flatten().flatten()
     }
 
-    /// The nodes that answered an acquire.
-    fn responders(&self) -> impl Iterator<Item = &'a Process> + use<'a> {
-        self.replies().filter_map(|vote| match vote {
-            Vote::Granted { process, .. } | Vote::Busy { process, .. } => Some(process),
-            _ => None,
-        })
+    fn replies(&self) -> impl Iterator<Item = &'a Vote> + use<'a> {
+        self.ballots().map(|ballot| &ballot.vote)
     }
 
-    /// The nodes that granted it.
+    fn processes(&self) -> impl Iterator<Item = &'a Process> + use<'a> {
+        self.ballots().filter_map(|ballot| ballot.process.as_ref())
+    }
+
+    /// The nodes that granted an acquire.
     fn voters(&self) -> impl Iterator<Item = &'a Process> + use<'a> {
-        self.replies().filter_map(|vote| match vote {
-            Vote::Granted { process, .. } => Some(process),
-            _ => None,
-        })
+        let grants = self.ballots().filter(|ballot| matches!(ballot.vote, Vote::Granted(_)));
+        grants.filter_map(|ballot| ballot.process.as_ref())
     }
 
     fn rivals(&self) -> impl Iterator<Item = &'a Rival> + use<'a> {
-        self.replies()
-            .filter_map(|vote| if let Vote::Busy { rival, .. } = vote { Some(rival) } else { None })
+        self.replies().filter_map(|vote| if let Vote::Busy(it) = vote { Some(it) } else { None })
     }
 
     fn count(&self, matches: impl Fn(&Vote) -> bool) -> usize {

@@ -50,7 +50,7 @@ fn losses_and_expiry() {
 fn planted_bugs_are_caught() {
     let lossy = Bounds { clients: 1, faults: 1, ..PAIR };
     for (bounds, bug, rule) in [
-        (MATURE, bug("' ' .. uptime or time", "' 999999' or time"), TWO_HOLDERS),
+        (MATURE, bug("field('\\nuptime_in_seconds:')", "'999999'"), TWO_HOLDERS),
         (lossy, bug("if doubt == '1' then", "if false then"), LATE_GRANT),
         (lossy, bug("gone and string.find(gone, id, 1, true)", "false"), LATE_GRANT),
         (PAIR, bug("math.max(wanted, record.token + 1)", "wanted"), TOKEN_FELL),

@@ -10,7 +10,7 @@ use super::super::server::{Data, KEY, Ran, Server, TICK, claim_id, ticks};
 use crate::{
     redis::quorum::{
         operation::Operation,
-        protocol::{Process, ServerInfo, Vote},
+        protocol::{Ballot, Process, ServerInfo, Vote},
         roster::{Roster, Summary},
         round::{Progress, Round},
         tally::{Election, Tally, Win},
@@ -63,7 +63,7 @@ pub struct Client {
 
 /// The replies to the last request.
 #[derive(Clone, Default)]
-struct Votes([Option<Result<Vote>>; NODES]);
+struct Votes([Option<Result<Ballot>>; NODES]);
 
 impl Client {
     /// It has met these processes, but has told no node of them yet.
@@ -126,16 +126,19 @@ impl Client {
     pub fn receive(&mut self, node: usize, call: &Call, ran: Option<&Ran>) {
         let vote = ran.ok_or(ErrorKind::Unavailable.into()).map(|ran| {
             let process = process(ran);
-            let parse = |reply| Vote::parse(reply, KEY, &process).unwrap();
+            let parse = |reply| Vote::parse(reply, KEY).unwrap();
             if call.request != Request::Release && !self.progress.has_ended {
                 self.roster.observe(node, &process);
                 if let Vote::Roster(entries) = parse(&ran.replies[1]) {
                     self.roster.merge(&entries);
                 }
             }
-            parse(ran.replies.last().unwrap())
+            let vote = parse(ran.replies.last().unwrap());
+            // Only these count by who gave them, and the rest would multiply the states.
+            let matters = matches!(vote, Vote::Granted(_) | Vote::Busy(_) | Vote::Renewed);
+            Ballot { vote, process: matters.then_some(process) }
         });
-        let outcome = vote.as_ref().map_err(|_| Delivery::Unknown);
+        let outcome = vote.as_ref().map(|ballot| &ballot.vote).map_err(|_| Delivery::Unknown);
         self.with_operation(call.request, |operation| operation.note(node, outcome));
         match call.request {
             Request::Release if vote.is_err() => self.queues[node].push(Request::Release),
@@ -161,7 +164,7 @@ impl Client {
             .map(|verdict| verdict.unwrap_or(false))
     }
 
-    pub fn vote(&self, node: usize) -> Option<&Result<Vote>> {
+    pub fn vote(&self, node: usize) -> Option<&Result<Ballot>> {
         self.votes.0[node].as_ref()
     }
 
@@ -183,8 +186,10 @@ impl Client {
                 let terms = Options::default().terms(Mode::Exclusive, lease).unwrap();
                 Operation::acquire(&round, proposal, &terms, Ask::Try)
             }
-            Request::Confirm { token, .. } => Operation::renew(&round, token, &update),
-            Request::Renew(token) => Operation::renew(&round, token, &Update { lease, ..update }),
+            Request::Confirm { token, .. } => Operation::renew(&round, 1, token, &update),
+            Request::Renew(token) => {
+                Operation::renew(&round, 2, token, &Update { lease, ..update })
+            }
             Request::Release => Operation::release(&round, ReleaseArgs::default()),
         });
         self.progress = round.progress.lock().clone();
@@ -209,7 +214,7 @@ impl Call {
 }
 
 pub fn process(ran: &Ran) -> Process {
-    ServerInfo::parse(&ran.replies[0], TICK * LEASE.into()).unwrap().unwrap().process
+    ServerInfo::parse(&ran.replies[0]).unwrap().unwrap().process(TICK * LEASE.into(), false)
 }
 
 impl Hash for Votes {

@@ -13,7 +13,7 @@ use super::{
     server::{Bug, Data, EPOCH, KEY, Server, TICK, time},
 };
 use crate::{
-    redis::quorum::protocol::{LIBRARY, Process, Vote},
+    redis::quorum::protocol::{Ballot, LIBRARY, Process, Vote},
     values::token::Token,
 };
 
@@ -160,7 +160,7 @@ impl RedLock {
         let receiver = client.map(|client| &state.seats[client].client);
         let delivered = self.deliveries.get((server, now, data, call, receiver), || {
             let ran = call.run(&self.servers[server], data, now);
-            let grants = |line: &[u8]| line.starts_with(b"granted") || line == b"renewed";
+            let grants = |line: &[u8]| line.starts_with(b"granted") || line == b"renewed" || line == b"duplicate";
             Delivered {
                 client: receiver.map(|it| changed(it, |it| it.receive(node, call, Some(&ran)))),
                 has_granted: matches!(ran.replies.last(), Some(Value::BulkString(line)) if grants(line)),
@@ -195,7 +195,7 @@ impl RedLock {
         let [first, second] = [RESTARTING, state.server(RESTARTING)].map(|it| &*self.run_ids[it]);
         let is_silent = |node| client.vote(node).map_or(is_provisional, Result::is_err);
         let rests_on_restart = matches!(client.vote(RESTARTING),
-            Some(Ok(Vote::Granted { process, .. })) if process.run_id.as_deref() == Some(second));
+            Some(Ok(Ballot { vote: Vote::Granted(_), process: Some(process) })) if process.run_id.as_deref() == Some(second));
         self.bounds.is_young
             && first != second
             && rests_on_restart

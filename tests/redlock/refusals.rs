@@ -1,0 +1,70 @@
+//! A node that answers, but refuses writes.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use redbaton::Quorum;
+use redbaton_testkit::{Server, eventually};
+
+use crate::{KEY, Masters, NAME, NEVER};
+
+fn refuse_writes(server: &Server, refuses: bool) {
+    server.run(&["CONFIG", "SET", "min-replicas-to-write", if refuses { "1" } else { "0" }]);
+}
+
+fn refusals(server: &Server) -> u64 {
+    let count = server.info("errorstat_NOREPLICAS").unwrap_or("count=0".into());
+    count.trim_start_matches("count=").parse().unwrap()
+}
+
+#[tokio::test]
+async fn a_refused_vote_needs_no_release() {
+    let masters = Masters::start(3);
+    refuse_writes(&masters.0[2], true);
+    let a = masters.peer(&[], NEVER);
+    for _ in 0..20 {
+        a.take().await.unlock().await.unwrap();
+    }
+    refuse_writes(&masters.0[2], false);
+
+    // Any release that was kept for the node would go before this vote, and leave a tombstone.
+    let _guard = a.take().await;
+    masters.await_holding(&[0, 1, 2]).await;
+    assert!(!masters.0[2].query::<bool>(&["HEXISTS", KEY, "gone"]));
+}
+
+#[tokio::test]
+async fn refused_releases_are_tried_seldom_and_arrive_in_the_end() {
+    let masters = Masters::start(3);
+    let node = &masters.0[2];
+    let a = masters.peer(&[], NEVER);
+    let locks = (0..100).map(|number| a.quorum.red_lock(number.to_string()).lock());
+    let guards = try_join_all(locks).await.unwrap();
+    let is_held = |key: &&String| node.query(&["HEXISTS", key, "holder"]);
+    let held = || node.keys().iter().filter(is_held).count();
+    eventually("the node has them all", async || held() == 100).await;
+
+    refuse_writes(node, true);
+    try_join_all(guards.into_iter().map(|guard| guard.unlock())).await.unwrap();
+    eventually("each was refused", async || refusals(node) >= 100).await;
+    let before = refusals(node);
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let tries = refusals(node) - before;
+    assert!(tries < 100, "{tries}");
+
+    refuse_writes(node, false);
+    eventually("they are released", async || held() == 0).await;
+}
+
+#[tokio::test]
+async fn a_demoted_node_is_connected_to_anew() {
+    let [node, successor] = [(); 2].map(|()| Server::start());
+    let lock = Quorum::connect([node.url()]).await.unwrap().red_lock(NAME);
+    lock.lock().await.unwrap().unlock().await.unwrap();
+    node.run(&["REPLICAOF", "127.0.0.1", &successor.port().to_string()]);
+
+    lock.try_lock().await.unwrap_err();
+    // Only the handshake of a new connection says this.
+    let error = lock.try_lock().await.unwrap_err();
+    assert!(error.to_string().contains("it is a replica"), "{error}");
+}
