@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+pub use redbaton_torture::clock::{ms, up_to};
 
 /// Clients run once in each tick, which is also the resolution of tokio's timers.
 pub const TICK: Duration = ms(1);
@@ -11,17 +12,6 @@ pub const TICK: Duration = ms(1);
 pub const EPOCH: Duration = Duration::from_secs(2_000_000_000);
 
 const MILLION: u128 = 1_000_000;
-
-pub const fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
-}
-
-/// A whole number of milliseconds from 1 up to `most`, with each order of magnitude as likely as the next.
-pub fn up_to(rng: &mut Rng, most: Duration) -> Duration {
-    let most = (most.as_millis() as u64).max(1);
-    let ceiling = (2 << rng.u32(..=most.ilog2())).min(most);
-    ms(rng.u64(ceiling.div_ceil(2)..=ceiling))
-}
 
 /// How many microseconds a clock counts in a true second.
 #[derive(Clone, Copy, Debug)]

@@ -4,8 +4,9 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use redbaton_torture::{
-    clock::{Span, Time},
-    history::{Event, Fault, HoldId},
+    clock::Time,
+    history::{Event, Fault, HoldId, Note},
+    workload::Witness,
 };
 
 use crate::plan::FaultKind;
@@ -27,16 +28,12 @@ pub struct Line {
     pub who: Arc<str>,
     /// The name that it is about, or else empty.
     pub subject: Arc<str>,
-    pub note: Note,
+    pub item: Item,
 }
 
-pub enum Note {
-    Event(Event),
+pub enum Item {
+    Note(Note),
     Fault(FaultKind, Fault),
-    /// Somebody waited for all this time, though nothing stood in the way.
-    Stalled(Span),
-    /// Only for the reader.
-    Remark(String),
 }
 
 impl Recorder {
@@ -58,18 +55,23 @@ impl Recorder {
         *id
     }
 
-    pub fn record(&self, who: &Arc<str>, subject: &Arc<str>, note: Note) {
-        let line = Line { at: self.now(), who: who.clone(), subject: subject.clone(), note };
-        self.0.lock().lines.push(line);
+    pub fn record(&self, witness: Option<&Witness>, note: Note) {
+        self.push(witness, Item::Note(note));
     }
 
-    /// Records something that no task did.
-    pub fn announce(&self, note: Note) {
-        self.record(&Arc::default(), &Arc::default(), note);
+    pub fn fault(&self, kind: FaultKind, fault: Fault) {
+        self.push(None, Item::Fault(kind, fault));
     }
 
     pub fn anomaly(&self, text: String) {
-        self.announce(Note::Event(Event::Anomaly(text)));
+        self.record(None, Note::Event(Event::Anomaly(text)));
+    }
+
+    fn push(&self, witness: Option<&Witness>, item: Item) {
+        let who = witness.map(|witness| witness.who.clone()).unwrap_or_default();
+        let subject = witness.map(|witness| witness.name.clone()).unwrap_or_default();
+        let line = Line { at: self.now(), who, subject, item };
+        self.0.lock().lines.push(line);
     }
 
     pub fn take(&self) -> Vec<Line> {
@@ -92,7 +94,13 @@ impl fmt::Display for Millis {
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:>10} ms {:6} {:12} ", Millis(self.at), self.who, self.subject)?;
-        match &self.note {
+        let note = match &self.item {
+            Item::Note(note) => note,
+            Item::Fault(kind, Fault { what, span, .. }) => {
+                return write!(f, "FAULT {kind:?} {what} until {}", Millis(span.to));
+            }
+        };
+        match note {
             Note::Event(Event::Granted(it)) => {
                 write!(
                     f,
@@ -110,9 +118,6 @@ impl fmt::Display for Line {
             }
             Note::Event(Event::Ended { id, .. }) => write!(f, "#{id} ended"),
             Note::Event(event) => event.fmt(f),
-            Note::Fault(kind, Fault { what, span, .. }) => {
-                write!(f, "FAULT {kind:?} {what} until {}", Millis(span.to))
-            }
             Note::Stalled(span) => write!(f, "waited for nothing since {}", Millis(span.from)),
             Note::Remark(text) => f.write_str(text),
         }

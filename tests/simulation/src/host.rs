@@ -1,10 +1,14 @@
 //! One client's process. It has a tokio runtime of its own, whose paused clock is its monotonic clock: to pause the
 //! process is to leave the runtime alone, and to crash it is to drop the runtime.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use fastrand::Rng;
 use redbaton::{Quorum, testing::unstable};
+use redbaton_torture::workload::{Kind, Process, Service, Task};
 use tokio::{
     runtime::{Builder, Runtime},
     task::JoinHandle,
@@ -13,15 +17,17 @@ use tokio::{
 
 use crate::{
     clock::{EPOCH, Rate, TICK, WallClock, ms},
+    environment::{Machine, Shared},
     plan::{Plan, Regime},
-    workload::{self, Process, Service, Shared},
     world::{self, ClientId, SharedWorld},
 };
 
 pub struct Host {
     pub id: ClientId,
-    pub process: Arc<Process>,
     pub wall_clock: WallClock,
+    process: Arc<Process>,
+    machine: Arc<Machine>,
+    shared: Arc<Shared>,
     paused_until: Duration,
     tasks: Vec<JoinHandle<()>>,
     world: SharedWorld,
@@ -35,14 +41,34 @@ impl Host {
             .start_paused(true)
             .build()
             .expect("no I/O is needed");
-        let _entered = runtime.enter();
+        let handle = runtime.handle().clone();
+        let _entered = handle.enter();
         let (born, rate) = (world.lock().now, Rate::draw(rng, shared.plan.clocks_drift));
         let wall_clock = WallClock { origin: EPOCH, rate };
         unstable::simulate(wall_clock.read(born));
-        let process =
-            Arc::new(Process::new(connect(id, world, &shared.plan), shared.clone(), born, rate));
-        let tasks = workload::spawn(id, &process, rng);
-        Self { id, process, wall_clock, paused_until: born, tasks, world: world.clone(), runtime }
+        let plan = &shared.plan;
+        let machine = Arc::new(Machine::new(shared.clone(), born, rate));
+        let mut host = Self {
+            id,
+            wall_clock,
+            process: Process::new(connect(id, world, plan), plan.settings(), machine.clone()),
+            machine,
+            shared: shared.clone(),
+            paused_until: born,
+            tasks: Vec::new(),
+            world: world.clone(),
+            runtime,
+        };
+        for kind in plan.kinds.iter().flat_map(|kind| std::iter::repeat_n(*kind, plan.tasks)) {
+            host.spawn(host.task(kind, rng.fork()).run());
+        }
+        host
+    }
+
+    pub fn task(&self, kind: Kind, mut rng: Rng) -> Task {
+        let Shared { plan, board, .. } = &*self.shared;
+        let who = format!("c{}.{}", self.id, self.tasks.len());
+        Task::new(who, kind, rng.usize(..plan.names), plan.habits(), &self.process, board, rng)
     }
 
     /// Runs all that the process has to do at this time.
@@ -51,7 +77,7 @@ impl Host {
             return;
         }
         unstable::simulate(self.wall_clock.read(now));
-        let reading = self.process.clock_at(now);
+        let reading = self.machine.clock_at(now);
         self.runtime.block_on(async {
             // A slow clock now and then shows the same millisecond twice, and a fast one skips one.
             let Some(gap) = reading.checked_duration_since(Instant::now()) else { return };
@@ -65,7 +91,13 @@ impl Host {
 
     pub fn pause(&mut self, until: Duration) {
         self.paused_until = self.paused_until.max(until);
-        self.process.count_pause();
+        self.machine.pauses.fetch_add(1, Relaxed);
+    }
+
+    pub fn close(&mut self) {
+        let process = self.process.clone();
+        // It fails during an outage.
+        self.spawn(async move { _ = process.close().await });
     }
 
     pub fn spawn(&mut self, work: impl Future<Output = ()> + Send + 'static) {
@@ -89,7 +121,7 @@ impl Host {
 impl Drop for Host {
     /// Nothing that the destructors in its runtime do may be heard or seen.
     fn drop(&mut self) {
-        self.process.kill();
+        self.machine.is_dead.store(true, Relaxed);
         let mut world = self.world.lock();
         let links: Vec<_> = world
             .links

@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, fmt::Write, time::Duration};
 use redbaton_torture::{
     checker::{Rule, Rules, Verdict, Violation, check},
     clock::{Span, Time},
-    history::{Event, Fault},
+    history::{Event, Fault, Note},
+    workload::patience,
 };
 
 use crate::{
     clock::ms,
-    history::{Line, Note},
+    history::{Item, Line},
     plan::{FaultKind, Plan},
-    workload::patience,
 };
 
 const TRACE_LINES: usize = 30;
@@ -74,14 +74,15 @@ fn show<'a>(lines: impl IntoIterator<Item = &'a Line>) -> String {
 
 fn faults(lines: &[Line]) -> impl Iterator<Item = (FaultKind, &Fault)> {
     lines.iter().filter_map(|line| {
-        if let Note::Fault(kind, fault) = &line.note { Some((*kind, fault)) } else { None }
+        if let Item::Fault(kind, fault) = &line.item { Some((*kind, fault)) } else { None }
     })
 }
 
 /// Judges the first `length` lines.
 fn verdict(plan: &Plan, lines: &[Line], length: usize) -> Verdict {
-    let event =
-        |line: &Line| if let Note::Event(event) = &line.note { Some(event.clone()) } else { None };
+    let event = |line: &Line| {
+        if let Item::Note(Note::Event(event)) = &line.item { Some(event.clone()) } else { None }
+    };
     let events: Vec<Event> = lines[..length].iter().filter_map(event).collect();
     let struck: Vec<Fault> = faults(lines).map(|(_, fault)| fault.clone()).collect();
     let mut rules =
@@ -92,10 +93,10 @@ fn verdict(plan: &Plan, lines: &[Line], length: usize) -> Verdict {
     }
     let mut verdict = check(&events, &struck, rules);
     for line in &lines[..length] {
-        if let Note::Stalled(span) = line.note
+        if let Item::Note(Note::Stalled(span)) = line.item
             && !is_overslept(lines, &line.subject, span)
             && let stall = unexcused(plan, lines, span)
-            && stall > patience(plan, &line.subject)
+            && stall > patience(plan.round_trip(), &line.subject)
         {
             let detail = format!("{} was free for {stall:?} while it was waited for", line.subject);
             verdict.violations.push(Violation { rule: Rule::Anomaly, detail });
@@ -108,7 +109,7 @@ fn verdict(plan: &Plan, lines: &[Line], length: usize) -> Verdict {
 /// for the lock, and the checker judges whether the notification could be lost.
 fn is_overslept(lines: &[Line], subject: &str, stall: Span) -> bool {
     lines.iter().filter(|line| *line.subject == *subject).any(|line| {
-        matches!(line.note, Note::Event(Event::Overslept { life })
+        matches!(line.item, Item::Note(Note::Event(Event::Overslept { life }))
             if stall.touches(Span { from: life.to, to: line.at }))
     })
 }
@@ -139,8 +140,8 @@ mod tests {
         Time(0) + Duration::from_secs(seconds)
     }
 
-    fn line(at: Time, subject: &str, note: Note) -> Line {
-        Line { at, who: "c1.1".into(), subject: subject.into(), note }
+    fn line(at: Time, subject: &str, item: Item) -> Line {
+        Line { at, who: "c1.1".into(), subject: subject.into(), item }
     }
 
     /// The rules that a stall breaks, beside a waiter that slept from second 2 to second 500 of a run.
@@ -148,9 +149,9 @@ mod tests {
         let life = Span { from: at(1), to: at(2) };
         let fault = Fault { what: String::new(), span: life, harm };
         let lines = vec![
-            line(at(1), "", Note::Fault(FaultKind::Failover, fault)),
-            line(at(500), "condition-0", Note::Event(Event::Overslept { life })),
-            line(stall.to, subject, Note::Stalled(stall)),
+            line(at(1), "", Item::Fault(FaultKind::Failover, fault)),
+            line(at(500), "condition-0", Item::Note(Note::Event(Event::Overslept { life }))),
+            line(stall.to, subject, Item::Note(Note::Stalled(stall))),
         ];
         judge(&Plan::draw(0), lines, 0).verdict.violations.iter().map(|it| it.rule).collect()
     }

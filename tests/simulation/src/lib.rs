@@ -2,18 +2,20 @@
 //! always gives the same history. docs/simulation.md says what is simulated and checked.
 
 mod clock;
+mod environment;
 mod history;
 mod host;
 mod judge;
 mod nemesis;
 mod plan;
 mod run;
-mod workload;
 mod world;
+
+pub use redbaton_torture::workload::Kind;
 
 pub use self::{
     judge::Outcome,
-    plan::{FaultKind, Kind, Plan, Regime, Topology},
+    plan::{FaultKind, Plan, Regime, Topology},
     run::{run, run_and_capture},
     world::Command,
 };

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use fastrand::Rng;
+use redbaton_torture::workload::{Habits, Kind, Settings};
 
-use crate::clock::ms;
+use crate::clock::{TICK, ms};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topology {
@@ -26,30 +27,6 @@ pub enum Regime {
     Acked,
     /// Also faults that break an assumption. Holds may then overlap for a lease, and tokens must still rise.
     Lossy,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-pub enum Kind {
-    Mutex,
-    /// Also mutexes and fair locks, on the same name.
-    Reentrant,
-    Fair,
-    ReadWrite,
-    Multi,
-    Semaphore,
-    Simple,
-    Redisson,
-    Ticket,
-    Condition,
-    Latch,
-    /// Also readers and writers, on the same name.
-    Upgradable,
-    Election,
-    /// Mutexes and fair locks whose holders run commands.
-    Execute,
-    Once,
-    Rate,
-    Red,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -173,7 +150,7 @@ impl Plan {
         let kinds = match topology {
             Quorum(_) => vec![Kind::Red],
             _ => rng.choose_multiple(
-                Kind::value_variants().iter().copied().filter(|kind| *kind != Kind::Red),
+                Kind::library().into_iter().filter(|kind| *kind != Kind::Red),
                 kind_count,
             ),
         };
@@ -225,6 +202,36 @@ impl Plan {
             longest_fault: ms(30),
             ..self
         }
+    }
+
+    pub fn habits(&self) -> Habits {
+        Habits {
+            hold: self.hold,
+            pause: self.pause,
+            rarity: self.rarity,
+            long_hold: 2 * self.lease.min(ms(400)),
+            long_hold_rarity: 16,
+        }
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings {
+            lease: self.lease,
+            permits: self.permits,
+            grace: self.grace(),
+            round_trip: Some(self.round_trip()),
+            has_faults: !self.faults.is_empty(),
+            may_lose_votes: self.topology.is_quorum()
+                && self.faults.contains(&FaultKind::RestartEmpty),
+        }
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        2 * self.latency + TICK
+    }
+
+    pub fn grace(&self) -> Duration {
+        4 * self.longest_claim() + ms(30_000)
     }
 
     /// The longest that the server keeps a claim whose client has gone.

@@ -3,21 +3,22 @@
 use std::{
     cell::RefCell,
     panic,
-    sync::{Arc, Once},
+    sync::{Arc, Once, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use fastrand::Rng;
 use parking_lot::Mutex;
+use redbaton_torture::{history::Note, workload::LATCH_TTL};
 
 use crate::{
     clock::{TICK, ms},
-    history::{Note, Recorder},
+    environment::Shared,
+    history::Recorder,
     host::Host,
     judge::{Outcome, judge},
     nemesis::{Nemesis, Scene},
     plan::Plan,
-    workload::{LATCH_TTL, Shared},
     world::{Command, World},
 };
 
@@ -55,10 +56,10 @@ fn simulate(plan: &Plan, capture: &mut Option<Vec<Command>>) -> Outcome {
         now = step(&mut scene, TICK);
     }
 
-    recorder.announce(Note::Remark("every fault has healed".into()));
-    shared.finish();
+    recorder.record(None, Note::Remark("every fault has healed".into()));
+    shared.is_finishing.store(true, Relaxed);
     let has_finished = |scene: &Scene| scene.hosts.iter().all(Host::has_finished);
-    if !run_until(&mut scene, TICK, 2 * shared.grace(), has_finished) {
+    if !run_until(&mut scene, TICK, 2 * plan.grace(), has_finished) {
         recorder.anomaly("a task made no progress after the faults healed".into());
     }
     check_litter(&mut scene, plan, &recorder);
@@ -81,9 +82,7 @@ fn check_litter(scene: &mut Scene, plan: &Plan, recorder: &Recorder) {
         let keys: Vec<_> = keys.iter().map(|key| String::from_utf8_lossy(key)).collect();
         recorder.anomaly(format!("keys were left after {limit:?}: {keys:?}"));
     }
-    for host in &mut scene.hosts {
-        host.spawn(host.process.clone().close());
-    }
+    scene.hosts.iter_mut().for_each(Host::close);
     let is_closed = |scene: &Scene| scene.hosts.iter().all(|host| host.open_connections() == 0);
     if !run_until(scene, STRIDE, ms(5_000), is_closed) {
         recorder.anomaly("a closed client kept a connection".into());

@@ -8,7 +8,19 @@ use std::{
     time::{Duration, Instant},
 };
 
+use fastrand::Rng;
 use nix::time::{ClockId, clock_gettime};
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// A whole number of milliseconds from 1 up to `most`, with each order of magnitude as likely as the next.
+pub fn up_to(rng: &mut Rng, most: Duration) -> Duration {
+    let most = (most.as_millis() as u64).max(1);
+    let ceiling = (2 << rng.u32(..=most.ilog2())).min(most);
+    ms(rng.u64(ceiling.div_ceil(2)..=ceiling))
+}
 
 /// A reading of `CLOCK_MONOTONIC`, in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -101,6 +101,15 @@ pub enum Event {
     Anomaly(String),
 }
 
+/// What a task has to say. A worker keeps only the events.
+pub enum Note {
+    Event(Event),
+    /// Somebody waited for all this time, though nothing stood in the way.
+    Stalled(Span),
+    /// Only for the reader.
+    Remark(String),
+}
+
 /// Which of the guarantees' assumptions a fault breaks. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Harm {

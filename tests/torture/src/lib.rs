@@ -1,5 +1,6 @@
-//! What the simulation shares with the torture suite: above all the history format and its checker.
+//! What the simulation shares with the torture suite: the workload, the history that it records, and the checker.
 
 pub mod checker;
 pub mod clock;
 pub mod history;
+pub mod workload;

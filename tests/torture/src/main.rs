@@ -13,7 +13,7 @@ mod worker;
 use std::{panic, process::ExitCode, time::Duration};
 
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum, error::ErrorKind};
-use redbaton_torture::{checker, clock, history};
+use redbaton_torture::{checker, clock, history, workload};
 
 use self::{
     demonstration::Demonstration,
@@ -80,7 +80,7 @@ fn main() -> ExitCode {
 fn campaign(options: &Options, seed: u64) -> bool {
     let plans = plans(options);
     if plans.is_empty() {
-        let message = "no round fits: kind red and topology quorum go only together, and acked needs sentinel or cluster";
+        let message = "no round fits: kind red and topology quorum go only together, acked needs sentinel or cluster, and once and rate are for the simulation";
         Options::command().error(ErrorKind::ArgumentConflict, message).exit();
     }
     println!("Seed {seed}");
@@ -116,7 +116,7 @@ fn plans(options: &Options) -> Vec<Plan> {
     let mut plans = Vec::new();
     for topology in or_all(&options.topology) {
         for regime in or_all(&options.regime) {
-            let kinds = kinds.iter().copied().filter(|kind| kind.runs_on(topology)).collect();
+            let kinds = kinds.iter().copied().filter(|kind| topology.runs(*kind)).collect();
             plans.push(Plan {
                 seed: 0,
                 duration: options.duration,

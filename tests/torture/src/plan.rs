@@ -5,6 +5,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 use crate::checker::Rules;
+pub use crate::workload::Kind;
 
 pub const WORKERS: usize = 5;
 
@@ -38,46 +39,14 @@ pub enum Regime {
     Lossy,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Kind {
-    Mutex,
-    Reentrant,
-    Fair,
-    ReadWrite,
-    Multi,
-    Semaphore,
-    Simple,
-    Redisson,
-    Ticket,
-    Condition,
-    Latch,
-    Red,
-    /// A fair lock that is kept until it is lost.
-    #[value(hide = true)]
-    Leader,
-    /// A correct `SET NX` lock that does not use the library: the control for the next two.
-    #[value(hide = true)]
-    Textbook,
-    #[value(hide = true)]
-    UncheckedDelete,
-    #[value(hide = true)]
-    IgnoredExpiry,
-}
-
-impl Kind {
-    pub fn library() -> Vec<Self> {
-        let shown =
-            |kind: &Self| kind.to_possible_value().is_some_and(|value| !value.is_hide_set());
-        Self::value_variants().iter().copied().filter(shown).collect()
-    }
-
-    pub fn runs_on(self, topology: Topology) -> bool {
-        match self {
-            Self::Red => topology == Topology::Quorum,
-            Self::Textbook | Self::UncheckedDelete | Self::IgnoredExpiry => {
-                topology == Topology::Standalone
-            }
-            _ => topology != Topology::Quorum,
+impl Topology {
+    pub fn runs(self, kind: Kind) -> bool {
+        match kind {
+            Kind::Red => self == Self::Quorum,
+            // Their tasks must see those of every client, as only the simulation's do.
+            Kind::Once | Kind::Rate => false,
+            _ if kind.is_homemade() => self == Self::Standalone,
+            _ => self != Self::Quorum,
         }
     }
 }

@@ -9,7 +9,6 @@ use crate::{
     clock::{EPOCH, ms, up_to},
     host::Host,
     plan::{FaultKind, pick},
-    workload,
     world::{Direction, Partition},
 };
 
@@ -77,7 +76,7 @@ impl Nemesis {
     pub(super) fn close_client(&mut self, scene: &mut Scene, until: Duration) -> Option<Strike> {
         let host = self.some_host(scene)?;
         let client = host.id;
-        host.spawn(host.process.clone().close());
+        host.close();
         self.at(until, move |scene| {
             if scene.hosts.extract_if(.., |host| host.id == client).count() > 0 {
                 scene.start_host();
@@ -100,7 +99,8 @@ impl Nemesis {
     /// Other faults can hold the request up for any time, so it may do its harm until the end.
     pub(super) fn force_unlock(&mut self, scene: &mut Scene) -> Option<Strike> {
         let host = self.some_host(scene)?;
-        host.spawn(workload::force_unlock(host.id, host.process.clone(), self.rng.fork()));
+        let kind = pick(&mut self.rng, &self.plan.kinds);
+        host.spawn(host.task(kind, self.rng.fork()).force_unlock());
         let until = self.plan.duration + self.plan.longest_fault + 4 * self.plan.response_timeout;
         Some(Strike { what: format!("by c{}", host.id), until, harm: Harm::Holds })
     }

@@ -13,10 +13,10 @@ use redbaton_torture::{
 
 use crate::{
     clock::{TICK, ms, up_to},
-    history::{Note, time},
+    environment::Shared,
+    history::time,
     host::Host,
     plan::{FaultKind, Plan, pick},
-    workload::Shared,
     world::{ClientId, NodeId, SharedWorld, World},
 };
 
@@ -99,7 +99,7 @@ impl Nemesis {
         if let Some(Strike { what, until, harm }) = self.strike(kind, scene) {
             self.healed = self.healed.max(until);
             let span = Span { from: time(now), to: time(until + TICK) };
-            scene.shared.recorder.announce(Note::Fault(kind, Fault { what, span, harm }));
+            scene.shared.recorder.fault(kind, Fault { what, span, harm });
         }
     }
 

@@ -5,30 +5,29 @@ use std::time::Duration;
 use redis::{RedisResult, aio::MultiplexedConnection};
 use tokio::time::sleep;
 
-use super::task::Task;
 use crate::{
-    clock::Time,
+    clock::{Time, ms},
     history::{Entry, Event, Grant, Mode},
-    plan::Kind,
+    workload::{Kind, Task},
 };
 
 const LEASE_MILLIS: u64 = 50;
 const CHECKED_DELETE: &str =
     "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1])";
 
-pub async fn run(task: &mut Task) {
-    let client = redis::Client::open(task.context.url.as_str()).expect("the URL is valid");
+pub async fn run(mut task: Task, url: String) {
+    let client = redis::Client::open(url).expect("the URL is valid");
     while !task.is_finishing() {
         if let Ok(mut connection) = client.get_multiplexed_async_connection().await {
-            while !task.is_finishing() && cycle(task, &mut connection).await.is_ok() {}
+            while !task.is_finishing() && cycle(&mut task, &mut connection).await.is_ok() {}
         }
-        task.pause(10).await;
+        task.pause(ms(10), true).await;
     }
 }
 
 async fn cycle(task: &mut Task, connection: &mut MultiplexedConnection) -> RedisResult<()> {
-    let (recorder, name) = (task.context.recorder.clone(), task.name.clone());
-    let (id, asked) = (recorder.next_id(), Time::now());
+    let name = task.name.to_string();
+    let (id, asked) = (task.process.env.next_id(), Time::now());
     let mut take = redis::cmd("SET");
     if take.arg(&name).arg(id).arg("NX").arg("PX").arg(LEASE_MILLIS).query_async(connection).await?
     {
@@ -38,10 +37,10 @@ async fn cycle(task: &mut Task, connection: &mut MultiplexedConnection) -> Redis
         let (mode, entry) = (Mode::Exclusive, Entry::Direct);
         let grant =
             Grant { id, owner: id, name: name.clone(), mode, entry, token: None, asked, at, until };
-        recorder.record(Event::Granted(grant));
+        task.record(Event::Granted(grant));
         // Half of the holders outstay the lease.
         sleep(Duration::from_millis(task.rng.u64(..2 * LEASE_MILLIS))).await;
-        recorder.record(Event::Ended { id, at: Time::now() });
+        task.record(Event::Ended { id, at: Time::now() });
         if task.kind == Kind::UncheckedDelete {
             redis::cmd("DEL").arg(&name).exec_async(connection).await?;
         } else {
@@ -54,6 +53,6 @@ async fn cycle(task: &mut Task, connection: &mut MultiplexedConnection) -> Redis
                 .await?;
         }
     }
-    task.pause(5).await;
+    task.pause(ms(5), true).await;
     Ok(())
 }

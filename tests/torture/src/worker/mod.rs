@@ -2,14 +2,9 @@
 //!
 //! It prints `ready`, and then `done` after each order on its input: `finish` and `close`.
 
-mod condition;
-mod held;
+mod environment;
 mod homemade;
-mod latch;
-mod locks;
-mod recorder;
 mod store;
-mod task;
 mod usage;
 
 use std::{
@@ -21,17 +16,17 @@ use std::{
 };
 
 use fastrand::Rng;
+use futures::future::join_all;
 use redbaton::{Client, ClientBuilder, Credentials, Quorum};
 use redbaton_testkit::Dns;
 use tokio::{runtime::Builder, task::JoinHandle};
 
-use self::{
-    recorder::Recorder,
-    store::Store,
-    task::{Context, Service, Task, patiently},
-    usage::Usage,
+use self::{environment::Worker, store::Store, usage::Usage};
+use crate::{
+    clock::ms,
+    plan::{RETENTION, RULES, WORKERS},
+    workload::{self, Board, Environment, Habits, Kind, Process, Service, Task, patiently},
 };
-use crate::plan::{Kind, RETENTION, RULES, WORKERS, spelling};
 
 /// How long progress and tidying may take once every fault has healed. Only a hang should come near it.
 const GRACE: Duration = Duration::from_secs(20);
@@ -69,8 +64,6 @@ struct Running {
 }
 
 pub fn run(settings: Settings) {
-    let recorder = Arc::new(Recorder::create(&settings.history, settings.serial));
-    recorder.record_panics();
     let mut builder = Builder::new_multi_thread();
     // Two threads race within the client. One is what a small service has, and costs less.
     builder
@@ -78,23 +71,18 @@ pub fn run(settings: Settings) {
         .thread_keep_alive(Duration::from_millis(100));
     let runtime = builder.enable_all().build().expect("cannot start a runtime");
     let store = runtime.block_on(Store::connect(&settings.store));
+    let worker = Worker::new(&settings.history, settings.serial, store);
     let baseline = Usage::measure(runtime.handle());
 
-    let context = Arc::new(Context {
-        service: runtime.block_on(async { connect(&settings) }),
-        url: settings.urls[0].clone(),
-        lease: settings.lease,
-        recorder: recorder.clone(),
-        store: store.clone(),
-        finishing: false.into(),
-    });
-    let tasks = runtime.block_on(async { spawn_tasks(&settings, &context) });
+    let service = runtime.block_on(async { connect(&settings) });
+    let process = Process::new(service, workload_settings(&settings), worker.clone());
+    let tasks = runtime.block_on(async { spawn_tasks(&settings, &process) });
     println!("ready");
 
     let mut orders = io::stdin().lines().map_while(Result::ok);
     assert_eq!(orders.next().as_deref(), Some("finish"));
-    context.finishing.store(true, Ordering::Relaxed);
-    runtime.block_on(finish(tasks, &recorder));
+    worker.is_finishing.store(true, Ordering::Relaxed);
+    runtime.block_on(finish(tasks, &worker));
     println!("done");
 
     assert_eq!(orders.next().as_deref(), Some("close"));
@@ -104,16 +92,16 @@ pub fn run(settings: Settings) {
         usage::await_within(
             baseline.with_idle_client(servers).with_providers(settings.urls.len()),
             "an idle client",
-            &recorder,
+            &worker,
         )
         .await;
-        let closed = match &context.service {
-            Service::Client(client) => client.close().await,
-            Service::Quorum(quorum) => quorum.close().await,
-        };
-        closed.unwrap_or_else(|error| recorder.error(&error));
-        drop(context);
-        usage::await_within(baseline, "a closed client", &recorder).await;
+        if let Err(error) = process.close().await
+            && !worker.explains(&error)
+        {
+            worker.anomaly(format!("closing failed: {error}"));
+        }
+        drop(process);
+        usage::await_within(baseline, "a closed client", &worker).await;
     });
     println!("done");
 }
@@ -166,19 +154,59 @@ fn by_name(url: &str, settings: &Settings) -> ClientBuilder {
     })
 }
 
-fn spawn_tasks(settings: &Settings, context: &Arc<Context>) -> Vec<Running> {
+fn workload_settings(settings: &Settings) -> workload::Settings {
+    workload::Settings {
+        lease: settings.lease,
+        permits: RULES.permits,
+        grace: GRACE / 2,
+        round_trip: None,
+        has_faults: true,
+        may_lose_votes: false,
+    }
+}
+
+fn spawn_tasks(settings: &Settings, process: &Arc<Process>) -> Vec<Running> {
     let mut seeds = Rng::with_seed(settings.seed ^ (settings.serial + 1) << 32);
-    let mut tasks = Vec::new();
+    let board = Board::default();
+    let mut running = Vec::new();
     for &kind in &settings.kinds {
         for group in groups(kind, settings.seat) {
-            for _ in 0..tasks_per_group(kind) {
-                let name = format!("{}-{group}", spelling(kind).replace('-', "_"));
-                let task = Task::new(kind, name.clone(), seeds.fork(), context.clone());
-                tasks.push(Running { name, handle: tokio::spawn(work(task)) });
-            }
+            let task = |_| {
+                Task::new(String::new(), kind, group, habits(kind), process, &board, seeds.fork())
+            };
+            let tasks = (0..tasks_per_group(kind)).map(task);
+            let handles = match kind {
+                // One future, so that they never run in parallel.
+                Kind::Latch => {
+                    let together = join_all(tasks.map(Task::run));
+                    vec![tokio::spawn(async { drop(together.await) })]
+                }
+                _ if kind.is_homemade() => tasks
+                    .map(|task| tokio::spawn(homemade::run(task, settings.urls[0].clone())))
+                    .collect(),
+                _ => tasks.map(|task| tokio::spawn(task.run())).collect(),
+            };
+            let name = format!("{kind:?} {group}");
+            running
+                .extend(handles.into_iter().map(|handle| Running { name: name.clone(), handle }));
         }
     }
-    tasks
+    running
+}
+
+fn habits(kind: Kind) -> Habits {
+    Habits {
+        hold: Duration::ZERO,
+        pause: if kind == Kind::Latch { ms(50) } else { Duration::ZERO },
+        rarity: match kind {
+            // Most unusual things end a run of local hand-offs, which is what a mutex is here to exercise.
+            Kind::Mutex => 300,
+            Kind::Leader => u32::MAX,
+            _ => 12,
+        },
+        long_hold: 2 * RULES.lease,
+        long_hold_rarity: 50,
+    }
 }
 
 /// Three workers contend for each name, so a fault that stalls one worker's names leaves others busy.
@@ -195,24 +223,14 @@ fn tasks_per_group(kind: Kind) -> usize {
     match kind {
         Kind::Mutex => 3,
         Kind::Reentrant | Kind::Fair | Kind::ReadWrite | Kind::Semaphore | Kind::Red => 2,
+        // They take their cues from each other.
+        Kind::Condition | Kind::Latch => 2,
         _ => 1,
     }
 }
 
-async fn work(mut task: Task) {
-    match task.kind {
-        Kind::Leader => locks::lead(&mut task).await,
-        Kind::Latch => latch::run(&mut task).await,
-        Kind::Condition => condition::run(&mut task).await,
-        Kind::Textbook | Kind::UncheckedDelete | Kind::IgnoredExpiry => {
-            homemade::run(&mut task).await
-        }
-        _ => locks::run(&mut task).await,
-    }
-}
-
 /// Every task ends with one more grant, so this is the check on progress.
-async fn finish(mut tasks: Vec<Running>, recorder: &Recorder) {
+async fn finish(mut tasks: Vec<Running>, worker: &Worker) {
     let all = async {
         for task in &mut tasks {
             // A panic is in the history already.
@@ -221,7 +239,7 @@ async fn finish(mut tasks: Vec<Running>, recorder: &Recorder) {
     };
     if patiently(GRACE, all).await.is_none() {
         for task in tasks.iter().filter(|task| !task.handle.is_finished()) {
-            recorder.anomaly(format!("no progress on {} after the faults healed", task.name));
+            worker.anomaly(format!("no progress on {} after the faults healed", task.name));
             task.handle.abort();
         }
     }

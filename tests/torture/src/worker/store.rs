@@ -6,7 +6,6 @@ use redis::{AsyncConnectionConfig, Script, aio::MultiplexedConnection};
 
 static ACCESS: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("store.lua")));
 
-#[derive(Clone)]
 pub struct Store(MultiplexedConnection);
 
 impl Store {

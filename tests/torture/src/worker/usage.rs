@@ -4,7 +4,8 @@ use std::{fs, time::Duration};
 
 use tokio::{runtime::Handle, time::sleep};
 
-use super::{GRACE, recorder::Recorder, task::patiently};
+use super::{GRACE, environment::Worker};
+use crate::workload::patiently;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
@@ -46,7 +47,7 @@ impl Usage {
     }
 }
 
-pub async fn await_within(limit: Usage, what: &str, recorder: &Recorder) {
+pub async fn await_within(limit: Usage, what: &str, worker: &Worker) {
     let usage = || Usage::measure(&Handle::current());
     let settled = async {
         while !usage().is_within(limit) {
@@ -54,6 +55,6 @@ pub async fn await_within(limit: Usage, what: &str, recorder: &Recorder) {
         }
     };
     if patiently(GRACE, settled).await.is_none() {
-        recorder.anomaly(format!("{what} leaves {:?}, over the limit of {limit:?}", usage()));
+        worker.anomaly(format!("{what} leaves {:?}, over the limit of {limit:?}", usage()));
     }
 }

@@ -1,13 +1,15 @@
-//! Latches that the tasks of every client count down, read and wait for.
+//! Latches that the tasks on one board count down, read and wait for. Those tasks must not run in parallel.
 
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use redbaton::{CountDownLatch, ErrorKind};
-use redbaton_torture::clock::{Span, Time};
 
-use super::{patience, task::Task};
-use crate::{clock::ms, history::Note};
+use super::task::Task;
+use crate::{
+    clock::{Span, Time, ms},
+    history::Note,
+};
 
 pub const LATCH_TTL: Duration = ms(3_000);
 /// Stands for the count of a latch that is not set.
@@ -67,7 +69,7 @@ async fn begin(task: &mut Task, finished: Option<&Round>) -> bool {
     finished.inspect(|round| round.progress.lock().is_reused = true);
     let round = Arc::new(Round {
         name: finished.map_or_else(
-            || format!("{}-{}", task.name, task.shared().recorder.next_id()),
+            || format!("{}-{}", task.name, task.process.env.next_id()),
             |it| it.name.clone(),
         ),
         born: finished.map_or(began, |round| round.born),
@@ -95,9 +97,8 @@ async fn wait(task: &mut Task, round: &Round) -> bool {
     if let Some(from) = progress.finished.map(|finished| finished.max(asked))
         && !progress.is_reused
         && result.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Busy)
-        && to.since(from) > patience(witness.plan(), &witness.name)
     {
-        witness.note(Note::Stalled(Span { from, to }));
+        witness.waited(Span { from, to });
     }
     witness.accept(result).inspect(|()| round.saw(task, 0, Progress::default())).is_some()
 }

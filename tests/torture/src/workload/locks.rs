@@ -1,23 +1,19 @@
 //! One turn at anything that gives a guard.
 
 use redbaton::Owner;
-use redbaton_torture::history::{Entry, Event, Mode};
 use tokio::time::{sleep, timeout};
 
 use super::{
+    Kind,
     held::{Asking, Fence, Held, Member},
     request::{SHORTEST_LEASE, Target, Terms, request},
     stall::{Presence, Role},
     task::Task,
 };
-use crate::{clock::ms, plan::Kind};
-
-/// A value in a store that checks fencing tokens.
-#[derive(Default)]
-pub(super) struct Counter {
-    fence: u64,
-    value: u64,
-}
+use crate::{
+    clock::ms,
+    history::{Entry, Event, Mode},
+};
 
 /// Says whether it got in.
 pub async fn take_turn(task: &mut Task) -> bool {
@@ -45,7 +41,7 @@ pub async fn take_turn(task: &mut Task) -> bool {
         list(task).await;
     }
     if task.rarely() {
-        let lease = task.up_to(task.plan().lease).max(SHORTEST_LEASE);
+        let lease = task.up_to(task.settings().lease).max(SHORTEST_LEASE);
         let extended = task.maybe_cancel(held.guard.extend(lease)).await;
         extended.and_then(|result| task.accept(result));
         held.observe();
@@ -62,36 +58,33 @@ pub async fn take_turn(task: &mut Task) -> bool {
     true
 }
 
-/// Adds one to the name's counter, without asking whether the lock is still held: that is the token's job.
-pub async fn work(task: &mut Task, held: &mut Held) {
-    let (witness, id, fence) = (task.witness.clone(), held.promise.id, held.promise.fence.clone());
-    let access = |Fence { name, token }: &Fence, value: Option<u64>| {
-        let mut state = witness.state.lock();
-        let counter = state.counters.entry(name.clone()).or_default();
-        (counter.fence <= *token).then(|| {
-            let before = counter.value;
-            *counter = Counter { fence: *token, value: value.unwrap_or(before) };
-            before
-        })
+/// Takes the lock, and keeps it until it is lost. Says whether it got in.
+pub async fn lead(task: &mut Task) -> bool {
+    let target = Target::draw(task);
+    let asking = Asking::new(task, &target.members, target.entry);
+    let Some(mut held) = request(task, asking, &target, Terms::default(), None).await else {
+        return false;
     };
-    let fence = fence.filter(|_| task.rng.u8(..4) == 0);
-    let read = fence.as_ref().and_then(|fence| access(fence, None));
-
-    let plan = witness.plan();
-    if task.rarely() && task.rng.u8(..16) == 0 {
-        held.keep(ms(task.rng.u64(..2 * plan.lease.min(ms(400)).as_millis() as u64))).await;
-    } else if !plan.hold.is_zero() && task.rng.bool() {
-        held.keep(task.up_to(plan.hold)).await;
-    } else {
-        task.pause(ms(0), false).await;
+    while held.observe() {
+        sleep(ms(10)).await;
     }
+    true
+}
 
-    let Some(fence) = fence else { return };
-    let at = witness.now();
-    let wrote = read.and_then(|read| {
-        Some(Event::Wrote { id, at, read, replaced: access(&fence, Some(read + 1))? })
-    });
-    witness.record(wrote.unwrap_or(Event::Refused { id, at }));
+/// Keeps the hold for a while. Now and then it adds one to the name's counter, without asking whether the lock is
+/// still held: that is the token's job.
+pub async fn work(task: &mut Task, held: &mut Held) {
+    let fence = held.promise.fence.clone().filter(|_| task.is_long_turn || task.rarely());
+    let Some(Fence { name, token }) = fence else { return held.stay(task).await };
+    let id = held.promise.id;
+    let read = task.process.env.access(&name, token, None).await;
+    held.stay(task).await;
+    let mut event = None;
+    if let Some(read) = read {
+        let replaced = task.process.env.access(&name, token, Some(read + 1)).await;
+        event = replaced.map(|replaced| Event::Wrote { id, at: task.now(), read, replaced });
+    }
+    task.record(event.unwrap_or(Event::Refused { id, at: task.now() }));
 }
 
 /// Takes the lock again and releases either hold. Gives the other.
@@ -154,11 +147,11 @@ async fn write_then_read(task: &mut Task) -> Option<()> {
 /// Detaches the hold, and resumes its ticket twice at once, as a job queue that delivers twice would.
 async fn hand_over(task: &mut Task, target: &Target, held: Held) {
     let _holding = Presence::new(task, Role::Holder);
-    let (guard, ttl) = (held.end(), task.up_to(task.plan().lease).max(SHORTEST_LEASE));
+    let (guard, ttl) = (held.end(), task.up_to(task.settings().lease).max(SHORTEST_LEASE));
     let Some(ticket) = task.maybe_cancel(guard.detach(ttl)).await else { return };
     drop(guard);
     let Some(ticket) = task.accept(ticket) else { return };
-    task.pause(task.plan().hold, false).await;
+    task.pause(task.habits.hold, false).await;
     let witness = task.witness.clone();
     let resume = async || {
         let asking = Asking::new(&witness, &target.members, Entry::Resumed);

@@ -1,13 +1,12 @@
 //! Upgradable reads, among the readers and writers of their name.
 
-use redbaton_torture::history::{Entry, Mode};
-
 use super::{
     held::{Asking, Member},
     locks::work,
     request::{Terms, attempt},
     task::Task,
 };
+use crate::history::{Entry, Mode};
 
 /// Gives `None` unless it got to write.
 pub async fn take_turn(task: &mut Task) -> Option<()> {
@@ -21,7 +20,7 @@ pub async fn take_turn(task: &mut Task) -> Option<()> {
     let reading =
         attempt(task, asking.id, terms, terms.apply(lock.upgradable_read(), None)).await?;
     let mut promise = asking.promise(&reading);
-    task.pause(task.plan().hold, false).await;
+    task.pause(task.habits.hold, false).await;
 
     let asking = Asking::upgrading(&promise, &Member::only(&task.name, Mode::Exclusive));
     let terms = Terms::draw_patience(task);
@@ -38,7 +37,7 @@ pub async fn take_turn(task: &mut Task) -> Option<()> {
 
     let (first, mut second) = if task.rng.bool() { (write, read) } else { (read, write) };
     first.release(task).await;
-    second.keep(task.up_to(task.plan().hold)).await;
+    second.keep(task.up_to(task.habits.hold)).await;
     second.release(task).await;
     Some(())
 }

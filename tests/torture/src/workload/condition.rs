@@ -1,21 +1,20 @@
 //! Conditions. Each has one waiter and is notified once, so that no other notification can hide a lost one.
 
-use std::sync::Arc;
+use std::{future::pending, sync::Arc};
 
 use parking_lot::Mutex;
-use redbaton_torture::{
-    clock::{Span, Time},
-    history::{Entry, Event},
-};
 use tokio::time::sleep;
 
 use super::{
     held::{Asking, Held},
     request::{Target, Terms, request},
     stall::{Presence, Role},
-    task::Task,
+    task::{Task, patiently},
 };
-use crate::{clock::ms, history::Note};
+use crate::{
+    clock::{Span, Time, ms},
+    history::{Entry, Event, Note},
+};
 
 pub(super) struct Sleeper {
     condition: String,
@@ -55,7 +54,7 @@ pub async fn take_turn(task: &mut Task) -> bool {
             notify(task, &target, &sleeper).await;
             Some(held)
         }
-        _ if task.shared().is_finishing() => Some(held),
+        _ if task.is_finishing() => Some(held),
         _ => wait(task, &target, held).await,
     };
     if let Some(held) = held {
@@ -99,9 +98,9 @@ async fn wait(task: &mut Task, target: &Target, held: Held) -> Option<Held> {
                 if let Sleep::Notified(at, _) = *awake.0.state.lock() { Some(at) } else { None };
             match notified {
                 None => return,
-                Some(_) if !witness.shared().is_finishing() => {}
+                Some(_) if !witness.is_finishing() => {}
                 Some(to) => {
-                    sleep(witness.shared().grace()).await;
+                    patiently(witness.settings().grace, pending::<()>()).await;
                     return witness.record(Event::Overslept { life: Span { from, to } });
                 }
             }

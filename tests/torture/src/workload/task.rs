@@ -12,20 +12,18 @@ use std::{
 use fastrand::Rng;
 use parking_lot::Mutex;
 use redbaton::{ErrorKind, Result};
-use redbaton_torture::{
-    clock::{Span, Time},
-    history::Event,
-};
 use tokio::{
     task::yield_now,
     time::{Instant, sleep, timeout},
 };
 
-use super::process::{Name, Process, Shared};
+use super::{
+    kind::Kind,
+    process::{Board, Name, Process, Settings},
+};
 use crate::{
-    clock::{TICK, ms, up_to},
-    history::Note,
-    plan::{FaultKind, Kind, Plan},
+    clock::{Span, Time, ms, up_to},
+    history::{Event, Note},
 };
 
 /// What a timed call gives a server that has not answered at all.
@@ -34,11 +32,29 @@ const FIRST_ANSWER: Duration = ms(250);
 const WITHDRAWAL: Duration = ms(200);
 /// The timers' resolution, and a fast clock's skipped tick.
 const SLACK: Duration = ms(3);
+/// How late anything may be in real time.
+pub const OVERRUN: Duration = ms(750);
 
 pub struct Task {
     pub kind: Kind,
     pub rng: Rng,
-    pub witness: Witness,
+    pub(super) habits: Habits,
+    /// Whether this turn's hold is one of the long ones.
+    pub(super) is_long_turn: bool,
+    pub(super) witness: Witness,
+}
+
+/// How a task spends its time.
+#[derive(Clone, Copy, Debug)]
+pub struct Habits {
+    /// The longest usual hold, and the longest pause between two.
+    pub hold: Duration,
+    pub pause: Duration,
+    /// One request in this many does each unusual thing, such as giving up or re-entering.
+    pub rarity: u32,
+    /// The longest of the holds that can outlast a lease, and how many times rarer than the unusual those are.
+    pub long_hold: Duration,
+    pub long_hold_rarity: u32,
 }
 
 /// Writes one task's lines of the history.
@@ -47,7 +63,7 @@ pub struct Witness {
     pub process: Arc<Process>,
     pub name: Arc<str>,
     pub(super) state: Arc<Mutex<Name>>,
-    who: Arc<str>,
+    pub who: Arc<str>,
 }
 
 impl Deref for Task {
@@ -59,22 +75,25 @@ impl Deref for Task {
 }
 
 impl Witness {
-    pub fn shared(&self) -> &Shared {
-        &self.process.shared
+    pub fn settings(&self) -> &Settings {
+        &self.process.settings
     }
 
-    pub fn plan(&self) -> &Plan {
-        &self.shared().plan
+    /// Whether time is virtual, so that a timer is never late and the board shows every client's tasks.
+    pub fn is_simulated(&self) -> bool {
+        self.settings().round_trip.is_some()
+    }
+
+    pub fn is_finishing(&self) -> bool {
+        self.process.env.is_finishing()
     }
 
     pub fn now(&self) -> Time {
-        self.shared().recorder.now()
+        self.process.env.now()
     }
 
     pub fn note(&self, note: Note) {
-        if !self.process.is_dead() {
-            self.shared().recorder.record(&self.who, &self.name, note);
-        }
+        self.process.env.note(Some(self), note);
     }
 
     pub fn record(&self, event: Event) {
@@ -91,20 +110,16 @@ impl Witness {
         self.record(Event::Anomaly(text));
     }
 
-    /// Gives a call's value, or takes note of its error, which the plan's faults must account for.
+    /// Gives a call's value, or takes note of its error, which the faults must account for.
     pub fn accept<T>(&self, result: Result<T>) -> Option<T> {
-        use ErrorKind::*;
         let error = match result {
             Ok(value) => return Some(value),
             Err(error) => error,
         };
-        let faults = &self.plan().faults;
         let is_possible = match error.kind() {
-            Busy | Lost => true,
-            NoQuorum | NotReplicated | Unavailable => !faults.is_empty(),
-            Closed => self.process.is_closed(),
-            Server => faults.contains(&FaultKind::RefuseWrites),
-            _ => false,
+            ErrorKind::Busy | ErrorKind::Lost => true,
+            ErrorKind::Closed => self.process.is_closed(),
+            _ => self.process.env.explains(&error),
         };
         let text = format!("{:?}: {error}", error.kind());
         if is_possible {
@@ -121,17 +136,27 @@ impl Witness {
         limit: Duration,
         call: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let (start, pauses) = (Instant::now(), self.process.pauses());
-        let result = call.await;
-        let (took, is_busy) =
-            (start.elapsed(), result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy));
-        let withdrawal = match result.as_ref().map_err(|error| error.kind()) {
-            Ok(_) | Err(ErrorKind::Unavailable | ErrorKind::NoQuorum) => Duration::ZERO,
-            Err(_) if self.plan().faults.is_empty() => 8 * (self.plan().latency + TICK),
-            Err(_) => WITHDRAWAL,
+        let start = Instant::now();
+        let pauses = self.process.env.pauses();
+        let mut call = pin!(call);
+        let Some(round_trip) = self.settings().round_trip else {
+            if let Some(result) = patiently(limit + OVERRUN, &mut call).await {
+                return result;
+            }
+            self.anomaly(format!("a call on {} overran its timeout of {limit:?}", self.name));
+            return call.await;
         };
+        let result = call.await;
+        let took = start.elapsed();
+        let failure = result.as_ref().err().map(|error| error.kind());
+        let withdrawal = match failure {
+            None | Some(ErrorKind::Unavailable | ErrorKind::NoQuorum) => Duration::ZERO,
+            Some(_) if self.settings().has_faults => WITHDRAWAL,
+            Some(_) => 4 * (round_trip + ms(1)),
+        };
+        let is_early = failure == Some(ErrorKind::Busy) && took < limit;
         let is_late = took > limit.max(FIRST_ANSWER) + withdrawal + SLACK;
-        if is_busy && took < limit || is_late && self.process.pauses() == pauses {
+        if is_early || is_late && self.process.env.pauses() == pauses {
             self.anomaly(format!("a call with a timeout of {limit:?} took {took:?}"));
         }
         result
@@ -139,20 +164,40 @@ impl Witness {
 }
 
 impl Task {
-    pub fn new(who: String, kind: Kind, process: Arc<Process>, mut rng: Rng) -> Self {
-        let name =
-            format!("{kind:?}-{}", rng.usize(..process.shared.plan.names)).to_lowercase().into();
-        let state = process.shared.name(&name);
-        Self { kind, rng, witness: Witness { process, name, state, who: who.into() } }
+    /// Tasks of one kind and group use one name.
+    pub fn new(
+        who: String,
+        kind: Kind,
+        group: usize,
+        habits: Habits,
+        process: &Arc<Process>,
+        board: &Board,
+        rng: Rng,
+    ) -> Self {
+        let name = format!("{kind:?}-{group}").to_lowercase().into();
+        let witness =
+            Witness { process: process.clone(), state: board.name(&name), name, who: who.into() };
+        Self { kind, rng, habits, is_long_turn: false, witness }
     }
 
     /// Whether to do an unusual thing. Never once the faults have healed, so that the last turn is a plain one.
     pub fn rarely(&mut self) -> bool {
-        self.rng.u32(..self.witness.plan().rarity) == 0 && !self.shared().is_finishing()
+        self.rng.u32(..self.habits.rarity) == 0 && !self.is_finishing()
     }
 
     pub fn up_to(&mut self, most: Duration) -> Duration {
         up_to(&mut self.rng, most)
+    }
+
+    /// How long this turn's hold lasts.
+    pub fn hold_time(&mut self) -> Duration {
+        if self.is_long_turn {
+            self.habits.long_hold.mul_f64(self.rng.f64())
+        } else if self.habits.hold.is_zero() || self.rng.bool() {
+            Duration::ZERO
+        } else {
+            self.up_to(self.habits.hold)
+        }
     }
 
     /// Unless it `must_sleep`, it may only let other tasks go first.
@@ -189,4 +234,16 @@ impl Task {
             output
         }
     }
+}
+
+/// A timeout that counts ticks of this task rather than time, so that a frozen or starved worker does not use it up.
+pub async fn patiently<F: Future>(limit: Duration, future: F) -> Option<F::Output> {
+    let tick = limit.min(ms(50));
+    let mut future = pin!(future);
+    for _ in 0..=limit.as_millis() / tick.as_millis() {
+        if let Ok(output) = timeout(tick, &mut future).await {
+            return Some(output);
+        }
+    }
+    None
 }

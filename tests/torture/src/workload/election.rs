@@ -1,7 +1,6 @@
 //! Candidates that lead for a while, and watchers of their election.
 
 use redbaton::{Election, Leader, Leadership};
-use redbaton_torture::history::{Entry, Mode};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
@@ -10,7 +9,10 @@ use super::{
     stall::{Presence, Role},
     task::Task,
 };
-use crate::clock::ms;
+use crate::{
+    clock::ms,
+    history::{Entry, Mode},
+};
 
 /// Says whether it led.
 pub async fn take_turn(task: &mut Task) -> bool {
@@ -33,7 +35,7 @@ pub async fn take_turn(task: &mut Task) -> bool {
         task.counted(from, seen.token, own..=own);
         task.counted(from, seen.value, proclaimed..=PROCLAMATIONS);
     }
-    task.pause(task.plan().hold, false).await;
+    task.pause(task.habits.hold, false).await;
 
     if task.rng.bool() {
         promise.with(leadership.into()).release(task).await;

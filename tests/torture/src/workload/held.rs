@@ -3,17 +3,16 @@
 use std::{pin::pin, time::Duration};
 
 use redbaton::{ErrorKind, Guard};
-use redbaton_torture::{
-    clock::Time,
-    history::{Entry, Event, Grant, HoldId, Mode},
-};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::{
     stall::{Presence, Role},
-    task::{Task, Witness},
+    task::{OVERRUN, Task, Witness, patiently},
 };
-use crate::{clock::ms, plan::FaultKind};
+use crate::{
+    clock::{Time, ms},
+    history::{Entry, Event, Grant, HoldId, Mode},
+};
 
 /// How often a hold looks at its guard.
 const GLANCE: Duration = ms(5);
@@ -42,7 +41,7 @@ pub struct Asking {
 
 impl Asking {
     pub fn new(witness: &Witness, members: &[Member], entry: Entry) -> Self {
-        let id = witness.shared().recorder.next_id();
+        let id = witness.process.env.next_id();
         Self {
             id,
             owner: id,
@@ -112,7 +111,9 @@ impl Asking {
 
 /// Until when the guard says that it holds, if it does.
 fn promised(witness: &Witness, guard: &Guard) -> Option<Time> {
-    guard.is_held().then(|| witness.process.true_time(guard.valid_until()).max(witness.now()))
+    let now = witness.now();
+    let until = witness.process.env.time_of(guard.valid_until());
+    guard.is_held().then_some(until.max(now))
 }
 
 #[derive(Clone)]
@@ -134,6 +135,8 @@ pub struct Promise {
 impl Promise {
     /// Records what the guard says now. False once it is lost.
     pub fn observe(&mut self, guard: &Guard) -> bool {
+        // Converting a real time is not exact.
+        let noise = if self.witness.is_simulated() { Duration::ZERO } else { ms(1) };
         match promised(&self.witness, guard) {
             Some(_) if self.is_lost => {
                 self.witness.anomaly(format!("#{} was lost and is held again", self.id))
@@ -141,7 +144,7 @@ impl Promise {
             Some(_) if self.witness.process.is_closed() => {
                 self.witness.anomaly(format!("#{} is held by a closed client", self.id));
             }
-            Some(until) if until > self.until => {
+            Some(until) if until > self.until + noise => {
                 self.until = until;
                 self.witness.record(Event::Renewed { id: self.id, until });
             }
@@ -178,11 +181,8 @@ impl Drop for Promise {
 }
 
 fn report_loss(witness: &Witness, id: HoldId, promised_until: Time) {
-    // A node that restarts empty can leave a red lock short of its majority, though nobody else gets it.
-    let plan = witness.plan();
-    let may_be_early = plan.topology.is_quorum() && plan.faults.contains(&FaultKind::RestartEmpty);
     let at = witness.now();
-    if at < promised_until && !may_be_early && !witness.process.is_closed() {
+    if at < promised_until && !witness.settings().may_lose_votes && !witness.process.is_closed() {
         witness.record(Event::LostEarly { id, at });
     }
 }
@@ -197,6 +197,14 @@ impl Held {
         self.promise.observe(&self.guard)
     }
 
+    /// Keeps the guard for as long as this turn's work takes.
+    pub async fn stay(&mut self, task: &mut Task) {
+        match task.hold_time() {
+            Duration::ZERO => task.pause(Duration::ZERO, false).await,
+            duration => self.keep(duration).await,
+        }
+    }
+
     /// Keeps the guard for this long, even if it is lost meanwhile, as a careless holder would.
     pub async fn keep(&mut self, duration: Duration) {
         let (end, mut lost) = (Instant::now() + duration, pin!(self.guard.lost()));
@@ -205,11 +213,8 @@ impl Held {
             if self.observe() && !is_signalled {
                 continue;
             }
-            // After a pause the first timeout can be over before any task has run.
-            let is_signalled = is_signalled || {
-                sleep(ms(2)).await;
-                timeout(ms(2), &mut lost).await.is_ok()
-            };
+            let patience = if self.promise.witness.is_simulated() { ms(2) } else { OVERRUN };
+            let is_signalled = is_signalled || patiently(patience, &mut lost).await.is_some();
             if self.guard.is_held() || !is_signalled {
                 self.promise
                     .witness

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use redbaton_torture::clock::Time;
-
 use super::task::Task;
-use crate::clock::ms;
+use crate::clock::{Time, ms};
 
 const PERMITS: u32 = 20;
 const PERIOD: Duration = ms(100);
@@ -22,7 +20,7 @@ pub(super) struct Admission {
 
 /// Says whether it was admitted.
 pub async fn take_turn(task: &mut Task) -> bool {
-    let burst = task.plan().permits;
+    let burst = task.settings().permits;
     let limiter = task.process.client().rate_limiter(&task.name, PERMITS, PERIOD).burst(burst);
     let (count, asked) = (task.rng.u32(1..=burst), task.now());
     let result = if task.rarely() {
@@ -53,7 +51,7 @@ fn check_windows(task: &Task, newest: Admission) {
         Window {
             from: first.asked,
             seen,
-            most: u64::from(task.plan().permits) + refilled.ceil() as u64,
+            most: u64::from(task.settings().permits) + refilled.ceil() as u64,
         }
     });
     if let Some(Window { from, seen, most }) =

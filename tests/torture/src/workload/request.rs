@@ -3,17 +3,21 @@
 use std::time::Duration;
 
 use redbaton::{ErrorKind, Guard, Lock, MultiLock, Owner, Request, Result};
-use redbaton_torture::history::{Entry, HoldId, Mode};
 
 use super::{
-    MIN_HOLD, Service,
+    Kind, Service,
     held::{Asking, Held, Member},
     stall::{Presence, Role},
     task::Task,
 };
-use crate::{clock::ms, history::Note, plan::Kind};
+use crate::{
+    clock::ms,
+    history::{Entry, HoldId, Mode, Note},
+};
 
 pub const SHORTEST_LEASE: Duration = ms(100);
+/// The longest `min_hold` that a request asks for.
+pub const MIN_HOLD: Duration = ms(10);
 
 /// What one request asks for.
 pub struct Target {
@@ -44,7 +48,7 @@ pub enum Limit {
 impl Target {
     pub fn draw(task: &mut Task) -> Self {
         let (process, name, permits) =
-            (task.process.clone(), task.name.clone(), task.plan().permits);
+            (task.process.clone(), task.name.clone(), task.settings().permits);
         let one = |lock: Lock, mode, entry, is_fifo| Self {
             lock,
             members: vec![Member { name: name.to_string(), mode }],
@@ -58,7 +62,9 @@ impl Target {
             Service::Client(client) => client,
             Service::Quorum(quorum) => return relayed(quorum.red_lock(&name).into()),
         };
-        match (task.kind, task.rng.u8(..4)) {
+        // The last request conflicts with every other, so it shows whatever was leaked.
+        let choice = if task.is_finishing() { 0 } else { task.rng.u8(..4) };
+        match (task.kind, choice) {
             (Kind::Mutex, _) | (Kind::Reentrant, 0) | (Kind::Execute, 1..) => {
                 relayed(client.mutex(&name).into())
             }
@@ -69,7 +75,11 @@ impl Target {
             }
             (Kind::ReadWrite | Kind::Upgradable, _) => Self::reader(task),
             (Kind::Semaphore, choice) => {
-                let count = if choice == 0 { task.rng.u32(1..=permits) } else { 1 };
+                let count = match choice {
+                    0 if task.is_finishing() => permits,
+                    0 => task.rng.u32(1..=permits),
+                    _ => 1,
+                };
                 fifo(client.semaphore(&name, permits).into(), Mode::Permits(count))
             }
             (Kind::Simple, _) => unordered(client.simple_lock(&name).into()),
@@ -106,8 +116,9 @@ impl Target {
 impl Terms {
     /// Mostly it waits for as long as it takes, on the client's lease.
     pub fn draw(task: &mut Task) -> Self {
-        let lease = task.up_to(task.plan().lease).max(SHORTEST_LEASE);
-        let limit = task.rarely().then(|| match task.rng.u8(..4) {
+        let lease = task.up_to(task.settings().lease).max(SHORTEST_LEASE);
+        let is_limited = task.rarely() || task.is_long_turn && task.rng.bool();
+        let limit = is_limited.then(|| match task.rng.u8(..4) {
             0 if !matches!(task.kind, Kind::Simple | Kind::Redisson) => {
                 Limit::MinHold(task.up_to(MIN_HOLD))
             }
@@ -159,7 +170,7 @@ pub async fn request(
     let call = async {
         let busy = || ErrorKind::Busy.into();
         let semaphore =
-            || witness.process.client().semaphore(&witness.name, witness.plan().permits);
+            || witness.process.client().semaphore(&witness.name, witness.settings().permits);
         match (target.members[0].mode, terms.is_try) {
             (Mode::Permits(count), false) => {
                 terms.apply(semaphore().acquire_many(count), owner).await.map(Guard::from)

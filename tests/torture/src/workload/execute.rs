@@ -17,9 +17,7 @@ pub async fn take_turn(task: &mut Task) -> bool {
 
     let from = task.now();
     if let Some(read) = add(task, &held, 0).await {
-        let span =
-            if task.rarely() { task.plan().lease.min(LATCH_TTL / 8) } else { task.plan().hold };
-        held.keep(task.up_to(2 * span)).await;
+        held.stay(task).await;
         // Another number means that a stale holder wrote, or that this write ran twice.
         if let Some(written) = add(task, &held, 1).await
             && task.now().since(from) < LATCH_TTL / 2

@@ -3,16 +3,15 @@
 use std::time::Duration;
 
 use redbaton::Turn;
-use redbaton_torture::{
-    clock::Time,
-    history::{Entry, Mode},
-};
 
 use super::{
     held::{Asking, Member},
     task::Task,
 };
-use crate::clock::ms;
+use crate::{
+    clock::{Time, ms},
+    history::{Entry, Mode},
+};
 
 const MEMORY: Duration = ms(100);
 
@@ -47,7 +46,7 @@ pub async fn take_turn(task: &mut Task) -> bool {
     {
         task.counted(last.asked, 2, 1..=1);
     }
-    task.pause(task.plan().hold, false).await;
+    task.pause(task.habits.hold, false).await;
 
     if task.rng.u8(..4) > 0 {
         promise.with(job.into()).release(task).await;
@@ -67,7 +66,7 @@ pub async fn take_turn(task: &mut Task) -> bool {
 
 /// Only a success makes it done. A fault can hold up its report for any time.
 fn check_done(task: &Task, asked: Time) {
-    let is_recent = |at: Time| !task.plan().faults.is_empty() || asked.since(at) < 2 * MEMORY;
+    let is_recent = |at: Time| task.settings().has_faults || asked.since(at) < 2 * MEMORY;
     let completing = task.state.lock().completing;
     if !completing.is_some_and(is_recent) {
         task.anomaly("a job was done without a success".into());

@@ -2,23 +2,30 @@
 
 use std::time::Duration;
 
-use redbaton_torture::clock::{Span, Time};
-
-use super::{MIN_HOLD, task::Witness};
+use super::{request::MIN_HOLD, task::Witness};
 use crate::{
-    clock::{TICK, ms},
+    clock::{Span, Time, ms},
     history::Note,
-    plan::Plan,
 };
 
 /// How long a free lock may take to reach a waiter: some round trips, and for some kinds a pause between attempts.
-pub fn patience(plan: &Plan, name: &str) -> Duration {
+pub fn patience(round_trip: Duration, name: &str) -> Duration {
     let retry = match name.split('-').next() {
-        Some("simple") => ms(250),
-        Some("red" | "redisson") => ms(250),
+        Some("simple" | "red" | "redisson") => ms(250),
         _ => Duration::ZERO,
     };
-    MIN_HOLD + retry + 16 * (2 * plan.latency + TICK)
+    MIN_HOLD + retry + 16 * round_trip
+}
+
+impl Witness {
+    /// Takes note of a wait for nothing, if it was too long.
+    pub(super) fn waited(&self, span: Span) {
+        if let Some(round_trip) = self.settings().round_trip
+            && span.to.since(span.from) > patience(round_trip, &self.name)
+        {
+            self.note(Note::Stalled(span));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -55,9 +62,8 @@ impl Presence {
         // A waiter that leaves may have had the lock on its way to it. One that arrives changes nothing.
         if (self.role == Role::Holder || change < 0)
             && let Some(from) = since.take()
-            && now.since(from) > patience(witness.plan(), &witness.name)
         {
-            witness.note(Note::Stalled(Span { from, to: now }));
+            witness.waited(Span { from, to: now });
         }
         if let [(1..), 0] = counts {
             since.get_or_insert(now);

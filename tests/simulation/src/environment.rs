@@ -1,0 +1,132 @@
+//! What the workload finds around it in the simulation.
+
+use std::{
+    collections::BTreeMap,
+    future::ready,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use redbaton::{Error, ErrorKind};
+use redbaton_torture::{
+    clock::Time,
+    history::{HoldId, Note},
+    workload::{Board, Environment, Witness},
+};
+
+use crate::{
+    clock::{Rate, ms},
+    history::{Recorder, time},
+    plan::{FaultKind, Plan},
+};
+
+/// What all clients share.
+pub struct Shared {
+    pub plan: Plan,
+    pub recorder: Recorder,
+    pub board: Board,
+    pub is_finishing: AtomicBool,
+    counters: Mutex<BTreeMap<String, Counter>>,
+}
+
+/// A value in a store that checks fencing tokens.
+#[derive(Default)]
+struct Counter {
+    fence: u64,
+    value: u64,
+}
+
+impl Shared {
+    pub fn new(plan: Plan, recorder: Recorder) -> Self {
+        Self {
+            plan,
+            recorder,
+            board: Board::default(),
+            is_finishing: false.into(),
+            counters: Mutex::default(),
+        }
+    }
+}
+
+/// One client's machine.
+pub struct Machine {
+    pub pauses: AtomicU32,
+    /// A dead one records nothing, so its holds count for as long as their guards had promised.
+    pub is_dead: AtomicBool,
+    shared: Arc<Shared>,
+    born: Duration,
+    /// What its monotonic clock showed then.
+    first_reading: Instant,
+    rate: Rate,
+}
+
+impl Machine {
+    pub fn new(shared: Arc<Shared>, born: Duration, rate: Rate) -> Self {
+        let first_reading = tokio::time::Instant::now().into_std();
+        Self { pauses: 0.into(), is_dead: false.into(), shared, born, first_reading, rate }
+    }
+
+    /// What its monotonic clock shows at a true time, in whole milliseconds.
+    pub fn clock_at(&self, now: Duration) -> tokio::time::Instant {
+        (self.first_reading + ms(self.rate.counted(now - self.born).as_millis() as u64)).into()
+    }
+}
+
+impl Environment for Machine {
+    fn now(&self) -> Time {
+        self.shared.recorder.now()
+    }
+
+    fn time_of(&self, reading: Instant) -> Time {
+        time(self.born + self.rate.true_time(reading - self.first_reading))
+    }
+
+    fn next_id(&self) -> HoldId {
+        self.shared.recorder.next_id()
+    }
+
+    fn note(&self, witness: Option<&Witness>, note: Note) {
+        if !self.is_dead.load(Relaxed) {
+            self.shared.recorder.record(witness, note);
+        }
+    }
+
+    fn is_finishing(&self) -> bool {
+        self.shared.is_finishing.load(Relaxed)
+    }
+
+    fn explains(&self, error: &Error) -> bool {
+        let faults = &self.shared.plan.faults;
+        match error.kind() {
+            ErrorKind::NoQuorum | ErrorKind::NotReplicated | ErrorKind::Unavailable => {
+                !faults.is_empty()
+            }
+            ErrorKind::Server => faults.contains(&FaultKind::RefuseWrites),
+            _ => false,
+        }
+    }
+
+    fn access<'a>(
+        &'a self,
+        name: &'a str,
+        token: u64,
+        value: Option<u64>,
+    ) -> BoxFuture<'a, Option<u64>> {
+        let mut counters = self.shared.counters.lock();
+        let counter = counters.entry(name.into()).or_default();
+        let before = (counter.fence <= token).then_some(counter.value);
+        if let Some(before) = before {
+            *counter = Counter { fence: token, value: value.unwrap_or(before) };
+        }
+        Box::pin(ready(before))
+    }
+
+    fn pauses(&self) -> u32 {
+        self.pauses.load(Relaxed)
+    }
+}

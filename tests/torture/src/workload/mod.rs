@@ -1,0 +1,59 @@
+//! Tasks that use a client at random, and record what they see. They run in real time in the torture suite's workers,
+//! and in virtual time in the simulation.
+
+mod condition;
+mod election;
+mod execute;
+mod held;
+mod kind;
+mod latch;
+mod locks;
+mod once;
+mod process;
+mod rate;
+mod request;
+mod stall;
+mod task;
+mod upgradable;
+
+pub use self::{
+    kind::Kind,
+    latch::LATCH_TTL,
+    process::{Board, Environment, Process, Service, Settings},
+    stall::patience,
+    task::{Habits, Task, Witness, patiently},
+};
+
+impl Task {
+    /// Takes turns. Once the faults have healed, it stops after it has got in once more.
+    pub async fn run(mut self) {
+        let task = &mut self;
+        while !task.process.is_closed() {
+            let is_last = task.is_finishing();
+            task.is_long_turn = task.rarely() && task.rng.u32(..task.habits.long_hold_rarity) == 0;
+            let got_in = match task.kind {
+                Kind::Latch => latch::take_turn(task).await,
+                Kind::Condition => condition::take_turn(task).await,
+                Kind::Election => election::take_turn(task).await,
+                Kind::Execute => execute::take_turn(task).await,
+                Kind::Once => once::take_turn(task).await,
+                Kind::Rate => rate::take_turn(task).await,
+                Kind::Upgradable if task.rng.bool() => upgradable::take_turn(task).await.is_some(),
+                Kind::Leader => locks::lead(task).await,
+                _ => locks::take_turn(task).await,
+            };
+            if is_last && got_in {
+                return;
+            }
+            // A turn that fails can take no time at all.
+            task.pause(task.habits.pause, !got_in).await;
+        }
+    }
+
+    pub async fn force_unlock(mut self) {
+        if !matches!(self.kind, Kind::Latch | Kind::Rate) {
+            let evicted = request::Target::draw(&mut self).lock.force_unlock().await;
+            self.accept(evicted);
+        }
+    }
+}

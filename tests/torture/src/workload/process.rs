@@ -1,0 +1,135 @@
+//! What the tasks of one client share, and what they need from the program that runs them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use redbaton::{Client, Error, Quorum, Result};
+
+use super::{
+    condition::Sleeper, latch::Round, once::Completion, rate::Admission, stall::Activity,
+    task::Witness,
+};
+use crate::{
+    clock::Time,
+    history::{Event, HoldId, Note},
+};
+
+/// Where one client's tasks run: in a worker process, or in the simulation.
+pub trait Environment: Send + Sync {
+    fn now(&self) -> Time;
+
+    /// When the client's own clock shows `reading`, or slightly earlier.
+    fn time_of(&self, reading: Instant) -> Time;
+
+    fn next_id(&self) -> HoldId;
+
+    /// The task that made the note is given, if one did.
+    fn note(&self, witness: Option<&Witness>, note: Note);
+
+    /// Whether every fault has healed.
+    fn is_finishing(&self) -> bool;
+
+    /// Whether the faults can account for this error of a server or of the network.
+    fn explains(&self, error: &Error) -> bool;
+
+    /// Reads a counter in a store that checks fencing tokens, and replaces it if a value is given. `None` when the
+    /// token is stale.
+    fn access<'a>(
+        &'a self,
+        name: &'a str,
+        token: u64,
+        value: Option<u64>,
+    ) -> BoxFuture<'a, Option<u64>>;
+
+    /// How many times the process has been stopped, if that is known.
+    fn pauses(&self) -> u32 {
+        0
+    }
+}
+
+/// What the tasks must know of a run.
+#[derive(Clone, Copy)]
+pub struct Settings {
+    /// The default lease, which no request exceeds.
+    pub lease: Duration,
+    /// The size of a semaphore, and a rate limiter's burst.
+    pub permits: u32,
+    /// How long a task may take to get in once the faults have healed. Only a hang should come near it.
+    pub grace: Duration,
+    /// In virtual time, the longest that a round trip takes without a fault. In real time nothing bounds that.
+    pub round_trip: Option<Duration>,
+    pub has_faults: bool,
+    /// Whether a red lock can be left short of its majority, though nobody else gets it.
+    pub may_lose_votes: bool,
+}
+
+/// What tasks tell each other outside Redis. It spans all clients in the simulation, and one in a worker.
+#[derive(Default)]
+pub struct Board(Mutex<BTreeMap<Arc<str>, Arc<Mutex<Name>>>>);
+
+#[derive(Default)]
+pub(super) struct Name {
+    pub activity: Activity,
+    pub sleepers: Vec<Arc<Sleeper>>,
+    pub round: Option<Arc<Round>>,
+    /// When a job's completion was last asked for, and the last that is known to have been recorded.
+    pub completing: Option<Time>,
+    pub completion: Option<Completion>,
+    pub admissions: VecDeque<Admission>,
+}
+
+impl Board {
+    pub(super) fn name(&self, name: &Arc<str>) -> Arc<Mutex<Name>> {
+        self.0.lock().entry(name.clone()).or_default().clone()
+    }
+}
+
+pub enum Service {
+    Client(Client),
+    Quorum(Quorum),
+}
+
+pub struct Process {
+    pub env: Arc<dyn Environment>,
+    pub(super) service: Service,
+    pub(super) settings: Settings,
+    /// The holds that have not ended in the history.
+    pub(super) holds: Mutex<BTreeSet<HoldId>>,
+    is_closed: AtomicBool,
+}
+
+impl Process {
+    pub fn new(service: Service, settings: Settings, env: Arc<dyn Environment>) -> Arc<Self> {
+        Arc::new(Self { env, service, settings, holds: Mutex::default(), is_closed: false.into() })
+    }
+
+    pub(super) fn client(&self) -> &Client {
+        let Service::Client(client) = &self.service else {
+            unreachable!("a quorum runs only red locks")
+        };
+        client
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        self.is_closed.store(true, Relaxed);
+        for id in std::mem::take(&mut *self.holds.lock()) {
+            self.env.note(None, Note::Event(Event::Ended { id, at: self.env.now() }));
+        }
+        match &self.service {
+            Service::Client(client) => client.close().await,
+            Service::Quorum(quorum) => quorum.close().await,
+        }
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
+    }
+}
