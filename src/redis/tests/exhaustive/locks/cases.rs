@@ -11,6 +11,8 @@ use super::{
 const EXCLUSIVE: &[Role] = &[Write, Write, Write];
 const SHARED: &[Role] = &[Read, Read, Write];
 const COUNTED: &[Role] = &[Permits(2), Permits(2), Permits(1)];
+const UPGRADE: &[Role] = &[Upgradable, Upgrade, Read];
+const UPGRADABLE: &[Role] = &[Upgradable, Upgradable, Read];
 const TICKETS: &[Role] = &[Detach, Resume, Resume];
 
 fn bounds(roles: &'static [Role], ticks: u8, faults: u8) -> Bounds {
@@ -47,6 +49,14 @@ fn downgrades() {
 }
 
 #[test]
+fn upgradable_reads() {
+    check(UPGRADABLE);
+    check(UPGRADE);
+    check(&[Upgradable, Upgrade, Write]);
+    check(&[Upgradable, Upgrade, Upgradable]);
+}
+
+#[test]
 fn counted_holds() {
     check(COUNTED);
 }
@@ -72,6 +82,9 @@ fn planted_bugs_are_caught() {
             bug("self.used + weight(mode) <= self.permits", "self.used < self.permits"),
             TOO_MANY,
         ),
+        (UPGRADABLE, bug("return not self:holder(", "return true or self:holder("), TOO_MANY),
+        (UPGRADE, bug("if record.used == 1 then", "if true then"), TOO_MANY),
+        (UPGRADE, bug("holder or record:tombstone(claim.id)", "holder"), LATE_GRANT),
         (TICKETS, bug("record:remove_holder(old)", ""), RESUMED_TWICE),
     ] {
         assert_breaks(&Locks::new(Bounds { bug, ..bounds(roles, 0, 1) }), rule);

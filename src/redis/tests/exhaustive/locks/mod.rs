@@ -1,4 +1,4 @@
-//! Exclusive, shared and counted holds, and tickets. Each client makes one claim.
+//! Exclusive, shared and counted holds, upgrades and tickets. Each client makes one claim.
 
 mod cases;
 
@@ -36,6 +36,9 @@ enum Role {
     /// Writes, and may detach.
     Detach,
     Resume,
+    Upgradable,
+    /// The write of the upgradable reader before it, which is a claim of its own.
+    Upgrade,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,6 +62,10 @@ struct Locks {
 enum Request {
     Acquire {
         stamp: u8,
+    },
+    Upgrade {
+        stamp: u8,
+        token: u64,
     },
     Heartbeat {
         stamp: u8,
@@ -168,6 +175,12 @@ enum Step {
     Tick,
 }
 
+impl Request {
+    fn can_grant(self) -> bool {
+        matches!(self, Self::Acquire { .. } | Self::Upgrade { .. } | Self::Resume { .. })
+    }
+}
+
 impl Locks {
     fn new(bounds: Bounds) -> Self {
         let server = Server::new("server", EPOCH, LIBRARY, bounds.bug);
@@ -189,6 +202,12 @@ impl Locks {
                 Request::Resume { token: state.ticket? }
             }
             (Action::Acquire, _, Role::Resume) => return None,
+            (Action::Acquire, Phase::Asking | Phase::Waiting { .. }, Role::Upgrade) => {
+                let Phase::Holding { token, .. } = state.claims[client - 1].phase else {
+                    return None;
+                };
+                Request::Upgrade { stamp, token }
+            }
             (Action::Acquire, Phase::Asking | Phase::Waiting { .. }, _) => {
                 Request::Acquire { stamp }
             }
@@ -232,6 +251,7 @@ impl Locks {
     fn call(&self, state: &State, client: usize, request: Request) -> Outcome {
         let (mode, permits) = match self.bounds.roles[client] {
             Role::Read => ("shared".into(), 0),
+            Role::Upgradable => ("upgradable".into(), 0),
             Role::Permits(count) => (count.to_string(), PERMITS),
             _ => ("exclusive".into(), 0),
         };
@@ -246,6 +266,10 @@ impl Locks {
                     "acquire",
                     format!("{id}|{mode}|{lease}|0|{permits}|{stamp}|1 host |0|{contended}"),
                 )
+            }
+            Request::Upgrade { stamp, token } => {
+                let read = claim_id(client - 1);
+                ("upgrade", format!("{read}|{token}|{id}|{lease}|0|{}|1 host |0", stamp + 1))
             }
             Request::Heartbeat { stamp } => {
                 ("heartbeat", format!("{}|{mode}|{}", id.client.simple(), stamp + 1))
@@ -302,6 +326,8 @@ impl Locks {
                     Request::Resume { .. } => {
                         ensure(!std::mem::replace(&mut state.is_resumed, true), RESUMED_TWICE)?
                     }
+                    // It passes the queue.
+                    Request::Upgrade { .. } => {}
                     _ if state.offer(client).is_none() => state.check_turn(client)?,
                     _ => {}
                 }
@@ -324,18 +350,24 @@ impl Locks {
 
     fn enter(&self, state: &mut State, client: usize, token: u64, until: u8) -> Checked {
         state.claims[client].phase = Phase::Holding { token, until };
-        let weight = |(claim, role): (&Claim, &Role)| match (claim.phase, role) {
-            (Phase::Holding { until, .. }, _) if until <= state.tick => 0,
-            (Phase::Holding { .. }, Role::Permits(count)) => *count,
-            (Phase::Holding { .. }, _) if *role == Role::Read || claim.is_downgraded => 1,
-            (Phase::Holding { .. }, _) => PERMITS,
-            _ => 0,
+        let holds = |client: usize| matches!(state.claims[client].phase, Phase::Holding { until, .. } if until > state.tick);
+        let roles = self.bounds.roles;
+        // An upgradable reader leaves room for a plain one, but not for its own kind.
+        let weight = |client: usize| match roles[client] {
+            _ if !holds(client) => 0,
+            Role::Permits(count) => count,
+            Role::Upgradable
+                if roles.get(client + 1) == Some(&Role::Upgrade) && holds(client + 1) =>
+            {
+                0
+            }
+            Role::Upgradable => PERMITS - 1,
+            role if role == Role::Read || state.claims[client].is_downgraded => 1,
+            _ => PERMITS,
         };
-        ensure(
-            state.claims.iter().zip(self.bounds.roles).map(weight).sum::<u8>() <= PERMITS,
-            TOO_MANY,
-        )?;
-        let is_exclusive = !matches!(self.bounds.roles[client], Role::Read | Role::Permits(_));
+        ensure((0..roles.len()).map(weight).sum::<u8>() <= PERMITS, TOO_MANY)?;
+        let is_exclusive =
+            !matches!(roles[client], Role::Read | Role::Upgradable | Role::Permits(_));
         ensure(!is_exclusive || token > state.last_token, TOKEN_FELL)?;
         state.last_token = state.last_token.max(token);
         Ok(())
@@ -421,7 +453,9 @@ impl Model for Locks {
             }
             Step::RunLost(index) => index < state.lost.len(),
             Step::Accept(client) => {
-                matches!(state.claims[client].phase, Phase::Waiting { .. })
+                // An upgrade is offered only when its read has gone, so its client asks again.
+                self.bounds.roles[client] != Role::Upgrade
+                    && matches!(state.claims[client].phase, Phase::Waiting { .. })
                     && state.offer(client).is_some_and(|offer| offer.stamp + LEASE > state.tick)
             }
             Step::Tick => state.tick < self.bounds.ticks,
@@ -442,17 +476,14 @@ impl Model for Locks {
             Step::Lose(client, action) => {
                 let request = self.request(state, client, action).unwrap();
                 state.prepare(client, request);
-                state.claims[client].in_doubt |=
-                    matches!(request, Request::Acquire { .. } | Request::Resume { .. });
+                state.claims[client].in_doubt |= request.can_grant();
                 state.lost.insert((client, request));
                 state.faults += 1;
             }
             Step::RunLost(index) => {
                 let (client, request) = *state.lost.iter().nth(index).unwrap();
                 let reply = self.run(state, client, request)?;
-                let has_effect =
-                    matches!(request, Request::Acquire { .. } | Request::Resume { .. })
-                        && reply != Reply::Other;
+                let has_effect = request.can_grant() && reply != Reply::Other;
                 ensure(
                     !has_effect
                         || state.claims[client].phase != Phase::Ended { at: Some(state.tick) },
