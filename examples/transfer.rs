@@ -33,7 +33,7 @@ impl Store {
     ///
     /// `UPDATE accounts SET fence = :token WHERE id = :id AND fence <= :token RETURNING balance`
     fn read(&self, guard: &Guard, name: &'static str) -> Result<i64> {
-        let token = guard.token_for(name).ok_or("the guard is not for this account")?;
+        let token = guard.require_token_for(name)?;
         let mut accounts = self.0.lock().expect("no holder panics");
         let account = accounts.entry(name).or_default();
         if account.fence > Some(token) {

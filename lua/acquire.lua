@@ -5,7 +5,7 @@
 -- mode       'exclusive', 'shared', 'upgradable', or a number of permits
 -- lease      in ms
 -- min_hold   how long the grant outlasts a release or a crash, in ms
--- permits    the size for a semaphore that has none yet; '0' for a lock
+-- permits    the size of the claim's handle on a semaphore; '0' for a lock
 -- stamp      '0' to stay out of the queue; else a number that a handed-off grant echoes
 -- info       '<pid> <host> <label>'
 -- seen       the greatest token that the client has had from this server, or '0'
@@ -97,10 +97,7 @@ local function acquire(key, list, id, mode, lease, min_hold, permits, stamp, inf
     end
   end
   record:raise_token(seen)
-  if permits ~= '0' and not record.permits then
-    record.permits = tonumber(permits)
-    redis.call('HSET', key, 'permits', permits)
-  end
+  record:note_size(permits)
   queue:catch_up()
   reply = decide(queue, {
     id = id, mode = mode, min_hold = tonumber(min_hold), phase = 'held', info = info,

@@ -2,7 +2,7 @@
 --
 -- Keys     the record, the queue's list
 -- client   the client's id
--- mode     that of any of its waiters
+-- kind     any mode for a lock; for a semaphore, the size of a waiter's handle
 -- stamp    a number that a handed-off grant echoes
 -- Replies  'waiting <first place> <last place> <ms until a holder may expire>', 'conflict'.
 --          A waiter whose place is outside that range was granted or dropped, and must ask again.
@@ -10,14 +10,15 @@
 local call = require('call')
 local text = call.text
 
-local function heartbeat(key, list, client, mode, stamp)
-  local queue = require('queue').open(key, list, mode)
+local function heartbeat(key, list, client, kind, stamp)
+  local queue = require('queue').open(key, list, kind)
   if not queue then
     return 'conflict'
   end
   local record = queue.record
   if record.waiting > 0 then
     record:allow_when_full()
+    record:note_size(kind)
     queue:heartbeat(client, stamp)
     queue:catch_up()
     queue:save()

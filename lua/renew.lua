@@ -1,11 +1,13 @@
 -- Extends a hold and records its hold count. It never re-creates one. One key, so it works while a slot migrates.
 --
 -- Keys      the record
--- id, mode  as given to acquire
+-- id        as given to acquire
+-- kind      any mode for a lock; for a semaphore, the size of the holder's handle, or '0' if it has none
 -- token     the grant's token: the same id granted anew is another hold
 -- lease     the least time that it should have left, in ms; '0' only checks
 -- min_hold  how much longer it must outlast a release or a crash, in ms
--- holds     the hold count, which is taken only with a greater...
+-- spent     how many tokens past its own the claim has used for local hand-offs, and...
+-- holds     ...the hold count. Both are taken only with a greater...
 -- revision  ...number than the last, so that a late call cannot undo a newer one
 -- Replies   'renewed', 'lost'
 
@@ -32,16 +34,17 @@ local function extend_alone(key, id, token, lease, revision)
   return true
 end
 
-local function renew(key, id, mode, token, lease, min_hold, holds, revision)
+local function renew(key, id, kind, token, lease, min_hold, spent, holds, revision)
   if min_hold == '0' and extend_alone(key, id, token, lease, revision) then
     return 'renewed'
   end
-  local record = require('record').open(key, mode)
+  local record = require('record').open(key, kind)
   local holder = record and record:live_holder(id, token)
   if not holder then
     return 'lost'
   end
   record:allow_when_full()
+  record:note_size(kind)
   holder.phase = 'held'
   if min_hold ~= '0' then
     holder.min_hold = math.max(holder.min_hold, call.now() - holder.since + min_hold)
@@ -54,8 +57,11 @@ local function renew(key, id, mode, token, lease, min_hold, holds, revision)
     record.expiry = 0
   end
   record:put_holder(holder, is_newer and holds or nil)
+  if is_newer and spent ~= '0' then
+    redis.call('HSET', key, 'handed', token .. ' ' .. call.text(token + spent))
+  end
   record:save()
   return 'renewed'
 end
 
-return call.each(renew, 1, 7)
+return call.each(renew, 1, 8)

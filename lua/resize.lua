@@ -17,6 +17,7 @@ local function resize(key, list, id, permits, pinned)
   if not record:tombstone(id) then
     redis.call('HSET', key, 'permits', permits)
     record.permits, record.is_pinned = tonumber(permits), pinned == '1'
+    redis.call('HDEL', key, 'disputed')
     if record.is_pinned then
       redis.call('HSET', key, 'pinned', '1')
     else

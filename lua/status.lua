@@ -36,7 +36,7 @@ local function status(key, mode, cursor)
     if holder and holder.deadline > now then
       table.insert(lines, table.concat({
         'holder', holder.id, holder.id == upgradable and 'upgradable' or holder.mode, get('holds:' .. holder.id),
-        holder.token, text(math.max(now - holder.since, 0)), text(holder.deadline - now), holder.info,
+        record:present_token(holder), text(math.max(now - holder.since, 0)), text(holder.deadline - now), holder.info,
       }, ' '))
     end
   end

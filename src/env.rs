@@ -1,9 +1,11 @@
 //! The library's only source of time, randomness, ids and tasks. `clippy.toml` keeps it so.
 //!
-//! Time is tokio's. That is the system's monotonic clock, unless a test has paused it.
+//! Time is tokio's, which a test may pause, plus the time for which the host was suspended. So an
+//! `Instant` from here goes through [`to_monotonic`] before a user or a timer gets it.
 
 #![allow(clippy::disallowed_methods)]
 
+pub(crate) mod suspend;
 pub(crate) mod watch;
 
 use std::{
@@ -22,7 +24,12 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub(crate) fn now() -> Instant {
-    tokio::time::Instant::now().into_std()
+    tokio::time::Instant::now().into_std() + suspend::suspended()
+}
+
+/// The same moment on the clock of `Instant::now()`, unless the host is suspended before it comes.
+pub(crate) fn to_monotonic(time: Instant) -> Instant {
+    time.checked_sub(suspend::suspended()).unwrap_or(time)
 }
 
 pub(crate) fn since(earlier: Instant) -> Duration {
@@ -43,12 +50,16 @@ fn simulated_time() -> Option<Duration> {
     if cfg!(feature = "testing") { SIMULATED_TIME.get() } else { None }
 }
 
+pub(crate) fn is_simulated() -> bool {
+    simulated_time().is_some()
+}
+
 pub(crate) fn sleep(duration: Duration) -> Sleep {
     tokio::time::sleep(duration)
 }
 
 pub(crate) fn sleep_until(deadline: Instant) -> Sleep {
-    tokio::time::sleep_until(deadline.into())
+    tokio::time::sleep_until(to_monotonic(deadline).into())
 }
 
 pub(crate) fn timeout<F: IntoFuture>(duration: Duration, work: F) -> Timeout<F::IntoFuture> {
@@ -56,7 +67,7 @@ pub(crate) fn timeout<F: IntoFuture>(duration: Duration, work: F) -> Timeout<F::
 }
 
 pub(crate) fn timeout_at<F: IntoFuture>(deadline: Instant, work: F) -> Timeout<F::IntoFuture> {
-    tokio::time::timeout_at(deadline.into(), work)
+    tokio::time::timeout_at(to_monotonic(deadline).into(), work)
 }
 
 /// From 0 up to 1.
@@ -74,7 +85,7 @@ pub(crate) fn jitter(delay: Duration) -> Duration {
 }
 
 pub(crate) fn unique_id() -> Uuid {
-    if simulated_time().is_some() {
+    if is_simulated() {
         return Uuid::from_u128(fastrand::u128(..));
     }
     // With uuid's feature `fast-rng`, which any crate may turn on, a forked child repeats its parent.

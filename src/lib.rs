@@ -3,6 +3,8 @@
 //! ```
 //! use std::time::Duration;
 //!
+//! use redbaton::Run;
+//!
 //! #[tokio::main]
 //! async fn main() -> redbaton::Result<()> {
 //!     let url = "redis://127.0.0.1";
@@ -10,15 +12,19 @@
 //! #   let url = server.url();
 //!     let client = redbaton::Client::connect(url).await?;
 //!
-//!     let guard = client.mutex("orders:42").lock().timeout(Duration::from_secs(5)).await?;
-//!     let work = async { println!("shipping with fencing token {:?}", guard.token()) };
-//!     guard.run(work).await?; // stops the work if the lock is lost
-//!     guard.unlock().await
+//!     // An error here means that the work never started, so it is safe to try again.
+//!     let request = client.mutex("orders:42").lock().timeout(Duration::from_secs(5));
+//!     let run = request.run(async |guard| format!("shipped with token {:?}", guard.token())).await?;
+//!     match run {
+//!         Run::Finished { output, .. } => println!("{output}"),
+//!         Run::Interrupted(loss) => println!("the work was stopped part-way: {loss}"),
+//!     }
+//!     Ok(())
 //! }
 //! ```
 //!
-//! A [`Client`] gives synchronizers by name. Locking one gives a [`Request`], which takes options
-//! and is awaited for a [`Guard`]. The guard is renewed in the background, says when it is lost,
+//! A [`Client`] gives synchronizers by name. Locking one gives a [`Request`], which takes options,
+//! and then runs your work or is awaited for a [`Guard`]. The guard is renewed in the background, says when it is lost,
 //! and carries a fencing [`Token`]. Any future may be dropped at any point.
 //!
 //! | You need | Use |

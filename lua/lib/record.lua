@@ -67,7 +67,7 @@ end
 -- `head` saves a read if the caller has just made it.
 function Record.open(key, mode, head)
   local format = tonumber(mode) and 'semaphore/1' or 'lock/1'
-  head = head or redis.pcall('HMGET', key, 'format', 'token', 'state', 'permits', 'pinned')
+  head = head or redis.pcall('HMGET', key, 'format', 'token', 'state', 'permits', 'pinned', 'disputed')
   if head.err and not string.find(head.err, 'WRONGTYPE', 1, true) then
     error(head)
   end
@@ -77,7 +77,7 @@ function Record.open(key, mode, head)
   local self = setmetatable({
     key = key, format = format, exists = head[1] == format, token = tonumber(head[2]) or 0,
     permits = tonumber(head[4]), mode = 'free', used = 0, waiting = 0, first = 0, last = 0,
-    expiry = 0, tidy = 0, horizon = 0, is_pinned = head[5],
+    expiry = 0, tidy = 0, horizon = 0, is_pinned = head[5], disputed = head[6],
   }, Record)
   local state = head[3]
   if state then
@@ -125,6 +125,34 @@ function Record:live_holder(id, token)
   local holder = self:holder(id)
   if holder and holder.token == token and holder.phase ~= 'kept' and holder.deadline > call.now() then
     return holder
+  end
+end
+
+-- The token of the task that has the grant now, as far as its client has reported local hand-offs.
+function Record:present_token(holder)
+  local handed = holder.mode == 'exclusive' and redis.call('HGET', self.key, 'handed') or ''
+  local granted, present = string.match(handed, '^(%d+) (%d+)$')
+  return granted == holder.token and present or holder.token
+end
+
+-- Hears from a handle of a semaphore with this size. The stored size gives way once no handle has confirmed it for the
+-- retention. A greater size also waits until every claim of that time has ended or confirmed it.
+function Record:note_size(size)
+  size = tonumber(size)
+  if not size or size == 0 or self.is_pinned or (size == self.permits and not self.disputed) then
+    return
+  end
+  local lower_at, raise_at = string.match(self.disputed or '', '^(%d+) (%d+)$')
+  local due = self.permits and tonumber(size < self.permits and lower_at or raise_at)
+  if not self.permits or size == self.permits or (due and due <= call.now()) then
+    redis.call('HSET', self.key, 'permits', text(size))
+    if self.disputed then
+      redis.call('HDEL', self.key, 'disputed')
+    end
+    self.permits = size
+  elseif not due then
+    lower_at = call.now() + call.retention
+    redis.call('HSET', self.key, 'disputed', text(lower_at) .. ' ' .. text(math.max(lower_at, self.horizon)))
   end
 end
 

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     env::{self, RuntimeId, Spawner},
     store::{Identity, Place, Shard},
-    transport::{Replicas, Target, Topology, Transport},
+    transport::{Delivery, Replicas, Target, Topology, Transport},
     values::{
         error::{Error, ErrorKind, Result},
         options::Settings,
@@ -130,7 +130,10 @@ impl Server {
 
     /// The calling runtime's batcher.
     pub(super) fn batcher(self: &Arc<Self>) -> Result<Arc<Batcher>> {
-        let spawner = Spawner::current().unwrap_or_else(|| self.background.clone());
+        self.batcher_on(Spawner::current().as_ref().unwrap_or(&self.background))
+    }
+
+    fn batcher_on(self: &Arc<Self>, spawner: &Spawner) -> Result<Arc<Batcher>> {
         let runtime = spawner.runtime_id();
         let mut batchers = self.batchers.lock();
         let open = batchers.as_mut().ok_or_else(|| Error::from(ErrorKind::Closed))?;
@@ -151,6 +154,24 @@ impl Server {
             let _ = retired.await;
         });
         Ok(batcher)
+    }
+
+    /// Opens the connection on which the client's own thread would renew `key`, unless it is open. A
+    /// server can refuse a new connection while the caller's works, and the grant would then expire.
+    pub(super) async fn prepare_renewal(self: &Arc<Self>, key: &str) -> Result<()> {
+        let batcher = self.batcher_on(&self.background)?;
+        if batcher.transport.is_ready(key.as_bytes(), self.replicas) {
+            return Ok(());
+        }
+        let key = key.to_owned();
+        let replicas = self.replicas;
+        let deadline = env::now() + self.settings.response_timeout;
+        let (report, outcome) = oneshot::channel();
+        self.background.spawn(async move {
+            let _ =
+                report.send(batcher.transport.prepare(key.as_bytes(), replicas, deadline).await);
+        });
+        outcome.await.map_err(|_| ErrorKind::Closed)?
     }
 
     pub(super) fn shard(self: &Arc<Self>, key: &str) -> Option<Shard> {
@@ -176,7 +197,10 @@ impl Server {
         let (keys, sent) = (operation.keys.clone(), env::now());
         let sending = self.batcher().map(|batcher| batcher.start(operation));
         async move {
-            let reply = sending?.reply().await?;
+            let reply = sending?.reply().await.map_err(|fault| match fault.delivery {
+                Delivery::NotRun => fault.error.not_run(),
+                Delivery::Unknown => fault.error,
+            })?;
             if let Some(time) = reply.time {
                 self.with_clock(&keys, |clock| clock.observe(&self.target, time, sent));
             }

@@ -103,6 +103,10 @@ impl Stores {
     pub async fn connect(&self, deadline: Instant) -> Result<()> {
         self.server.batcher()?.transport.connect(deadline).await?;
         self.server.inbox.open();
+        if !self.server.target.is_cluster() {
+            // If it fails, the first lock tries again and says why. Reading a status works without it.
+            let _ = self.server.prepare_renewal("").await;
+        }
         Ok(())
     }
 

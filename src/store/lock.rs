@@ -35,6 +35,7 @@ pub(crate) trait LockStore: Send + Sync + 'static {
     fn status(&self) -> BoxFuture<'_, Result<Status>>;
 
     /// Removes this holder from an earlier status and no other. Says whether it was still there.
+    /// Without its token, it also removes one that has since been handed the same grant locally.
     fn evict<'a>(&'a self, holder: &'a Holder) -> BoxFuture<'a, Result<bool>>;
 
     /// Says how many of this client's tasks wait behind its own claim, if the status can show that.
@@ -187,6 +188,8 @@ pub(crate) struct Update {
     /// How much longer the grant must outlast a release or a crash.
     pub min_hold: Option<Duration>,
     pub holds: u32,
+    /// How many times the lock was handed on locally, each time using a token.
+    pub tokens_used: u32,
     /// Rises with each change of `holds`, so that a late update can be told from a new one.
     pub revision: u64,
     /// The lesser mode that the grant must change to: shared, or fewer permits.
@@ -208,6 +211,8 @@ pub(crate) struct ReleaseArgs {
     pub min_hold: MinHold,
     /// Whether an acquire may still be on its way, and must find the claim ended.
     pub in_doubt: bool,
+    /// When an earlier attempt was sent that may have released it, though no answer came.
+    pub unanswered_since: Option<Instant>,
 }
 
 /// How much of the minimum hold that the server has on record is binding.
@@ -224,7 +229,7 @@ pub(crate) enum MinHold {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Released {
     Yes,
-    /// The claim held nothing: it expired, or an earlier attempt released it.
+    /// The claim had expired, or the server had lost it.
     Absent,
     Forced,
 }

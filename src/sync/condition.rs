@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::{FairLock, Lock, Mutex, ReentrantLock, guard::Guard, waiting::Waiting};
-use crate::{engine, values::error::Result};
+use crate::{
+    engine,
+    values::error::{Error, Result},
+};
 
 /// Lets the holder of an exclusive lock sleep until another process changes what the lock protects.
 /// From [`Mutex::condition`] and its kin.
@@ -58,7 +61,7 @@ impl Condition {
     pub fn wait(&self, guard: Guard) -> Waiting<Guard> {
         let this = self.clone();
         Waiting::new(|timeout| async move {
-            this.checked()?.wait(guard.0, timeout).await.map(Guard::new)
+            this.checked()?.wait(guard.0, timeout).await.map(Guard::new).map_err(Error::after_work)
         })
     }
 

@@ -17,7 +17,7 @@ use crate::{
     engine::{Follower, LockSet, Member},
     store::ElectionStore,
     values::{
-        error::{ErrorKind, Result},
+        error::{Error, ErrorKind, Result},
         leader::Leader,
         options::{check_name, check_proclamation},
     },
@@ -159,7 +159,7 @@ impl Leadership {
 
     async fn set(&self, value: Option<&str>) -> Result<()> {
         for hold in self.0.0.as_slice() {
-            hold.proclaim(value).await?;
+            hold.proclaim(value).await.map_err(Error::after_work)?;
         }
         Ok(())
     }

@@ -17,6 +17,7 @@ use tokio::task::coop::unconstrained;
 use crate::{
     engine,
     engine::{Hold, Holds},
+    env,
     values::{
         error::{Error, ErrorKind, Result},
         loss::Loss,
@@ -63,6 +64,25 @@ impl Guard {
         holds.get(index).filter(|hold| *hold.identity().name == *name)?.token()
     }
 
+    /// [`token`](Self::token), for code that must not go on without one.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) wherever `token` is `None`.
+    pub fn require_token(&self) -> Result<Token> {
+        self.token().ok_or_else(|| match &self.0 {
+            Holds::One(hold) => no_token(&hold.identity().name),
+            Holds::All(_) => {
+                Error::invalid("a multi-lock has a token for each member: use require_token_for")
+            }
+        })
+    }
+
+    /// [`token_for`](Self::token_for), with [`InvalidInput`](ErrorKind::InvalidInput) for `None`.
+    pub fn require_token_for(&self, name: impl AsRef<str>) -> Result<Token> {
+        self.token_for(&name).ok_or_else(|| no_token(name.as_ref()))
+    }
+
     /// Whether the hold still stands. It does no I/O, and once false it is false for good.
     ///
     /// For a holder that is cut off from the server, it is false before anyone else is granted.
@@ -77,8 +97,14 @@ impl Guard {
 
     /// When the hold ends unless it is renewed first. For a lost hold it is in the past. A fixed
     /// lease can outlast it while the same owner has another guard, but never promises to.
+    ///
+    /// An `Instant` does not count the time that the host is suspended, so ask again after one.
     pub fn valid_until(&self) -> Instant {
-        self.holds().map(Hold::valid_until).min().unwrap_or_else(crate::env::now)
+        env::to_monotonic(self.first_end())
+    }
+
+    fn first_end(&self) -> Instant {
+        self.holds().map(Hold::valid_until).min().unwrap_or_else(env::now)
     }
 
     /// Resolves when the hold is lost. It does not borrow the guard, so it can be spawned.
@@ -89,7 +115,8 @@ impl Guard {
         async move { losses.next().await.unwrap_or_default() }
     }
 
-    /// Runs `work` for as long as the hold stands.
+    /// Runs `work` for as long as the hold stands. [`Request::run`](crate::Request::run) locks, does
+    /// this and releases in one call.
     ///
     /// ```
     /// # async fn rebuild_index() {}
@@ -106,24 +133,35 @@ impl Guard {
     /// # Errors
     ///
     /// [`Lost`](ErrorKind::Lost) if the hold was lost before `work` finished. `work` is then dropped
-    /// without being polled again, and what it has already sent may still arrive.
+    /// without being polled again, and what it has already sent may still arrive. If it finished in
+    /// the very poll during which the hold was lost, its output is dropped.
     pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output> {
-        let (mut work, mut lost) =
-            (pin!(work.into_future()), pin!(unconstrained(self.lost()).fuse()));
+        let output = self.poll_while_held(work).await?;
+        self.check()?;
+        Ok(output)
+    }
+
+    /// Polls `work` only while the hold stands. The hold may be lost during the poll that ends it.
+    pub(super) async fn poll_while_held<F: IntoFuture>(&self, work: F) -> Result<F::Output> {
+        let mut work = pin!(work.into_future());
+        let mut lost = pin!(unconstrained(self.lost()).fuse());
         let mut stands_until = None;
         poll_fn(|context| {
             // After a pause of the whole process the clock knows of a loss before the signal does.
             let now = self.holds().next().map(Hold::now);
             if lost.as_mut().poll(context).is_ready() || now >= stands_until {
-                let check = self.holds().try_for_each(Hold::check);
-                check
-                    .map_err(|error| error.clone().restated(ErrorKind::Lost, error.to_string()))?;
+                self.check()?;
                 // Only a multi-lock has enough holds to be worth sparing the walk.
-                stands_until = matches!(self.0, Holds::All(_)).then(|| self.valid_until());
+                stands_until = matches!(self.0, Holds::All(_)).then(|| self.first_end());
             }
             work.as_mut().poll(context).map(Ok)
         })
         .await
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let as_loss = |error: Error| error.clone().restated(ErrorKind::Lost, error.to_string());
+        self.holds().try_for_each(Hold::check).map_err(as_loss)
     }
 
     /// Runs your own commands on the lock's server, in one script, only if this hold still stands
@@ -176,7 +214,7 @@ impl Guard {
         let Holds::One(hold) = &self.0 else {
             return Err(Error::invalid("commands cannot run under a multi-lock"));
         };
-        hold.execute(pipeline).await?.convert(pipeline)
+        hold.execute(pipeline).await.map_err(Error::after_work)?.convert(pipeline)
     }
 
     /// Makes the lease last at least `lease` from now. It never shortens one, nor lifts a `max_hold`.
@@ -187,7 +225,8 @@ impl Guard {
     /// if the server did not confirm, in which case the old deadline stands.
     pub async fn extend(&self, lease: Duration) -> Result<()> {
         self.holds().try_for_each(|hold| hold.check_extension(lease))?;
-        unconstrained(try_join_all(self.holds().map(|hold| hold.extend(lease)))).await.map(drop)
+        let extensions = try_join_all(self.holds().map(|hold| hold.extend(lease)));
+        unconstrained(extensions).await.map(drop).map_err(Error::after_work)
     }
 
     /// Takes back the [`min_hold`](crate::Request::min_hold), so that the release frees the lock at
@@ -202,19 +241,21 @@ impl Guard {
     ///
     /// [`Lost`](ErrorKind::Lost) if the hold had ended already, so that the work may not have been
     /// exclusive. After [`Unavailable`](ErrorKind::Unavailable) the release is retried in the
-    /// background, and nothing is renewed.
+    /// background, and nothing is renewed. Neither is [retryable](Error::is_retryable), since the
+    /// work under the lock has been done.
     ///
     /// # Cancel safety
     ///
     /// If the future is dropped, the release goes on in the background.
     pub async fn unlock(self) -> Result<()> {
-        match self.0 {
+        let outcome = match self.0 {
             Holds::One(hold) => hold.unlock().await,
             Holds::All(holds) => unconstrained(join_all(holds.into_iter().map(Hold::unlock)))
                 .await
                 .into_iter()
                 .collect(),
-        }
+        };
+        outcome.map_err(Error::after_work)
     }
 
     /// [`unlock`](Self::unlock) for code that is not async.
@@ -257,13 +298,20 @@ impl Guard {
         let Holds::One(hold) = &self.0 else {
             return Err(Error::invalid("a multi-lock cannot be detached"));
         };
-        let detached = hold.detach(ttl).await?;
+        let detached = hold.detach(ttl).await.map_err(Error::after_work)?;
         Ok(Ticket {
             name: hold.identity().name.to_string(),
             mode: detached.mode,
             grant_id: detached.grant_id,
         })
     }
+}
+
+fn no_token(name: &str) -> Error {
+    Error::invalid(format!(
+        "the guard has no fencing token for {name:?}: that needs an exclusive hold of that name, \
+         on a lock other than a simple or Redisson lock"
+    ))
 }
 
 impl fmt::Debug for Guard {

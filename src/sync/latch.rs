@@ -74,7 +74,7 @@ impl CountDownLatch {
     ///
     /// [`Lost`](crate::ErrorKind::Lost) if the latch is unset. After
     /// [`Unavailable`](crate::ErrorKind::Unavailable) it may or may not have counted, and calling
-    /// again is a second count-down.
+    /// again is a second count-down, unless the error [`is_retryable`](crate::Error::is_retryable).
     ///
     /// # Cancel safety
     ///

@@ -53,8 +53,8 @@ impl Lock {
     }
 
     /// Evicts the present holders, whoever they are, and says who they were. The next waiter gets
-    /// the lock, and a holder that came after the call began is not touched. The two sides of a
-    /// read-write lock are one lock here, so either evicts both readers and writers.
+    /// the lock, and a holder that the server grants it to meanwhile is not touched. The two sides of
+    /// a read-write lock are one lock here, so either evicts both readers and writers.
     ///
     /// This breaks exclusion: an evicted holder learns of its loss promptly if it can be reached,
     /// but may still be working when the next one starts. Fencing tokens keep the two apart.
@@ -69,6 +69,9 @@ impl Lock {
     /// Evicts one holder from an earlier [`status`](Self::status), and says whether it was still
     /// there. Other readers or permits stay, and so does a holder that has come since. It breaks
     /// exclusion as [`force_unlock`](Self::force_unlock) does.
+    ///
+    /// A client reports a hand-off between its own tasks a moment later. So for an exclusive holder
+    /// that was under 250 ms old, the call first waits out the rest of that time.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]

@@ -84,6 +84,12 @@ macro_rules! guard_wrapper {
             }
         }
 
+        impl std::borrow::Borrow<$crate::Guard> for $wrapper {
+            fn borrow(&self) -> &$crate::Guard {
+                &self.0
+            }
+        }
+
         impl From<$wrapper> for $crate::Guard {
             fn from(wrapper: $wrapper) -> Self {
                 wrapper.0
@@ -117,6 +123,7 @@ mod red;
 mod redisson;
 mod reentrant;
 mod request;
+mod run;
 mod semaphore;
 mod simple;
 mod waiting;
@@ -141,6 +148,7 @@ pub use self::{
     red::RedLock,
     reentrant::ReentrantLock,
     request::Request,
+    run::Run,
     semaphore::{Permit, Semaphore},
     simple::SimpleLock,
     waiting::Waiting,

@@ -15,7 +15,7 @@ use crate::engine::{LockSet, arrange};
 /// one wins. Both can fail only if the first member that they share is beyond those.
 ///
 /// The options apply to every member, and one timeout covers the whole call. Losing one member
-/// loses the hold. [`Guard::token_for`](crate::Guard::token_for) gives each member's token.
+/// loses the hold, and frees the others. [`Guard::token_for`](crate::Guard::token_for) gives each member's token.
 ///
 /// The order cannot protect locks that the caller holds already, and it takes addresses as they
 /// are written: when one name is used on several servers, spell each server's address the same way

@@ -151,7 +151,7 @@ impl Once {
             Turn::Running => return Ok(Outcome::Running),
             Turn::Done => return Ok(Outcome::Done),
         };
-        let result = job.run(work).await?;
+        let result = job.poll_while_held(work).await?;
         job.end(result).await
     }
 
@@ -234,7 +234,8 @@ impl Job {
     /// After [`Unavailable`](crate::ErrorKind::Unavailable) it may not be marked, and may run again.
     pub async fn complete(self) -> Result<()> {
         let Self { guard, member, store, done } = self;
-        member.worker().call_within(None, member.identity(), || store.mark(done)).await?;
+        let marking = member.worker().call_within(None, member.identity(), || store.mark(done));
+        marking.await.map_err(Error::after_work)?;
         release(guard).await;
         Ok(())
     }

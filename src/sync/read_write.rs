@@ -3,7 +3,10 @@
 use super::{Lock, guard::Guard, request::Request};
 use crate::{
     engine::{Kind, LockSet, Member},
-    values::{error::Result, status::Mode},
+    values::{
+        error::{Error, Result},
+        status::Mode,
+    },
 };
 
 /// A lock that readers share and a writer holds alone. From
@@ -125,7 +128,7 @@ impl WriteGuard {
     /// After an error, or if the future is dropped, the hold is released.
     pub async fn downgrade(mut self) -> Result<Guard> {
         for hold in self.0.0.as_mut_slice() {
-            hold.downgrade(Mode::Shared).await?;
+            hold.downgrade(Mode::Shared).await.map_err(Error::after_work)?;
         }
         Ok(self.0)
     }

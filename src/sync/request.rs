@@ -19,7 +19,8 @@ use crate::{
     },
 };
 
-/// A request for a lock. Set its options, then `.await` it, or [`wait`](Self::wait) in blocking code.
+/// A request for a lock. Set its options, then [`run`](Self::run) work under it, or `.await` it for
+/// its guard, or [`wait`](Self::wait) in blocking code.
 ///
 /// It is a `Send` future that does not borrow the lock, so it can be spawned or collected. `'o` is
 /// the borrow of an [`Owner`], and `T` is the guard, or an `Option` of it for a `try_` call.
@@ -111,6 +112,10 @@ impl<'o, T> Request<'o, T> {
 
     /// How long the lock outlives a holder that crashes or is cut off: 100 ms to 30 days. It is
     /// renewed in the background, so it does not limit the work. The default is the client's, 30 s.
+    ///
+    /// A lock that was waited for arrives with at most the client's
+    /// [`waiter_timeout`](crate::ClientBuilder::waiter_timeout) to live. The client confirms it about
+    /// 10 ms later, unless it is released by then, and from that point it has its whole lease.
     pub fn lease(self, lease: Duration) -> Self {
         self.with(|options| options.lease = Some(lease))
     }

@@ -22,10 +22,10 @@ use crate::{
 /// # The size
 ///
 /// The server has the size, up to 1,000,000,000. The first handle to use a name gives its own, and
-/// that stays until the semaphore has been idle for the [`retention`](crate::ClientBuilder::retention).
-/// Other handles work with the server's size whatever their own is. So a rolling deploy that changes
-/// the number never admits more than the server holds. To change the size at once and for good, call
-/// [`set_permits`](Self::set_permits).
+/// other handles work with that one for as long as handles of that size go on using the semaphore.
+/// So a deploy changes the size soon after the last old process has gone: a lower size applies after
+/// the [`retention`](crate::ClientBuilder::retention), and a greater one within a lease. To change the
+/// size at once and for good, call [`set_permits`](Self::set_permits).
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -154,7 +154,7 @@ impl Permit {
             return Err(Error::invalid(message));
         }
         for hold in self.0.0.as_mut_slice() {
-            hold.downgrade(Mode::Permits(count - permits)).await?;
+            hold.downgrade(Mode::Permits(count - permits)).await.map_err(Error::after_work)?;
         }
         Ok(())
     }

@@ -32,6 +32,12 @@ pub fn simulate(unix_time: Duration) {
     env::SIMULATED_TIME.set(Some(unix_time));
 }
 
+/// Sets how long the simulated host has been suspended in all, which its tokio clock leaves out.
+/// Call it beside [`simulate`], whenever the thread goes over to another host.
+pub fn simulate_suspend(total: Duration) {
+    env::suspend::SIMULATED_SUSPEND.set(total);
+}
+
 /// Sets up a client that calls `open` in place of opening a socket. Its hosts must be IP addresses.
 pub fn builder<S: AsyncRead + AsyncWrite + Send + Unpin + 'static>(
     url: &str,

@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::FutureExt;
 use redis::{Cmd, Value};
 
 use super::{
@@ -93,6 +94,23 @@ impl Transport {
             Some(_) => self.topology.master(None, deadline).await.map(drop),
             None => self.reach(None, deadline).await?.connect(deadline).await,
         }
+    }
+
+    /// Whether a script about `key` could be sent without a new connection. Any runtime may ask.
+    pub fn is_ready(&self, key: &[u8], replicas: Option<Replicas>) -> bool {
+        let known = self.topology.master(Some(key), env::now() + RETRY_PAUSE).now_or_never();
+        known.and_then(Result::ok).is_some_and(|host| self.endpoints.to(host).is_ready(replicas))
+    }
+
+    /// Opens the connections that a script about `key` needs.
+    pub async fn prepare(
+        &self,
+        key: &[u8],
+        replicas: Option<Replicas>,
+        deadline: Instant,
+    ) -> Result<()> {
+        let master = self.reach(Some(key), deadline).await?;
+        master.prepare(replicas, deadline).await.inspect_err(|error| self.topology.note(error))
     }
 
     /// Where `key` is, if that is known without asking.

@@ -33,6 +33,18 @@ struct Details {
     loss: Option<Loss>,
     nodes: Vec<NodeFailure>,
     retry_after: Option<Duration>,
+    extent: Extent,
+}
+
+/// How far things had come when a call failed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Extent {
+    /// Its request has changed nothing on the server, and never will.
+    NotRun,
+    #[default]
+    Unknown,
+    /// Starting over could do something twice.
+    WorkBegun,
 }
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -168,6 +180,24 @@ impl Error {
         Self { cause: Cause::StaleConnection, ..self }
     }
 
+    pub(crate) fn not_run(self) -> Self {
+        self.with(|details| details.extent = Extent::NotRun)
+    }
+
+    /// Marks an error that came after the caller's work began, so that no retry loop repeats that.
+    pub(crate) fn after_work(self) -> Self {
+        self.with(|details| details.extent = Extent::WorkBegun)
+    }
+
+    fn extent(&self) -> Extent {
+        self.details.as_ref().map(|details| details.extent).unwrap_or_default()
+    }
+
+    /// Whether the request that failed may have taken effect, or may yet.
+    pub(crate) fn may_have_run(&self) -> bool {
+        self.extent() != Extent::NotRun
+    }
+
     pub(crate) fn invalid(message: impl Into<Arc<str>>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
     }
@@ -187,14 +217,16 @@ impl Error {
         self.details.as_ref()?.name.as_deref()
     }
 
-    /// Whether the same call may succeed later with nothing changed on your side: the lock was busy,
-    /// or the server, its replicas or a quorum were out of reach or not ready.
+    /// Whether it is safe to start over, and may help: the lock was busy, or the server, its replicas
+    /// or a quorum were out of reach or not ready.
     ///
-    /// A call that got no answer may have taken effect. That matters for those that add up, such as
-    /// [`execute`](crate::Guard::execute) and [`count_down`](crate::CountDownLatch::count_down). A
-    /// [`Lost`](ErrorKind::Lost) hold never comes back, so that is not retryable: lock again.
+    /// It is never true once work has begun, so a retry loop cannot do that work twice. That covers
+    /// every error of a call on a [`Guard`](crate::Guard), such as `unlock`, and a
+    /// [`count_down`](crate::CountDownLatch::count_down) that may have counted.
     pub fn is_retryable(&self) -> bool {
-        self.is_outage() || matches!(self.kind, ErrorKind::Busy | ErrorKind::NotReplicated)
+        let may_pass =
+            self.is_outage() || matches!(self.kind, ErrorKind::Busy | ErrorKind::NotReplicated);
+        may_pass && self.extent() != Extent::WorkBegun
     }
 
     /// For a [`RateLimiter`](crate::RateLimiter)'s refusal, how long until the permits are due. For

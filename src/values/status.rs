@@ -146,7 +146,7 @@ impl Holder {
         self.hold_count
     }
 
-    /// The token that the server granted. After a local hand-off the guard's own is a little higher.
+    /// The holder's token. After a local hand-off it is the previous holder's for about 10 ms.
     pub fn token(&self) -> Option<Token> {
         self.token
     }

@@ -16,7 +16,8 @@ use super::error::{Error, Result};
 /// UPDATE accounts SET balance = :balance WHERE id = :id AND fence = :token;
 /// ```
 ///
-/// If either matches no row, a later holder has been there: lock again, and start from the read.
+/// If the row exists and either misses it, a later holder has been there: lock again, and start from
+/// the read. [`Guard::require_token`](crate::Guard::require_token) gives a token that cannot be `NULL`.
 /// Checking writes alone is not enough. The paused holder could then write after the next one has
 /// read, and the next one would write over that update.
 ///

@@ -1,9 +1,6 @@
 //! `run` on a host that sleeps.
 
-use std::{fs, process::Command};
-
-use redbaton_testkit::{Process, Server, eventually_blocking};
-use tempfile::TempDir;
+use redbaton_testkit::{Process, Server, Suspend, eventually_blocking};
 
 use crate::support::{BINARY, Cli, HOLD, is_dead, pid_after};
 
@@ -11,27 +8,17 @@ use crate::support::{BINARY, Cli, HOLD, is_dead, pid_after};
 struct Sleeper {
     redbaton: Process,
     command: u32,
-    directory: TempDir,
+    suspend: Suspend,
 }
 
 impl Sleeper {
     fn start(cli: &Cli) -> Self {
-        let directory = tempfile::tempdir().unwrap();
-        let library = directory.path().join("suspend.so");
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/suspend.c");
-        let built =
-            Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library).status();
-        assert!(built.unwrap().success());
         let mut command = cli.command(BINARY);
-        command.env("LD_PRELOAD", library).env("SUSPENDED", directory.path().join("seconds"));
+        let suspend = Suspend::apply(&mut command);
         let redbaton =
             Process::spawn(command.args(["run", "--lease", "1h", "job", "sh", "-c", HOLD]));
         let command = pid_after(&redbaton, "running");
-        Self { redbaton, command, directory }
-    }
-
-    fn suspend(&self, seconds: usize) {
-        fs::write(self.directory.path().join("seconds"), vec![0; seconds]).unwrap();
+        Self { redbaton, command, suspend }
     }
 }
 
@@ -41,7 +28,7 @@ fn the_watchdog_kills_the_command_after_a_suspend_past_the_lease() {
     let job = Sleeper::start(&Cli(server.url()));
     job.redbaton.freeze();
 
-    job.suspend(7200);
+    job.suspend.set_seconds(7200);
 
     eventually_blocking("the command is dead", || is_dead(job.command));
     job.redbaton.thaw();
@@ -54,7 +41,7 @@ fn a_suspend_within_the_lease_does_not_stop_the_command() {
     let cli = Cli(server.url());
     let job = Sleeper::start(&cli);
 
-    job.suspend(600);
+    job.suspend.set_seconds(600);
 
     assert_eq!(cli.call("run -w 1.2 job true").code, 1);
     job.redbaton.send_line("");

@@ -27,6 +27,8 @@ macro_rules! group {
             a_renewal_that_a_release_overtakes_is_no_loss
             a_forced_unlock_reaches_the_holder
             a_frozen_holder_wakes_to_find_itself_replaced
+            a_release_that_fails_after_the_work_is_not_retryable
+            a_hold_needs_no_new_connection_to_be_renewed
         );
         tests!($setup, cancellation:
             an_acquire_dropped_before_its_reply_holds_nothing
@@ -83,6 +85,7 @@ macro_rules! group {
     };
     (own_server, $setup:tt) => {
         tests!($setup, hosted: a_restricted_user_and_a_flushed_script_cache_do_no_harm);
+        tests!($setup, loss: a_release_that_could_not_connect_still_reports_a_loss);
     };
     (tombstones, $setup:tt) => {
         tests!($setup, replay: a_late_acquire_takes_nothing);
@@ -107,6 +110,7 @@ macro_rules! group {
             waiters_keep_their_places_through_a_long_wait
             ten_dead_waiters_cost_one_waiter_timeout
         );
+        tests!($setup, loss: a_lock_that_was_waited_for_gets_its_whole_lease);
     };
 }
 

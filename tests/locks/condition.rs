@@ -180,3 +180,22 @@ fn a_wait_that_could_never_end_is_refused() {
         assert_invalid(lock.condition("").notify_all().await, "empty");
     });
 }
+
+#[test]
+fn a_waiter_whose_hold_the_server_had_lost_does_not_sleep_through_a_notification() {
+    run(async {
+        let Pair { b, server, .. } = pair().await;
+        let proxy = Proxy::start(&server);
+        let a = connect_through(&proxy, &b).await;
+        a.mutex("x").lock().await.unwrap().unlock().await.unwrap();
+        let guard = a.mutex("x").lock().await.unwrap();
+        server.run(&["DEL", "redbaton:{x}"]);
+        b.mutex("x").lock().await.unwrap().unlock().await.unwrap();
+        b.mutex("x").condition("changed").notify_all().await.unwrap();
+
+        // Only a release names the queue.
+        proxy.lose_reply_to("redbaton:{x}:queue");
+
+        assert_eq!(failure(a.mutex("x").condition("changed").wait(guard).await), ErrorKind::Lost);
+    });
+}

@@ -54,3 +54,35 @@ fn an_idle_client_needs_no_time() {
         a.drain(Duration::ZERO).await.unwrap();
     });
 }
+
+#[test]
+fn the_last_hold_can_be_detached() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let guard = a.mutex("x").lock().await.unwrap();
+
+        let (drained, ticket) = tokio::join!(biased; a.drain(NEVER), guard.detach(NEVER));
+
+        drained.unwrap();
+        assert!(is_busy(b.mutex("x")).await);
+        assert!(b.resume(&ticket.unwrap()).await.unwrap().is_held());
+    });
+}
+
+#[test]
+fn a_multi_lock_that_has_lost_a_member_frees_the_others_and_stalls_no_drain() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let mut owner = Owner::new();
+        let outer = a.mutex("z").lock().owner(&mut owner).await.unwrap();
+        let guard = a.multi_lock(["x", "y", "z"]).lock().owner(&mut owner).await.unwrap();
+
+        b.mutex("y").force_unlock().await.unwrap();
+
+        assert!(b.mutex("x").lock().await.unwrap().is_held());
+        outer.unlock().await.unwrap();
+        a.drain(NEVER).await.unwrap();
+        let error = guard.unlock().await.unwrap_err();
+        assert_eq!((error.name(), error.loss()), (Some("y"), Some(Loss::Revoked)));
+    });
+}

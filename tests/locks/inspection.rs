@@ -139,3 +139,32 @@ fn status_counts_the_tasks_that_wait_inside_a_client() {
         }
     });
 }
+
+#[test]
+fn a_local_hand_off_makes_another_holder() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let (lock, operator) = (a.mutex("x"), b.mutex("x"));
+        // A busy machine can miss the 10 ms in which the lock is handed on locally.
+        let (old, new) = loop {
+            let first = lock.lock().await.unwrap();
+            let mut next = lock.lock();
+            assert!(futures::FutureExt::now_or_never(&mut next).is_none());
+            let old = operator.status().await.unwrap().holders()[0].clone();
+            first.unlock().await.unwrap();
+            let new = next.await.unwrap();
+            if new.token().map(u64::from) == old.token().map(|token| u64::from(token) + 1) {
+                break (old, new);
+            }
+            new.unlock().await.unwrap();
+        };
+
+        assert!(!operator.evict(&old).await.unwrap());
+
+        new.extend(NEVER).await.unwrap();
+        let present = operator.status().await.unwrap().holders()[0].clone();
+        assert_eq!(present.token(), new.token());
+        assert!(operator.evict(&present).await.unwrap());
+        new.lost().await;
+    });
+}

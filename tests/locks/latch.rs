@@ -242,3 +242,18 @@ fn a_deleted_latch_does_not_stay_for_its_ttl() {
         eventually("no key is left", async || server.keys().is_empty()).await;
     });
 }
+
+#[test]
+fn a_count_down_that_may_have_counted_is_not_retryable() {
+    run(async {
+        let server = Server::start();
+        let unreplicated = patient(&server.url()).replicas(1, SHORT / 100).connect().await.unwrap();
+        let latch = connect(&server.url()).await.count_down_latch("x");
+        latch.try_set_count(2).await.unwrap();
+
+        let error = unreplicated.count_down_latch("x").count_down().await.unwrap_err();
+
+        assert_eq!((error.kind(), error.is_retryable()), (ErrorKind::NotReplicated, false));
+        assert_eq!(latch.count().await.unwrap(), Some(1));
+    });
+}

@@ -147,3 +147,32 @@ fn a_release_is_tried_for_as_long_as_the_server_may_keep_the_lock() {
         assert!(b.multi_lock(["extended", "entered"]).lock().await.unwrap().is_held());
     });
 }
+
+#[test]
+fn run_reports_a_loss_during_the_last_poll_of_the_work() {
+    run(async {
+        let Pair { a, server: _server, .. } = pair().await;
+        let guard = a.mutex("x").lock().fixed_lease(SHORT).await.unwrap();
+
+        let work = async { redbaton_testkit::eventually_blocking("it ends", || !guard.is_held()) };
+
+        assert_eq!(failure(guard.run(work).await), ErrorKind::Lost);
+    });
+}
+
+#[test]
+fn a_release_that_went_unanswered_reports_a_loss_to_an_earlier_rival() {
+    run(async {
+        let Pair { b, server, .. } = pair().await;
+        let proxy = Proxy::start(&server);
+        let a = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
+        await_inbox(&a, &b).await;
+        let old = a.mutex("x").lock().await.unwrap();
+        proxy.hold_requests();
+        server.run(&["FLUSHALL"]);
+        let _new = b.mutex("x").lock().await.unwrap();
+        tokio::time::sleep(SHORT / 10).await;
+
+        assert_eq!(failure(old.unlock().await), ErrorKind::Lost);
+    });
+}

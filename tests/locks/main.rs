@@ -28,7 +28,10 @@ mod rate_limiter;
 mod read_write_lock;
 mod reentrancy;
 mod renewal;
+mod run;
 mod semaphore;
+#[cfg(target_os = "linux")]
+mod suspend;
 mod tickets;
 mod tokens;
 mod upgradable;

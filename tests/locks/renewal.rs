@@ -1,9 +1,10 @@
-//! Renewal when the server cannot keep up.
+//! Renewal when the server cannot keep up, or takes no new connection.
 
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use redbaton_testkit::{Direction, Proxy, Server, eventually};
+use redbaton::ErrorKind;
+use redbaton_testkit::{Direction, PATIENCE, Proxy, Server, eventually};
 use tokio::time::sleep_until;
 
 use crate::common::*;
@@ -26,5 +27,58 @@ fn a_short_lease_overtakes_a_backlog() {
 
         assert!(short.is_held());
         proxy.heal();
+    });
+}
+
+/// `change` makes the server refuse new connections.
+fn assert_renewed_after(change: impl Fn(&Server), replica: Option<&Server>, server: &Server) {
+    run(async {
+        let mut builder = patient(&server.url()).lease(SHORT);
+        if replica.is_some() {
+            builder = builder.replicas(1, PATIENCE);
+        }
+        let client = builder.connect().await.unwrap();
+        client.mutex("x").lock().await.unwrap().unlock().await.unwrap();
+        change(server);
+
+        let guard = client.mutex("x").lock().await.unwrap();
+        sleep_until((guard.valid_until() + SHORT / 8).into()).await;
+
+        assert!(guard.is_held());
+    });
+}
+
+fn fill(server: &Server) {
+    server.run(&["CONFIG", "SET", "maxclients", "1"]);
+}
+
+#[test]
+fn a_hold_is_renewed_on_a_server_at_maxclients() {
+    assert_renewed_after(fill, None, &Server::start());
+}
+
+#[test]
+fn a_hold_is_renewed_after_the_password_has_changed() {
+    let change = |server: &Server| server.run(&["CONFIG", "SET", "requirepass", "new"]);
+    assert_renewed_after(change, None, &Server::builder().password("old").start());
+}
+
+#[test]
+fn a_hold_that_waits_for_replicas_is_renewed_at_maxclients() {
+    let master = Server::builder().config("repl-diskless-sync-delay 0").start();
+    let replica = Server::start();
+    replica.run(&["REPLICAOF", "127.0.0.1", &master.port().to_string()]);
+    assert_renewed_after(fill, Some(&replica), &master);
+}
+
+#[test]
+fn a_lock_that_could_not_be_renewed_is_refused() {
+    run(async {
+        let server = Server::start();
+        let client = patient(&server.url()).connect_lazy().unwrap();
+        client.mutex("x").status().await.unwrap();
+        fill(&server);
+
+        assert_eq!(failure(client.mutex("x").try_lock().await), ErrorKind::Unavailable);
     });
 }

@@ -257,3 +257,70 @@ fn a_part_of_the_permits_is_given_back_once() {
         assert_eq!(theirs.available().await.unwrap(), 3);
     });
 }
+
+/// Keeps `semaphore` in use until the server has this size.
+async fn use_until_size(semaphore: &redbaton::Semaphore, size: u32) {
+    eventually("the size applies", async || {
+        let _permit = semaphore.try_acquire().await.unwrap();
+        semaphore.status().await.unwrap().permits() == Some(size)
+    })
+    .await;
+}
+
+/// Uses each handle in turn for `span`, and checks that the server keeps this size.
+async fn assert_size_stays(handles: &[&redbaton::Semaphore], span: std::time::Duration, size: u32) {
+    let end = tokio::time::Instant::now() + span;
+    while tokio::time::Instant::now() < end {
+        for semaphore in handles {
+            let _permit = semaphore.try_acquire().await.unwrap();
+            assert_eq!(semaphore.status().await.unwrap().permits(), Some(size));
+        }
+        sleep(SHORT / 100).await;
+    }
+}
+
+#[test]
+fn a_lower_size_applies_under_traffic_once_the_old_handles_have_gone() {
+    run(async {
+        let server = Server::start();
+        let client = patient(&server.url()).retention(SHORT).connect().await.unwrap();
+        let (old, new) = (client.semaphore("x", 10), client.semaphore("x", 3));
+        old.acquire().await.unwrap().unlock().await.unwrap();
+        let _never_idle = new.acquire().await.unwrap();
+        assert_size_stays(&[&old, &new], SHORT * 5 / 4, 10).await;
+
+        use_until_size(&new, 3).await;
+
+        let _others = new.acquire_many(2).await.unwrap();
+        assert!(new.try_acquire().await.unwrap().is_none());
+    });
+}
+
+#[test]
+fn a_greater_size_waits_for_the_holders_that_came_with_the_old_one() {
+    run(async {
+        let server = Server::start();
+        let builder = patient(&server.url()).lease(SHORT).retention(SHORT / 10);
+        let client = builder.connect().await.unwrap();
+        let (old, new) = (client.semaphore("x", 2), client.semaphore("x", 5));
+        let held = old.acquire().await.unwrap();
+        let _never_idle = new.acquire().await.unwrap();
+        assert_size_stays(&[&new], SHORT * 5 / 4, 2).await;
+
+        held.unlock().await.unwrap();
+
+        use_until_size(&new, 5).await;
+    });
+}
+
+#[test]
+fn a_size_that_was_set_outlasts_the_handles_of_that_size() {
+    run(async {
+        let server = Server::start();
+        let client = patient(&server.url()).retention(SHORT / 10).connect().await.unwrap();
+        let semaphore = client.semaphore("x", 3);
+        semaphore.set_permits(10).await.unwrap();
+
+        assert_size_stays(&[&semaphore], SHORT / 4, 10).await;
+    });
+}

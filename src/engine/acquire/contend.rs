@@ -44,7 +44,10 @@ pub(super) async fn contend(
                 let wake = wake.await;
                 began = env::now();
                 match wake {
-                    Wake::Granted(grant) => Ok(grant),
+                    Wake::Granted(grant) => {
+                        attempt.note_offer();
+                        Ok(grant)
+                    }
                     Wake::AskAgain => continue,
                     Wake::Failed(error) => Err(error),
                 }

@@ -1,5 +1,7 @@
 //! Looking at a lock from outside, and freeing it by force.
 
+use std::time::Duration;
+
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
 use super::LockSet;
@@ -13,6 +15,9 @@ use crate::{
 
 /// More evictions at once would only wait for each other, and might time out doing so.
 const EVICTIONS_AT_ONCE: usize = 256;
+
+/// How long after a grant the server can be taken to know which of a client's tasks has it.
+const HAND_OFF_REPORT: Duration = Duration::from_millis(250);
 
 impl LockSet {
     pub async fn status(&self) -> Result<Status> {
@@ -32,7 +37,11 @@ impl LockSet {
     }
 
     pub async fn evict(&self, holder: &Holder) -> Result<bool> {
-        let found = try_join_all(self.members()?.all.iter().map(|member| member.evict(holder)));
+        let members = self.members()?;
+        if let (Some(_), Some(age)) = (holder.token, holder.held_for) {
+            members.first.worker().sleep(HAND_OFF_REPORT.saturating_sub(age)).await?;
+        }
+        let found = try_join_all(members.all.iter().map(|member| member.evict(holder)));
         Ok(found.await?.contains(&true))
     }
 }
@@ -55,7 +64,9 @@ impl Member {
 
     async fn evict_all(&self, holders: Vec<Holder>) -> Result<Vec<Holder>> {
         let evictions = holders.into_iter().map(|holder| async move {
-            Result::<_>::Ok(self.evict(&holder).await?.then_some(holder))
+            // The status may be behind a local hand-off, and whoever has the grant must go.
+            let whole_grant = Holder { token: None, ..holder.clone() };
+            Result::<_>::Ok(self.evict(&whole_grant).await?.then_some(holder))
         });
         let evicted: Vec<_> =
             stream::iter(evictions).buffered(EVICTIONS_AT_ONCE).try_collect().await?;

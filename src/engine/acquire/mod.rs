@@ -183,7 +183,7 @@ pub(super) async fn take(
     let (background, identity) = (member.background(), member.identity());
     let explain = |error| member.store.explain(error);
     if let Some(hold) = owner.map(|owner| owner.reenter(identity, terms)).transpose()?.flatten() {
-        Box::pin(hold.register(terms, wait)).await.map_err(explain)?;
+        Box::pin(hold.register(terms.lease, wait)).await.map_err(explain)?;
         hold.confirm(terms);
         return Ok(hold);
     }

@@ -11,7 +11,7 @@ use tokio::task::coop::unconstrained;
 use super::take;
 use crate::{
     engine::{
-        lease::{Hold, OwnedLeases},
+        lease::{Group, Hold, OwnedLeases},
         member::Member,
         worker::{Wait, busy},
     },
@@ -70,7 +70,7 @@ pub(super) async fn take_all(
         let holds = take_in_order(&wants, wait, owner).await?;
         wait = wait.answered();
         // One may have been lost during the wait for a later one.
-        if let Some(lost) = holds.iter().find_map(|hold| hold.check().err()) {
+        if let Err(lost) = Group::tie(&holds) {
             if wait.ask == Ask::Try || wait.is_over() {
                 return Err(lost);
             }
@@ -78,8 +78,10 @@ pub(super) async fn take_all(
         }
         let timed = || holds.iter().zip(&wants).filter(|(_, want)| !want.terms.is_plain());
         timed().for_each(|(hold, want)| hold.adopt(&want.terms));
-        unconstrained(try_join_all(timed().map(|(hold, want)| hold.register(&want.terms, wait))))
-            .await?;
+        unconstrained(try_join_all(
+            timed().map(|(hold, want)| hold.register(want.terms.lease, wait)),
+        ))
+        .await?;
         timed().for_each(|(hold, want)| hold.confirm(&want.terms));
         return Ok(holds.into());
     }

@@ -24,6 +24,8 @@ pub(super) enum Stage {
     Unplaced,
     /// The server has it, queued or granted.
     Placed,
+    /// The server has granted it from the queue, for one waiter timeout in place of its lease.
+    Offered,
     /// Something else answers for it now.
     HandedOver,
 }
@@ -40,6 +42,11 @@ impl Attempt {
             self.stage = Stage::Placed;
         }
         answer
+    }
+
+    /// Notes that a grant came from the queue.
+    pub fn note_offer(&mut self) {
+        self.stage = Stage::Offered;
     }
 
     /// Refuses a grant that ran out before it got here.
@@ -60,7 +67,7 @@ impl Drop for Attempt {
             return;
         }
         let args = ReleaseArgs { in_doubt: self.doubt.is_raised(), ..ReleaseArgs::default() };
-        let is_owed = self.stage == Stage::Placed || args.in_doubt;
+        let is_owed = self.stage != Stage::Unplaced || args.in_doubt;
         // Made while the registry has the claim, so that a close finds one or the other.
         let release = is_owed.then(|| Release::new(&self.background, self.claim.clone(), args));
         match (self.background.registry.remove(self.id), release) {

@@ -5,16 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::{
-    sync::{oneshot, watch},
-    task::yield_now,
-};
+use tokio::{sync::oneshot, task::yield_now};
 
 use super::{
-    Changed, Handoff, Lease,
+    Changed, HAND_OFF_TIME, Handoff, Lease,
+    hold_table::{Expiry, HoldId, HoldState},
     reentry::OwnedLease,
     renewal::{CatchUp, Extension},
-    state::{Expiry, HoldId, HoldState, State},
+    state::State,
 };
 use crate::{
     engine::{
@@ -24,16 +22,13 @@ use crate::{
     env,
     store::{Identity, LockStore, Released},
     values::{
-        error::Result,
+        error::{Error, Result},
         loss::Loss,
         options::{LEASES, RUN_HOLDS, Terms, check_duration},
         status::Mode,
         token::Token,
     },
 };
-
-/// How long one grant may be handed on locally before other clients get their turn.
-const RUN_TIME: Duration = Duration::from_millis(10);
 
 pub(crate) struct Hold {
     pub(super) lease: Arc<Lease>,
@@ -50,7 +45,7 @@ pub(crate) struct Hold {
 
 /// What became of a hold that left.
 enum Departure {
-    Lost(Loss),
+    Lost(Error),
     /// The lease is unchanged, and the next local task has it.
     HandedOn(oneshot::Sender<Handoff>, HoldId),
     /// The server must hear of it: by a release, or by an update if other holds stay.
@@ -92,9 +87,10 @@ impl Hold {
         if self.lease.background.has_forked() {
             return Err(Loss::Closed);
         }
-        let mut state = self.lease.state.lock();
-        let (now, valid_until) = (self.now(), state.end());
-        let hold = state.hold(self.id).ok_or(Loss::Expired)?;
+        let state = self.lease.state.lock();
+        let now = self.now();
+        let valid_until = state.end();
+        let hold = state.holds.get(self.id).ok_or(Loss::Expired)?;
         // Another hold may keep a fixed one past its end, but can go at any moment.
         let promised = match hold.expiry {
             Expiry::Fixed(end) => end.max(now).min(valid_until),
@@ -128,14 +124,17 @@ impl Hold {
 
     pub fn check(&self) -> Result<()> {
         self.worker.check_process()?;
-        self.validity().map(drop).map_err(|loss| self.lease.error(loss))
+        let Err(loss) = self.validity() else { return Ok(()) };
+        Err(self.lease.error_of(self.lease.state.lock().holds.get(self.id), loss))
     }
 
     /// Resolves when the hold is lost, and never if it is released first.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
         let subscribe = |state: &mut State, _| {
-            let hold = state.hold(self.id).filter(|hold| hold.loss.is_none())?;
-            Some(hold.signal.get_or_insert_with(|| watch::Sender::new(false)).subscribe())
+            if !state.stands(self.id) {
+                return None;
+            }
+            state.holds.update(self.id, |hold| hold.signal.get_or_insert_default().subscribe())
         };
         let signal =
             self.worker.check_process().ok().and_then(|()| self.lease.change(subscribe).value);
@@ -167,7 +166,7 @@ impl Hold {
         self.worker.check_process()?;
         self.mode = mode;
         self.lease.change(|state, _| {
-            state.hold(self.id).into_iter().for_each(|hold| hold.mode = mode);
+            state.holds.update(self.id, |hold| hold.mode = mode);
             state.recount();
         });
         let _catch_up = CatchUp(&self.lease);
@@ -182,15 +181,14 @@ impl Hold {
     /// Puts the hold on new terms, which count from now. [`register`](Self::register) follows.
     pub(in crate::engine) fn adopt(&self, terms: &Terms) {
         self.lease.change(|state, now| {
-            state.hold(self.id).into_iter().for_each(|hold| hold.set_terms(terms, now));
+            state.holds.update(self.id, |hold| hold.set_terms(terms, now));
             state.ask_min_hold(self.id, terms, now);
         });
     }
 
-    /// Has the server confirm a hold that was added or changed locally.
-    pub(in crate::engine) async fn register(&self, terms: &Terms, wait: Wait) -> Result<()> {
-        let attempt =
-            || self.lease.update_server(Some(Extension { hold: self.id, lease: terms.lease }));
+    /// Has the server confirm the hold, with any local changes, for at least `lease`.
+    pub(in crate::engine) async fn register(&self, lease: Duration, wait: Wait) -> Result<()> {
+        let attempt = || self.lease.update_server(Some(Extension { hold: self.id, lease }));
         let outcome = wait.retry(&self.lease.background, self.identity(), attempt).await;
         self.check().and(outcome)
     }
@@ -216,7 +214,7 @@ impl Hold {
         let Changed { value: departure, release } = self.leave(Sender::Caller);
         self.is_done = release.is_some() || !matches!(departure, Departure::Left);
         match (departure, release) {
-            (Departure::Lost(loss), _) => Err(self.lease.error(loss)),
+            (Departure::Lost(error), _) => Err(error),
             (Departure::HandedOn(next, id), _) => {
                 self.hand_on(next, id);
                 Ok(())
@@ -234,7 +232,8 @@ impl Hold {
                 )
                 .await?;
                 let state = self.lease.state.lock();
-                let is_revoked = state.holds.iter().any(|hold| hold.loss == Some(Loss::Revoked));
+                let is_revoked = !state.is_live()
+                    && state.holds.iter().any(|hold| hold.loss == Some(Loss::Revoked));
                 if is_revoked { Err(self.lease.error(Loss::Revoked)) } else { Ok(()) }
             }
         }
@@ -244,19 +243,19 @@ impl Hold {
         // Dropping it wakes whoever waits for its loss, which must not happen under the mutex.
         let mut removed: Option<HoldState> = None;
         self.lease.change(|state, now| {
-            let index = state.holds.iter().position(|hold| hold.id == self.id);
-            removed = index.map(|index| state.holds.swap_remove(index));
+            removed = state.holds.remove(self.id);
             if let Some(hold) = &removed {
                 hold.stopwatch.stop(self.lease.kind, now);
                 if let Some(loss) = hold.loss {
-                    return Departure::Lost(loss);
+                    return Departure::Lost(self.lease.error_of(Some(hold), loss));
                 }
                 if let Some(next) = self.successor(state, now) {
                     state.run += 1;
-                    return Departure::HandedOn(
-                        next,
-                        state.add_hold(self.lease.claim.terms(), now),
-                    );
+                    // Once the run is over the server hears who has the lock, for `status` and `evict`.
+                    state.renewal.revision += 1;
+                    state.renewal.due = state.renewal.due.min(self.lease.granted + HAND_OFF_TIME);
+                    let id = state.holds.add(self.lease.claim.terms(), now);
+                    return Departure::HandedOn(next, id);
                 }
                 state.recount();
             }
@@ -271,7 +270,7 @@ impl Hold {
     fn successor(&self, state: &State, now: Instant) -> Option<oneshot::Sender<Handoff>> {
         let may_go_on = state.holds.is_empty()
             && state.run < RUN_HOLDS
-            && now - self.lease.granted < RUN_TIME
+            && now - self.lease.granted < HAND_OFF_TIME
             && state.mode == Mode::Exclusive
             && state.min_hold.is_none()
             && state.executions.as_ref().is_none_or(|calls| !calls.is_in_doubt());
@@ -298,7 +297,7 @@ impl Hold {
 
     /// The terms of its lease, if it is the only hold on that.
     pub(in crate::engine) fn sole_terms(&self) -> Option<Arc<Terms>> {
-        let is_sole = self.lease.state.lock().live().all(|hold| hold.id == self.id);
+        let is_sole = !self.lease.state.lock().has_other_holds(self.id);
         is_sole.then(|| self.lease.claim.terms().clone().into())
     }
 }

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::state::HoldId;
+use super::hold_table::HoldId;
 use crate::store::MinHold;
 
 #[derive(Default)]

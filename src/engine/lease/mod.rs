@@ -6,7 +6,9 @@
 
 mod attempt;
 mod execute;
+mod group;
 mod hold;
+mod hold_table;
 mod local_queue;
 mod local_waiters;
 mod min_hold;
@@ -16,13 +18,17 @@ mod renewal;
 mod state;
 mod transfer;
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 pub(super) use self::{
     attempt::Attempt,
+    group::Group,
     local_queue::{Handoff, LocalQueues, Position, Sharing, Turn},
 };
-use self::{attempt::Stage, state::State};
+use self::{attempt::Stage, hold_table::HoldState, state::State};
 pub(crate) use self::{hold::Hold, reentry::OwnedLeases};
 use crate::{
     engine::{
@@ -39,6 +45,12 @@ use crate::{
         token::Token,
     },
 };
+
+/// How long a hand-off goes without a call to the server, so that a short hold costs no round trip.
+///
+/// A grant from the queue is confirmed after this long, which gives it its whole lease. A client's
+/// tasks may pass a grant among themselves for this long, and the server then hears who has it.
+pub(super) const HAND_OFF_TIME: Duration = Duration::from_millis(10);
 
 struct Lease {
     background: Arc<Background>,
@@ -71,7 +83,11 @@ impl Attempt {
         let (now, terms) = (env::now(), self.claim.terms());
         let mut state =
             State::new(terms, grant.valid_until, turn.filter(Turn::lasts_through_lease), now);
-        let (id, timer) = (state.add_hold(terms, now), state.next_event());
+        if self.stage == Stage::Offered {
+            state.renewal.due = state.renewal.due.min(now + HAND_OFF_TIME);
+        }
+        let id = state.holds.add(terms, now);
+        let timer = state.next_event();
         state.timer = Some(timer);
         if let Some(span) = terms.min_hold {
             state.min_hold.get_or_insert_default().promise(now + span);
@@ -107,8 +123,7 @@ impl Lease {
         let value = action(&mut state, now);
         let (mut release, mut turn, was_live) = (None, None, state.timer.is_some());
         if let Some(old) = state.timer {
-            let is_live = state.live().next().is_some();
-            state.timer = is_live.then(|| state.next_event());
+            state.timer = state.is_live().then(|| state.next_event());
             if state.timer.is_none() {
                 // Made while the registry has the lease, so that a close finds one or the other.
                 (release, turn) = (self.release(&state, now), state.turn.take());
@@ -117,10 +132,18 @@ impl Lease {
                 self.background.registry.set_timer(self.id, old, state.timer);
             }
         }
-        let (signals, has_ended) = (state.take_signals(), was_live && state.timer.is_none());
+        let notices = std::mem::take(&mut state.notices);
+        let has_ended = was_live && state.timer.is_none();
         // A waker can run any code, even the drop of a guard, so none is woken under the mutex.
         drop(state);
-        signals.into_iter().for_each(|signal| _ = signal.send_replace(true));
+        for notice in notices {
+            if let Some(group) = notice.group {
+                group.lose(self, notice.loss);
+            }
+            if let Some(signal) = notice.signal {
+                signal.send_replace(true);
+            }
+        }
         losses.into_iter().for_each(|loss| self.report(loss));
         if has_ended {
             self.background.registry.lease_ended();
@@ -138,7 +161,12 @@ impl Lease {
             return None;
         }
         let min_hold = self.min_hold(state, now);
-        let args = ReleaseArgs { tokens_used: state.run, min_hold, in_doubt: self.in_doubt };
+        let args = ReleaseArgs {
+            tokens_used: state.run,
+            min_hold,
+            in_doubt: self.in_doubt,
+            ..ReleaseArgs::default()
+        };
         let mut release = Release::new(&self.background, self.claim.clone(), args);
         release.outlast(state.renewal.longest);
         Some(release)
@@ -162,6 +190,12 @@ impl Lease {
         }
         tracing::warn!(?name, cause, "a hold was lost");
         telemetry::lost(self.kind, loss.label());
+    }
+
+    /// The error for a lost hold. In a multi-lock it names the member that was lost first.
+    fn error_of(&self, hold: Option<&HoldState>, loss: Loss) -> Error {
+        let cause = hold.and_then(|hold| hold.group.as_ref()?.cause.get());
+        cause.cloned().unwrap_or_else(|| self.error(loss))
     }
 
     fn error(&self, loss: Loss) -> Error {

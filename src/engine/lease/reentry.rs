@@ -11,6 +11,7 @@ use crate::{
     store::Identity,
     values::{
         error::{Error, ErrorKind, Result},
+        loss::Loss,
         options::Terms,
     },
 };
@@ -69,11 +70,12 @@ impl OwnedLeases {
         };
         worker.check_process()?;
         let added = lease.change(|state, now| {
-            let Some(any) = state.holds.first().filter(|_| state.run == owned.run) else {
+            if state.holds.is_empty() || state.run != owned.run {
                 return Ok(None);
-            };
-            if let (None, Some(loss)) = (state.live().next(), any.loss) {
-                return Err(lease.error(loss));
+            }
+            if !state.is_live() {
+                let loss = state.holds.iter().find_map(|hold| hold.loss);
+                return Err(lease.error(loss.unwrap_or(Loss::Expired)));
             }
             if !state.mode.covers(terms.mode) {
                 let (held, asked) = (state.mode, terms.mode);
@@ -82,7 +84,7 @@ impl OwnedLeases {
                 return Err(Error::new(ErrorKind::WouldDeadlock, message));
             }
             state.renewal.revision += 1;
-            let id = state.add_hold(terms, now);
+            let id = state.holds.add(terms, now);
             state.ask_min_hold(id, terms, now);
             Ok(Some(id))
         });

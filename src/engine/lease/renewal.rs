@@ -7,10 +7,7 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{
-    Lease,
-    state::{HoldId, State},
-};
+use super::{Lease, hold_table::HoldId, state::State};
 use crate::{
     engine::{telemetry, worker::Timed},
     env::{self, jitter},
@@ -48,7 +45,9 @@ impl Lease {
     pub async fn update_server(&self, extension: Option<Extension>) -> Result<()> {
         let (sent, at_least) = (env::now(), extension.map_or(Duration::ZERO, |asked| asked.lease));
         let update = self.change(|state, now| {
-            state.live().next()?;
+            if !state.is_live() {
+                return None;
+            }
             let update = self.update(state, at_least, now);
             let asked = update.lease.max(update.min_hold.unwrap_or_default());
             state.renewal.longest = state.renewal.longest.max(asked);
@@ -65,8 +64,8 @@ impl Lease {
                 return;
             }
             state.valid_until = state.valid_until.max(until);
-            if let Some(hold) = extension.and_then(|asked| state.hold(asked.hold)) {
-                hold.extend(valid_until(sent, at_least));
+            if let Some(asked) = extension {
+                state.holds.update(asked.hold, |hold| hold.extend(valid_until(sent, at_least)));
             }
             state.renewal.acknowledged = state.renewal.acknowledged.max(update.revision);
             if let Some(mode) = update.downgrade.filter(|mode| state.renewal.mode.covers(*mode)) {
@@ -80,13 +79,17 @@ impl Lease {
 
     /// What the server should hear now.
     pub fn update(&self, state: &State, at_least: Duration, now: Instant) -> Update {
-        let is_live = |id| state.live().any(|hold| hold.id == id);
+        let needs = state.holds.needs();
         let left = state.valid_until.saturating_duration_since(now);
         Update {
             token: self.token,
-            lease: state.renewed_lease().unwrap_or_default().max(at_least),
-            min_hold: state.min_hold.as_ref().and_then(|kept| kept.left(now, is_live)),
-            holds: u32::try_from(state.live().count()).unwrap_or(u32::MAX),
+            lease: needs.renewed_lease.unwrap_or_default().max(at_least),
+            min_hold: state
+                .min_hold
+                .as_ref()
+                .and_then(|kept| kept.left(now, |id| state.stands(id))),
+            holds: needs.holds,
+            tokens_used: state.run,
             revision: state.renewal.revision,
             downgrade: Some(state.mode).filter(|mode| *mode != state.renewal.mode),
             timeout: (left / 3).max(LEAST_TIMEOUT).min(self.background.settings.response_timeout),
@@ -103,7 +106,7 @@ impl Lease {
                 let delay = (left / 8).clamp(Duration::from_millis(10), Duration::from_secs(1));
                 state.renewal.due = now + jitter(delay);
             }
-            state.live().next().is_some()
+            state.is_live()
         });
         if let Err(error) = outcome
             && is_live.value
@@ -122,8 +125,7 @@ impl Timed for Lease {
 
     fn tick(self: Arc<Self>) {
         let due = self.change(|state, now| {
-            let is_due =
-                state.live().next().is_some() && state.wants_renewal() && state.renewal.due <= now;
+            let is_due = state.is_live() && state.wants_renewal() && state.renewal.due <= now;
             state.renewal.in_background |= is_due;
             is_due.then_some(state.valid_until)
         });

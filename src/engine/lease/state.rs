@@ -5,25 +5,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use smallvec::SmallVec;
 use tokio::sync::watch;
 
-use super::{Turn, execute::Executions, min_hold::Kept};
-use crate::{
-    engine::telemetry::Stopwatch,
-    store::valid_until,
-    values::{
-        loss::Loss,
-        options::{Renewal, Terms},
-        status::Mode,
-    },
+use super::{
+    Turn,
+    execute::Executions,
+    group::Group,
+    hold_table::{HoldId, HoldTable},
+    min_hold::Kept,
 };
+use crate::values::{loss::Loss, options::Terms, status::Mode};
 
 pub(super) struct State {
     pub valid_until: Instant,
-    /// One for each guard, until that guard goes: a lost one stays, to say so.
-    pub holds: SmallVec<[HoldState; 1]>,
-    last_hold: u32,
+    pub holds: HoldTable,
     /// How many times it was handed on locally.
     pub run: u32,
     pub turn: Option<Turn>,
@@ -35,6 +30,8 @@ pub(super) struct State {
     pub renewal: RenewalState,
     /// Its timer in the registry, until it ends.
     pub timer: Option<Instant>,
+    /// To be delivered once the mutex is free.
+    pub notices: Vec<LossNotice>,
 }
 
 /// How far the server is behind.
@@ -51,51 +48,11 @@ pub(super) struct RenewalState {
     pub longest: Duration,
 }
 
-/// One hold's part of the state.
-pub(super) struct HoldState {
-    pub id: HoldId,
-    pub mode: Mode,
-    pub expiry: Expiry,
-    pub stopwatch: Stopwatch,
-    /// When its maximum hold ends it.
-    pub limit: Option<Instant>,
-    pub loss: Option<Loss>,
-    /// Made when someone first waits for the loss.
+/// Who must hear that a hold was lost.
+pub(super) struct LossNotice {
+    pub loss: Loss,
     pub signal: Option<watch::Sender<bool>>,
-}
-
-/// How long a hold needs its lease.
-#[derive(Clone, Copy)]
-pub(super) enum Expiry {
-    /// It keeps a lease of this length renewed.
-    Renewed(Duration),
-    Fixed(Instant),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct HoldId(u32);
-
-impl HoldState {
-    fn new(id: HoldId, terms: &Terms, now: Instant) -> Self {
-        let expiry = match terms.renewal {
-            Renewal::Automatic => Expiry::Renewed(terms.lease),
-            Renewal::Manual => Expiry::Fixed(valid_until(now, terms.lease)),
-        };
-        let (stopwatch, limit) = (Stopwatch::start(now), terms.max_hold.map(|span| now + span));
-        Self { id, mode: terms.mode, expiry, stopwatch, limit, loss: None, signal: None }
-    }
-
-    /// Puts it on new terms, which count from now.
-    pub fn set_terms(&mut self, terms: &Terms, now: Instant) {
-        Self { expiry: self.expiry, limit: self.limit, .. } = Self::new(self.id, terms, now);
-    }
-
-    /// The server has confirmed that the lease lasts until then.
-    pub fn extend(&mut self, until: Instant) {
-        if let Expiry::Fixed(end) = &mut self.expiry {
-            *end = until.max(*end);
-        }
-    }
+    pub group: Option<Arc<Group>>,
 }
 
 impl State {
@@ -103,8 +60,7 @@ impl State {
     pub fn new(terms: &Terms, valid_until: Instant, turn: Option<Turn>, now: Instant) -> Self {
         Self {
             valid_until,
-            holds: SmallVec::new(),
-            last_hold: 0,
+            holds: HoldTable::default(),
             run: 0,
             turn,
             mode: terms.mode,
@@ -119,13 +75,50 @@ impl State {
                 longest: Duration::ZERO,
             },
             timer: None,
+            notices: Vec::new(),
         }
+    }
+
+    /// Whether any hold still stands.
+    pub fn is_live(&self) -> bool {
+        self.holds.needs().holds > 0
+    }
+
+    pub fn stands(&self, id: HoldId) -> bool {
+        self.holds.get(id).is_some_and(|hold| hold.loss.is_none())
+    }
+
+    pub fn has_other_holds(&self, id: HoldId) -> bool {
+        self.holds.needs().holds > u32::from(self.stands(id))
+    }
+
+    fn mark_lost(&mut self, id: HoldId, loss: Loss) {
+        let notice = self.holds.update(id, |hold| {
+            hold.loss = Some(loss);
+            LossNotice { loss, signal: hold.signal.take(), group: hold.group.clone() }
+        });
+        self.notices.extend(notice);
     }
 
     /// Says whether any hold was still live.
     pub fn lose_all(&mut self, loss: Loss) -> bool {
-        let live = self.holds.iter_mut().filter(|hold| hold.loss.is_none());
-        live.map(|hold| hold.loss = Some(loss)).count() > 0
+        if !self.is_live() {
+            return false;
+        }
+        let live = self.holds.iter().filter(|hold| hold.loss.is_none());
+        for id in live.map(|hold| hold.id).collect::<Vec<_>>() {
+            self.mark_lost(id, loss);
+        }
+        true
+    }
+
+    /// Ends one hold if it stands. The owner's others go on.
+    pub fn lose_one(&mut self, id: HoldId, loss: Loss, now: Instant) {
+        if self.stands(id) {
+            self.mark_lost(id, loss);
+            self.recount();
+            self.renewal.due = now;
+        }
     }
 
     /// Applies the passing of time, and gives the losses that it brings.
@@ -134,15 +127,9 @@ impl State {
             return vec![Loss::Expired];
         }
         let mut losses = Vec::new();
-        for hold in &mut self.holds {
-            if hold.loss.is_none() && hold.limit.is_some_and(|limit| limit <= now) {
-                hold.loss = Some(Loss::MaxHold);
-                losses.push(Loss::MaxHold);
-            }
-        }
-        if !losses.is_empty() {
-            self.recount();
-            self.renewal.due = now;
+        while let Some(limit) = self.holds.needs().limit.filter(|limit| limit.at <= now) {
+            self.lose_one(limit.hold, Loss::MaxHold, now);
+            losses.push(Loss::MaxHold);
         }
         losses
     }
@@ -150,32 +137,11 @@ impl State {
     /// When every hold ends unless the lease is renewed or extended. A fixed hold lasts for as long
     /// as any other hold needs the lease, but gains nothing from one that has gone.
     pub fn end(&self) -> Instant {
-        let needed = self.live().map(|hold| match hold.expiry {
-            Expiry::Renewed(_) => self.valid_until,
-            Expiry::Fixed(end) => end.min(self.valid_until),
-        });
-        needed.max().unwrap_or(self.valid_until)
-    }
-
-    /// The signals of the holds that were just lost.
-    pub fn take_signals(&mut self) -> Vec<watch::Sender<bool>> {
-        let lost = self.holds.iter_mut().filter(|hold| hold.loss.is_some());
-        lost.filter_map(|hold| hold.signal.take()).collect()
-    }
-
-    pub fn live(&self) -> impl Iterator<Item = &HoldState> {
-        self.holds.iter().filter(|hold| hold.loss.is_none())
-    }
-
-    pub fn hold(&mut self, id: HoldId) -> Option<&mut HoldState> {
-        self.holds.iter_mut().find(|hold| hold.id == id)
-    }
-
-    pub fn add_hold(&mut self, terms: &Terms, now: Instant) -> HoldId {
-        self.last_hold = self.last_hold.wrapping_add(1);
-        let id = HoldId(self.last_hold);
-        self.holds.push(HoldState::new(id, terms, now));
-        id
+        let needs = self.holds.needs();
+        match needs.fixed_end {
+            Some(end) if needs.renewed_lease.is_none() => end.min(self.valid_until),
+            _ => self.valid_until,
+        }
     }
 
     /// Has the next renewal ask for the minimum hold of `terms`, on behalf of `hold`.
@@ -185,15 +151,6 @@ impl State {
         }
     }
 
-    /// The longest lease that a hold keeps renewed.
-    pub fn renewed_lease(&self) -> Option<Duration> {
-        let renewed = |hold: &HoldState| match hold.expiry {
-            Expiry::Renewed(lease) => Some(lease),
-            Expiry::Fixed(_) => None,
-        };
-        self.live().filter_map(renewed).max()
-    }
-
     pub fn is_behind(&self) -> bool {
         self.renewal.acknowledged < self.renewal.revision
     }
@@ -201,13 +158,9 @@ impl State {
     /// Notes that a hold has gone while others stay.
     pub fn recount(&mut self) {
         self.renewal.revision += 1;
-        let needed = self
-            .live()
-            .map(|hold| hold.mode)
-            .reduce(|most, mode| if most.covers(mode) { most } else { mode });
         // The server keeps an upgradable read as one until it ends.
         if self.mode != Mode::Upgradable {
-            self.mode = needed.unwrap_or(self.mode);
+            self.mode = self.holds.needs().mode.unwrap_or(self.mode);
         }
     }
 
@@ -217,13 +170,18 @@ impl State {
     }
 
     pub fn wants_renewal(&self) -> bool {
-        !self.renewal.in_background && (self.is_behind() || self.renewed_lease().is_some())
+        let is_renewed = self.holds.needs().renewed_lease.is_some();
+        !self.renewal.in_background && (self.is_behind() || is_renewed)
     }
 
     pub fn next_event(&self) -> Instant {
-        let limits = self.live().filter_map(|hold| hold.limit);
-        limits
-            .chain(self.wants_renewal().then_some(self.renewal.due))
-            .fold(self.end(), Instant::min)
+        let mut next = self.end();
+        if let Some(limit) = self.holds.needs().limit {
+            next = next.min(limit.at);
+        }
+        if self.wants_renewal() {
+            next = next.min(self.renewal.due);
+        }
+        next
     }
 }

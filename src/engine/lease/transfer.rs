@@ -44,8 +44,9 @@ impl Hold {
             )));
         };
         self.check()?;
+        let _detaching = lease.background.registry.begin_detach();
         let Changed { value, release } = lease.change(|state, now| {
-            if state.live().any(|hold| hold.id != self.id) {
+            if state.has_other_holds(self.id) {
                 let message =
                     format!("{} cannot be detached while it is held twice", self.identity());
                 return Err(Error::invalid(message));

@@ -68,6 +68,8 @@ impl<'a> Condition<'a> {
         let sleep = async {
             let mut rounds = wait.subscribe(self.store.clone());
             let seen = wait.read(&mut rounds).await?;
+            // Had the server lost the hold before that read, another holder could have notified.
+            hold.register(Duration::ZERO, wait.wait.answered()).await?;
             // Through an outage the release goes on in the background.
             hold.unlock().await.or_else(|error| error.is_outage().then_some(()).ok_or(error))?;
             while wait.read_again(&mut rounds).await? == seen {}

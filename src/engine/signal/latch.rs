@@ -52,10 +52,12 @@ impl Latch {
             Some(0) => Effect::Needless,
             Some(_) => {
                 let change = self.store.change(&state);
-                self.worker.call_about(self.identity(), || self.store.count_down(change)).await?
+                let counting =
+                    self.worker.call_about(self.identity(), || self.store.count_down(change));
+                counting.await.map_err(Error::after_work)?
             }
         };
-        self.applied(effect).map(drop)
+        self.applied(effect).map(drop).map_err(Error::after_work)
     }
 
     pub async fn delete(&self) -> Result<bool> {

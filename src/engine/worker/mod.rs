@@ -83,7 +83,10 @@ impl Background {
             process: Process::current()?,
         });
         let shared = background.clone();
-        background.spawner.spawn(async move { shared.registry.run_timers().await });
+        // On a user's paused clock the checks would only make a long sleep slow.
+        let can_suspend = !is_guest || env::is_simulated();
+        let longest_sleep = if can_suspend { registry::SUSPEND_CHECK } else { Duration::MAX };
+        background.spawner.spawn(async move { shared.registry.run_timers(longest_sleep).await });
         Ok(background)
     }
 

@@ -7,7 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicU8, Ordering},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use futures::future::BoxFuture;
@@ -22,6 +22,9 @@ use crate::{
 
 /// How many timers fire before the renewals that they started get to run.
 const BURST: usize = 256;
+
+/// Timers stand still while the host is suspended, so the clock is read this often during a lease.
+pub(super) const SUSPEND_CHECK: Duration = Duration::from_millis(500);
 
 /// A lease, as the background knows it.
 pub(in crate::engine) trait Timed: Send + Sync {
@@ -70,6 +73,24 @@ struct Entries {
     /// When the timers' task wakes next by itself.
     wake_at: Option<Instant>,
     snapshot: Option<Snapshot>,
+    /// How many holds are on their way to a ticket. Their leases have ended already.
+    detaching: usize,
+}
+
+/// Keeps a drain waiting, as a lease does.
+pub(in crate::engine) struct Detaching<'a>(&'a Registry);
+
+impl Drop for Detaching<'_> {
+    fn drop(&mut self) {
+        self.0.entries.lock().detaching -= 1;
+        self.0.lease_ended();
+    }
+}
+
+impl Entries {
+    fn is_drained(&self) -> bool {
+        self.timers.is_empty() && self.detaching == 0
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -134,11 +155,16 @@ impl Registry {
         self.phase_changed.notify_waiters();
         loop {
             let emptied = self.emptied.notified();
-            if self.entries.lock().timers.is_empty() {
+            if self.entries.lock().is_drained() {
                 return;
             }
             emptied.await;
         }
+    }
+
+    pub fn begin_detach(&self) -> Detaching<'_> {
+        self.entries.lock().detaching += 1;
+        Detaching(self)
     }
 
     /// Refuses new claims, and gives those that are left to end.
@@ -188,7 +214,7 @@ impl Registry {
 
     /// Tells a drain that a lease has ended. It wakes a task, so the caller must hold no mutex.
     pub fn lease_ended(&self) {
-        if self.has_reached(Phase::Draining) && self.entries.lock().timers.is_empty() {
+        if self.has_reached(Phase::Draining) && self.entries.lock().is_drained() {
             self.emptied.notify_waiters();
         }
     }
@@ -208,14 +234,17 @@ impl Registry {
     }
 
     /// Fires the leases' timers, for as long as the client lives.
-    pub(super) async fn run_timers(&self) {
+    pub(super) async fn run_timers(&self, longest_sleep: Duration) {
         loop {
             match self.due() {
                 Due::Now(leases) => {
                     leases.into_iter().for_each(Timed::tick);
                     tokio::task::yield_now().await;
                 }
-                Due::Later(Some(time)) => _ = env::timeout_at(time, self.earlier.notified()).await,
+                Due::Later(Some(time)) => {
+                    let sleep = time.saturating_duration_since(env::now()).min(longest_sleep);
+                    let _ = env::timeout(sleep, self.earlier.notified()).await;
+                }
                 Due::Later(None) => self.earlier.notified().await,
             }
         }

@@ -46,7 +46,6 @@ struct Pending {
     args: ReleaseArgs,
     /// Set if it is needed only while an acquire is in doubt, which may prove never to have been sent.
     only_in: Option<Doubt>,
-    attempted: bool,
     /// By this long after the release began, the server has expired the claim by itself.
     longest_lease: Duration,
     /// Dropped after the first attempt.
@@ -119,7 +118,6 @@ impl Release {
             claim,
             args,
             only_in: None,
-            attempted: false,
             attached: None,
             serial: None,
         }))
@@ -191,13 +189,14 @@ impl Pending {
             if self.only_in.as_ref().is_some_and(|doubt| !doubt.is_raised()) {
                 return Ok(Released::Absent);
             }
-            let is_repeat = std::mem::replace(&mut self.attempted, true);
+            let sent = env::now();
             let outcome = self.claim.release(self.args).await;
             self.mark_sent();
             match outcome {
-                // The attempt whose reply was lost did it.
-                Ok(Released::Absent) if is_repeat => return Ok(Released::Yes),
                 Err(error) if error.is_outage() && env::since(start) < limit => {
+                    if error.may_have_run() {
+                        self.args.unanswered_since.get_or_insert(sent);
+                    }
                     env::sleep(backoff.pause()).await;
                 }
                 outcome => return outcome,

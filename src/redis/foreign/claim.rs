@@ -65,6 +65,7 @@ impl<F: Format> ForeignClaim<F> {
 
     async fn ask(self: Arc<Self>, request: InFlight) -> Result<Answer> {
         let Foreign { server, format, identity, .. } = &*self.lock;
+        server.prepare_renewal(&identity.name).await?;
         let value = format.value().unwrap_or_default();
         let operation = Operation {
             replicas: server.replicas,
@@ -144,12 +145,14 @@ impl<F: Format> Claim for ForeignClaim<F> {
     fn release(&self, args: ReleaseArgs) -> BoxFuture<'_, Result<Released>> {
         Box::pin(async move {
             let Foreign { server, format, identity, .. } = &*self.lock;
+            let is_repeat = args.unanswered_since.is_some();
             let args = args![F::NAME, self.mark(), u8::from(args.in_doubt), self.lock.channel()];
             let reply = server.run(self.lock.operation(&RELEASE, args)).await?;
             format.released(&identity.name);
             let mut words = Words::of(&reply.value)?;
             match words.word() {
                 "released" => Ok(Released::Yes),
+                "absent" if is_repeat => Ok(Released::Yes),
                 "absent" => Ok(Released::Absent),
                 "forced" => Ok(Released::Forced),
                 _ => Err(words.unexpected()),

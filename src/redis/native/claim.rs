@@ -122,6 +122,7 @@ impl NativeClaim {
     ) -> Result<Answer> {
         let Self { lock, terms, .. } = &*self;
         let (inbox, keys) = (&lock.server().inbox, lock.keys());
+        lock.server().prepare_renewal(keys.record()).await?;
         let (sent, subscriptions) = (env::now(), inbox.subscriptions());
         let reply =
             lock.server().run(self.granting(self.request(&keys, ask, sent), request)).await?;
@@ -185,6 +186,19 @@ impl NativeClaim {
         Wake::AskAgain
     }
 
+    /// Whether a writer has had the lock since before `time`. If one has, a release that was sent
+    /// then cannot be why this claim is gone.
+    async fn had_rival_before(&self, time: Instant) -> Result<bool> {
+        // The writer beside an upgradable read is its own upgrade.
+        if !matches!(self.terms.mode, Mode::Exclusive | Mode::Shared) {
+            return Ok(false);
+        }
+        let status = self.lock.status().await?;
+        let is_older = |age| valid_until(time, age) > env::now();
+        let mut writers = status.holders.iter().filter(|holder| holder.mode == Mode::Exclusive);
+        Ok(writers.any(|writer| writer.held_for.is_some_and(is_older)))
+    }
+
     async fn update(&self, update: Update) -> Result<Validity> {
         let Some(token) = update.token else { return Ok(Validity::Lost) };
         let (server, keys) = (self.lock.server(), self.lock.keys());
@@ -197,12 +211,18 @@ impl NativeClaim {
                 return Ok(Validity::Lost);
             }
         }
+        // A ticket's handle has no size.
+        let kind = match self.terms.mode {
+            Mode::Permits(_) => Mode::Permits(self.lock.permits.unwrap_or(0)),
+            mode => mode,
+        };
         let args = args![
             id,
-            self.terms.mode.word(),
+            kind.word(),
             token,
             millis(update.lease),
             millis(update.min_hold.unwrap_or_default()),
+            update.tokens_used,
             update.holds,
             update.revision,
         ];
@@ -253,7 +273,10 @@ impl Claim for NativeClaim {
             let mut words = Words::of(&reply.value)?;
             match words.word() {
                 "released" => Ok(Released::Yes),
-                "absent" | "conflict" => Ok(Released::Absent),
+                "absent" | "conflict" => match args.unanswered_since {
+                    Some(sent) if !self.had_rival_before(sent).await? => Ok(Released::Yes),
+                    _ => Ok(Released::Absent),
+                },
                 "forced" => Ok(Released::Forced),
                 _ => Err(words.unexpected()),
             }
@@ -308,8 +331,9 @@ impl Transferable for NativeClaim {
         request: InFlight,
     ) -> BoxFuture<'_, Result<TakenOver>> {
         Box::pin(async move {
-            let (terms, sent) = (&self.terms, env::now());
             let (server, keys) = (self.lock.server(), self.lock.keys());
+            server.prepare_renewal(keys.record()).await?;
+            let (terms, sent) = (&self.terms, env::now());
             let args = args![
                 from.id,
                 from.token,
@@ -357,8 +381,11 @@ impl Native {
         Unwanted { record, id, mode }: Unwanted<'_>,
     ) {
         // The message may be a late one, for a claim that was held and whose release never arrived.
-        let args =
-            ReleaseArgs { tokens_used: RUN_HOLDS, min_hold: MinHold::Honoured, in_doubt: false };
+        let args = ReleaseArgs {
+            tokens_used: RUN_HOLDS,
+            min_hold: MinHold::Honoured,
+            ..ReleaseArgs::default()
+        };
         let keys = Keys::around(record);
         let operation = server.operation(&RELEASE, &keys, release_args(id, mode, args));
         server.background.clone().spawn(async move {

@@ -75,7 +75,7 @@ impl Heartbeats {
         let mut heartbeats = self.0.lock();
         let heartbeat = heartbeats.get_mut(keys)?;
         heartbeat.next_beat = next_beat;
-        let mode = heartbeat.waiters.values().next().map(|waiter| waiter.claim.terms.mode);
+        let mode = heartbeat.waiters.values().next().map(|waiter| waiter.claim.lock.any_mode());
         if mode.is_none() {
             heartbeats.remove(keys);
         }

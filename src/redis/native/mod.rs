@@ -138,7 +138,8 @@ impl LockStore for NativeLock {
 
     fn evict<'a>(&'a self, holder: &'a Holder) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
-            let reply = self.run(&EVICT, args![holder.id, self.any_mode().word()]).await?;
+            let token = holder.token.map_or(0, u64::from);
+            let reply = self.run(&EVICT, args![holder.id, self.any_mode().word(), token]).await?;
             let mut words = Words::of(&reply.value)?;
             match words.word() {
                 "forced" => Ok(true),

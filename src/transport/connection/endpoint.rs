@@ -97,6 +97,33 @@ impl Endpoint {
         self.shared(deadline).await.map(drop)
     }
 
+    pub fn is_ready(&self, replicas: Option<Replicas>) -> bool {
+        let is_open =
+            matches!(&self.state.lock().phase, Phase::Open { link, .. } if link.is_open());
+        is_open && (replicas.is_none() || self.pool.has_connection())
+    }
+
+    /// Opens the shared connection, and one for the pool if calls are to wait for replicas.
+    pub async fn prepare(
+        self: &Arc<Self>,
+        replicas: Option<Replicas>,
+        deadline: Instant,
+    ) -> Result<()> {
+        self.connect(deadline).await?;
+        if replicas.is_none() {
+            return Ok(());
+        }
+        let fill = async {
+            // Very many requests may come here at once, and one connection serves them all.
+            let _opening = self.pool.opening.lock().await;
+            if !self.pool.has_connection() {
+                self.pool.put(self.open().await?);
+            }
+            Ok(())
+        };
+        env::timeout_at(deadline, fill).await.map_err(|_| self.host.timed_out())?
+    }
+
     /// Sends a command, and makes an error reply a fault.
     pub async fn command(self: &Arc<Self>, cmd: &Cmd, deadline: Instant) -> Result<Value, Fault> {
         self.checked(self.send(Request::plain(cmd), deadline).await?.reply)
@@ -160,7 +187,13 @@ impl Endpoint {
             None => env::timeout_at(deadline, self.open())
                 .await
                 .map_err(|_| self.host.timed_out())
-                .and_then(|opened| opened.inspect_err(|_| self.retire(generation)))
+                .flatten()
+                .inspect_err(|_| {
+                    // A server that is only full must not cost the connections that it still serves.
+                    if self.pool.in_use() == 1 {
+                        self.retire(generation);
+                    }
+                })
                 .map_err(Fault::not_run)?,
         };
         self.admit(&link, request)?;

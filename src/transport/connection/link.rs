@@ -184,7 +184,12 @@ impl Link {
         // to run the task that reads this one.
         yield_now().await;
         yield_now().await;
-        self.driver.0.is_finished()
+        !self.is_open()
+    }
+
+    /// As far as its runtime has noticed.
+    pub fn is_open(&self) -> bool {
+        !self.driver.0.is_finished()
     }
 }
 

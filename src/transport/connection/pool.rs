@@ -13,11 +13,12 @@ use crate::env::{self, Task};
 
 /// The most connections that are in use at once.
 const SIZE: usize = 32;
-/// A connection that was unused for this long is closed.
+/// A connection that was unused for this long is closed, unless it is the last.
 const SURPLUS: Duration = Duration::from_secs(3);
 
 pub(super) struct Pool {
     pub turns: Semaphore,
+    pub opening: tokio::sync::Mutex<()>,
     /// Last in, first out leaves a burst's connections unused, to be trimmed.
     spares: Arc<Mutex<Vec<Spare>>>,
     trimmer: OnceLock<Task>,
@@ -30,7 +31,20 @@ struct Spare {
 
 impl Pool {
     pub fn new() -> Self {
-        Self { turns: Semaphore::new(SIZE), spares: Arc::default(), trimmer: OnceLock::new() }
+        Self {
+            turns: Semaphore::new(SIZE),
+            opening: ().into(),
+            spares: Arc::default(),
+            trimmer: OnceLock::new(),
+        }
+    }
+
+    pub fn in_use(&self) -> usize {
+        SIZE - self.turns.available_permits()
+    }
+
+    pub fn has_connection(&self) -> bool {
+        self.in_use() > 0 || self.spares.lock().iter().any(|spare| spare.link.is_open())
     }
 
     pub async fn take(&self) -> Option<Link> {
@@ -56,7 +70,11 @@ impl Pool {
 async fn trim(spares: Arc<Mutex<Vec<Spare>>>) {
     loop {
         env::sleep(SURPLUS).await;
-        let _closed: Vec<_> =
-            spares.lock().extract_if(.., |spare| env::since(spare.since) >= SURPLUS).collect();
+        let mut spares = spares.lock();
+        // The next renewal needs one, and the server may have stopped taking new ones by then.
+        let all_but_last = ..spares.len().saturating_sub(1);
+        let is_surplus = |spare: &mut Spare| env::since(spare.since) >= SURPLUS;
+        let _closed: Vec<_> = spares.extract_if(all_but_last, is_surplus).collect();
+        drop(spares);
     }
 }

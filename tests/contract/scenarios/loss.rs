@@ -11,7 +11,7 @@ use redbaton::{ErrorKind, Owner};
 use redbaton_testkit::{Direction, Proxy, eventually};
 use tokio::time::{sleep, sleep_until, timeout};
 
-use crate::harness::{Child, SHORT, Site, Timing, failure, is_busy, take};
+use crate::harness::{Child, NEVER, SHORT, Site, Timing, await_waiters, failure, is_busy, take};
 
 pub async fn a_hold_outlives_three_leases_of_a_blocked_runtime(site: &Site) {
     let (a, b) = (site.peer(Timing::BRISK).await, site.peer(Timing::PATIENT).await);
@@ -122,7 +122,8 @@ pub async fn a_forced_unlock_reaches_the_holder(site: &Site) {
     let old = take(&a.lock).await;
     assert_eq!(b.lock.status().await.unwrap().holders().len(), site.kind.members());
 
-    assert_eq!(b.lock.force_unlock().await.unwrap().len(), site.kind.members());
+    // A multi-lock that has lost one member frees the others itself, and may be the quicker.
+    assert!((1..=site.kind.members()).contains(&b.lock.force_unlock().await.unwrap().len()));
 
     let new = take(&b.lock).await;
     old.lost().await;
@@ -144,4 +145,66 @@ pub async fn a_frozen_holder_wakes_to_find_itself_replaced(site: &Site) {
     a.process.thaw();
     a.expect_loss();
     guard.unlock().await.unwrap();
+}
+
+pub async fn a_release_that_fails_after_the_work_is_not_retryable(site: &Site) {
+    let a = site.peer(Timing { outage_limit: SHORT / 10, ..Timing::PATIENT }).await;
+    let guard = take(&a.lock).await;
+    a.route.each(Proxy::refuse);
+
+    assert!(!guard.extend(SHORT).await.unwrap_err().is_retryable());
+    assert!(!guard.unlock().await.unwrap_err().is_retryable());
+    assert!(a.lock.lock().await.unwrap_err().is_retryable());
+    a.route.each(Proxy::heal);
+}
+
+pub async fn a_hold_needs_no_new_connection_to_be_renewed(site: &Site) {
+    let (a, b) = (site.peer(Timing::BRISK).await, site.peer(Timing::PATIENT).await);
+    a.warm_up().await;
+    a.route.each(|proxy| proxy.turn_away("ERR max number of clients reached"));
+
+    let guard = take(&a.lock).await;
+    sleep_until((guard.valid_until() + SHORT / 8).into()).await;
+
+    assert!(guard.is_held());
+    assert!(is_busy(&b.lock).await);
+}
+
+pub async fn a_lock_that_was_waited_for_gets_its_whole_lease(site: &Site) {
+    // The offer alone would be renewed only long after this test has given up.
+    let a = site.peer(Timing::PATIENT).await;
+    let b = site.peer(Timing { waiter_timeout: NEVER / 4, ..Timing::PATIENT }).await;
+    // In the first round a new subscription has the hold checked, which confirms it too.
+    for _ in 0..2 {
+        let first = take(&a.lock).await;
+        let waiter = tokio::spawn(b.lock.lock());
+        await_waiters(&a.lock, 1).await;
+        first.unlock().await.unwrap();
+
+        let guard = waiter.await.unwrap().unwrap();
+
+        let is_confirmed = async || guard.valid_until() > Instant::now() + NEVER / 2;
+        eventually("the hand-off is confirmed", is_confirmed).await;
+        guard.unlock().await.unwrap();
+    }
+}
+
+pub async fn a_release_that_could_not_connect_still_reports_a_loss(site: &Site) {
+    let (a, b) = (site.peer(Timing::PATIENT).await, site.peer(Timing::PATIENT).await);
+    let old = take(&a.lock).await;
+    eventually("no request is on its way", async || a.route.total(Proxy::held_requests) == 0).await;
+    a.route.each(Proxy::refuse);
+    for master in site.masters() {
+        master.run(&["FLUSHALL"]);
+    }
+    let new = take(&b.lock).await;
+    sleep(SHORT / 20).await;
+
+    let (released, ()) = tokio::join!(old.unlock(), async {
+        sleep(SHORT / 20).await;
+        a.route.each(Proxy::heal);
+    });
+
+    assert_eq!(failure(released), ErrorKind::Lost);
+    new.unlock().await.unwrap();
 }

@@ -39,7 +39,8 @@ pub async fn one_client_waits_on_many_names(site: &Site) {
     assert_eq!(granted.unwrap().iter().filter(|guard| guard.is_held()).count(), names);
     // One for each runtime. A subscription has one, and on Cluster another for the slot map, each
     // to a node that it picks at random.
-    let most = 2 + 2 * site.kind.subscriptions();
+    // A quorum has a runtime of its own.
+    let most = 2 + 2 * site.kind.subscriptions() + usize::from(site.kind == Kind::Red);
     b.route.each(|proxy| assert!(proxy.open_connections() <= most, "{proxy:?}"));
 }
 

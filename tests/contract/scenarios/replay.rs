@@ -75,7 +75,8 @@ pub async fn a_forced_unlock_whose_reply_is_lost_names_the_holder(site: &Site) {
     let (evicted, next) = tokio::join!(operator.lock.force_unlock(), take(&b.lock));
     confirm_lost_reply(&operator).await;
 
-    assert_eq!(evicted.unwrap().len(), site.kind.members());
+    // A multi-lock that has lost one member frees the others itself, and may be the quicker.
+    assert!((1..=site.kind.members()).contains(&evicted.unwrap().len()));
     next.unlock().await.unwrap();
 }
 

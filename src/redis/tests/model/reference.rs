@@ -61,9 +61,19 @@ struct Tombstone {
     forced: bool,
 }
 
+/// When a handle with another size may replace the stored one.
+#[derive(Clone, Copy)]
+struct Dispute {
+    lower_at: u64,
+    raise_at: u64,
+}
+
 #[derive(Default)]
 struct Record {
     permits: Option<u32>,
+    dispute: Option<Dispute>,
+    /// The latest deadline of any claim since the record was last idle.
+    latest_deadline: u64,
     token: u64,
     holders: BTreeMap<Id, Holder>,
     queue: Vec<Waiter>,
@@ -154,6 +164,16 @@ impl Reference {
     }
 
     pub fn apply(&mut self, request: Request) -> String {
+        let reply = self.reply_to(request);
+        let record = &mut self.record;
+        let deadlines = record.holders.values().map(|holder| holder.deadline);
+        let is_idle = record.holders.is_empty() && record.queue.is_empty();
+        record.latest_deadline =
+            if is_idle { 0 } else { deadlines.fold(record.latest_deadline, u64::max) };
+        reply
+    }
+
+    fn reply_to(&mut self, request: Request) -> String {
         match request {
             Request::Acquire { claim, permits, stamp } => self.acquire(claim, permits, stamp),
             Request::Release { claim, spent, honour_min_hold, doubt } => {
@@ -188,6 +208,7 @@ impl Reference {
             Request::Resize { claim, permits } => {
                 if !self.record.tombstones.contains_key(&claim.id) {
                     self.record.permits = Some(permits);
+                    self.record.dispute = None;
                     self.add_tombstone(claim.id, false);
                     self.catch_up();
                 }
@@ -223,8 +244,24 @@ impl Reference {
         lines
     }
 
+    fn note_size(&mut self, size: u32) {
+        let now = self.now();
+        let record = &mut self.record;
+        let stored = *record.permits.get_or_insert(size);
+        let lower_at = now + RETENTION;
+        let raise_at = lower_at.max(record.latest_deadline);
+        let dispute = *record.dispute.get_or_insert(Dispute { lower_at, raise_at });
+        let due = if size < stored { dispute.lower_at } else { dispute.raise_at };
+        if size == stored || due <= now {
+            record.permits = Some(size);
+            record.dispute = None;
+        }
+    }
+
     fn acquire(&mut self, claim: Claim, permits: Option<u32>, stamp: Option<u64>) -> String {
-        self.record.permits = self.record.permits.or(permits);
+        if let Some(size) = permits {
+            self.note_size(size);
+        }
         self.catch_up();
         let (id, now) = (claim.id, self.now());
         if let Some(holder) = self.record.holders.get_mut(&id) {
@@ -422,6 +459,7 @@ impl Reference {
     }
 
     fn keep_alive(&mut self, client: u8, stamp: u64) {
+        self.record.latest_deadline = self.record.latest_deadline.max(self.now() + WAITER_TIMEOUT);
         let now = self.now();
         let heartbeat = self.record.heartbeats.entry(client).or_default();
         heartbeat.recent_stamp =

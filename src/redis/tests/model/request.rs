@@ -119,6 +119,7 @@ impl Request {
 
     pub fn arguments(&self) -> Vec<String> {
         let Claim { id, mode, lease, min_hold } = self.claim();
+        let kind = if let Mode::Permits(_) = mode { Mode::Permits(0) } else { mode }.word();
         let mode = &*mode.word();
         match *self {
             Self::Acquire { permits, stamp, .. } => {
@@ -137,11 +138,11 @@ impl Request {
                 ]
             }
             Self::Renew { token, holds, revision, .. } => {
-                words![id, mode, token, lease, min_hold, holds, revision]
+                words![id, kind, token, lease, min_hold, 0, holds, revision]
             }
             Self::Downgrade { token, .. } => words![id, token, "shared"],
-            Self::Heartbeat { stamp, .. } => words![format!("{:x}", id.client), mode, stamp],
-            Self::Evict { .. } => words![id, mode],
+            Self::Heartbeat { stamp, .. } => words![format!("{:x}", id.client), kind, stamp],
+            Self::Evict { .. } => words![id, mode, 0],
             Self::TakeOver { from, token, .. } => {
                 words![from, token, id, mode, lease, min_hold, INFO, "unlock", 0]
             }

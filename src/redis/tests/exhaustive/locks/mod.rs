@@ -274,7 +274,7 @@ impl Locks {
             Request::Heartbeat { stamp } => {
                 ("heartbeat", format!("{}|{mode}|{}", id.client.simple(), stamp + 1))
             }
-            Request::Renew { token } => ("renew", format!("{id}|{mode}|{token}|{lease}|0|1|0")),
+            Request::Renew { token } => ("renew", format!("{id}|{mode}|{token}|{lease}|0|0|1|0")),
             Request::Downgrade { token } => ("downgrade", format!("{id}|{token}|shared")),
             Request::Detach { token } => ("take_over", take_over(id, token, ticket)),
             Request::Resume { token } => ("take_over", take_over(ticket, token, id)),

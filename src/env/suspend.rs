@@ -1,0 +1,46 @@
+//! How long the host has been suspended. The monotonic clock stands still meanwhile, and the
+//! server's does not.
+
+use std::{
+    cell::Cell,
+    sync::{
+        LazyLock,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
+
+/// A shorter suspend is noticed this much later at most, which the margin of every lease covers.
+const RESOLUTION: Duration = Duration::from_millis(1);
+
+thread_local! {
+    /// Stands for the host's own total on a thread that runs a simulation.
+    pub(crate) static SIMULATED_SUSPEND: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+/// Two clocks that were read together: one that counts a suspend, and one that does not.
+struct Origin {
+    monotonic: Instant,
+    boot: boot_time::Instant,
+}
+
+/// The order of the readings, here and below, keeps a delay between them from looking like a suspend.
+static ORIGIN: LazyLock<Origin> =
+    LazyLock::new(|| Origin { monotonic: Instant::now(), boot: boot_time::Instant::now() });
+static SUSPENDED_MICROS: AtomicU64 = AtomicU64::new(0);
+/// When the clocks were last compared. Comparing at every call would cost a third reading.
+static COMPARED_MICROS: AtomicU64 = AtomicU64::new(0);
+
+/// The total since the library first read a clock. It never falls.
+pub(crate) fn suspended() -> Duration {
+    if super::is_simulated() {
+        return SIMULATED_SUSPEND.get();
+    }
+    let passed = ORIGIN.boot.elapsed();
+    if passed >= Duration::from_micros(COMPARED_MICROS.load(SeqCst)) + RESOLUTION {
+        let asleep = passed.saturating_sub(ORIGIN.monotonic.elapsed());
+        SUSPENDED_MICROS.fetch_max(asleep.as_micros() as u64, SeqCst);
+        COMPARED_MICROS.store(passed.as_micros() as u64, SeqCst);
+    }
+    Duration::from_micros(SUSPENDED_MICROS.load(SeqCst))
+}
