@@ -70,6 +70,25 @@ async fn a_working_server_has_no_problem() {
 }
 
 #[tokio::test]
+async fn the_name_of_a_server_changes_no_verdict() {
+    let server = durable();
+    let directory = tempfile::tempdir().unwrap();
+    let socket = directory.path().join("haproxy unsupported OOM to access");
+    std::os::unix::fs::symlink(server.unix_socket(), &socket).unwrap();
+    let url = socket.to_str().unwrap();
+    assert_eq!(flagged(&diagnose(url).await), []);
+
+    server.run(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    let findings = diagnose(url).await;
+    let advice = get(&findings, "lock").advice().unwrap_or_default();
+    assert!(!advice.contains("memory"), "{advice}");
+
+    server.run(&["CONFIG", "SET", "min-replicas-to-write", "0"]);
+    server.run(&["ACL", "SETUSER", "default", "-eval"]);
+    assert!(get(&diagnose(url).await, "acl").found().starts_with("EVAL refused"));
+}
+
+#[tokio::test]
 async fn a_server_that_refuses_writes_is_a_problem() {
     let full = Server::builder().config("maxmemory 1").start();
     let alone = Server::builder().config("min-replicas-to-write 1").start();
@@ -137,6 +156,7 @@ async fn missing_rights_are_named() {
     let server = durable();
     for (rules, severity, refused) in [
         ("-rpush", Problem, "RPUSH refused"),
+        ("-lpush", Problem, "LPUSH refused"),
         ("-del", Problem, "DEL refused"),
         ("-evalsha", Problem, "EVALSHA refused"),
         ("-eval", Problem, "EVAL refused"),

@@ -21,6 +21,8 @@ pub(super) struct Facts {
     pub replicas: Option<u32>,
     pub append_only: Option<bool>,
     pub append_fsync: Option<String>,
+    /// Whether its last writes to disk succeeded.
+    pub can_save: Option<bool>,
     /// How many seconds its clock is ahead of this machine's.
     pub skew: Option<f64>,
     /// The median round trip.
@@ -48,6 +50,7 @@ impl Facts {
             config.extend(settings.unwrap_or_default());
         }
         let latency = latency(master).await?;
+        let is_ok = |field| info.get::<String>(field).map(|status| status == "ok");
         Ok(Self {
             version: version(master).await?,
             kvrocks: info.get("kvrocks_version").map(|version| Kvrocks {
@@ -59,6 +62,8 @@ impl Facts {
             replicas: info.get("connected_slaves"),
             append_only: info.get("aof_enabled").or(config.get("appendonly").map(|on| on == "yes")),
             append_fsync: config.remove("appendfsync"),
+            can_save: is_ok("rdb_last_bgsave_status")
+                .map(|snapshot| snapshot && is_ok("aof_last_write_status") != Some(false)),
             skew: skew(master, latency).await?,
             latency,
         })

@@ -32,7 +32,8 @@ impl Master<'_> {
 
     /// A name that nobody uses, and whose keys are on this master.
     pub fn unused_name(&self) -> Result<String> {
-        let (prefix, unique) = (&self.server.settings.prefix, env::unique_id().simple());
+        let prefix = &self.server.settings.prefix;
+        let unique = env::unique_id().simple();
         (0..MOST_NAMES)
             .map(|number| format!("doctor-{unique}-{number}"))
             .find(|name| {

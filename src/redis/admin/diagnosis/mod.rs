@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 use futures::future::join_all;
 use redis::Value;
 
-use self::{facts::Facts, master::Master, rights::Refusal};
+use self::{facts::Facts, master::Master, rights::Harm};
 use crate::{
     env,
     redis::{keys::Keys, native::Native, server::Server},
@@ -46,7 +46,8 @@ async fn examine(
     master: &Master<'_>,
 ) -> Result<Vec<(&'static str, Verdict)>> {
     let Server { settings, replicas, .. } = master.server;
-    let (facts, name) = (Facts::read(master).await?, master.unused_name()?);
+    let facts = Facts::read(master).await?;
+    let name = master.unused_name()?;
     let keys = Keys::new(&settings.prefix, &name);
     let refusals = rights::probe(master, keys.record()).await?;
     let mut checks = vec![
@@ -59,7 +60,7 @@ async fn examine(
         ("latency", verdicts::latency(&facts, settings.response_timeout)),
     ];
     // It would only fail again, and perhaps leave a key that it cannot delete.
-    if refusals.iter().any(Refusal::is_fatal) {
+    if refusals.iter().any(|refusal| refusal.harm() == Harm::LocksFail) {
         return Ok(checks);
     }
     let options = Options { label: Some("doctor".into()), ..Options::default() };
@@ -68,7 +69,9 @@ async fn examine(
     let patience = (settings.heartbeat() / 2).min(settings.response_timeout) + 2 * facts.latency;
     let outcome = trial::time_hand_off(&native.lock(&name, None), &terms, patience).await;
     let _ = master.ask::<Value>(&["DEL", keys.record(), keys.second()]).await;
-    checks.push(("lock", verdicts::lock(outcome.as_ref().err())));
-    checks.extend(outcome.map(|time| ("hand-off", verdicts::hand_off(time, patience))));
+    checks.push(("lock", verdicts::lock(&facts, outcome.as_ref().err())));
+    if let Ok(time) = outcome {
+        checks.push(("hand-off", verdicts::hand_off(time, patience)));
+    }
     Ok(checks)
 }

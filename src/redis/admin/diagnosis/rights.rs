@@ -15,61 +15,96 @@ const PROBE: &str = include_str!("../../../../lua/rights.lua");
 /// Stands in for a command when it is the keys that are refused.
 pub(super) const KEYS: &str = "the keys";
 
+/// How servers tell a script that they lack a command. Any other error is about the trial's arguments.
+const SIGNS_OF_ABSENCE: [&str; 4] =
+    ["unknown command", "unknown redis command", "unsupported", "not supported"];
+
 /// A command that the client cannot use.
+#[derive(PartialEq)]
 pub(super) struct Refusal {
     pub command: String,
     /// Whether an ACL denies it. If not, the server does not have it.
     pub is_denied: bool,
 }
 
+/// What the lack of a command does, the mildest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Harm {
+    LargeLocksStall,
+    NoListing,
+    NoWakeUps,
+    UpgradesFail,
+    LocksFail,
+}
+
 impl Refusal {
-    /// `None` for an error that is only about the trial's arguments.
-    fn new(command: &str, kind: ErrorKind, text: &str) -> Option<Self> {
-        let (text, is_denied) = (text.to_lowercase(), kind == ErrorKind::Denied);
-        let signs =
-            ["unknown command", "unknown redis command", "unsupported", "not supported", "proxy"];
-        (is_denied || signs.iter().any(|sign| text.contains(sign)))
-            .then(|| Self { command: command.into(), is_denied })
+    /// From the error of a command that works wherever it is allowed. `None` if that error will pass.
+    fn of(command: &str, error: &Error) -> Option<Self> {
+        let is_denied = error.kind() == ErrorKind::Denied;
+        (is_denied || !error.is_outage()).then(|| Self { command: command.into(), is_denied })
     }
 
-    fn of(command: &str, error: Option<Error>) -> Option<Self> {
-        error.and_then(|error| Self::new(command, error.kind(), &error.to_string()))
+    /// From a line of the probe's reply: a command, and then the server's own words.
+    fn in_script(line: &str) -> Option<Self> {
+        let (command, reply) = line.split_once(' ')?;
+        let is_denied = error_kind(reply) == ErrorKind::Denied;
+        let is_absent = SIGNS_OF_ABSENCE.iter().any(|sign| reply.to_lowercase().contains(sign));
+        (is_denied || is_absent).then(|| Self { command: command.into(), is_denied })
     }
 
-    /// Whether locks fail without it. Without the others they are slow, or cannot be listed.
-    pub fn is_fatal(&self) -> bool {
-        !matches!(
-            &*self.command,
-            "PUBLISH" | "SUBSCRIBE" | "SCAN" | "HSCAN" | "LSET" | "LREM" | "LPUSH"
-        )
+    pub fn harm(&self) -> Harm {
+        match &*self.command {
+            "HSCAN" | "LSET" | "LREM" => Harm::LargeLocksStall,
+            "SCAN" => Harm::NoListing,
+            "PUBLISH" | "SUBSCRIBE" => Harm::NoWakeUps,
+            "LPUSH" => Harm::UpgradesFail,
+            _ => Harm::LocksFail,
+        }
     }
 }
 
 /// `key` must be one of the master's own, and not exist.
 pub(super) async fn probe(master: &Master<'_>, key: &str) -> Result<Vec<Refusal>> {
-    let (server, mut refusals) = (master.server, Vec::new());
+    let server = master.server;
     let channel = inbox_channel(&server.settings.prefix, &env::unique_id().simple().to_string());
-    let about_keys = |error: &Error| {
-        error.kind() == ErrorKind::Denied && error.to_string().contains("to access")
-    };
+    let mut refusals = Vec::new();
     match master.ask::<Vec<String>>(&["EVAL", PROBE, "1", key, &channel]).await? {
-        Ok(failures) => refusals.extend(failures.iter().filter_map(|failure| {
-            let (command, text) = failure.split_once(' ')?;
-            Refusal::new(command, error_kind(text), text)
-        })),
-        Err(error) if about_keys(&error) => refusals.extend(Refusal::of(KEYS, Some(error))),
-        Err(error) => refusals.extend(Refusal::of("EVAL", Some(error))),
+        Ok(failures) => refusals.extend(failures.iter().filter_map(|it| Refusal::in_script(it))),
+        Err(error) if error.kind() == ErrorKind::Denied => {
+            refusals.push(command_or_keys(master, "EVAL", "return 1").await);
+        }
+        Err(error) => refusals.extend(Refusal::of("EVAL", &error)),
     }
+    // No script has this digest, so only a denial means anything.
     let digest = "0".repeat(40);
-    let mut trials = vec![vec!["EVALSHA", &digest, "1", key], vec!["SCAN", "0", "COUNT", "1"]];
-    trials.extend(server.replicas.map(|_| vec!["WAIT", "0", "1"]));
-    for trial in trials {
-        let error = master.ask::<Value>(&trial).await?.err().filter(|error| !about_keys(error));
-        refusals.extend(Refusal::of(trial[0], error));
+    if let Err(error) = master.ask::<Value>(&["EVALSHA", &digest, "1", key]).await?
+        && error.kind() == ErrorKind::Denied
+    {
+        refusals.push(command_or_keys(master, "EVALSHA", &digest).await);
+        refusals.dedup();
     }
-    let subscribed = transport::try_subscribe(&server.topology, &Topic::Channel(channel)).await;
-    refusals.extend(Refusal::of("SUBSCRIBE", subscribed.err()));
+    let mut trials = vec![&["SCAN", "0", "COUNT", "1"][..]];
+    if server.replicas.is_some() {
+        trials.push(&["WAIT", "0", "1"]);
+    }
+    for trial in trials {
+        if let Err(error) = master.ask::<Value>(trial).await? {
+            refusals.extend(Refusal::of(trial[0], &error));
+        }
+    }
+    if let Err(error) = transport::try_subscribe(&server.topology, &Topic::Channel(channel)).await {
+        refusals.extend(Refusal::of("SUBSCRIBE", &error));
+    }
     Ok(refusals)
+}
+
+/// What was denied in a call of a script with a key: the command, if it is denied with no key too.
+async fn command_or_keys(master: &Master<'_>, command: &str, script: &str) -> Refusal {
+    let command = match master.ask::<Value>(&[command, script, "0"]).await {
+        Ok(Err(error)) if error.kind() == ErrorKind::Denied => command,
+        _ => KEYS,
+    };
+    Refusal { command: command.into(), is_denied: true }
 }
 
 #[cfg(test)]
@@ -79,7 +114,8 @@ mod tests {
 
     #[test]
     fn the_probe_tries_every_command_that_taking_a_lock_uses() {
-        let source = link(LIBRARY, include_str!("../../../../lua/acquire.lua"));
+        let source = link(LIBRARY, include_str!("../../../../lua/acquire.lua"))
+            + include_str!("../../../../lua/upgrade.lua");
         let calls: Vec<_> = source.split("call('").skip(1).collect();
         assert!(calls.len() > 10);
         let commands = calls.iter().filter_map(|call| call.split('\'').next());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     facts::{Facts, KVROCKS_SYNC, Version},
-    rights::{KEYS, Refusal},
+    rights::{Harm, KEYS, Refusal},
 };
 use crate::values::{
     error::{Error, ErrorKind},
@@ -98,19 +98,24 @@ pub(super) fn persistence(facts: &Facts) -> Verdict {
 }
 
 pub(super) fn rights(refusals: &[Refusal], prefix: &str) -> Verdict {
-    let lacks = |command| refusals.iter().any(|refusal| refusal.command == command);
-    let (severity, effect) = match refusals {
-        [] => return fine("the commands, keys and channels of the locks are allowed"),
-        _ if refusals.iter().any(Refusal::is_fatal) => (Problem, "locks fail"),
-        _ if lacks("PUBLISH") || lacks("SUBSCRIBE") => (Warning, "waiters wake only by polling"),
-        _ if lacks("SCAN") => (Warning, "locks cannot be listed"),
-        _ => (Warning, "a lock with many holders or waiters stalls the server"),
+    let (severity, effect) = match refusals.iter().map(Refusal::harm).max() {
+        None => return fine("the commands, keys and channels of the locks are allowed"),
+        Some(Harm::LocksFail) => (Problem, "locks fail"),
+        Some(Harm::UpgradesFail) => (Problem, "an upgrade of a read lock fails if others wait"),
+        Some(Harm::NoWakeUps) => (Warning, "waiters wake only by polling"),
+        Some(Harm::NoListing) => (Warning, "locks cannot be listed"),
+        Some(Harm::LargeLocksStall) => {
+            (Warning, "a lock with many holders or waiters stalls the server")
+        }
     };
     let commands = |is_denied| -> Vec<&str> {
         let chosen = refusals.iter().filter(|refusal| refusal.is_denied == is_denied);
         chosen.map(|refusal| &*refusal.command).collect()
     };
-    let (denied, absent, mut found, mut advice) = (commands(true), commands(false), vec![], vec![]);
+    let denied = commands(true);
+    let absent = commands(false);
+    let mut found = Vec::new();
+    let mut advice = Vec::new();
     if !denied.is_empty() {
         let named = denied.iter().filter(|command| **command != KEYS);
         let rules: String = named.map(|command| format!(" +{}", command.to_lowercase())).collect();
@@ -127,17 +132,22 @@ pub(super) fn rights(refusals: &[Refusal], prefix: &str) -> Verdict {
     flag(severity, format!("{}: {effect}", found.join(", and ")), advice.join("; "))
 }
 
-pub(super) fn lock(failure: Option<&Error>) -> Verdict {
+pub(super) fn lock(facts: &Facts, failure: Option<&Error>) -> Verdict {
     let Some(error) = failure else { return fine("one was taken, waited for and released") };
-    let found = error.to_string();
     let advice = match error.kind() {
-        _ if found.contains("OOM") => "free some memory, or raise maxmemory",
-        _ if found.contains("MISCONF") => "let the server save again: its log says why it cannot",
-        _ if found.contains("NOREPLICAS") => "restore the replicas, or lower min-replicas-to-write",
+        // `OOM` or `MISCONF`.
+        ErrorKind::Server if error.is_refusal() => match facts.can_save {
+            Some(true) => "free some memory, or raise maxmemory",
+            Some(false) => "let the server save again: its log says why it cannot",
+            None => "after OOM raise maxmemory, and after MISCONF let the server save again",
+        },
+        ErrorKind::NotReplicated if error.is_refusal() => {
+            "restore the replicas, or lower min-replicas-to-write"
+        }
         ErrorKind::NotReplicated => "restore the replicas, or wait longer or for fewer",
         _ => "no lock can be relied on here until that is put right",
     };
-    flag(Problem, found, advice)
+    flag(Problem, error.to_string(), advice)
 }
 
 pub(super) fn hand_off(time: Option<Duration>, patience: Duration) -> Verdict {
