@@ -188,13 +188,14 @@ impl Guard {
     ///
     /// # Limits
     ///
-    /// - It takes the built-in data commands that name their keys: not scripts, `SORT`, `PUBLISH`,
-    ///   blocking commands, modules' commands or those about the server.
+    /// - It takes the data commands that name their keys, with those for JSON, vector sets, and Bloom
+    ///   and cuckoo filters: not scripts, `SORT`, `PUBLISH`, blocking commands or those about the server.
     /// - On a Cluster or behind a proxy, every key needs the lock's hash tag, as
     ///   [`Client::tagged_key`](crate::Client::tagged_key) gives it.
     /// - A pipeline has up to 5,000 commands and arguments in all, and 8 MiB of them.
-    /// - An integer reply must be under 2^53. Replies of over 1 MiB are not kept for a request that
-    ///   is re-sent, which then fails.
+    /// - The replies that are not ignored hold up to 16 MiB and 100,000 values in all, and integers
+    ///   under 2^53. Past that every write still runs, and the call gives [`Server`](ErrorKind::Server).
+    /// - A pipeline that writes, and whose replies are over 1 MiB, fails if it has to be re-sent.
     ///
     /// # Errors
     ///

@@ -1,5 +1,7 @@
 //! A caller's own commands, and their replies.
 
+use std::collections::BTreeSet;
+
 use redis::{ConnectionLike, RedisError, RedisResult, Value};
 pub use redis::{FromRedisValue, Pipeline};
 
@@ -10,6 +12,11 @@ pub(crate) struct Replies(pub Vec<Value>);
 
 /// Stands in for a connection, since only `Pipeline::query` knows which replies to ignore.
 struct Replay(Vec<Value>);
+
+/// The positions of the commands whose replies `pipeline` does not ignore.
+pub(crate) fn wanted_replies(pipeline: &Pipeline) -> Result<BTreeSet<usize>> {
+    Replies((0..).take(pipeline.len()).map(Value::Int).collect()).convert(pipeline)
+}
 
 impl Replies {
     /// What `pipeline.query` would have given.

@@ -100,6 +100,9 @@ fn bad_commands_are_refused_before_any_io() {
             (&["DEL", "mine", "redbaton:{other}:queue"], "belongs to redbaton"),
             (&["RENAME", "mine", "redbaton:roster"], "belongs to redbaton"),
             (&["MSET", "mine", "1", "redbaton:{x}", "2"], "belongs to redbaton"),
+            (&["MSETEX", "2", "mine", "1", "redbaton:{x}", "2"], "belongs to redbaton"),
+            (&["JSON.MGET", "mine", "redbaton:{x}", "$"], "belongs to redbaton"),
+            (&["JSON.MSET", "mine", "$", "1", "redbaton:{x}", "$", "2"], "belongs to redbaton"),
             (&["SET", "mine", &huge], "8 MiB"),
             (&["DEL"; 5001], "5000"),
         ] {
@@ -152,6 +155,192 @@ fn keys_must_have_the_locks_tag_behind_twemproxy() {
 #[ignore = "slow: run by scripts/test --all"]
 fn keys_must_have_the_locks_tag_on_a_cluster() {
     run(keys_must_have_the_locks_tag(&Cluster::start().url()));
+}
+
+#[test]
+#[ignore = "slow: run by scripts/test --all"]
+fn on_a_migrating_slot_commands_run_whole_or_not_at_all() {
+    let cluster = Cluster::start();
+    run(async {
+        let client = patient(&cluster.url()).outage_limit(SHORT / 10).connect().await.unwrap();
+        let guard = client.mutex("x").lock().await.unwrap();
+        let [list, other, count] = ["list", "other", "n"].map(|it| client.tagged_key("x", it));
+        let setup = pipe().rpush(&list, "old").rpush(&other, "other").set(&count, 0).clone();
+        guard.execute::<()>(&setup).await.unwrap();
+        let replace = pipe().del(&list).rpush(&list, "new").clone();
+        let migration = cluster.begin_migration(&list);
+
+        for has_moved in [false, true] {
+            if has_moved {
+                migration.remaining_keys().iter().for_each(|key| migration.move_key(key));
+            }
+            for commands in [
+                &replace,
+                pipe().lpop(&list, None).rpoplpush(&other, &list),
+                pipe().expire(&list, 0).rename(&other, &list),
+            ] {
+                assert_eq!(failure(guard.execute::<()>(commands).await), ErrorKind::Unavailable);
+            }
+            // These can remove no key that a later one needs, so they need not wait.
+            let mut read = pipe();
+            read.incr(&count, 1).ignore().expire(&count, 600).ignore().lrange(&list, 0, -1);
+            assert_eq!(guard.execute::<([String; 1],)>(&read).await.unwrap().0, ["old"]);
+        }
+
+        migration.finish();
+        guard.execute::<()>(&replace).await.unwrap();
+        let read = pipe().lrange(&list, 0, -1).get(&count).clone();
+        assert_eq!(guard.execute::<([String; 1], u32)>(&read).await.unwrap(), (["new".into()], 2));
+    });
+}
+
+#[test]
+fn replies_past_the_limit_are_refused_and_every_write_still_runs_once() {
+    run(async {
+        let server = Server::start();
+        let proxy = Proxy::start(&server);
+        let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+        server.run(&["SETRANGE", "large", &((1 << 20) - 1).to_string(), "x"]);
+        let gets = |count| {
+            let mut commands = pipe();
+            for _ in 0..count {
+                commands.get("large");
+            }
+            commands
+        };
+        assert_eq!(guard.execute::<Vec<Vec<u8>>>(&gets(16)).await.unwrap().len(), 16);
+        server.run(&["CONFIG", "RESETSTAT"]);
+
+        proxy.lose_reply_to("counter");
+        let error = guard.execute::<()>(gets(1000).incr("counter", 1)).await.unwrap_err();
+
+        assert_eq!(error.kind(), ErrorKind::Server);
+        assert!(error.to_string().contains("16 MiB"), "{error}");
+        let calls = server.query::<String>(&["INFO", "commandstats"]);
+        assert!(calls.contains("cmdstat_get:calls=17,"), "{calls}");
+        assert_eq!(server.query::<u32>(&["GET", "counter"]), 1);
+    });
+}
+
+#[test]
+fn a_collection_past_the_limit_is_not_read() {
+    run(async {
+        let Pair { a, server, .. } = pair().await;
+        let guard = a.mutex("x").lock().await.unwrap();
+        let fill = "for n = 1, 100001 do
+            redis.call('RPUSH', 'list', n) redis.call('SADD', 'set', n)
+            redis.call('HSET', 'hash', n, n) redis.call('ZADD', 'zset', n, n)
+        end";
+        server.run(&["EVAL", fill, "0"]);
+
+        for words in [
+            &["LRANGE", "list", "0", "-1"][..],
+            &["lrange", "list", "-999999", "999999"],
+            &["SMEMBERS", "set"],
+            &["HGETALL", "hash"],
+            &["ZRANGE", "zset", "0", "-1", "WITHSCORES"],
+            &["ZRANGE", "zset", "0", "200000", "BYSCORE"],
+        ] {
+            let error = guard.execute::<()>(&command(words)).await.unwrap_err();
+            assert!(error.to_string().contains("100000 values"), "{words:?}: {error}");
+        }
+        let calls = server.query::<String>(&["INFO", "commandstats"]);
+        assert!(!["lrange", "smembers", "hgetall"].iter().any(|it| calls.contains(it)), "{calls}");
+
+        for (words, length) in [
+            (&["LRANGE", "list", "1", "-1"][..], 100_000),
+            (&["LRANGE", "list", "-2", "999999"], 2),
+            (&["ZRANGE", "zset", "0", "200000", "BYSCORE", "LIMIT", "0", "3"], 3),
+        ] {
+            let (items,): (Vec<u32>,) = guard.execute(&command(words)).await.unwrap();
+            assert_eq!(items.len(), length);
+        }
+    });
+}
+
+#[test]
+fn an_ignored_reply_meets_no_limit_but_an_ignored_error_is_reported() {
+    run(async {
+        let Pair { a, server, .. } = pair().await;
+        let guard = a.mutex("x").lock().await.unwrap();
+        server.run(&["SETRANGE", "large", "17000000", "x"]);
+        let mut commands = pipe();
+        commands.incr("big", i64::MAX).ignore().get_del("large").ignore().get("big");
+        assert_eq!(guard.execute::<(i64,)>(&commands).await.unwrap(), (i64::MAX,));
+
+        let error = guard.execute::<()>(pipe().incr("big", 1).ignore()).await.unwrap_err();
+        assert!(error.to_string().contains("overflow"), "{error}");
+    });
+}
+
+#[test]
+fn replies_that_were_kept_are_those_that_were_lost() {
+    run(async {
+        let server = Server::start();
+        let proxy = Proxy::start(&server);
+        let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+        let mut commands = pipe();
+        commands.cmd("XADD").arg(&["stream", "1-1", "a\r\n", ""]).set("text", "a").ignore();
+        commands.cmd("XRANGE").arg(&["stream", "-", "+"]).key_type("text").llen("text");
+        commands.decr("counter", 1).get("none").lrange("none", 0, -1).ignore_errors();
+        let first: Value = guard.execute(&commands).await.unwrap();
+        server.run(&["DEL", "stream", "counter"]);
+
+        proxy.lose_reply_to("counter");
+
+        assert_eq!(guard.execute::<Value>(&commands).await.unwrap(), first);
+        assert!(proxy.lost_replies() > 0);
+    });
+}
+
+#[test]
+fn replies_of_every_shape_pass_twemproxy() {
+    run(async {
+        let twemproxy = Twemproxy::start();
+        let client = connect(&twemproxy.url()).await;
+        let guard = client.mutex("x").lock().await.unwrap();
+        let [stream, large] = ["stream", "large"].map(|it| client.tagged_key("x", it));
+        let value = "v".repeat(2 << 20);
+        let mut writes = pipe();
+        writes.cmd("XADD").arg(&[&stream, "1-1", "f", "v"]).set(&large, &value);
+        guard.execute::<()>(&writes).await.unwrap();
+
+        let mut reads = pipe();
+        reads.cmd("XRANGE").arg(&[&stream, "-", "+"]).key_type(&large).llen(&large);
+        reads.strlen(&large).get(client.tagged_key("x", "none")).get(&large).ignore_errors();
+        let shard = twemproxy.shards().iter().find(|it| it.keys().contains(&large)).unwrap();
+        let plain: Value = reads.query(&mut shard.connection().unwrap()).unwrap();
+        assert!(guard.execute::<Value>(&reads).await.unwrap() == plain);
+    });
+}
+
+/// Those that block, run other commands, hide a key among options, or are not about data.
+const NOT_TAKEN: &str = "blmove blmpop blpop brpop brpoplpush bzmpop bzpopmax bzpopmin xread \
+    xreadgroup sort sort_ro georadius georadiusbymember migrate move restore-asking pfdebug";
+
+#[test]
+fn every_data_command_of_the_server_is_taken() {
+    run(async {
+        let Pair { a, server, .. } = pair().await;
+        let guard = a.mutex("x").lock().await.unwrap();
+        let mut names: Vec<String> = server.query(&["ACL", "CAT", "write"]);
+        names.extend(server.query::<Vec<String>>(&["ACL", "CAT", "read"]));
+        let keyless = "dbsize flushall flushdb function keys lolwut memory object randomkey scan \
+            swapdb stralgo trimslots cluster clusterscan post host:";
+        let is_left_out = |name: &str| {
+            [NOT_TAKEN, keyless].iter().flat_map(|list| list.split(' ')).any(|it| it == name)
+        };
+        names.extend(["delex", "msetex", "delifeq", "json.set", "json.mget"].map(String::from));
+
+        let mut refused = Vec::new();
+        for name in names.iter().filter_map(|name| name.split('|').next()) {
+            let outcome = guard.execute::<()>(&command(&[name, "1", "1", "1", "1"])).await;
+            if outcome.is_err_and(|it| it.kind() == ErrorKind::InvalidInput) && !is_left_out(name) {
+                refused.push(name);
+            }
+        }
+        assert_eq!(refused, [""; 0]);
+    });
 }
 
 #[test]

@@ -22,8 +22,11 @@ enum KeysAt {
     Second,
     All,
     AllButFirst,
-    /// Keys and values in turn.
-    Pairs,
+    AllButLast,
+    /// Each key opens a group of this many words.
+    Groups(usize),
+    /// A count, and that many keys, each with a value.
+    CountedPairs,
     /// A count, and that many keys.
     Counted,
     /// A key, a count, and that many more.
@@ -46,12 +49,27 @@ const COMMANDS: &[(KeysAt, &str)] = &[
     (First, "ZREVRANGE ZREVRANGEBYLEX ZREVRANGEBYSCORE ZREVRANK ZSCAN ZSCORE"),
     (First, "GEOADD GEODIST GEOHASH GEOPOS GEOSEARCH"),
     (First, "XACK XADD XAUTOCLAIM XCLAIM XDEL XLEN XPENDING XRANGE XREVRANGE XSETID XTRIM"),
+    (First, "DELEX DELIFEQ DIGEST INCREX SUBSTR GEORADIUS_RO GEORADIUSBYMEMBER_RO"),
+    (First, "XACKDEL XCFGSET XDELEX XIDMPRECORD XNACK"),
+    (First, "ARCOUNT ARDEL ARDELRANGE ARGET ARGETRANGE ARGREP ARINFO ARINSERT ARLASTITEMS ARLEN"),
+    (First, "ARMGET ARMSET ARNEXT AROP ARRING ARSCAN ARSEEK ARSET"),
+    (First, "VADD VCARD VDIM VEMB VGETATTR VINFO VISMEMBER VLINKS VRANDMEMBER VRANGE VREM"),
+    (First, "VSETATTR VSIM"),
+    (First, "JSON.ARRAPPEND JSON.ARRINDEX JSON.ARRINSERT JSON.ARRLEN JSON.ARRPOP JSON.ARRTRIM"),
+    (First, "JSON.CLEAR JSON.DEL JSON.FORGET JSON.GET JSON.MERGE JSON.NUMINCRBY JSON.NUMMULTBY"),
+    (First, "JSON.OBJKEYS JSON.OBJLEN JSON.RESP JSON.SET JSON.STRAPPEND JSON.STRLEN JSON.TOGGLE"),
+    (First, "JSON.TYPE BF.ADD BF.CARD BF.EXISTS BF.INFO BF.INSERT BF.MADD BF.MEXISTS BF.RESERVE"),
+    (First, "CF.ADD CF.ADDNX CF.COUNT CF.DEL CF.EXISTS CF.INFO CF.INSERT CF.INSERTNX CF.MEXISTS"),
+    (First, "CF.RESERVE"),
+    (AllButLast, "JSON.MGET"),
+    (Groups(3), "JSON.MSET"),
+    (CountedPairs, "MSETEX"),
     (FirstTwo, "COPY GEOSEARCHSTORE LCS LMOVE RENAME RENAMENX RPOPLPUSH SMOVE ZRANGESTORE"),
     (Second, "XGROUP XINFO"),
     (All, "DEL EXISTS MGET PFCOUNT PFMERGE TOUCH UNLINK"),
     (All, "SDIFF SDIFFSTORE SINTER SINTERSTORE SUNION SUNIONSTORE"),
     (AllButFirst, "BITOP"),
-    (Pairs, "MSET MSETNX"),
+    (Groups(2), "MSET MSETNX"),
     (Counted, "LMPOP SINTERCARD ZDIFF ZINTER ZINTERCARD ZMPOP ZUNION"),
     (FirstAndCounted, "ZDIFFSTORE ZINTERSTORE ZUNIONSTORE"),
 ];
@@ -91,14 +109,14 @@ impl<'a> Commands<'a> {
     }
 }
 
-fn keys_of<'a>(words: &[&'a [u8]]) -> Result<Vec<&'a [u8]>> {
+pub(super) fn keys_of<'a>(words: &[&'a [u8]]) -> Result<Vec<&'a [u8]>> {
     let (name, args) = words.split_first().ok_or_else(|| Error::invalid("a command is empty"))?;
     let is_named = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
     let refusal = |why| Error::invalid(format!("the command {} {why}", quote(name)));
     let (keys_at, _) = COMMANDS
         .iter()
         .find(|(_, names)| names.split(' ').any(is_named))
-        .ok_or_else(|| refusal("cannot run under a lock: only data commands that name keys can"))?;
+        .ok_or_else(|| refusal("is not among the data commands that can run under a lock"))?;
     let counted = |at: usize| {
         let count: usize = str::from_utf8(args.get(at)?).ok()?.parse().ok()?;
         args.get(at + 1..)?.get(..count)
@@ -109,7 +127,10 @@ fn keys_of<'a>(words: &[&'a [u8]]) -> Result<Vec<&'a [u8]>> {
         Second => args.get(1..2).map(<[_]>::to_vec),
         All => Some(args.to_vec()),
         AllButFirst => args.get(1..).map(<[_]>::to_vec),
-        Pairs => Some(args.iter().copied().step_by(2).collect()),
+        AllButLast => args.split_last().map(|(_, keys)| keys.to_vec()),
+        Groups(size) => Some(args.iter().copied().step_by(*size).collect()),
+        CountedPairs => counted(0)
+            .map(|half| args.iter().copied().skip(1).step_by(2).take(half.len()).collect()),
         Counted => counted(0).map(<[_]>::to_vec),
         FirstAndCounted => counted(1).map(|keys| [&args[..1], keys].concat()),
     };

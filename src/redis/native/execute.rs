@@ -2,7 +2,7 @@
 //!
 //! They pass by the batcher, whose operations have a fixed number of keys and text for arguments.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use redis::Value;
@@ -10,6 +10,7 @@ use redis::Value;
 use super::{
     claim::NativeClaim,
     commands::{Commands, quote},
+    plan::{Plan, may_miss_a_key},
 };
 use crate::{
     env,
@@ -22,7 +23,7 @@ use crate::{
     transport::{Call, Delivery, Response, hash_tag},
     values::{
         error::{Error, ErrorKind, Result},
-        pipeline::{Pipeline, Replies},
+        pipeline::{Pipeline, Replies, wanted_replies},
     },
 };
 
@@ -30,7 +31,8 @@ static EXECUTE: Procedure = procedure!("execute", Record);
 
 impl Executor for NativeClaim {
     fn check_commands(&self, pipeline: &Pipeline) -> Result<()> {
-        let (commands, server) = (Commands::of(pipeline)?, self.lock.server());
+        let commands = Commands::of(pipeline)?;
+        let server = self.lock.server();
         let prefix = &server.settings.prefix;
         if let Some(key) = commands.keys.iter().find(|key| Keys::is_reserved(prefix, key)) {
             return Err(Error::invalid(format!("the key {} belongs to redbaton", quote(key))));
@@ -73,32 +75,41 @@ impl NativeClaim {
         Execution { token, serial, revision }: Execution,
         mut request: InFlight,
     ) -> Result<Executed> {
-        let (commands, server, own) =
-            (Commands::of(pipeline)?, self.lock.server(), self.lock.keys());
+        let commands = Commands::of(pipeline)?;
+        let server = self.lock.server();
+        let is_cluster = server.target.is_cluster();
         let settings = &server.settings;
         let head = [
             millis(settings.retention).to_string(),
             millis(settings.waiter_timeout).to_string(),
-            String::new(),
+            if is_cluster { "*" } else { "" }.to_owned(),
             self.id.to_string(),
             token.to_string(),
             serial.to_string(),
             revision.to_string(),
         ];
-        let counts: Vec<_> = commands.words.iter().map(|words| words.len().to_string()).collect();
+        let Plan { plan, packed, long_words } = Plan::new(&commands, &wanted_replies(pipeline)?);
         let mut args: Vec<_> = head.iter().map(String::as_bytes).collect();
-        for (count, words) in counts.iter().zip(&commands.words) {
-            args.push(count.as_bytes());
-            args.extend(words);
+        args.extend([plan.as_bytes(), &packed]);
+        args.extend(long_words);
+
+        let own = self.lock.keys();
+        let absent = format!("{}:absent", own.record());
+        let mut keys = vec![own.record().as_bytes()];
+        keys.extend(BTreeSet::from_iter(&commands.keys));
+        // While its slot migrates, a script fails at a key that it has just removed. A call that
+        // declares a key which never exists is instead refused whole, until the slot has settled.
+        if is_cluster && may_miss_a_key(&commands)? {
+            keys.push(absent.as_bytes());
         }
-        let keys = [&[own.record().as_bytes()], &commands.keys[..]].concat();
         let elsewhere = self.key_elsewhere(&commands);
         let names = if elsewhere.is_some() { 2 } else { 1 };
         let call = Call { script: &EXECUTE.script, keys: &keys, args: &args, names };
 
-        let (batcher, deadline) = (server.batcher()?, env::now() + settings.response_timeout);
+        let batcher = server.batcher()?;
         request.may_run = true;
-        let deadline = deadline + server.replicas.map_or(Duration::ZERO, |it| it.timeout);
+        let replication = server.replicas.map_or(Duration::ZERO, |it| it.timeout);
+        let deadline = env::now() + settings.response_timeout + replication;
         let outcome = batcher.transport.eval(call, server.replicas, deadline).await;
         if outcome.as_ref().err().is_none_or(|fault| fault.delivery == Delivery::NotRun) {
             request.answered();
@@ -113,7 +124,7 @@ impl NativeClaim {
                 None => fault.error,
             }
         })?;
-        let executed = parse(&reply, commands.words.len())?;
+        let executed = parse(reply, commands.words.len())?;
         if let Executed::Yes(_) = executed {
             server.check_acknowledged(acknowledged)?;
         }
@@ -121,18 +132,31 @@ impl NativeClaim {
     }
 }
 
-fn parse(reply: &Value, commands: usize) -> Result<Executed> {
-    let Value::BulkString(bytes) = reply else { return Err(malformed(reply)) };
-    match (&bytes[..], bytes.strip_prefix(b"executed ").map(redis::parse_redis_value)) {
-        (_, Some(Ok(Value::Array(replies)))) if replies.len() == commands => {
-            Ok(Executed::Yes(Replies(replies)))
-        }
-        (b"outdated", _) => Ok(Executed::Outdated),
-        (b"lost", _) => Ok(Executed::Lost),
-        (b"forgotten", _) => Err(Error::new(
-            ErrorKind::Server,
-            "the commands ran, but their replies were lost and, at over 1 MiB, had not been kept",
-        )),
-        _ => Err(malformed(&quote(bytes))),
+fn parse(reply: Value, commands: usize) -> Result<Executed> {
+    let ran_but = |what| Error::new(ErrorKind::Server, format!("the commands ran, but {what}"));
+    let replies = match reply {
+        Value::BulkString(text) => match &text[..] {
+            b"outdated" => return Ok(Executed::Outdated),
+            b"lost" => return Ok(Executed::Lost),
+            b"forgotten" => {
+                return Err(ran_but(
+                    "their replies were lost and, at over 1 MiB, had not been kept",
+                ));
+            }
+            b"oversized" => {
+                return Err(ran_but(
+                    "their replies are over the limit of 16 MiB or 100000 values: read in parts",
+                ));
+            }
+            text => text
+                .strip_prefix(b"executed ")
+                .and_then(|kept| redis::parse_redis_value(kept).ok())
+                .ok_or_else(|| malformed(&quote(text)))?,
+        },
+        replies => replies,
+    };
+    match replies {
+        Value::Array(replies) if replies.len() == commands => Ok(Executed::Yes(Replies(replies))),
+        other => Err(malformed(&other)),
     }
 }

@@ -5,6 +5,7 @@ mod commands;
 mod execute;
 mod heartbeat;
 mod local_waiters;
+mod plan;
 mod status;
 
 use std::sync::Arc;
