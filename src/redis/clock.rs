@@ -1,7 +1,9 @@
 //! What a client has seen of one server's clock, which its leases and tokens depend on.
 
 use std::{
+    collections::BTreeMap,
     fmt::Display,
+    mem,
     time::{Duration, Instant},
 };
 
@@ -15,6 +17,8 @@ const LEAST_STEP: f64 = 1.0;
 const DRIFT: f64 = 0.01;
 /// Behind a proxy, servers that disagree look like one that steps all the time.
 const WARNING_GAP: Duration = Duration::from_secs(1);
+/// Behind a proxy, the tokens of at least this many of the latest names are remembered.
+const NAMES: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct ServerClock(Mutex<Seen>);
@@ -24,6 +28,25 @@ struct Seen {
     last: Option<Reading>,
     warned: Option<Instant>,
     greatest_token: u64,
+    /// The greatest token of each record. Once it is full, it takes the place of `older_tokens`.
+    recent_tokens: BTreeMap<String, u64>,
+    older_tokens: BTreeMap<String, u64>,
+}
+
+/// Which of the client's earlier tokens a new one must exceed.
+#[derive(Clone, Copy)]
+pub(super) enum TokenScope<'a> {
+    Server,
+    /// Those of this record alone. Behind a proxy any other may be on a shard whose clock is ahead.
+    /// Its token would rule here only until the record expired, and the next would be lower.
+    Record(&'a str),
+}
+
+impl Seen {
+    fn greatest_token(&self, scope: TokenScope<'_>) -> u64 {
+        let TokenScope::Record(key) = scope else { return self.greatest_token };
+        self.recent_tokens.get(key).or(self.older_tokens.get(key)).copied().unwrap_or(0)
+    }
 }
 
 /// The server's time at some moment between two of the client's.
@@ -52,14 +75,22 @@ impl ServerClock {
         tracing::warn!(%server, seconds = seconds.abs().round(), "the server's clock stepped {what}");
     }
 
-    pub fn note_token(&self, token: u64) {
+    pub fn note_token(&self, scope: TokenScope<'_>, token: u64) {
         let mut seen = self.0.lock();
-        seen.greatest_token = seen.greatest_token.max(token);
+        let greatest = seen.greatest_token(scope).max(token);
+        let TokenScope::Record(key) = scope else {
+            seen.greatest_token = greatest;
+            return;
+        };
+        seen.recent_tokens.insert(key.to_owned(), greatest);
+        if seen.recent_tokens.len() >= NAMES {
+            seen.older_tokens = mem::take(&mut seen.recent_tokens);
+        }
     }
 
-    /// What the next token from this server must exceed. It is 0 before the first.
-    pub fn greatest_token(&self) -> u64 {
-        self.0.lock().greatest_token
+    /// What the next token must exceed. It is 0 before the first.
+    pub fn greatest_token(&self, scope: TokenScope<'_>) -> u64 {
+        self.0.lock().greatest_token(scope)
     }
 }
 
@@ -80,6 +111,18 @@ impl Reading {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_latest_records_tokens_are_remembered() {
+        let clock = ServerClock::default();
+        for number in 1..=3 * NAMES {
+            clock.note_token(TokenScope::Record(&number.to_string()), number as u64);
+        }
+        let token_of =
+            |number: usize| clock.greatest_token(TokenScope::Record(&number.to_string()));
+        assert_eq!(token_of(1), 0);
+        assert_eq!(token_of(2 * NAMES + 1), 2 * NAMES as u64 + 1);
+    }
 
     #[test]
     fn only_a_change_that_delay_and_drift_cannot_explain_is_a_step() {

@@ -82,7 +82,8 @@ impl Server {
         background: &Spawner,
         decline: fn(Arc<Self>, Unwanted<'_>),
     ) -> Arc<Self> {
-        let (target, client) = (Arc::new(target), ClientId::new());
+        let target = Arc::new(target.with_response_timeout(settings.response_timeout));
+        let client = ClientId::new();
         let topology = Topology::new(target.clone(), background);
         let subscription = Subscription::new(vec![topology.clone()], &settings, background);
         Arc::new_cyclic(|server: &Weak<Self>| {

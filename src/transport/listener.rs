@@ -16,9 +16,6 @@ use super::{
 };
 use crate::{Error, ErrorKind, Result, env};
 
-/// The time allowed for subscribing, and the least allowed for the answer to a ping.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
-
 pub(crate) enum Topic {
     Channel(String),
     Channels(&'static [&'static str]),
@@ -45,8 +42,9 @@ pub(super) async fn listen(
     ping: Duration,
     on_event: &(impl Fn(Event<'_>) + Sync),
 ) -> Error {
+    let patience = ping.max(host.patience());
     let down = |cause| unavailable(&host.address, cause);
-    let (pubsub, left, login) = match env::timeout(PATIENCE, open(host, topic)).await {
+    let (pubsub, left, login) = match env::timeout(patience, open(host, topic)).await {
         Ok(Ok(opened)) => opened,
         Ok(Err(error)) => return error,
         Err(_) => return down("timed out subscribing"),
@@ -68,7 +66,7 @@ pub(super) async fn listen(
         () = left.cancelled() => down("it has been replaced"),
         () = forward => down("it closed the connection"),
         () = host.outdated(&login) => down("there are new credentials"),
-        () = fall_silent(sink, ping) => down("it did not answer a ping"),
+        () = fall_silent(sink, ping, patience) => down("it did not answer a ping"),
     }
 }
 
@@ -93,10 +91,10 @@ async fn open(host: &Host, topic: &Topic) -> Result<(PubSub, CancellationToken, 
 }
 
 /// Ends when a ping goes unanswered. A refusal, as by an ACL, is an answer.
-async fn fall_silent(mut sink: PubSubSink, interval: Duration) {
+async fn fall_silent(mut sink: PubSubSink, interval: Duration, patience: Duration) {
     loop {
         env::sleep(interval).await;
-        match env::timeout(interval.max(PATIENCE), sink.ping::<Value>()).await {
+        match env::timeout(patience, sink.ping::<Value>()).await {
             Ok(Ok(_)) => {}
             Ok(Err(refusal)) if refusal.code().is_some() => {}
             _ => return,

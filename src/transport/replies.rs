@@ -56,6 +56,7 @@ const TABLE: &[Row] = &[
     Row(Phrase("invalid password"), Denied, Final, NotRun),
     Row(Phrase("max number of clients"), Unavailable, Passing, NotRun),
     Row(Phrase("non local key"), Unavailable, Passing, Unknown),
+    Row(Phrase("during rehashing of the slot"), Unavailable, Passing, Unknown),
     Row(Phrase("cluster is down"), Unavailable, Passing, Unknown),
     Row(Phrase("WAIT cannot be used with replica"), Unavailable, Passing, Unknown),
     // twemproxy passes on the system's words for a shard that failed.

@@ -2,10 +2,7 @@
 
 use std::{
     fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -32,10 +29,6 @@ const FIRST_TRYAGAIN_PAUSE: Duration = Duration::from_millis(1);
 pub(crate) struct Transport {
     pub topology: Arc<Topology>,
     endpoints: Arc<Endpoints>,
-    /// Whether a call is known to be confined to one slot.
-    is_sharded: AtomicBool,
-    /// Whether the last connection that was used may lead to a proxy.
-    is_proxied: AtomicBool,
 }
 
 /// One master.
@@ -58,19 +51,18 @@ impl Shard {
 
 impl Transport {
     pub fn new(topology: Arc<Topology>) -> Self {
-        let (is_sharded, is_proxied) = (topology.cluster().is_some().into(), false.into());
-        Self { topology, endpoints: Arc::default(), is_sharded, is_proxied }
+        Self { topology, endpoints: Arc::default() }
     }
 
     /// For the client's own runtime, whose connections also serve to refresh a Cluster's slot map.
     pub fn in_background(topology: Arc<Topology>) -> Self {
         let endpoints = topology.cluster().map(|cluster| cluster.endpoints.clone());
-        Self { endpoints: endpoints.unwrap_or_default(), ..Self::new(topology) }
+        Self { topology, endpoints: endpoints.unwrap_or_default() }
     }
 
     /// Whether a call for several names is worth sending, as far as is known.
     pub fn may_batch(&self) -> bool {
-        !self.is_sharded.load(Relaxed) && !self.is_proxied.load(Relaxed)
+        self.topology.cluster().is_none() && !self.topology.may_hide_shards()
     }
 
     /// Reaches the master, or on Cluster any node, so that one shard's outage stops no start-up.
@@ -92,7 +84,7 @@ impl Transport {
     async fn connect_once(&self, deadline: Instant) -> Result<()> {
         match self.topology.cluster() {
             Some(_) => self.topology.master(None, deadline).await.map(drop),
-            None => self.reach(None, deadline).await?.connect(deadline).await,
+            None => self.reach(None, deadline).await?.connect(deadline).await.map(drop),
         }
     }
 
@@ -139,7 +131,7 @@ impl Transport {
         deadline: Instant,
     ) -> Result<Value, Fault> {
         let endpoint = self.endpoints.to(node.0.clone());
-        endpoint.command(cmd, deadline).await.inspect_err(|fault| self.note(fault))
+        endpoint.command(cmd, deadline).await.map_err(|fault| self.noted(fault))
     }
 
     /// The master of `key`. If it is replaced while it lets nobody connect, its successor.
@@ -147,16 +139,17 @@ impl Transport {
         loop {
             let host = self.topology.master(key, deadline).await.map_err(Fault::not_run)?;
             let master = self.endpoints.to(host);
-            if let Some(kind) = master.kind() {
-                self.is_proxied.store(kind != ServerKind::Single, Relaxed);
-                return Ok(master);
-            }
-            let connected = tokio::select! {
-                biased;
-                () = Box::pin(self.topology.replaced(key, &master.host)) => continue,
-                connected = Box::pin(master.connect(deadline)) => connected,
+            let kind = match master.kind() {
+                Some(kind) => kind,
+                None => tokio::select! {
+                    biased;
+                    () = Box::pin(self.topology.replaced(key, &master.host)) => continue,
+                    connected = Box::pin(master.connect(deadline)) => {
+                        connected.map_err(|error| self.noted(Fault::not_run(error)))?
+                    }
+                },
             };
-            connected.map_err(Fault::not_run).inspect_err(|fault| self.note(fault))?;
+            self.topology.is_proxied.store(kind != ServerKind::Single, Relaxed);
             return Ok(master);
         }
     }
@@ -168,9 +161,9 @@ impl Transport {
         replicas: Option<Replicas>,
         deadline: Instant,
     ) -> Result<Response, Fault> {
-        let (key, cmd) = (call.keys.first().copied(), &call.by_digest());
-        let mut request =
-            Request { cmd, script: Some(&call), asking: false, mixes_names: call.names > 1 };
+        let key = call.keys.first().copied();
+        let cmd = &call.by_digest();
+        let mut request = Request { cmd, script: Some(&call), asking: false };
         let mut node = self.reach(key, deadline).await?;
         let mut detours = 0;
         loop {
@@ -178,44 +171,48 @@ impl Transport {
                 Some(replicas) => Box::pin(node.send_replicated(request, replicas, deadline)).await,
                 None => node.send(request, deadline).await,
             };
-            let answer = answer.inspect_err(|fault| self.note(fault))?;
+            let answer = answer.map_err(|fault| self.noted(fault))?;
             let Value::ServerError(refusal) = &answer.reply else { return Ok(answer) };
             let fault = reply_fault(&node.host.address, refusal);
             let Some(cluster) = self.topology.cluster() else {
-                // One address in front of many shards, as with Redis Enterprise.
-                if request.mixes_names && refusal.code() == "CROSSSLOT" {
-                    self.is_sharded.store(true, Relaxed);
+                if call.names > 1 && refusal.code() == "CROSSSLOT" {
+                    self.topology.is_sharded.store(true, Relaxed);
                 }
-                self.note(&fault);
-                return Err(fault);
+                return Err(self.noted(fault));
             };
 
             let pause = FIRST_TRYAGAIN_PAUSE * (1 << detours);
-            let go_on = detours < MAX_DETOURS
-                && fault.delivery == Delivery::NotRun
-                && env::now() + pause < deadline;
+            let has_time = detours < MAX_DETOURS && env::now() + pause < deadline;
+            if !has_time || fault.delivery != Delivery::NotRun {
+                return Err(self.noted(fault));
+            }
             detours += 1;
-            (node, request.asking) =
-                match (refusal.code(), Redirect::parse(refusal, &node.host.address)) {
-                    ("MOVED", Some(redirect)) if go_on => {
-                        (self.endpoints.to(cluster.moved(&redirect)), false)
+            request.asking = refusal.code() == "ASK";
+            node = match (refusal.code(), Redirect::parse(refusal, &node.host.address)) {
+                ("MOVED", Some(redirect)) => match cluster.moved(&redirect) {
+                    Some(master) => self.endpoints.to(master),
+                    // The slot map has the address that the redirect lacks.
+                    None => {
+                        Box::pin(cluster.refresh(deadline)).await.map_err(Fault::not_run)?;
+                        self.reach(key, deadline).await?
                     }
-                    ("ASK", Some(redirect)) if go_on => {
-                        (self.endpoints.to(cluster.node(&redirect.to)), true)
-                    }
-                    ("TRYAGAIN", _) if go_on => {
-                        Box::pin(env::sleep(pause)).await;
-                        (self.reach(key, deadline).await?, false)
-                    }
-                    _ => {
-                        self.note(&fault);
-                        return Err(fault);
-                    }
-                };
+                },
+                ("ASK", Some(redirect)) => match cluster.importer(&redirect, &node.host) {
+                    Some(importer) => self.endpoints.to(importer),
+                    None => return Err(self.noted(fault)),
+                },
+                ("TRYAGAIN", _) => {
+                    Box::pin(env::sleep(pause)).await;
+                    self.reach(key, deadline).await?
+                }
+                _ => return Err(self.noted(fault)),
+            };
         }
     }
 
-    fn note(&self, fault: &Fault) {
+    /// Lets the topology hear of a fault on its way to the caller.
+    fn noted(&self, fault: Fault) -> Fault {
         self.topology.note(&fault.error);
+        fault
     }
 }

@@ -22,7 +22,6 @@ use super::{
     connector::Stream,
     fault::unavailable,
     hash_slot::slot_of,
-    listener::PATIENCE,
     replies::reply_fault,
     subscriber::REFUSED_PAUSE,
     topology::{Topology, slots::Redirect},
@@ -118,7 +117,7 @@ impl ShardChannels {
     async fn session(&self, master: &Arc<Master>) -> Result<()> {
         let host = &master.host;
         let down = |cause| unavailable(&host.address, cause);
-        let connected = env::timeout(PATIENCE, host.connect()).await;
+        let connected = env::timeout(self.ping.max(host.patience()), host.connect()).await;
         let session = connected.map_err(|_| down("timed out connecting"))??;
         let (mut replies, mut requests) = tokio::io::split(session.stream);
         tokio::select! {
@@ -162,7 +161,8 @@ impl ShardChannels {
         let (address, mut decoder) = (&master.host.address, Default::default());
         loop {
             let reply = redis::parse_redis_value_async(&mut decoder, stream);
-            let reply = env::timeout(self.ping + self.ping.max(PATIENCE), reply).await;
+            let reply =
+                env::timeout(self.ping + self.ping.max(master.host.patience()), reply).await;
             let reply = reply.map_err(|_| unavailable(address, "it did not answer a ping"))?;
             match reply.map_err(|cause| unavailable(address, cause))? {
                 Value::ServerError(refusal) => {

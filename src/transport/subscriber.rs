@@ -6,7 +6,7 @@ use futures::future::join;
 
 use super::{
     fault::unavailable,
-    listener::{Event, PATIENCE, Topic, listen},
+    listener::{Event, Topic, listen},
     topology::Topology,
 };
 use crate::{
@@ -45,7 +45,7 @@ pub(crate) async fn try_subscribe(topology: &Topology, topic: &Topic) -> Result<
     tokio::select! {
         biased;
         () = subscribed.notified() => Ok(()),
-        error = session(topology, topic, PATIENCE, &on_event) => Err(error),
+        error = session(topology, topic, topology.target.options.patience, &on_event) => Err(error),
     }
 }
 
@@ -59,7 +59,7 @@ async fn keep_subscribed(
     loop {
         let (started, mut moves) = (env::now(), topology.moves());
         let error = session(topology, topic, ping, on_event).await;
-        if env::since(started) > PATIENCE {
+        if env::since(started) > topology.target.options.patience {
             backoff = Backoff::default();
         }
         if error.is_outage() {
@@ -80,7 +80,7 @@ async fn session(
     ping: Duration,
     on_event: &(impl Fn(Event<'_>) + Sync),
 ) -> Error {
-    let host = match topology.master(None, env::now() + PATIENCE).await {
+    let host = match topology.master(None, env::now() + topology.target.options.patience).await {
         Ok(host) => host,
         Err(error) => return error,
     };

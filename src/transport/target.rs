@@ -1,6 +1,6 @@
 //! A deployment to connect to: its addresses, credentials and certificates.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use super::{
     address::Address,
@@ -46,6 +46,12 @@ impl Target {
             )));
         }
         Ok(self)
+    }
+
+    /// A short timeout is for callers in a hurry, so only a long one applies to the transport itself.
+    pub fn with_response_timeout(mut self, timeout: Duration) -> Self {
+        self.options.patience = self.options.patience.max(timeout);
+        self
     }
 
     pub fn with_address_map(mut self, map: AddressMap) -> Self {

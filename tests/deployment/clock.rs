@@ -1,9 +1,9 @@
 //! A server whose clock steps.
 
 use redbaton::Client;
-use redbaton_testkit::{Server, ServerClock};
+use redbaton_testkit::{Server, ServerClock, Twemproxy};
 
-use crate::helpers::{LONG, Log, granted, patient, queue_for};
+use crate::helpers::{LONG, Log, granted, key, patient, queue_for};
 
 const HOUR: i64 = 3_600_000;
 
@@ -67,4 +67,45 @@ async fn a_client_gets_no_token_below_one_that_it_has_seen() {
     tokens.push(a.resume(&ticket).await.unwrap().token());
 
     assert!(tokens.is_sorted_by(|earlier, later| earlier < later), "{tokens:?}");
+}
+
+/// A name that the proxy sends to `shard`.
+async fn name_on(shard: &Server, url: &str) -> String {
+    let client = patient(url).connect().await.unwrap();
+    for name in (0..).map(|number| format!("job {number}")) {
+        client.mutex(&name).lock().await.unwrap().unlock().await.unwrap();
+        if shard.keys().contains(&key(&name)) {
+            return name;
+        }
+    }
+    unreachable!()
+}
+
+#[tokio::test]
+async fn behind_a_proxy_a_token_is_a_floor_only_for_its_own_name() {
+    let clock = ServerClock::new();
+    let proxy = Twemproxy::start_over([clock.server().start(), Server::start()]);
+    let [fast, right] = proxy.shards() else { unreachable!() };
+    let on_fast = name_on(fast, &proxy.url()).await;
+    let on_right = name_on(right, &proxy.url()).await;
+    let take = async |client: &Client, name: &str| {
+        let guard = client.mutex(name).lock().await.unwrap();
+        let token = guard.token();
+        guard.unlock().await.unwrap();
+        // As the retention would.
+        fast.run(&["DEL", &key(name)]);
+        right.run(&["DEL", &key(name)]);
+        token
+    };
+    let new_client = || patient(&proxy.url()).connect_lazy().unwrap();
+    let a = new_client();
+    clock.step(60_000, &[fast]);
+    let ahead = take(&a, &on_fast).await;
+
+    let first = take(&a, &on_right).await;
+    let second = take(&new_client(), &on_right).await;
+    assert!(first < second, "{first:?}, then {second:?}");
+
+    clock.step(-60_000, &[fast]);
+    assert!(take(&a, &on_fast).await > ahead);
 }

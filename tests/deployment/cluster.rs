@@ -212,3 +212,25 @@ async fn a_backlog_of_renewals_on_a_frozen_shard_stalls_no_other() {
     }
     master.server.thaw();
 }
+
+#[tokio::test]
+#[ignore = "slow: run by scripts/test --all"]
+async fn nodes_that_should_announce_a_host_name_and_have_none_are_found() {
+    let setting = ["CONFIG", "SET", "cluster-preferred-endpoint-type", "hostname"];
+    let cluster = Cluster::start();
+    for node in cluster.nodes() {
+        // Redis 6.2 has no such setting, and always announces an address.
+        let is_old = node.server.info("redis_version").unwrap().starts_with("6.");
+        assert_eq!(node.server.try_query::<()>(&setting).is_err(), is_old);
+    }
+    let client = connect(&cluster.url()).await;
+    let guard = client.mutex("job").lock().await.unwrap();
+
+    let migration = cluster.begin_migration(&key("job"));
+    migration.move_key(&key("job"));
+    guard.extend(LONG).await.unwrap();
+    migration.finish();
+
+    assert!(client.fair_lock("job").try_lock().await.unwrap().is_none());
+    guard.unlock().await.unwrap();
+}

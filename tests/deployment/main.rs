@@ -20,5 +20,6 @@ mod replicas;
 mod sentinel;
 mod services;
 mod sharded;
+mod slow_links;
 #[cfg(feature = "tls")]
 mod tls;

@@ -71,6 +71,30 @@ async fn a_client_that_could_reach_only_a_stranger_at_first_joins_the_rest_later
 
 #[tokio::test]
 #[ignore = "slow: run by scripts/test --all"]
+async fn one_seed_of_two_does_not_lead_to_a_stranger_while_the_cluster_is_down() {
+    let (log, [ours, stranger]) = (Log::capture(), Cluster::lone_nodes());
+    let seeds = [Proxy::start(&ours), Proxy::start(&ours)];
+    let reused = seeds[0].addr().to_string();
+    let url = format!("redis+cluster://{reused},{}", seeds[1].addr());
+    let a = patient(&url).outage_limit(LONG).connect().await.unwrap();
+
+    ours.kill();
+    seeds[0].lead_to(&stranger);
+    let waiter = tokio::spawn(a.mutex("job").lock());
+    // Longer than it takes to accept a cluster that was rebuilt.
+    eventually("the stranger is refused again and again", async || {
+        waiter.is_finished() || log.count(&["connect", &reused, "another cluster"]) >= 35
+    })
+    .await;
+    assert!(stranger.keys().is_empty());
+
+    ours.restart();
+    let _guard = within("the lock is granted", waiter).await.unwrap().unwrap();
+    assert_eq!(ours.keys(), [key("job")]);
+}
+
+#[tokio::test]
+#[ignore = "slow: run by scripts/test --all"]
 async fn a_cluster_that_was_rebuilt_behind_the_seed_is_taken_up() {
     let [old, new] = Cluster::lone_nodes();
     let seed = Proxy::start(&old);
@@ -171,6 +195,60 @@ async fn a_stale_minority_does_not_lead_back_though_it_is_most_of_the_url() {
     // Its claim expires within this lease.
     let guard = a.mutex("job").lock().lease(Duration::from_secs(13)).await.unwrap();
     await_renewal(&guard).await;
+}
+
+/// Has a load balancer lead to `sentinel`, until the client has weighed its word.
+async fn balance_to(balancer: &Proxy, sentinel: &Server) {
+    balancer.lead_to(sentinel);
+    eventually("the client hears it", async || is_heard(sentinel)).await;
+    let asked = balancer.commands()["SENTINEL"];
+    eventually("it asks again", async || balancer.commands()["SENTINEL"] > asked).await;
+}
+
+#[tokio::test]
+#[ignore = "slow: run by scripts/test --all"]
+async fn a_stale_sentinel_behind_a_load_balancer_does_not_lead_back_but_a_fail_back_does() {
+    // The sentinels cannot find each other through these.
+    let settings = Server::builder().config("user default on nopass ~* &* +@all -publish");
+    let [first, second] = [(); 2].map(|()| settings.clone().start());
+    let before = Sentinel::monitoring(first.addr(), 0);
+    let failed_over = Sentinel::monitoring(second.addr(), 1);
+    let failed_back = Sentinel::monitoring(first.addr(), 2);
+    let balancer = Proxy::start(&failed_over);
+    let a = connect(&format!("redis+sentinel://{}/{}", balancer.addr(), Sentinel::SERVICE)).await;
+    let assert_uses = async |master: &Server, name| {
+        let _guard = a.mutex(name).lock().await.unwrap();
+        assert!(master.keys().contains(&key(name)), "{name}");
+    };
+
+    balance_to(&balancer, &before).await;
+    assert_uses(&second, "after the failover").await;
+
+    balance_to(&balancer, &failed_back).await;
+    await_use_of(&a, &first).await;
+
+    // The oldest is right again by chance, which must not make the next one look new.
+    for stale in [&before, &failed_over] {
+        balance_to(&balancer, stale).await;
+        assert_uses(&first, "after the fail-back").await;
+        first.run(&["FLUSHALL"]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "slow: run by scripts/test --all"]
+async fn a_client_does_not_stay_connected_to_a_stale_sentinel_behind_a_load_balancer() {
+    let masters = [(); 3].map(|()| Server::start());
+    let [stale, current, next] =
+        [0, 1, 2].map(|at| Sentinel::monitoring(masters[at].addr(), at as u64));
+    let balancer = Proxy::start(&current);
+    let a = connect(&format!("redis+sentinel://{}/{}", balancer.addr(), Sentinel::SERVICE)).await;
+    balance_to(&balancer, &stale).await;
+
+    balancer.lead_new_connections_to(&next);
+
+    await_use_of(&a, &masters[2]).await;
+    assert!(masters[0].keys().is_empty());
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -100,6 +100,40 @@ async fn a_connection_whose_login_has_expired_is_replaced() {
 }
 
 #[tokio::test]
+async fn a_grant_is_given_back_if_the_login_expires_before_replicas_have_confirmed_it() {
+    let hosted = Hosted::start(Rules::ELASTICACHE);
+    let provider = async || std::io::Result::Ok(Credentials::new("default", "token"));
+    let builder = patient(&hosted.url()).credentials(provider).replicas(1, LONG).lease(LONG);
+    let client = builder.outage_limit(Duration::from_millis(1)).connect().await.unwrap();
+    hosted.expire_logins_before("WAIT");
+
+    assert_fails(client.mutex("job").try_lock().await, ErrorKind::Unavailable, &["expired"]);
+
+    let lock = connect(&hosted.url()).await.mutex("job");
+    eventually("the lock is free", async || lock.try_lock().await.unwrap().is_some()).await;
+}
+
+#[tokio::test]
+async fn a_pipeline_at_its_limit_fits_in_a_request_of_the_strictest_service() {
+    let hosted = Hosted::start(Rules::SERVERLESS);
+    let client = connect(&hosted.url()).await;
+    let guard = client.mutex("job").lock().await.unwrap();
+    let key = |number: usize| client.tagged_key("job", &number.to_string());
+    let (mut writes, mut reads) = (redis::pipe(), redis::pipe());
+    for number in 0..1000 {
+        writes.set(key(number), number).arg("PX").arg(60_000 + number);
+    }
+    for number in 0..2500 {
+        reads.get(key(number));
+    }
+
+    guard.execute::<()>(&writes).await.unwrap();
+
+    let values: Vec<Option<usize>> = guard.execute(&reads).await.unwrap();
+    assert_eq!(values, Vec::from_iter((0..2500).map(|number| (number < 1000).then_some(number))));
+}
+
+#[tokio::test]
 async fn every_connection_is_named() {
     let server = Server::start();
     let client = connect(&server.url()).await;

@@ -16,7 +16,7 @@ use crate::{
     redis::{
         args::{Args, args},
         batcher::{Operation, Reply},
-        clock::ServerClock,
+        clock::TokenScope,
         inbox::Unwanted,
         keys::Keys,
         mailbox::{Mailbox, News, Recipient},
@@ -66,12 +66,21 @@ impl NativeClaim {
 
     /// The token that a grant must exceed.
     fn greatest_token(&self, keys: &Keys) -> u64 {
-        self.lock.server().with_clock(keys, ServerClock::greatest_token)
+        self.lock.server().with_clock(keys, |clock| clock.greatest_token(self.token_scope(keys)))
     }
 
     /// Notes a token that a caller may see, so that the client's later ones exceed it.
     fn note_token(&self, keys: &Keys, token: u64) {
-        self.lock.server().with_clock(keys, |clock| clock.note_token(token));
+        self.lock
+            .server()
+            .with_clock(keys, |clock| clock.note_token(self.token_scope(keys), token));
+    }
+
+    fn token_scope<'a>(&self, keys: &'a Keys) -> TokenScope<'a> {
+        match self.lock.server().topology.may_hide_shards() {
+            true => TokenScope::Record(keys.record()),
+            false => TokenScope::Server,
+        }
     }
 
     /// An operation that can grant.

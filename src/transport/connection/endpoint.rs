@@ -93,8 +93,14 @@ impl Endpoint {
         }
     }
 
-    pub async fn connect(self: &Arc<Self>, deadline: Instant) -> Result<()> {
-        self.shared(deadline).await.map(drop)
+    pub async fn connect(self: &Arc<Self>, deadline: Instant) -> Result<ServerKind> {
+        Ok(self.shared(deadline).await?.link.kind)
+    }
+
+    /// Has the next call connect anew.
+    pub fn disconnect(&self) {
+        let generation = self.state.lock().generation;
+        self.retire(generation);
     }
 
     pub fn is_ready(&self, replicas: Option<Replicas>) -> bool {
@@ -156,7 +162,7 @@ impl Endpoint {
     fn admit(&self, link: &Link, request: Request<'_>) -> Result<(), Fault> {
         let why = match link.kind {
             ServerKind::Single => return Ok(()),
-            _ if request.mixes_names => "may be a proxy, so it gets one name in each call",
+            _ if request.mixes_names() => "may be a proxy, so it gets one name in each call",
             ServerKind::Twemproxy if !request.has_key() => {
                 "is a proxy like twemproxy, which passes on only commands that have a key"
             }
@@ -208,15 +214,20 @@ impl Endpoint {
         }
         let mut acknowledged = 0;
         if !matches!(reply, Value::ServerError(_)) {
-            let wait = wait_command(replicas, deadline);
-            let count = link.exchange(&self.host.address, Request::plain(&wait), deadline).await?;
-            let count = self.checked(count).map_err(|fault| Fault::unknown(fault.error))?;
-            acknowledged = redis::from_redis_value(count)
-                .map_err(|_| Fault::unknown(malformed(&self.host.address, "WAIT")))?;
+            // The script has run, whatever becomes of the `WAIT`.
+            acknowledged =
+                self.wait(&mut link, replicas, deadline).await.map_err(Fault::unknown)?;
         }
         let response = link.response(reply, acknowledged);
         self.pool.put(link);
         Ok(response)
+    }
+
+    async fn wait(&self, link: &mut Link, replicas: Replicas, deadline: Instant) -> Result<u32> {
+        let address = &self.host.address;
+        let wait = wait_command(replicas, deadline);
+        let count = self.checked(link.exchange(address, Request::plain(&wait), deadline).await?)?;
+        redis::from_redis_value(count).map_err(|_| malformed(address, "WAIT"))
     }
 
     async fn shared(self: &Arc<Self>, deadline: Instant) -> Result<Shared> {

@@ -34,7 +34,6 @@ use crate::{
 
 /// How long the address in use has to answer before the name's other addresses are tried.
 const HEAD_START: Duration = Duration::from_millis(250);
-const TRIAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(in crate::transport) struct Host {
     pub address: Address,
@@ -104,6 +103,16 @@ impl Host {
         self.retired.is_cancelled()
     }
 
+    /// The time allowed for the answer to one of the transport's own questions.
+    pub fn patience(&self) -> Duration {
+        self.options.patience
+    }
+
+    /// The time allowed for a lookup or a handshake, which takes several round trips.
+    pub fn connect_patience(&self) -> Duration {
+        5 * self.patience()
+    }
+
     /// The address in use, once a connection has been made.
     pub fn peer(&self) -> Option<Peer> {
         self.in_use.lock().peer.clone()
@@ -149,7 +158,7 @@ impl Host {
         let Some(rotation) = self.rotation() else { return std::future::pending().await };
         loop {
             rotation.successor(used).await;
-            if let Ok(Ok(trial)) = env::timeout(TRIAL_TIMEOUT, self.connect()).await
+            if let Ok(Ok(trial)) = env::timeout(self.connect_patience(), self.connect()).await
                 && trial.login != *used
             {
                 return;

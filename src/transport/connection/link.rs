@@ -72,13 +72,16 @@ pub(in crate::transport) struct Request<'a> {
     pub script: Option<&'a Call<'a>>,
     /// Whether it follows an `ASK` redirect.
     pub asking: bool,
-    /// Whether its keys belong to several names, which a proxy may keep on different shards.
-    pub mixes_names: bool,
 }
 
 impl<'a> Request<'a> {
     pub fn plain(cmd: &'a Cmd) -> Self {
-        Self { cmd, script: None, asking: false, mixes_names: false }
+        Self { cmd, script: None, asking: false }
+    }
+
+    /// Whether its keys belong to several names, which a proxy may keep on different shards.
+    pub(super) fn mixes_names(&self) -> bool {
+        self.script.is_some_and(|call| call.names > 1)
     }
 
     /// Whether it is a script that declares a key. The library's other commands have none.

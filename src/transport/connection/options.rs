@@ -1,6 +1,9 @@
 //! How to reach a deployment's servers and log in to them.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use super::{address_map::AddressMap, login::Login, rotation::Rotation, tls::Tls};
 use crate::transport::connector::{Connector, Network};
@@ -15,6 +18,8 @@ pub(in crate::transport) struct Options {
     pub sentinel_login: Login,
     pub database: u32,
     pub address_map: AddressMap,
+    /// How long a server has to answer the transport's own questions, which no caller times.
+    pub patience: Duration,
     /// What `CLIENT LIST` shows.
     pub(super) client_name: String,
     pub(super) warned_of_eviction: Arc<AtomicBool>,
@@ -40,6 +45,7 @@ impl Options {
             sentinel_login: Login::default(),
             database,
             address_map: AddressMap::default(),
+            patience: Duration::from_secs(2),
             client_name: client_name(),
             warned_of_eviction: Arc::default(),
         })

@@ -17,8 +17,9 @@ use crate::{
     },
 };
 
-/// Failures that are less far apart than this are one outage.
-const OUTAGE_GAP: Duration = Duration::from_secs(3);
+/// An outage goes on if the next failure comes within this and the time that a silent server takes
+/// to fail.
+const OUTAGE_GAP: Duration = Duration::from_secs(1);
 
 pub(super) struct Context {
     options: Arc<Options>,
@@ -33,11 +34,13 @@ pub(super) struct Context {
 struct Outage {
     first: Instant,
     last: Instant,
+    /// When it is over, unless there is another failure.
+    end: Instant,
 }
 
 impl Outage {
     fn goes_on(&self) -> bool {
-        env::since(self.last) < OUTAGE_GAP
+        env::now() < self.end
     }
 }
 
@@ -88,12 +91,14 @@ impl Context {
     pub fn note_failure(&self) {
         let now = env::now();
         let first = self.outage.borrow().filter(Outage::goes_on).map_or(now, |outage| outage.first);
-        self.outage.send_replace(Some(Outage { first, last: now }));
+        let end = now + self.options.patience + OUTAGE_GAP;
+        self.outage.send_replace(Some(Outage { first, last: now, end }));
     }
 
-    /// For how long a master has been failing, if one has failed lately.
-    pub fn outage(&self) -> Option<Duration> {
-        self.outage.borrow().filter(Outage::goes_on).map(|outage| outage.last - outage.first)
+    /// For how long a master has been failing, or zero if none has lately.
+    pub fn outage(&self) -> Duration {
+        let outage = self.outage.borrow().filter(Outage::goes_on);
+        outage.map_or(Duration::ZERO, |outage| outage.last - outage.first)
     }
 
     /// Ends once a master has failed lately, and at once if that is so already.

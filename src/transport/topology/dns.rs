@@ -15,8 +15,6 @@ const INTERVAL: Duration = Duration::from_secs(2);
 const RECHECK: Duration = Duration::from_millis(400);
 /// How long it must be missing from all of them, since one answer may be partial or out of date.
 const GRACE: Duration = Duration::from_secs(2);
-/// The time allowed for a lookup, and for connecting to what it gave.
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Missing {
     peer: Peer,
@@ -30,7 +28,7 @@ pub(super) async fn follow(host: Arc<Host>, on_stranded: impl Fn()) {
     while !host.is_retired() {
         env::sleep(if missing.is_some() { RECHECK } else { INTERVAL }).await;
         let Some(peer) = host.peer() else { continue };
-        let peers = match env::timeout(TIMEOUT, host.resolve()).await {
+        let peers = match env::timeout(host.connect_patience(), host.resolve()).await {
             Ok(Ok(peers)) if !peers.is_empty() => peers,
             // A resolver that fails says nothing about the server.
             _ => continue,
@@ -42,7 +40,8 @@ pub(super) async fn follow(host: Arc<Host>, on_stranded: impl Fn()) {
         missing.take_if(|missing| missing.peer != peer);
         let Missing { peer, since } = missing.get_or_insert(Missing { peer, since: env::now() });
         if env::since(*since) >= GRACE
-            && let Ok(Err(error)) = env::timeout(TIMEOUT, host.move_from(peer, peers)).await
+            && let Ok(Err(error)) =
+                env::timeout(host.connect_patience(), host.move_from(peer, peers)).await
         {
             if !std::mem::replace(&mut warned, true) {
                 tracing::warn!(%error, "the name has moved, but the client cannot follow it yet");

@@ -10,7 +10,13 @@ mod endpoints;
 mod sentinel;
 pub(super) mod slots;
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Instant,
+};
 
 pub(super) use self::{cluster::Cluster, endpoints::Endpoints};
 use self::{context::Context, sentinel::Sentinels};
@@ -28,6 +34,10 @@ pub(crate) struct Topology {
     pub target: Arc<Target>,
     context: Arc<Context>,
     kind: Kind,
+    /// Whether its one address has refused a call for several slots, as Redis Enterprise does.
+    pub(super) is_sharded: AtomicBool,
+    /// Whether the last connection that was used may lead to a proxy.
+    pub(super) is_proxied: AtomicBool,
 }
 
 enum Kind {
@@ -49,7 +59,12 @@ impl Topology {
             }
             Deployment::Cluster { seeds } => Kind::Cluster(Cluster::new(&context, seeds)),
         };
-        Arc::new(Self { target, context, kind })
+        Arc::new(Self { target, context, kind, is_sharded: false.into(), is_proxied: false.into() })
+    }
+
+    /// Whether two names that go to one address may be on different servers.
+    pub fn may_hide_shards(&self) -> bool {
+        self.is_sharded.load(Relaxed) || self.is_proxied.load(Relaxed)
     }
 
     /// Ends its tasks, and so their connections.

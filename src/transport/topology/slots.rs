@@ -1,10 +1,13 @@
 //! The replies that say who serves Cluster's slots.
 
-use std::ops::RangeInclusive;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use redis::{ServerError, Value};
 
 use crate::transport::{address::Address, hash_slot::SLOTS};
+
+/// Stands for the host of a node that is set to announce a name, and has none.
+const UNKNOWN_HOST: &str = "?";
 
 /// One entry of `CLUSTER SLOTS`.
 #[derive(Clone)]
@@ -25,7 +28,12 @@ impl SlotRange {
         let [first, last, master, replicas @ ..] = entry.as_sequence()? else { return None };
         let node = |node: &Value| {
             let [host, port, rest @ ..] = node.as_sequence()? else { return None };
-            let host: Option<String> = redis::from_redis_value_ref(host).ok()?;
+            let mut host: Option<String> = redis::from_redis_value_ref(host).ok()?;
+            if host.as_deref() == Some(UNKNOWN_HOST) {
+                let mut metadata: BTreeMap<String, String> =
+                    redis::from_redis_value_ref(rest.get(1)?).ok()?;
+                host = metadata.remove("ip");
+            }
             let address = asked.announced(&host.unwrap_or_default(), number(port)?);
             let id = rest.first().and_then(|id| redis::from_redis_value_ref(id).ok());
             Some(SlotNode { address, id })
@@ -52,7 +60,9 @@ fn number(value: &Value) -> Option<u16> {
 /// Where a `MOVED` or `ASK` reply points.
 pub(in crate::transport) struct Redirect {
     pub slot: u16,
-    pub to: Address,
+    /// `None` if the reply gives only the port.
+    pub to: Option<Address>,
+    pub port: u16,
 }
 
 impl Redirect {
@@ -60,7 +70,9 @@ impl Redirect {
         let (slot, address) = reply.details()?.split_once(' ')?;
         let (host, port) = address.rsplit_once(':')?;
         let slot = slot.parse().ok().filter(|slot| *slot < SLOTS)?;
-        Some(Self { slot, to: asked.announced(host, port.parse().ok()?) })
+        let port = port.parse().ok()?;
+        let to = (host != UNKNOWN_HOST).then(|| asked.announced(host, port));
+        Some(Self { slot, to, port })
     }
 }
 
@@ -75,8 +87,9 @@ mod tests {
             Ok(Value::ServerError(reply)) => Redirect::parse(&reply, &asked),
             other => panic!("{other:?}"),
         };
-        assert_eq!(follow("-MOVED 5 ::1:7001\r\n").unwrap().to.to_string(), "[::1]:7001");
-        assert_eq!(follow("-ASK 5 :7001\r\n").unwrap().to.to_string(), "node:7001");
+        assert_eq!(follow("-MOVED 5 ::1:7001\r\n").unwrap().to.unwrap().to_string(), "[::1]:7001");
+        assert_eq!(follow("-ASK 5 :7001\r\n").unwrap().to.unwrap().to_string(), "node:7001");
+        assert_eq!(follow("-MOVED 5 ?:7001\r\n").unwrap().to, None);
         assert!(follow("-MOVED 16384 node:7001\r\n").is_none());
     }
 }

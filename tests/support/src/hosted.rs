@@ -32,6 +32,8 @@ pub struct Rules {
     unknown_commands: &'static [&'static str],
     /// Whether a script needs a key, and all its keys in one slot.
     scripts_have_a_slot: bool,
+    /// The most words that a request may have.
+    most_words: usize,
     /// Switches of `hosted.lua`.
     in_scripts: &'static str,
 }
@@ -43,6 +45,7 @@ impl Rules {
         is_cluster: false,
         unknown_commands: &["CONFIG", "DEBUG"],
         scripts_have_a_slot: false,
+        most_words: usize::MAX,
         in_scripts: "",
     };
     /// ElastiCache Serverless.
@@ -51,6 +54,7 @@ impl Rules {
         is_cluster: true,
         unknown_commands: &["CONFIG", "DEBUG", "KEYS", "PSUBSCRIBE", "PUNSUBSCRIBE", "WAIT"],
         scripts_have_a_slot: true,
+        most_words: 3_999,
         in_scripts: "channels_in_slot = true",
     };
     /// Redis Enterprise and Redis Cloud, with one address in front of many shards.
@@ -59,6 +63,7 @@ impl Rules {
         is_cluster: false,
         unknown_commands: &["ASKING", "CLUSTER", "ROLE"],
         scripts_have_a_slot: true,
+        most_words: usize::MAX,
         in_scripts: "no_info = true",
     };
     /// Dragonfly, but for its Lua 5.4.
@@ -86,6 +91,7 @@ impl Rules {
             "WAIT",
         ],
         scripts_have_a_slot: true,
+        most_words: 3_999,
         in_scripts: "no_info = true, declared_keys = true",
     };
     /// All of them.
@@ -122,6 +128,8 @@ struct Shared {
     digests: Mutex<HashMap<Vec<u8>, Vec<u8>>>,
     /// A connection that was made or logged in under an earlier number has lost its login.
     logins: AtomicUsize,
+    /// The command just before whose next use the logins expire.
+    expiry_before: Mutex<Option<&'static str>>,
     stopped: AtomicBool,
 }
 
@@ -144,6 +152,7 @@ impl Hosted {
             rules,
             digests: Mutex::default(),
             logins: 0.into(),
+            expiry_before: Mutex::default(),
             stopped: false.into(),
         });
         let listener = TcpListener::bind(port.addr()).expect("cannot listen");
@@ -179,6 +188,11 @@ impl Hosted {
         self.shared.logins.fetch_add(1, SeqCst);
     }
 
+    /// [Expires the logins](Self::expire_logins) when `command` next arrives, which is refused.
+    pub fn expire_logins_before(&self, command: &'static str) {
+        *self.shared.expiry_before.lock() = Some(command);
+    }
+
     pub(crate) fn url_at(&self, address: SocketAddr) -> String {
         self.server.settings.url(if self.rules().is_cluster { "+cluster" } else { "" }, &[address])
     }
@@ -203,6 +217,9 @@ impl Shared {
             });
             let (mut requests, mut login) = (BufReader::new(client), self.logins.load(SeqCst));
             while let Some(mut words) = read_command(&mut requests) {
+                if self.expiry_before.lock().take_if(|it| words[0] == it.as_bytes()).is_some() {
+                    self.logins.fetch_add(1, SeqCst);
+                }
                 if words[0] == b"AUTH" {
                     login = self.logins.load(SeqCst);
                 } else if login != self.logins.load(SeqCst) {
@@ -219,7 +236,9 @@ impl Shared {
 
     fn rewrite(&self, mut words: Words) -> Words {
         let name = String::from_utf8_lossy(&words[0]).to_uppercase();
-        if !self.rules.has(&name) {
+        if words.len() > self.rules.most_words {
+            return refusal("ERR too many arguments");
+        } else if !self.rules.has(&name) {
             words[0] = format!("{name}-").into();
         } else if name.starts_with("EVAL") && words[1] != REFUSE.as_bytes() {
             let count: usize = String::from_utf8_lossy(&words[2]).parse().expect("a count of keys");

@@ -30,11 +30,15 @@ impl Twemproxy {
 
     /// Starts it over servers with these settings. It takes over their password.
     pub fn start_with(settings: ServerBuilder) -> Self {
-        let shards = [settings.clone().start(), settings.clone().start()];
+        Self::start_over([settings.clone().start(), settings.start()])
+    }
+
+    /// Starts it over these servers, which must have the same password.
+    pub fn start_over(shards: [Server; 2]) -> Self {
         let (port, stats_port) = (Port::reserve(), Port::reserve());
         let mut config =
             format!("locks:\n  listen: {}\n  redis: true\n  hash: murmur\n", port.addr());
-        if let Some(password) = &settings.password {
+        if let Some(password) = &shards[0].settings.password {
             config += &format!("  redis_auth: {password}\n");
         }
         config += "  servers:\n";

@@ -47,7 +47,6 @@ const CALM_INTERVAL: Duration = Duration::from_secs(3);
 const HEAD_START: Duration = Duration::from_millis(50);
 /// How long the first seed to answer waits for others, since its address may be a stranger's now.
 const START_WAIT: Duration = Duration::from_millis(250);
-const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a node outlasts its last mention. One that imports its first slot is in no map.
 const LINGER: Duration = Duration::from_secs(5);
 /// How long all the known nodes must be gone before another cluster can take their place.
@@ -114,7 +113,7 @@ impl Cluster {
         Ok(self.map.lock().masters.clone())
     }
 
-    pub fn node(&self, address: &Address) -> Arc<Host> {
+    fn node(&self, address: &Address) -> Arc<Host> {
         let (mut nodes, now) = (self.nodes.lock(), env::now());
         let new = || Node { host: self.new_host(address), mentioned: now };
         let node = nodes.entry(address.clone()).or_insert_with(new);
@@ -122,12 +121,26 @@ impl Cluster {
         node.host.clone()
     }
 
-    /// Notes a slot's new master. Others have probably moved with it.
-    pub fn moved(&self, redirect: &Redirect) -> Arc<Host> {
-        let master = self.node(&redirect.to);
-        self.map.lock().assign([redirect.slot], &master);
+    /// Notes a slot's new master, if the redirect names it. Others have probably moved with it.
+    pub fn moved(&self, redirect: &Redirect) -> Option<Arc<Host>> {
         self.stale.notify_one();
-        master
+        let master = self.node(redirect.to.as_ref()?);
+        self.map.lock().assign([redirect.slot], &master);
+        Some(master)
+    }
+
+    /// The node to which `source` is migrating a slot. No map shows that, so if the redirect names no
+    /// host, this is any other master at its port. A wrong one only redirects again.
+    pub fn importer(&self, redirect: &Redirect, source: &Host) -> Option<Arc<Host>> {
+        if let Some(address) = &redirect.to {
+            return Some(self.node(address));
+        }
+        let mut masters = self.map.lock().masters.clone();
+        env::shuffle(&mut masters);
+        masters.into_iter().find(|master| {
+            master.address != source.address
+                && matches!(master.address, Address::Tcp { port, .. } if port == redirect.port)
+        })
     }
 
     /// Ends once a refresh has taken `slot` from `host`, or without one, all its slots.
@@ -163,7 +176,7 @@ impl Cluster {
         host
     }
 
-    async fn refresh(self: &Arc<Self>, deadline: Instant) -> Result<()> {
+    pub async fn refresh(self: &Arc<Self>, deadline: Instant) -> Result<()> {
         let mut refreshed = self.refreshed.subscribe();
         match self.started.swap(true, Relaxed) {
             true => self.stale.notify_one(),
@@ -199,12 +212,12 @@ impl Cluster {
         }
     }
 
-    /// Another cluster behind half the seeds if this one is gone, or behind most if one is stranded.
+    /// Another cluster behind most of the seeds, if this one is gone or a seed is stranded. Half is not
+    /// enough: the other half may lead to this cluster again, and then nothing would bring us back.
     fn successor(&self, is_gone: bool) -> Option<Vec<SlotRange>> {
         let is_stranded = self.seed_is_stranded.swap(false, Relaxed);
         let (ranges, count) = self.identity.behind(&self.seeds)?;
-        let all = self.seeds.len();
-        ((is_gone && 2 * count >= all) || (is_stranded && 2 * count > all)).then_some(ranges)
+        ((is_gone || is_stranded) && 2 * count > self.seeds.len()).then_some(ranges)
     }
 
     /// The first answer from any node of this cluster, or at the start, that of most seeds.
@@ -247,7 +260,7 @@ impl Cluster {
     }
 
     async fn ask(&self, host: Arc<Host>) -> Result<Vec<SlotRange>> {
-        let (endpoint, deadline) = (self.endpoints.to(host.clone()), env::now() + ASK_TIMEOUT);
+        let (endpoint, deadline) = (self.endpoints.to(host.clone()), env::now() + host.patience());
         let reply = endpoint.command(redis::cmd("CLUSTER").arg("SLOTS"), deadline).await?;
         // It has passed the handshake, so it has left the cluster with its connections open.
         let has_left = |_: &_| self.retire(|node| Arc::ptr_eq(&node.host, &host));

@@ -15,7 +15,7 @@ pub(super) async fn probe(seed: Arc<Host>, on_stranded: impl Fn()) {
         if seed.is_retired() || seed.peer().is_some() {
             return;
         }
-        if let Ok(Err(_)) = env::timeout(INTERVAL, seed.connect()).await
+        if let Ok(Err(_)) = env::timeout(seed.patience(), seed.connect()).await
             && std::mem::replace(&mut has_failed, true)
         {
             on_stranded();

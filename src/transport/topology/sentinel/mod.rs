@@ -13,7 +13,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use parking_lot::Mutex;
@@ -32,9 +32,6 @@ use crate::{
         connection::{Host, Role},
     },
 };
-
-/// How long a master must have been failing to count as dead.
-const DEAD: Duration = Duration::from_secs(2);
 
 pub(super) struct Sentinels {
     context: Arc<Context>,
@@ -78,7 +75,7 @@ impl Sentinels {
 
     async fn run(self: Arc<Self>) {
         let (sender, mut heard) = mpsc::unbounded_channel();
-        let mut pollers = BTreeMap::new();
+        let mut pollers = BTreeMap::<_, Poller>::new();
         loop {
             let sentinels = self.tally.lock().sentinels();
             pollers.retain(|address, _| sentinels.contains(address));
@@ -92,12 +89,17 @@ impl Sentinels {
                 true => env::timeout(START_WAIT / 2, heard.recv()).await.ok().flatten(),
                 false => heard.recv().await,
             };
-            let is_dead = self.context.outage().is_some_and(|outage| outage >= DEAD);
             let mut tally = self.tally.lock();
             if let Some(Heard { sentinel, report }) = next {
+                // A load balancer may have a better informed one behind the same address.
+                if let (Ok(report), Some(poller)) = (&report, pollers.get(&sentinel))
+                    && tally.is_outdated(report)
+                {
+                    poller.reconnect();
+                }
                 tally.record(&sentinel, report, env::now());
             }
-            let master = tally.decide(env::now(), is_dead);
+            let master = tally.decide(env::now(), self.context.outage());
             let failure = tally.all_failed().then(|| tally.failure(&self.service));
             drop(tally);
             match (master, failure) {

@@ -17,7 +17,7 @@ use crate::{
     env::{self, Task},
     transport::{
         address::Address,
-        connection::{Endpoint, Host, Role},
+        connection::{Endpoint, Role},
         listener::{Event, Topic, listen},
         topology::context::Context,
     },
@@ -38,7 +38,7 @@ pub(super) struct Heard {
 
 /// Stops when dropped.
 pub(super) struct Poller {
-    host: Arc<Host>,
+    sentinel: Arc<Endpoint>,
     _task: Task,
 }
 
@@ -49,13 +49,10 @@ impl Poller {
         service: &Arc<str>,
         heard: mpsc::UnboundedSender<Heard>,
     ) -> Self {
-        let host = context.host(address, Role::Sentinel);
+        let sentinel = Endpoint::new(context.host(address, Role::Sentinel));
         let polling = Polling {
             context: context.clone(),
-            questions: Questions {
-                sentinel: Endpoint::new(host.clone()),
-                service: service.clone(),
-            },
+            questions: Questions { sentinel: sentinel.clone(), service: service.clone() },
             heard,
             answered: Notify::new(),
             announced: Notify::new(),
@@ -63,13 +60,18 @@ impl Poller {
         };
         let task =
             context.spawn(async move { _ = join(polling.poll(), polling.subscribe()).await });
-        Self { host, _task: Task(task) }
+        Self { sentinel, _task: Task(task) }
+    }
+
+    /// Has the next question go over a new connection.
+    pub fn reconnect(&self) {
+        self.sentinel.disconnect();
     }
 }
 
 impl Drop for Poller {
     fn drop(&mut self) {
-        self.host.retire();
+        self.sentinel.host.retire();
     }
 }
 

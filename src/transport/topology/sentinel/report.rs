@@ -1,6 +1,6 @@
 //! What one sentinel says, and the questions that draw it out.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use redis::FromRedisValue;
 
@@ -8,8 +8,6 @@ use crate::{
     Error, Result, env,
     transport::{address::Address, connection::Endpoint, fault::malformed},
 };
-
-const TIMEOUT: Duration = Duration::from_secs(2);
 
 type Fields = HashMap<String, String>;
 
@@ -83,7 +81,7 @@ impl Questions {
     }
 
     async fn ask<T: FromRedisValue>(&self, words: &[&str]) -> Result<T> {
-        let deadline = env::now() + TIMEOUT;
+        let deadline = env::now() + self.sentinel.host.patience();
         let reply = self.sentinel.command(redis::cmd("SENTINEL").arg(words), deadline).await?;
         redis::from_redis_value(reply)
             .map_err(|_| malformed(&self.sentinel.host.address, "SENTINEL"))

@@ -20,6 +20,11 @@ pub(super) const START_WAIT: Duration = Duration::from_millis(250);
 const EXPIRY: Duration = Duration::from_secs(7);
 /// A discovered sentinel that has been silent for this long is no longer asked.
 const FORGET: Duration = Duration::from_secs(30);
+/// How long a master must have been failing to count as dead.
+const DEAD: Duration = Duration::from_secs(2);
+/// After this long an outage, a lone sentinel is believed whatever it says. Its address has been
+/// tried anew all the while, so no better one is behind it.
+const ABANDONED: Duration = Duration::from_secs(30);
 
 pub(super) struct Tally {
     sentinels: BTreeMap<Address, Sentinel>,
@@ -36,6 +41,8 @@ struct Group {
     current: Option<Claim>,
     /// The masters that were replaced in a failover.
     deposed: BTreeSet<Address>,
+    /// The ids of the sentinels that have named the current master, and the epoch that each gave.
+    witnesses: BTreeMap<String, u64>,
     had_several_voters: bool,
 }
 
@@ -76,6 +83,30 @@ impl Group {
     fn includes(&self, sentinel: &Sentinel) -> bool {
         sentinel.peers.is_empty() || self.knows(sentinel)
     }
+
+    /// Whether a sentinel that names another master, with no greater epoch, cannot simply have missed
+    /// a failover. It knows no peer, but may have some behind the same load balancer.
+    fn is_up_to_date(&self, id: Option<&String>, claim: &Claim, current: &Claim) -> bool {
+        match id.and_then(|id| self.witnesses.get(id)) {
+            // It has changed its word: after a failover, or after a reset with no other to know better.
+            Some(epoch) => claim.epoch >= *epoch || self.witnesses.len() == 1,
+            // Missing a failover leaves a lower epoch, unless the client may not ask for epochs.
+            None => {
+                claim.epoch == current.epoch
+                    && (id.is_none() || !self.deposed.contains(&claim.master))
+            }
+        }
+    }
+
+    fn adopt(&mut self, best: &Claim, claims: &[Claim]) {
+        if self.current.as_ref().is_some_and(|current| current.master != best.master) {
+            self.witnesses.clear();
+        }
+        let outdated = claims.iter().filter(|claim| claim.epoch < best.epoch);
+        self.deposed.extend(outdated.chain(&self.current).map(|claim| claim.master.clone()));
+        self.deposed.remove(&best.master);
+        self.current = Some(best.clone());
+    }
 }
 
 impl Tally {
@@ -106,9 +137,9 @@ impl Tally {
         }
     }
 
-    /// The master to use, once enough has been heard. `is_dead` says that the last one is failing.
-    pub fn decide(&mut self, now: Instant, is_dead: bool) -> Option<Address> {
-        if self.has_another_group(now, is_dead) {
+    /// The master to use, once enough has been heard. The last one has been failing for `outage`.
+    pub fn decide(&mut self, now: Instant, outage: Duration) -> Option<Address> {
+        if self.has_another_group(now, outage >= DEAD) {
             for sentinel in self.sentinels.values_mut().filter(|each| self.group.includes(each)) {
                 sentinel.claim = None;
             }
@@ -116,8 +147,14 @@ impl Tally {
             self.group = Group::default();
         }
         self.discover(now);
-        self.elect(now, is_dead);
+        self.elect(now, outage);
+        self.note_witnesses();
         self.group.current.as_ref().map(|claim| claim.master.clone())
+    }
+
+    pub fn is_outdated(&self, report: &Report) -> bool {
+        let Claim { epoch, master } = &report.claim;
+        self.group.current.as_ref().is_some_and(|now| *epoch < now.epoch && *master != now.master)
     }
 
     pub fn all_failed(&self) -> bool {
@@ -186,11 +223,12 @@ impl Tally {
         if trusted.is_empty() && is_dead { doubtful } else { trusted }
     }
 
-    fn elect(&mut self, now: Instant, is_dead: bool) {
-        let voters = self.voters(now, is_dead);
+    fn elect(&mut self, now: Instant, outage: Duration) {
+        let voters = self.voters(now, outage >= DEAD);
         let claims: Vec<_> = voters.iter().filter_map(|each| each.claim.clone()).collect();
         // The URL may give only some of the group.
         let size = voters.iter().map(|each| 1 + each.peers.len()).fold(self.configured, usize::max);
+        let lone_id = voters.first().and_then(|voter| voter.id.clone());
         let votes =
             |claim: &Claim| claims.iter().filter(|each| each.master == claim.master).count();
         let group = &mut self.group;
@@ -199,7 +237,6 @@ impl Tally {
         let Some(best) = claims.iter().max_by_key(rank) else { return };
 
         group.had_several_voters |= claims.len() > 1;
-        let majority = size.max(if group.had_several_voters { 2 } else { 1 }) / 2 + 1;
         let is_accepted = match &group.current {
             None => {
                 let is_heard = |each: &Sentinel| each.claim.is_some() || each.error.is_some();
@@ -208,21 +245,30 @@ impl Tally {
                     || now >= *group.first_claim.get_or_insert(now) + START_WAIT
             }
             Some(current) if best.epoch > current.epoch => true,
-            // Sentinels that were set up afresh count from zero again. One alone may only have
-            // missed a failover, and so can lead away from a dead master, but never back.
+            // Sentinels that were set up afresh count from zero again. One is never a majority.
+            Some(_) if votes(best) > size.max(2) / 2 => true,
+            // To take a lower epoch from fewer would make the claims in between look new.
+            Some(current) if best.master == current.master => false,
+            // Fewer may only have missed a failover, so they lead away from a dead master, not back.
+            Some(_) if outage >= DEAD && !group.deposed.contains(&best.master) => true,
+            Some(_) if size > 1 || group.had_several_voters => false,
             Some(current) => {
-                votes(best) >= majority
-                    || (is_dead
-                        && best.master != current.master
-                        && !group.deposed.contains(&best.master))
+                outage >= ABANDONED || group.is_up_to_date(lone_id.as_ref(), best, current)
             }
         };
         if is_accepted {
-            let outdated = claims.iter().filter(|claim| claim.epoch < best.epoch);
-            let old = outdated.chain(&group.current).map(|claim| claim.master.clone());
-            group.deposed.extend(old);
-            group.deposed.remove(&best.master);
-            group.current = Some(best.clone());
+            group.adopt(best, &claims);
+        }
+    }
+
+    fn note_witnesses(&mut self) {
+        let Some(current) = &self.group.current else { return };
+        for sentinel in self.sentinels.values() {
+            if let (Some(id), Some(claim)) = (&sentinel.id, &sentinel.claim)
+                && claim.master == current.master
+            {
+                self.group.witnesses.insert(id.clone(), claim.epoch);
+            }
         }
     }
 }

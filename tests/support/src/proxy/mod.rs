@@ -128,8 +128,13 @@ impl Proxy {
 
     /// Closes every connection and sends new ones to `server`, as when an address is reused.
     pub fn lead_to(&self, server: &Server) {
-        *self.upstream.lock() = server.addr();
+        self.lead_new_connections_to(server);
         self.cut();
+    }
+
+    /// Sends new connections to `server` and leaves the open ones, as a load balancer does.
+    pub fn lead_new_connections_to(&self, server: &Server) {
+        *self.upstream.lock() = server.addr();
     }
 
     /// Adds latency, each way for `Both`, to what is sent from now on. Pipelining is kept.

@@ -5,7 +5,7 @@ use crate::env;
 struct Rig {
     tally: Tally,
     now: Instant,
-    is_dead: bool,
+    outage: Duration,
 }
 
 fn at(port: u16) -> Address {
@@ -15,7 +15,7 @@ fn at(port: u16) -> Address {
 impl Rig {
     fn new(configured: &[u16]) -> Self {
         let addresses: Vec<_> = configured.iter().copied().map(at).collect();
-        Self { tally: Tally::new(&addresses), now: env::now(), is_dead: false }
+        Self { tally: Tally::new(&addresses), now: env::now(), outage: Duration::ZERO }
     }
 
     /// Reports from sentinels that do not let the client list their peers.
@@ -39,6 +39,11 @@ impl Rig {
         self.report(port, epoch, master, Some(format!("{name}{port}")), Some(peers))
     }
 
+    /// A report from a sentinel without peers, at the URL's one address.
+    fn hear_lone(&mut self, id: &str, epoch: u64, master: u16) -> Option<Address> {
+        self.report(1, epoch, master, Some(id.into()), Some(Vec::new()))
+    }
+
     fn report(
         &mut self,
         port: u16,
@@ -49,7 +54,7 @@ impl Rig {
     ) -> Option<Address> {
         let report = Report { claim: Claim { epoch, master: at(master) }, id, peers };
         self.tally.record(&at(port), Ok(report), self.now);
-        self.tally.decide(self.now, self.is_dead)
+        self.tally.decide(self.now, self.outage)
     }
 }
 
@@ -71,7 +76,8 @@ fn a_stale_sentinel_never_leads_back() {
         }
         rig.hear(&[1, 2], 1, 20);
         assert_eq!(rig.hear(&[3], 0, 10), Some(at(20)));
-        (rig.now, rig.is_dead) = (rig.now + 100 * EXPIRY, true);
+        rig.now += 100 * EXPIRY;
+        rig.outage = 100 * ABANDONED;
         assert_eq!(rig.hear(&[3], 0, 10), Some(at(20)));
     }
 }
@@ -93,7 +99,7 @@ fn a_lone_sentinel_that_counts_afresh_leads_only_away_from_a_dead_master() {
     rig.hear(&[1, 2, 3], 5, 20);
     rig.now += EXPIRY;
     assert_eq!(rig.hear(&[3], 0, 30), Some(at(20)));
-    rig.is_dead = true;
+    rig.outage = DEAD;
     assert_eq!(rig.hear(&[3], 0, 30), Some(at(30)));
 }
 
@@ -124,4 +130,51 @@ fn another_group_takes_over_only_with_most_of_the_url() {
     rig.now += START_WAIT;
     assert_eq!(rig.hear_in("ours", &[1, 2, 3, 4], 3, 5, 10), Some(at(90)));
     assert_eq!(rig.tally.sentinels(), [at(1), at(2), at(3), at(7)]);
+}
+
+#[test]
+fn behind_one_address_only_a_newer_sentinel_leads_back() {
+    for has_ids in [true, false] {
+        let mut rig = Rig::new(&[1]);
+        let mut hear = |epoch: u64, master| match has_ids {
+            true => rig.hear_lone(&epoch.to_string(), epoch, master),
+            false => rig.hear(&[1], epoch, master),
+        };
+        assert_eq!(hear(0, 10), Some(at(10)));
+        assert_eq!(hear(1, 20), Some(at(20)));
+        assert_eq!(hear(0, 10), Some(at(20)));
+        assert_eq!(hear(2, 10), Some(at(10)));
+        assert_eq!(hear(0, 10), Some(at(10)));
+        assert_eq!(hear(1, 20), Some(at(10)));
+    }
+}
+
+#[test]
+fn a_lone_sentinel_that_was_set_up_afresh_is_followed_through_its_own_failover() {
+    let mut rig = Rig::new(&[1]);
+    rig.hear_lone("old", 4, 10);
+    rig.hear_lone("old", 5, 20);
+    assert_eq!(rig.hear_lone("new", 0, 20), Some(at(20)));
+    assert_eq!(rig.hear_lone("new", 1, 10), Some(at(10)));
+}
+
+#[test]
+fn a_sentinel_that_was_reset_is_followed_only_if_no_other_was_seen() {
+    for (other, master) in [("same", 10), ("other", 20)] {
+        let mut rig = Rig::new(&[1]);
+        rig.hear_lone("same", 1, 20);
+        rig.hear_lone(other, 1, 20);
+        assert_eq!(rig.hear_lone("same", 0, 10), Some(at(master)));
+    }
+}
+
+#[test]
+fn a_lone_sentinel_leads_back_only_once_the_master_is_long_gone() {
+    let mut rig = Rig::new(&[1]);
+    rig.hear_lone("old", 0, 10);
+    rig.hear_lone("old", 1, 20);
+    rig.outage = DEAD;
+    assert_eq!(rig.hear_lone("new", 0, 10), Some(at(20)));
+    rig.outage = ABANDONED;
+    assert_eq!(rig.hear_lone("new", 0, 10), Some(at(10)));
 }
