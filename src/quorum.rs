@@ -234,7 +234,7 @@ impl fmt::Debug for Quorum {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Quorum")
             .field("nodes", &self.nodes.place.description)
-            .field("max_lease", &self.nodes.max_lease())
+            .field("max_lease", &self.nodes.max_lease)
             .field("settings", self.engine.worker.settings())
             .finish_non_exhaustive()
     }

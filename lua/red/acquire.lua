@@ -8,9 +8,9 @@
 -- young     the run ids of the young nodes that the client had met before this round, separated by commas
 -- info      '<pid> <host> <label>'
 -- Replies   'granted <token>', 'busy <last token> <holder's id> <ms held> <ms left> <holder's young>'
+-- luacheck: read globals TOLERANCE
 
 local call = require('call')
-local TOLERANCE = require('tolerance')
 local text = call.text
 
 return function(record, id, proposal, lease, min_hold, manner, young, info)

@@ -1,14 +1,14 @@
 -- The usual acquire and release, at half the cost of record.lua: nobody else holds or waits, and there is no minimum
 -- hold. In any other case each gives nil and writes nothing. They take the same arguments as the general ones.
+-- luacheck: read globals FORMAT HOLDS HOLDER_FORMAT PLAIN_HOLDER_PATTERN TOLERANCE
 
 local call = require('call')
 local text = call.text
-local TOLERANCE = require('tolerance')
 
 local function acquire(key, id, proposal, lease, min_hold, _, young, info)
   local format, last, holder, gone = unpack(redis.pcall('HMGET', key, 'format', 'token', 'holder', 'gone'))
   if holder or min_hold ~= '0' or (gone and string.find(gone, id, 1, true))
-    or (format ~= 'red/1' and redis.call('EXISTS', key) == 1) then
+    or (format ~= FORMAT and redis.call('EXISTS', key) == 1) then
     return nil
   end
   local now, micros = call.now()
@@ -17,11 +17,11 @@ local function acquire(key, id, proposal, lease, min_hold, _, young, info)
     return nil
   end
   local deadline = now + lease
-  holder = id .. ' ' .. text(deadline) .. ' ' .. proposal .. ' ' .. text(now) .. ' 0 0 held ' .. info
+  holder = string.format(HOLDER_FORMAT, id, deadline, proposal, now, '0', '0', 'held') .. info
   if young == '' then
-    redis.call('HSET', key, 'format', 'red/1', 'token', proposal, 'holder', holder, 'holds:' .. id, '1')
+    redis.call('HSET', key, 'format', FORMAT, 'token', proposal, 'holder', holder, HOLDS .. id, '1')
   else
-    redis.call('HSET', key, 'format', 'red/1', 'token', proposal, 'holder', holder, 'holds:' .. id, '1',
+    redis.call('HSET', key, 'format', FORMAT, 'token', proposal, 'holder', holder, HOLDS .. id, '1',
       'young', id .. ' ' .. young)
   end
   redis.call('PEXPIREAT', key, text(math.max(deadline, math.ceil((wanted + TOLERANCE) / 1000)) + call.retention))
@@ -30,12 +30,12 @@ end
 
 local function release(key, id, _, doubt)
   local format, token, holder, waiters = unpack(redis.pcall('HMGET', key, 'format', 'token', 'holder', 'waiters'))
-  local its_id, deadline = string.match(holder or '', '^([^ ]+) (%d+) %d+ %d+ 0 ')
+  local its_id, deadline = string.match(holder or '', PLAIN_HOLDER_PATTERN)
   local now = call.now()
-  if format ~= 'red/1' or its_id ~= id or waiters or doubt ~= '0' or tonumber(deadline) <= now then
+  if format ~= FORMAT or its_id ~= id or waiters or doubt ~= '0' or tonumber(deadline) <= now then
     return nil
   end
-  redis.call('HDEL', key, 'holder', 'holds:' .. id)
+  redis.call('HDEL', key, 'holder', HOLDS .. id)
   redis.call('PEXPIREAT', key, text(math.max(now, math.ceil((token + TOLERANCE) / 1000)) + call.retention))
   return 'released'
 end

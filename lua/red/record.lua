@@ -1,4 +1,5 @@
--- The hash behind a red lock on one node: its fields and their encoding. docs/protocol.md describes them.
+-- The hash behind a red lock on one node.
+-- luacheck: read globals FORMAT HOLDS HOLDER_FORMAT HOLDER_PATTERN TOLERANCE
 
 local call = require('call')
 local text = call.text
@@ -6,8 +7,6 @@ local text = call.text
 local Record = {}
 Record.__index = Record
 
-local FORMAT = 'red/1'
-local HOLDER = '^(%S+) (%d+) (%d+) (%d+) (%d+) (%d+) (%l+) (.*)$'
 -- Room for about 32 clients. A release wakes those that asked last, and the others poll.
 local WAITER_BYTES = 1700
 -- Room for about 256 tombstones, which is two full batches.
@@ -32,7 +31,7 @@ function Record.open(key)
   end
   local self = { key = key, token = tonumber(head[2]) or 0, waiters = head[4], gone = head[5], renewal = head[6] }
   if head[3] then
-    local id, deadline, token, since, kept_until, revision, phase, info = string.match(head[3], HOLDER)
+    local id, deadline, token, since, kept_until, revision, phase, info = string.match(head[3], HOLDER_PATTERN)
     self.stored = id
     if tonumber(deadline) > call.now() then
       self.holder = {
@@ -61,6 +60,10 @@ function Record:young(id)
   return holder == id and run_ids or ''
 end
 
+function Record:hold_count()
+  return redis.call('HGET', self.key, HOLDS .. self.holder.id)
+end
+
 -- A full server refuses a script only if its first write can grow memory, so this one comes first.
 function Record:allow_when_full()
   redis.call('HDEL', self.key, '')
@@ -68,8 +71,8 @@ end
 
 -- Writes the holder and the last token, and those of the hold count, the young nodes and the serial that are given.
 function Record:put_holder(holder, holds, young, serial)
-  local value = holder.id .. ' ' .. text(holder.deadline) .. ' ' .. holder.token .. ' ' .. text(holder.since) .. ' '
-    .. text(holder.kept_until) .. ' ' .. holder.revision .. ' ' .. holder.phase .. ' ' .. holder.info
+  local value = string.format(HOLDER_FORMAT, holder.id, holder.deadline, holder.token, holder.since,
+    text(holder.kept_until), holder.revision, holder.phase) .. holder.info
   self.token = math.max(self.token, tonumber(holder.token))
   local fields = { 'format', FORMAT, 'token', text(self.token), 'holder', value }
   local function add(field, content)
@@ -77,7 +80,7 @@ function Record:put_holder(holder, holds, young, serial)
     table.insert(fields, content)
   end
   if holds then
-    add('holds:' .. holder.id, holds)
+    add(HOLDS .. holder.id, holds)
   end
   if holds and young and young ~= '' then
     add('young', holder.id .. ' ' .. young)
@@ -87,13 +90,13 @@ function Record:put_holder(holder, holds, young, serial)
   end
   redis.call('HSET', self.key, unpack(fields))
   if self.stored and self.stored ~= holder.id then
-    redis.call('HDEL', self.key, 'holds:' .. self.stored)
+    redis.call('HDEL', self.key, HOLDS .. self.stored)
   end
   self.holder, self.stored = holder, holder.id
 end
 
 function Record:remove_holder()
-  redis.call('HDEL', self.key, 'holder', 'holds:' .. self.stored)
+  redis.call('HDEL', self.key, 'holder', HOLDS .. self.stored)
   self.holder, self.stored = nil, nil
 end
 
@@ -101,7 +104,7 @@ end
 -- the last token that no vote can fall below it.
 function Record:save()
   local needed = self.holder and self.holder.deadline or call.now()
-  local expires = math.max(needed, math.ceil((self.token + require('tolerance')) / 1000)) + call.retention
+  local expires = math.max(needed, math.ceil((self.token + TOLERANCE) / 1000)) + call.retention
   redis.call('PEXPIREAT', self.key, text(expires))
 end
 

@@ -2,7 +2,7 @@
 --
 -- Key      the roster
 -- entries  separated by spaces: '<run id>,<run id>,...' are different nodes; '<run id>><run id>' is a restart
--- Replies  'roster <entries>', 'conflict'
+-- Replies  'roster <entries>', with none if the key holds something else
 
 local call = require('call')
 local list = require('expiring_list')
@@ -13,7 +13,7 @@ local ROSTER_BYTES = 8192
 return function(key, entries)
   local head = require('record').read(key, FORMAT, 'entries')
   if not head then
-    return 'conflict'
+    return 'roster '
   end
   local now, stored = call.now(), head[2]
   for entry in string.gmatch(entries, '%S+') do

@@ -9,7 +9,7 @@ return function(record)
   local holder, now = record.holder, call.now()
   return holder and table.concat({
     'holder', holder.id, holder.revision, tostring(record:last_renewal(holder.id) ~= nil),
-    redis.call('HGET', record.key, 'holds:' .. holder.id), holder.token,
+    record:hold_count(), holder.token,
     text(math.max(now - holder.since, 0)), text(holder.deadline - now), holder.info,
   }, ' ') or 'free'
 end

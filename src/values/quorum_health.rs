@@ -1,9 +1,9 @@
-//! The verdict on a quorum.
+//! The verdict on a quorum, and the error that says why too few of its nodes voted.
 
 use std::{fmt, time::Duration};
 
 use super::{
-    error::{NodeCause, NodeFailure},
+    error::{Error, ErrorKind, NodeCause, NodeFailure},
     finding::{Finding, Severity, Verdict},
 };
 
@@ -84,6 +84,39 @@ impl fmt::Display for QuorumHealth {
         match self.waits().first() {
             Some(wait) => write!(f, "; the next in {} s", wait.as_secs_f64().ceil()),
             None => Ok(()),
+        }
+    }
+}
+
+impl Error {
+    /// Names every node. When one cause, such as a refused password, is enough to leave no majority,
+    /// the error has that cause's kind.
+    pub(crate) fn no_quorum(addresses: &[String], failures: Vec<NodeFailure>) -> Self {
+        let nodes = addresses.len();
+        let errors = failures.iter().filter_map(|node| match &node.cause {
+            NodeCause::Failed(error) => Some(error.clone()),
+            _ => None,
+        });
+        let errors: Vec<_> = errors.collect();
+        let is_enough = |kind| 2 * errors.iter().filter(|it| it.kind() == kind).count() >= nodes;
+        let cause =
+            errors.iter().find(|it| it.kind() != ErrorKind::Unavailable && is_enough(it.kind()));
+        let mut message = format!("no majority of {} among {nodes} nodes", nodes / 2 + 1);
+        for address in addresses {
+            message += &match failures.iter().find(|node| node.address == *address) {
+                Some(failure) => format!("; {failure}"),
+                None => format!("; {address}: answered"),
+            };
+        }
+        let mut error = Self::new(cause.map_or(ErrorKind::NoQuorum, Self::kind), message);
+        if let Some(wait) = QuorumHealth::new(nodes, &failures).retry_after() {
+            error = error.with_retry_after(wait);
+        }
+        let error = error.with_source_of(&errors).with_nodes(failures);
+        match cause {
+            Some(cause) if cause.is_outage() => error.passing(),
+            None if errors.iter().any(Self::is_stale_connection) => error.on_stale_connection(),
+            _ => error,
         }
     }
 }

@@ -93,3 +93,13 @@ async fn a_user_who_may_touch_only_the_locks_key_can_lock() {
     let quorum = Quorum::connect(masters.0.iter().map(Server::url)).await.unwrap();
     quorum.red_lock(NAME).try_lock().await.unwrap().unwrap().unlock().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_wrong_password_is_denied_whatever_the_node_is_called() {
+    let server = Server::builder().password("right").start();
+    let directory = tempfile::tempdir().unwrap();
+    let socket = directory.path().join("valkey-0");
+    std::os::unix::fs::symlink(server.unix_socket(), &socket).unwrap();
+    let url = format!("unix://{}?pass=wrong", socket.display());
+    assert_eq!(Quorum::connect([url]).await.unwrap_err().kind(), ErrorKind::Denied);
+}

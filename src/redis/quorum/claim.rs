@@ -1,7 +1,7 @@
 //! A claim on a red lock, which asks in rounds. The nodes know only the ids of those.
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
@@ -9,12 +9,12 @@ use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 
 use super::{
-    nodes::Nodes,
-    operation::Operation,
+    broadcast::Broadcast,
+    lock::Red,
+    operation::RedOperation,
     protocol::QUICK_ROUND,
-    request::Request,
-    round::{Progress, Round},
-    tally::{Defeat, Election, Tally},
+    round::{Progress, VoteRound},
+    tally::{Defeat, VoteCount, VoteResult},
 };
 use crate::{
     env,
@@ -44,9 +44,7 @@ const SPLIT_PAUSE: Duration = Duration::from_millis(10);
 const EXPIRY_MARGIN: Duration = Duration::from_millis(2);
 
 pub(super) struct RedClaim {
-    store: Arc<dyn LockStore>,
-    nodes: Arc<Nodes>,
-    key: Arc<str>,
+    lock: Arc<Red>,
     terms: Arc<Terms>,
     rounds: Mutex<Rounds>,
     mailbox: Mailbox,
@@ -55,41 +53,37 @@ pub(super) struct RedClaim {
 /// Each round but the last has been undone.
 #[derive(Default)]
 struct Rounds {
-    last: Option<Arc<Round>>,
+    last: Option<Arc<VoteRound>>,
     /// Set by a release, after which the claim starts no round.
     ended: bool,
 }
 
-enum Outcome {
+enum RoundResult {
     Granted(Grant),
     Busy(Defeat),
     AskAgain,
 }
 
 impl RedClaim {
-    pub fn new(
-        store: Arc<dyn LockStore>,
-        nodes: Arc<Nodes>,
-        key: Arc<str>,
-        terms: Arc<Terms>,
-    ) -> Self {
-        Self { store, nodes, key, terms, rounds: Mutex::default(), mailbox: Mailbox::default() }
+    pub fn new(lock: Arc<Red>, terms: Arc<Terms>) -> Self {
+        Self { lock, terms, rounds: Mutex::default(), mailbox: Mailbox::default() }
     }
 
     /// Every round that does not win is undone on every node.
     async fn ask(self: Arc<Self>, ask: Ask, mut request: InFlight) -> Result<Answer> {
-        let watch = (ask == Ask::Wait).then(|| self.nodes.inbox.watch(&self.key));
+        let watch = (ask == Ask::Wait).then(|| self.lock.nodes.inbox.watch(&self.lock.key));
         for number in 1..=MAX_ROUNDS {
-            let (round, began) = (self.next_round()?, env::now());
+            let round = self.next_round()?;
+            let began = env::now();
             // If this future is dropped, it is the engine that undoes the round.
             request.may_run = true;
             let outcome = self.elect(&round, ask).await;
             request.may_run = false;
-            if let Ok(Outcome::Granted(grant)) = outcome {
+            if let Ok(RoundResult::Granted(grant)) = outcome {
                 return Ok(Answer::Granted(grant));
             }
             self.end(&round, ReleaseArgs::default());
-            let Outcome::Busy(defeat) = outcome? else { continue };
+            let RoundResult::Busy(defeat) = outcome? else { continue };
             // Those who split the vote must not return in step.
             let spread = (4 * env::since(began) + Duration::from_millis(2)) * (1 << (number - 1));
             let delay = spread.min(LASTING_SPLIT).mul_f64(env::random());
@@ -99,13 +93,13 @@ impl RedClaim {
             }
             env::sleep(delay).await;
         }
-        let message = format!("the nodes of {} keep changing", self.store.identity());
+        let message = format!("the nodes of {} keep changing", self.lock.identity());
         Err(Error::new(ErrorKind::Unavailable, message))
     }
 
-    fn next_round(self: &Arc<Self>) -> Result<Arc<Round>> {
-        let inbox = &self.nodes.inbox;
-        let round = Arc::new(self.nodes.new_round(self.terms.label.as_deref()));
+    fn next_round(self: &Arc<Self>) -> Result<Arc<VoteRound>> {
+        let inbox = &self.lock.nodes.inbox;
+        let round = Arc::new(self.lock.nodes.new_round(self.terms.label.as_deref()));
         let mut rounds = self.rounds.lock();
         if rounds.ended {
             return Err(ErrorKind::Closed.into());
@@ -113,59 +107,57 @@ impl RedClaim {
         let previous = rounds.last.replace(round.clone());
         drop(rounds);
         inbox.register(round.serial, self);
-        previous.inspect(|previous| inbox.forget(previous.serial));
+        if let Some(previous) = previous {
+            inbox.forget(previous.serial);
+        }
         Ok(round)
     }
 
     /// Asks for votes and counts them. A round has won only once a majority has stored its token.
-    async fn elect(&self, round: &Arc<Round>, ask: Ask) -> Result<Outcome> {
-        let nodes = &self.nodes;
+    async fn elect(&self, round: &Arc<VoteRound>, ask: Ask) -> Result<RoundResult> {
+        let nodes = &self.lock.nodes;
         // It keeps this client's tokens rising even if the nodes' clocks have stepped back.
-        let floor = || *nodes.shared.token_floor.lock();
-        let least = nodes.last_token.lock().map(|token| token.plus(1)).max(floor());
-        let proposal = (env::unix_time().as_micros() as u64).max(least.map_or(0, u64::from));
-        let request =
-            nodes.send(&self.key, Operation::acquire(round, proposal, &self.terms, ask), None);
+        let least = (nodes.last_token.load(SeqCst) + 1).max(nodes.token_floor.load(SeqCst));
+        let proposal = least.max(env::unix_time().as_micros() as u64);
+        let operation = RedOperation::acquire(round, proposal, &self.terms, ask);
+        let request = nodes.send(&self.lock.key, operation, None);
         let election = self.count_votes(round, &request).await;
         nodes.check_distinct()?;
         let win = match election? {
-            Election::Busy(defeat) => return Ok(Outcome::Busy(defeat)),
-            Election::Won(win) => win,
+            VoteResult::Busy(defeat) => return Ok(RoundResult::Busy(defeat)),
+            VoteResult::Won(win) => win,
         };
         let is_spent = win.is_provisional && env::since(request.created) > self.terms.lease / 2;
         if win.is_outdated || is_spent {
-            nodes.see_token(Some(win.token));
-            return Ok(Outcome::AskAgain);
+            nodes.last_token.fetch_max(win.token.into(), SeqCst);
+            return Ok(RoundResult::AskAgain);
         }
         // The votes may have come from a process that has raised the floor.
-        let token = least.max(floor()).map_or(win.token, |least| least.max(win.token));
+        let token = win.token.max(Token::new(least.max(nodes.token_floor.load(SeqCst))));
         // An early voter may have restarted since, and renewed a rival's hold.
         let voters =
             (env::since(request.created) >= QUICK_ROUND).then(|| round.progress.lock().clone());
         if !win.is_stored || token != win.token || voters.is_some() {
-            let timeout = nodes.shared.settings.response_timeout;
+            let timeout = nodes.settings.response_timeout;
             let update = Update { holds: 1, timeout, ..Update::default() };
             if let Validity::Lost = self.update(round, token, update, voters.as_ref()).await? {
-                let identity = self.store.identity();
-                let message =
-                    format!("the votes for {identity} lapsed before their token was stored");
+                let message = format!("the votes for {} lapsed too soon", self.lock.identity());
                 return Err(Error::new(ErrorKind::Unavailable, message));
             }
         }
-        nodes.see_token(Some(token));
+        nodes.last_token.fetch_max(token.into(), SeqCst);
         let valid_until = valid_until(request.created, self.terms.lease);
         nodes.holds.lock().insert(round.serial, valid_until);
-        Ok(Outcome::Granted(Grant { token: Some(token), valid_until }))
+        Ok(RoundResult::Granted(Grant { token: Some(token), valid_until }))
     }
 
     /// A win is still provisional only if the nodes that it waited for have had their time.
-    async fn count_votes(&self, round: &Round, request: &Request) -> Result<Election> {
-        let (nodes, roster) = (&self.nodes, &self.nodes.shared.roster);
+    async fn count_votes(&self, round: &VoteRound, request: &Broadcast) -> Result<VoteResult> {
+        let nodes = &self.lock.nodes;
         loop {
-            let election = nodes
-                .decide(request, |tally| tally.election(&roster.lock(), &round.roster))
-                .await?;
-            if !matches!(&election, Election::Won(win) if win.is_provisional) {
+            let verdict = |tally: VoteCount| tally.election(&nodes.roster.lock(), &round.roster);
+            let election = nodes.decide(request, verdict).await?;
+            if !matches!(&election, VoteResult::Won(win) if win.is_provisional) {
                 return Ok(election);
             }
             match nodes.grace_end(request) {
@@ -178,7 +170,7 @@ impl RedClaim {
 
     /// Waits for a hint of a release, until a rival's time ends or for a heartbeat at most.
     fn pause(&self, watch: Option<Watch>, defeat: &Defeat, delay: Duration) -> Answer {
-        let heartbeat = self.nodes.shared.settings.heartbeat().mul_f64(1.0 - env::random() / 4.0);
+        let heartbeat = self.lock.nodes.settings.heartbeat().mul_f64(1.0 - env::random() / 4.0);
         // The older a split, the likelier that it is a holder, and the slower the polling.
         let poll =
             defeat.split_for.map_or(heartbeat, |age| (age / 2).max(SPLIT_PAUSE).min(heartbeat));
@@ -196,34 +188,36 @@ impl RedClaim {
 
     async fn update(
         &self,
-        round: &Arc<Round>,
+        round: &Arc<VoteRound>,
         token: Token,
         update: Update,
         before: Option<&Progress>,
     ) -> Result<Validity> {
-        let operation = Operation::renew(round, self.nodes.client.next_id().serial, token, &update);
-        let request = self.nodes.send(&self.key, operation, Some(update.timeout));
-        let roster = &self.nodes.shared.roster;
-        let verdict = |tally: Tally| tally.renewal(&round.progress.lock(), &roster.lock(), before);
-        if !self.nodes.decide(&request, verdict).await? {
+        let nodes = &self.lock.nodes;
+        let operation = RedOperation::renew(round, nodes.client.next_id().serial, token, &update);
+        let request = nodes.send(&self.lock.key, operation, Some(update.timeout));
+        let roster = &nodes.roster;
+        let verdict =
+            |tally: VoteCount| tally.renewal(&round.progress.lock(), &roster.lock(), before);
+        if !nodes.decide(&request, verdict).await? {
             return Ok(Validity::Lost);
         }
         round.progress.lock().clear_lost();
         let until = valid_until(request.created, update.lease);
-        self.nodes.holds.lock().entry(round.serial).and_modify(|known| *known = until.max(*known));
+        nodes.holds.lock().entry(round.serial).and_modify(|known| *known = until.max(*known));
         Ok(Validity::Until(until))
     }
 
-    fn end(&self, round: &Arc<Round>, args: ReleaseArgs) -> Arc<Request> {
+    fn end(&self, round: &Arc<VoteRound>, args: ReleaseArgs) -> Arc<Broadcast> {
         round.progress.lock().has_ended = true;
-        self.nodes.holds.lock().remove(&round.serial);
-        self.nodes.send(&self.key, Operation::release(round, args), None)
+        self.lock.nodes.holds.lock().remove(&round.serial);
+        self.lock.nodes.send(&self.lock.key, RedOperation::release(round, args), None)
     }
 }
 
 impl Claim for RedClaim {
     fn store(&self) -> &dyn LockStore {
-        &*self.store
+        &*self.lock
     }
 
     fn terms(&self) -> &Terms {
@@ -256,8 +250,8 @@ impl Claim for RedClaim {
             let Some(round) = round else { return Ok(Released::Absent) };
             let request = self.end(&round, args);
             // A local waiter's request follows this one on every node, so it need not wait for it.
-            self.nodes.inbox.watches.notify(&self.key);
-            self.nodes.decide(&request, |tally| tally.release(&round.progress.lock())).await
+            self.lock.nodes.inbox.watches.notify(&self.lock.key);
+            self.lock.nodes.decide(&request, |tally| tally.release(&round.progress.lock())).await
         })
     }
 
@@ -275,8 +269,8 @@ impl Recipient for RedClaim {
 impl Drop for RedClaim {
     fn drop(&mut self) {
         if let Some(round) = &self.rounds.get_mut().last {
-            self.nodes.inbox.forget(round.serial);
-            self.nodes.holds.lock().remove(&round.serial);
+            self.lock.nodes.inbox.forget(round.serial);
+            self.lock.nodes.holds.lock().remove(&round.serial);
         }
     }
 }

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::protocol::{Process, ServerInfo, TOKEN_TOLERANCE};
+use super::protocol::{NodeProcess, ServerInfo, TOKEN_TOLERANCE};
 use crate::{env, transport::ConnectionId};
 
 /// Less than it takes to restart a server and to connect a proxy to it again.
@@ -15,13 +15,13 @@ const LIFETIME: Duration = Duration::from_millis(10);
 /// What a node last said of itself.
 #[derive(Clone)]
 pub(super) struct KnownProcess {
-    pub process: Process,
+    pub process: NodeProcess,
     /// `None` if the next call must ask again.
     pub connection: Option<ConnectionId>,
     /// When it is sure to be no longer young.
     pub matures_at: Option<Instant>,
-    /// Above any token that its node's earlier processes took, unless its own votes are sure to be.
-    pub token_floor: Option<Duration>,
+    /// Above any token that its node's earlier processes took, or 0 if its own votes are sure to be.
+    pub token_floor: u64,
     /// When it said so, by its clock and by ours.
     server_time: Duration,
     asked: Instant,
@@ -34,29 +34,29 @@ impl KnownProcess {
         mut info: ServerInfo,
         connection: Option<ConnectionId>,
         asked: Instant,
-        previous: Option<&Self>,
+        previous: Option<Self>,
         max_lease: Duration,
     ) -> Self {
         let now = env::now();
         let is_named = info.run_id.is_some();
-        let same = previous.filter(|it| {
-            it.process.run_id == info.run_id && (is_named || it.behind(connection).is_some())
-        });
+        let same = previous.as_ref().filter(|it| it.process.run_id == info.run_id);
+        let same = same.filter(|it| is_named || it.is_behind(connection));
         let first_seen = same.map_or(now, |it| it.first_seen);
         // The uptime follows the server's wall clock, which may have been set back by any amount.
         info.uptime = info.uptime.max(asked.saturating_duration_since(first_seen));
-        let suspect_until = match previous {
+        let suspect_until = match &previous {
             Some(it) if it.process.run_id.is_some() != is_named => Some(now + max_lease),
-            _ => previous.and_then(|it| it.suspect_until),
+            _ => previous.as_ref().and_then(|it| it.suspect_until),
         };
         // An earlier process took tokens up to the tolerance above its clock, and this one takes
         // them down to the tolerance below.
         let may_repeat_tokens = same.is_none() && info.uptime < 2 * TOKEN_TOLERANCE;
+        let floor = (info.time + TOKEN_TOLERANCE).as_micros() as u64;
         Self {
             process: info.process(max_lease, suspect_until > Some(asked)),
             connection,
             matures_at: is_named.then(|| now + max_lease.saturating_sub(info.uptime)),
-            token_floor: may_repeat_tokens.then(|| info.time + TOKEN_TOLERANCE),
+            token_floor: if may_repeat_tokens { floor } else { 0 },
             server_time: info.time,
             asked,
             first_seen,
@@ -64,17 +64,14 @@ impl KnownProcess {
         }
     }
 
-    pub fn is_recent(&self) -> bool {
-        self.connection.is_some() && env::since(self.asked) < LIFETIME
+    /// From what time on its own clock the node must say it again, unless it must in any case.
+    pub fn expiry(&self) -> Option<Duration> {
+        let is_recent = self.connection.is_some() && env::since(self.asked) < LIFETIME;
+        is_recent.then_some(self.server_time + LIFETIME)
     }
 
-    /// From what time on its own clock, in microseconds, the node must say it again.
-    pub fn expiry(&self) -> String {
-        (self.server_time + LIFETIME).as_micros().to_string()
-    }
-
-    /// The process that gave a reply which did not name it, if that can be told.
-    pub fn behind(&self, connection: Option<ConnectionId>) -> Option<&Process> {
-        (connection.is_some() && connection == self.connection).then_some(&self.process)
+    /// Whether a reply on this connection is sure to be from the same process.
+    pub fn is_behind(&self, connection: Option<ConnectionId>) -> bool {
+        connection.is_some() && connection == self.connection
     }
 }

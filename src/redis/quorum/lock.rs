@@ -1,10 +1,13 @@
 //! A red lock of one name.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use futures::future::BoxFuture;
 
-use super::{claim::RedClaim, nodes::Nodes, operation::Operation, tally::Tally};
+use super::{claim::RedClaim, nodes::Nodes, operation::RedOperation, tally::VoteCount};
 use crate::{
     redis::keys::Keys,
     store::{Claim, Identity, LockStore},
@@ -16,16 +19,16 @@ use crate::{
 };
 
 pub(crate) struct Red {
-    nodes: Arc<Nodes>,
+    pub(super) nodes: Arc<Nodes>,
     identity: Identity,
-    key: Arc<str>,
+    pub(super) key: Arc<str>,
 }
 
 impl Red {
     pub fn new(nodes: &Arc<Nodes>, name: &str) -> Self {
         Self {
             identity: Identity { name: name.into(), place: nodes.place.clone() },
-            key: Keys::new(&nodes.shared.settings.prefix, name).record().into(),
+            key: Keys::new(&nodes.settings.prefix, name).record().into(),
             nodes: nodes.clone(),
         }
     }
@@ -37,39 +40,38 @@ impl LockStore for Red {
     }
 
     fn check(&self, terms: &Terms) -> Result<()> {
-        let longest = self.nodes.max_lease();
-        for (what, span) in
-            [("lease", terms.lease), ("min_hold", terms.min_hold.unwrap_or_default())]
-        {
-            if span > longest {
-                return Err(Error::invalid(format!(
-                    "a {what} of {span:?} exceeds the quorum's max_lease of {longest:?}, \
-                     so a node that restarts could let in a second holder"
-                )));
-            }
+        let longest = self.nodes.max_lease;
+        let span = terms.lease.max(terms.min_hold.unwrap_or_default());
+        if span <= longest {
+            return Ok(());
         }
-        Ok(())
+        let what = if span == terms.lease { "lease" } else { "min_hold" };
+        Err(Error::invalid(format!(
+            "a {what} of {span:?} exceeds the quorum's max_lease of {longest:?}, \
+             so a node that restarts could let in a second holder"
+        )))
     }
 
     fn poll_interval(&self) -> Option<Duration> {
-        Some(self.nodes.shared.settings.heartbeat())
+        Some(self.nodes.settings.heartbeat())
     }
 
     fn claim(self: Arc<Self>, terms: Arc<Terms>) -> Arc<dyn Claim> {
-        let (nodes, key) = (self.nodes.clone(), self.key.clone());
-        Arc::new(RedClaim::new(self, nodes, key, terms))
+        Arc::new(RedClaim::new(self, terms))
     }
 
     fn status(&self) -> BoxFuture<'_, Result<Status>> {
         Box::pin(async move {
-            let request = self.nodes.send(&self.key, Operation::Status, None);
-            let shared = &self.nodes.shared;
+            let request = self.nodes.send(&self.key, RedOperation::Status, None);
             // A round's request may queue behind one other call.
-            let longest_round = 2 * shared.settings.response_timeout;
-            let verdict = |tally: Tally| tally.holders(&shared.roster.lock(), longest_round);
+            let longest_round = 2 * self.nodes.settings.response_timeout;
+            let verdict =
+                |tally: VoteCount| tally.holders(&self.nodes.roster.lock(), longest_round);
             let holders = self.nodes.decide(&request, verdict).await?;
             self.nodes.check_distinct()?;
-            holders.iter().for_each(|holder| self.nodes.see_token(holder.token));
+            for token in holders.iter().filter_map(|holder| holder.token) {
+                self.nodes.last_token.fetch_max(token.into(), Ordering::SeqCst);
+            }
             Ok(Status { holders, ..Status::default() })
         })
     }
@@ -77,7 +79,7 @@ impl LockStore for Red {
     fn evict<'a>(&'a self, holder: &'a Holder) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
             let request =
-                self.nodes.send(&self.key, Operation::Evict { id: holder.id.clone() }, None);
+                self.nodes.send(&self.key, RedOperation::Evict { id: holder.id.clone() }, None);
             let was_there = self.nodes.decide(&request, |tally| tally.eviction()).await?;
             self.nodes.check_distinct()?;
             Ok(was_there)
@@ -89,10 +91,15 @@ impl LockStore for Red {
         if error.kind() != ErrorKind::Unavailable {
             return error;
         }
-        let silent = self.nodes.all.iter().filter(|node| node.is_silent() || node.is_calling());
-        let silent: Vec<_> =
-            silent.map(|node| NodeFailure::new(&node.target, NodeCause::NoAnswer)).collect();
-        let message = format!("{error}{}", self.nodes.describe(&silent));
+        let mut silent = Vec::new();
+        let mut message = error.to_string();
+        for node in &self.nodes.all {
+            if node.is_silent() || node.outbox.lock().calling_since.is_some() {
+                let failure = NodeFailure::new(&node.topology.target, NodeCause::NoAnswer);
+                message += &format!("; {failure}");
+                silent.push(failure);
+            }
+        }
         error.restated(ErrorKind::NoQuorum, message).with_nodes(silent)
     }
 }

@@ -4,127 +4,160 @@
 use std::{
     collections::BTreeMap,
     pin::pin,
-    sync::{Arc, OnceLock},
+    sync::{Arc, atomic::AtomicU64},
     time::{Duration, Instant},
 };
 
+use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::task::AbortHandle;
+use tokio::sync::Notify;
 
 use super::{
-    node::Node,
-    operation::Operation,
-    request::Request,
-    shared::Shared,
-    tally::{Tally, Verdict},
+    broadcast::Broadcast,
+    caller::Caller,
+    node::QuorumNode,
+    operation::RedOperation,
+    roster::Roster,
+    round::VoteRound,
+    tally::{Decision, NoMajority, VoteCount},
 };
 use crate::{
+    Error, Result,
     env::{self, Spawner},
-    redis::{client_id::ClientId, inbox::Inbox, place, subscription::Subscription},
+    redis::{client_id::ClientId, inbox::Inbox, place, reply::millis, subscription::Subscription},
     store::Place,
     transport::{Target, Topology},
-    values::{
-        error::{Error, ErrorKind, Result},
-        options::Settings,
-        token::Token,
-    },
+    values::options::Settings,
 };
 
 pub(crate) struct Nodes {
-    pub(super) all: Box<[Node]>,
-    pub(super) shared: Arc<Shared>,
+    pub(super) all: Box<[QuorumNode]>,
+    /// Its response timeout is how long one node may take over one call.
+    pub(super) settings: Settings,
+    pub max_lease: Duration,
     pub place: Arc<Place>,
     pub(super) client: ClientId,
     pub(super) inbox: Arc<Inbox>,
+    /// The arguments that open every call.
+    pub(super) header: [String; 2],
+    pub(super) roster: Mutex<Roster>,
+    pub(super) roster_key: Arc<str>,
     /// The greatest that this client has seen, under any name.
-    pub(super) last_token: Mutex<Option<Token>>,
+    pub(super) last_token: AtomicU64,
+    /// A node that has just started may have forgotten any token below this.
+    pub(super) token_floor: AtomicU64,
     /// Until when each round that has won is valid, by its serial.
     pub(super) holds: Mutex<BTreeMap<u64, Instant>>,
+    /// Notified when a node may have been told all there is.
+    pub(super) flushed: Notify,
     /// Held while a request is queued, so that every node gets this client's requests in one
     /// sequence, and its tasks never split the vote between them.
     sequence: Mutex<()>,
-    roster_task: OnceLock<AbortHandle>,
 }
 
 impl Nodes {
-    /// Starts each node's task and subscription on `background`.
+    /// Starts the nodes' task and subscription on `background`.
     pub fn start(
         targets: Vec<Arc<Target>>,
         settings: Settings,
         max_lease: Duration,
         background: &Spawner,
     ) -> Arc<Self> {
-        let (client, place) = (ClientId::new(), place::quorum(&targets, &settings.prefix));
+        let client = ClientId::new();
         let topologies: Vec<_> =
-            targets.into_iter().map(|target| Topology::new(target, background)).collect();
+            targets.iter().map(|target| Topology::new(target.clone(), background)).collect();
         let subscription = Subscription::new(topologies.clone(), &settings, background);
-        let inbox = Inbox::new(&settings.prefix, &client, None, subscription, |_| {});
-        let shared = Arc::new(Shared::new(settings, max_lease, topologies.len()));
-        let all = topologies.into_iter().enumerate();
         let nodes = Arc::new(Self {
-            all: all.map(|(index, topology)| Node::new(index, topology, shared.clone())).collect(),
-            shared,
-            place,
+            all: topologies
+                .into_iter()
+                .enumerate()
+                .map(|(at, it)| QuorumNode::new(at, it))
+                .collect(),
+            max_lease,
+            place: place::quorum(&targets, &settings.prefix),
+            inbox: Inbox::new(&settings.prefix, &client, None, subscription, |_| {}),
             client,
-            inbox,
-            last_token: Mutex::default(),
+            header: [settings.retention, settings.waiter_timeout].map(|it| millis(it).to_string()),
+            roster: Mutex::new(Roster::new(targets.len())),
+            roster_key: format!("{}:roster", settings.prefix).into(),
+            settings,
+            last_token: AtomicU64::default(),
+            token_floor: AtomicU64::default(),
             holds: Mutex::default(),
+            flushed: Notify::new(),
             sequence: Mutex::default(),
-            roster_task: OnceLock::new(),
         });
-        for index in 0..nodes.all.len() {
-            let nodes = nodes.clone();
-            background.spawn(async move { nodes.all[index].run().await });
-        }
-        nodes.roster_task.get_or_init(|| background.spawn(nodes.clone().keep_roster()));
+        background.spawn(nodes.clone().run());
         nodes
     }
 
-    pub fn max_lease(&self) -> Duration {
-        self.shared.max_lease
+    /// Runs until every node is closed. Rosters are exchanged when a node is back, and for as long
+    /// as this client holds a lock.
+    async fn run(self: Arc<Self>) {
+        let callers = self.all.iter().map(|node| Caller::run(&self, node));
+        let mut callers = pin!(join_all(callers));
+        let subscribed = self.inbox.watch(&self.roster_key);
+        loop {
+            tokio::select! {
+                biased;
+                _ = &mut callers => return,
+                () = subscribed.notified() => self.exchange_rosters(),
+                () = env::sleep(self.roster_interval()) => {
+                    if self.holds.lock().values().any(|until| *until > env::now()) {
+                        self.exchange_rosters();
+                    }
+                }
+            }
+        }
     }
 
     /// Has every node told what this client knows of them all, without waiting for any.
     pub fn exchange_rosters(&self) {
-        self.all.iter().for_each(Node::exchange_roster);
+        for node in &self.all {
+            node.outbox.lock().wants_roster = true;
+            node.work.notify_one();
+        }
+    }
+
+    /// `update` says whether it brought news, which the nodes are then told.
+    pub(super) fn update_roster(&self, update: impl FnOnce(&mut Roster) -> bool) {
+        let is_news = update(&mut self.roster.lock());
+        if is_news {
+            self.exchange_rosters();
+        }
+    }
+
+    /// How often a client that uses locks renews its entries, which expire after the retention.
+    pub(super) fn roster_interval(&self) -> Duration {
+        self.settings.retention / 3
     }
 
     /// Reaches a majority within `timeout`, and gives the rest one node timeout to show a mistake
     /// in the list.
     pub async fn connect(&self, timeout: Duration) -> Result<()> {
-        let request = self.shared.roster_request(&self.shared.roster.lock(), Some(timeout));
-        self.enqueue(&request);
-        // An ACL may allow only the keys of some locks.
-        let is_about_key = |error: &Error| {
-            error.kind() == ErrorKind::Conflict
-                || (error.kind() == ErrorKind::Denied && error.to_string().contains("key"))
-        };
-        let check = |tally: Tally| {
-            let mut errors = tally.votes.iter().flatten().filter_map(|vote| vote.as_ref().err());
-            let reached = errors.clone().filter(|it| is_about_key(it)).count() + tally.answered();
-            let is_late = env::since(request.created) >= self.shared.settings.response_timeout;
-            match errors.find(|error| !error.is_outage() && !is_about_key(error)) {
-                Some(error) => Some(Err(error.clone())),
-                None if reached >= tally.majority() && (is_late || tally.pending() == 0) => {
-                    Some(Ok(()))
-                }
-                None => (tally.pending() == 0).then(|| Err(self.no_quorum(&tally))),
+        let operation = RedOperation::Roster { entries: Arc::default() };
+        let request = self.send(&self.roster_key, operation, Some(timeout));
+        let late = request.created + self.settings.response_timeout;
+        let verdict = |tally: VoteCount| {
+            if let Some(mistake) = tally.errors().find(|error| !error.is_outage()) {
+                return Some(Ok(Err(mistake.clone())));
             }
+            if tally.answered() < tally.majority() {
+                return (tally.pending() == 0).then_some(Err(NoMajority));
+            }
+            (tally.pending() == 0 || env::now() >= late).then_some(Ok(Ok(())))
         };
-        let late = request.created + self.shared.settings.response_timeout;
-        let waiting = || self.decide(&request, |tally| check(tally).map(Ok));
-        let outcome = match env::timeout_at(late, waiting()).await {
-            Ok(outcome) => outcome,
-            Err(_) => waiting().await,
-        };
+        // Only a reply makes `decide` look again, so it starts anew when the time is up.
+        let _ = env::timeout_at(late, self.decide(&request, verdict)).await;
+        let outcome = self.decide(&request, verdict).await;
         self.check_distinct().and(outcome?)
     }
 
     /// Waits until every node that answers has been told all there is.
     pub async fn flush(&self) {
         loop {
-            let flushed = pin!(self.shared.flushed.notified());
-            if self.all.iter().all(Node::is_flushed) {
+            let flushed = pin!(self.flushed.notified());
+            if self.all.iter().all(QuorumNode::is_flushed) {
                 return;
             }
             flushed.await;
@@ -133,91 +166,70 @@ impl Nodes {
 
     /// Drops every connection. Later requests give `Closed`.
     pub fn close(&self) {
-        self.all.iter().for_each(Node::close);
-        self.roster_task.get().into_iter().for_each(AbortHandle::abort);
+        self.all.iter().for_each(QuorumNode::close);
         self.inbox.close();
+    }
+
+    pub(super) fn new_round(&self, label: Option<&str>) -> VoteRound {
+        let roster = self.roster.lock().summary.clone();
+        let info = self.client.info(label).to_string();
+        VoteRound::new(self.client.next_id(), info, roster, self.all.len())
     }
 
     /// Sends an operation to every node, whether or not anyone waits for the replies.
     pub(super) fn send(
         &self,
         key: &Arc<str>,
-        operation: Operation,
+        operation: RedOperation,
         timeout: Option<Duration>,
-    ) -> Arc<Request> {
-        let timeout = timeout.unwrap_or(self.shared.settings.response_timeout);
-        let request = Request::new(key, operation, timeout, self.all.len());
-        self.enqueue(&request);
+    ) -> Arc<Broadcast> {
+        let request = Broadcast::new(self, key, operation, timeout);
+        let sequence = self.sequence.lock();
+        let skipped: Vec<_> = self.all.iter().map(|node| node.enqueue(&request)).collect();
+        drop(sequence);
+        for (node, skipped) in self.all.iter().zip(skipped) {
+            skipped.iter().for_each(|request| node.skip(request));
+            node.work.notify_one();
+        }
         request
     }
 
     /// Waits until `verdict` can tell the outcome from the replies so far, as it must from all.
     pub(super) async fn decide<T>(
         &self,
-        request: &Request,
-        verdict: impl Fn(Tally) -> Verdict<T>,
+        request: &Broadcast,
+        verdict: impl Fn(VoteCount) -> Decision<T>,
     ) -> Result<T> {
         loop {
             {
-                let (votes, is_silent) =
-                    (request.votes.lock(), |node: usize| self.all[node].is_silent());
-                let tally = || Tally { votes: &votes, is_silent: &is_silent };
-                if let Some(outcome) = verdict(tally()) {
-                    return outcome.map_err(|_| self.no_quorum(&tally()));
+                let votes = request.votes.lock();
+                let tally =
+                    VoteCount { votes: &votes, is_silent: &|node| self.all[node].is_silent() };
+                if let Some(outcome) = verdict(tally) {
+                    return outcome.map_err(|NoMajority| self.no_quorum(tally));
                 }
             }
             request.replied.notified().await;
         }
     }
 
-    /// Until when a provisional win waits for the nodes that have yet to answer.
-    pub(super) fn grace_end(&self, request: &Request) -> Option<Instant> {
+    /// Until when a provisional win waits for the nodes that have yet to answer. It counts from the
+    /// start of each one's call in flight, so a frozen node delays one round and not each.
+    pub(super) fn grace_end(&self, request: &Broadcast) -> Option<Instant> {
         let votes = request.votes.lock();
-        self.all
-            .iter()
-            .zip(&*votes)
-            .filter(|(_, vote)| vote.is_none())
-            .map(|(node, _)| node.grace_end())
-            .max()
-    }
-
-    pub(super) fn see_token(&self, token: Option<Token>) {
-        let mut last = self.last_token.lock();
-        *last = token.max(*last);
+        let pending = self.all.iter().filter(|node| votes[node.index].is_none());
+        let ends = pending.map(|node| {
+            let began = node.outbox.lock().calling_since.unwrap_or_else(env::now);
+            let roster = self.roster.lock();
+            began + node.exchange.lock().grace(&roster, node.is_silent())
+        });
+        ends.max()
     }
 
     /// Fails if two nodes have turned out to be one server.
     pub(super) fn check_distinct(&self) -> Result<()> {
-        let Some([one, other]) = self.shared.roster.lock().duplicate() else { return Ok(()) };
-        Err(same_server(&self.all[one].target, &self.all[other].target))
-    }
-
-    fn enqueue(&self, request: &Arc<Request>) {
-        let sequence = self.sequence.lock();
-        let skipped: Vec<_> = self.all.iter().map(|node| node.enqueue(request)).collect();
-        drop(sequence);
-        for (node, skipped) in self.all.iter().zip(skipped) {
-            skipped.iter().for_each(|request| node.skip(request));
-            node.work.notify_one();
-        }
-    }
-
-    /// Exchanges rosters when this client learns something, when a node is back, and for as long
-    /// as it holds a lock.
-    async fn keep_roster(self: Arc<Self>) {
-        let is_holding = || self.holds.lock().values().any(|until| *until > env::now());
-        let subscribed = self.inbox.watch(&self.shared.roster_key);
-        loop {
-            tokio::select! {
-                biased;
-                () = self.shared.roster_changed.notified() => {}
-                () = subscribed.notified() => {}
-                () = env::sleep(self.shared.roster_interval()) => if !is_holding() {
-                    continue;
-                },
-            }
-            self.exchange_rosters();
-        }
+        let Some([one, other]) = self.roster.lock().duplicate() else { return Ok(()) };
+        Err(same_server(&self.all[one].topology.target, &self.all[other].topology.target))
     }
 }
 

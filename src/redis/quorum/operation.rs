@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use super::{
     protocol::Vote,
-    round::{Round, Stage},
+    round::{HoldStage, VoteRound},
 };
 use crate::{
     redis::reply::{manner, millis},
@@ -14,17 +14,17 @@ use crate::{
 };
 
 /// Numbers are written out once, for all the nodes.
-pub(in crate::redis) enum Operation {
-    Acquire { round: Arc<Round>, args: [String; 4] },
-    Renew { round: Arc<Round>, args: [String; 6], may_grant: bool },
-    Release { round: Arc<Round>, manner: Cow<'static, str> },
+pub(in crate::redis) enum RedOperation {
+    Acquire { round: Arc<VoteRound>, args: [String; 4] },
+    Renew { round: Arc<VoteRound>, args: [String; 6], may_grant: bool },
+    Release { round: Arc<VoteRound>, manner: Cow<'static, str> },
     Evict { id: String },
     Status,
     Roster { entries: Arc<str> },
 }
 
-impl Operation {
-    pub fn acquire(round: &Arc<Round>, proposal: u64, terms: &Terms, ask: Ask) -> Self {
+impl RedOperation {
+    pub fn acquire(round: &Arc<VoteRound>, proposal: u64, terms: &Terms, ask: Ask) -> Self {
         let args = [
             proposal.to_string(),
             millis(terms.lease).to_string(),
@@ -35,12 +35,12 @@ impl Operation {
     }
 
     /// An acquire that shows whether a node would vote, and whose grant expires at once.
-    pub fn probe(round: Round) -> Self {
+    pub fn probe(round: VoteRound) -> Self {
         Self::Acquire { round: Arc::new(round), args: ["0", "1", "0", "try"].map(String::from) }
     }
 
     /// One that extends the lease also brings the hold to the free nodes that missed it.
-    pub fn renew(round: &Arc<Round>, serial: u64, token: Token, update: &Update) -> Self {
+    pub fn renew(round: &Arc<VoteRound>, serial: u64, token: Token, update: &Update) -> Self {
         let args = [
             serial.to_string(),
             token.to_string(),
@@ -52,8 +52,13 @@ impl Operation {
         Self::Renew { round: round.clone(), args, may_grant: update.lease > Duration::ZERO }
     }
 
-    pub fn release(round: &Arc<Round>, args: ReleaseArgs) -> Self {
+    pub fn release(round: &Arc<VoteRound>, args: ReleaseArgs) -> Self {
         Self::Release { round: round.clone(), manner: manner(args.min_hold) }
+    }
+
+    /// Whether its outcome depends on which nodes are known to have restarted.
+    pub fn needs_roster(&self) -> bool {
+        matches!(self, Self::Acquire { .. } | Self::Status)
     }
 
     /// Whether there is any point in sending it to `node`.
@@ -71,21 +76,23 @@ impl Operation {
     pub fn encode<'a>(&'a self, node: usize, call: &mut Vec<&'a [u8]>) -> bool {
         let mut push = |words: &[&'a str]| call.extend(words.iter().map(|word| word.as_bytes()));
         match self {
-            Self::Acquire { round, args: [proposal, lease, min_hold, manner] } => {
+            Self::Acquire { round, args } => {
                 let Some(mut state) = round.unless_ended(node) else { return false };
-                let (id, young) = (&round.id, &round.roster.young);
-                state.stage = Stage::Asked;
-                push(&["acquire", "7", id, proposal, lease, min_hold, manner, young, &round.info]);
+                state.stage = HoldStage::Asked;
+                push(&["acquire", "7", &round.id]);
+                push(&args.each_ref().map(String::as_str));
+                push(&[&round.roster.young, &round.info]);
             }
             Self::Renew { round, args, may_grant } => {
                 let Some(mut state) = round.unless_ended(node) else { return false };
-                let (id, young, mut info) = (&round.id, &round.roster.young, "");
-                if *may_grant && matches!(state.stage, Stage::Clear | Stage::Asked) {
-                    (state.stage, info) = (Stage::Asked, &round.info);
+                let grants =
+                    *may_grant && matches!(state.stage, HoldStage::Clear | HoldStage::Asked);
+                if grants {
+                    state.stage = HoldStage::Asked;
                 }
-                push(&["renew", "9", id]);
+                push(&["renew", "9", &round.id]);
                 push(&args.each_ref().map(String::as_str));
-                push(&[young, info]);
+                push(&[&round.roster.young, if grants { &round.info } else { "" }]);
             }
             Self::Release { round, manner } => {
                 let state = round.progress.lock().nodes[node];
@@ -113,15 +120,15 @@ impl Operation {
         state.in_doubt = match outcome {
             Ok(_) => state.in_doubt && !is_release,
             Err(delivery) => {
-                state.in_doubt || (state.stage == Stage::Asked && delivery == Delivery::Unknown)
+                state.in_doubt || (state.stage == HoldStage::Asked && delivery == Delivery::Unknown)
             }
         };
         state.stage = match (outcome, state.stage) {
-            (Ok(Vote::Released), _) => Stage::Clear,
-            (Ok(Vote::Granted(_) | Vote::Renewed | Vote::Duplicate), _) => Stage::Held,
-            (Ok(Vote::Forced), _) | (Ok(_), Stage::Held) => Stage::Lost,
-            (Err(Delivery::Unknown), Stage::Held) if is_release => Stage::Releasing,
-            (Ok(_), Stage::Releasing) | (_, Stage::Asked) => Stage::Clear,
+            (Ok(Vote::Released), _) => HoldStage::Clear,
+            (Ok(Vote::Granted(_) | Vote::Renewed | Vote::Duplicate), _) => HoldStage::Held,
+            (Ok(Vote::Forced), _) | (Ok(_), HoldStage::Held) => HoldStage::Lost,
+            (Err(Delivery::Unknown), HoldStage::Held) if is_release => HoldStage::Releasing,
+            (Ok(_), HoldStage::Releasing) | (_, HoldStage::Asked) => HoldStage::Clear,
             (_, stage) => stage,
         };
     }

@@ -20,14 +20,20 @@ use crate::{
     },
 };
 
+/// Opens each module that reads or writes the record, since a `require` would cost every call.
+macro_rules! with_layout {
+    ($file:literal) => {
+        concat!(include_str!("../../../lua/red/layout.lua"), include_str!($file))
+    };
+}
+
 pub(in crate::redis) const LIBRARY: &[Module] = &[
     Module { name: "call", source: include_str!("../../../lua/lib/call.lua") },
-    Module { name: "fast", source: include_str!("../../../lua/red/fast.lua") },
-    Module { name: "tolerance", source: include_str!("../../../lua/red/tolerance.lua") },
+    Module { name: "fast", source: with_layout!("../../../lua/red/fast.lua") },
     Module { name: "inbox", source: include_str!("../../../lua/lib/inbox.lua") },
-    Module { name: "record", source: include_str!("../../../lua/red/record.lua") },
+    Module { name: "record", source: with_layout!("../../../lua/red/record.lua") },
     Module { name: "expiring_list", source: include_str!("../../../lua/red/expiring_list.lua") },
-    Module { name: "acquire", source: include_str!("../../../lua/red/acquire.lua") },
+    Module { name: "acquire", source: with_layout!("../../../lua/red/acquire.lua") },
     Module { name: "release", source: include_str!("../../../lua/red/release.lua") },
     Module { name: "renew", source: include_str!("../../../lua/red/renew.lua") },
     Module { name: "evict", source: include_str!("../../../lua/red/evict.lua") },
@@ -44,12 +50,12 @@ const RUN_ID_LENGTH: usize = 12;
 /// A round that wins within this time need not check that its voters still have their votes.
 pub(super) const QUICK_ROUND: Duration = Duration::from_secs(1);
 
-/// How far from a node's clock a token that it takes may be, as the scripts have it.
+/// How far from a node's clock a token that it takes may be, as in `lua/red/layout.lua`.
 pub(super) const TOKEN_TOLERANCE: Duration = Duration::from_secs(1);
 
 /// The server process that answered a call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(in crate::redis) struct Process {
+pub(in crate::redis) struct NodeProcess {
     /// `None` where `INFO` is refused.
     pub run_id: Option<Arc<str>>,
     /// Whether a grant from before its start could still be valid.
@@ -85,8 +91,8 @@ impl ServerInfo {
     }
 
     /// Without a run id it is young for good, since nothing would show that it was replaced.
-    pub fn process(&self, max_lease: Duration, is_suspect: bool) -> Process {
-        Process {
+    pub fn process(&self, max_lease: Duration, is_suspect: bool) -> NodeProcess {
+        NodeProcess {
             run_id: self.run_id.clone(),
             is_young: self.run_id.is_none() || self.uptime < max_lease,
             has_just_started: (self.run_id.is_some() || is_suspect) && self.uptime < QUICK_ROUND,
@@ -100,7 +106,7 @@ impl ServerInfo {
 pub(in crate::redis) struct Ballot {
     pub vote: Vote,
     /// `None` where it does not matter: for a release, and for a roster that was refused.
-    pub process: Option<Process>,
+    pub process: Option<NodeProcess>,
 }
 
 #[derive(Clone, Debug)]
@@ -139,6 +145,10 @@ pub(in crate::redis) struct NodeHolder {
 }
 
 impl Vote {
+    pub fn cast_by(self, process: Option<NodeProcess>) -> Ballot {
+        Ballot { vote: self, process }
+    }
+
     pub fn parse(reply: &Value, key: &str) -> Result<Self> {
         let mut words = Words::of(reply)?;
         Ok(match words.word() {

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
-use super::request::Request;
-use crate::{env, values::error::Error};
+use super::broadcast::Broadcast;
+use crate::{Error, env};
 
 /// How often to try when there is nothing else for the node.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -13,13 +13,13 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub(super) struct Retries {
     /// By the serials of their rounds, since the engine may repeat a release too.
-    releases: BTreeMap<u64, Arc<Request>>,
+    releases: BTreeMap<u64, Arc<Broadcast>>,
     /// Whether the node has refused one since the last were taken.
     was_refused: bool,
 }
 
 impl Retries {
-    pub fn push(&mut self, serial: u64, release: &Arc<Request>, error: &Error) {
+    pub fn push(&mut self, serial: u64, release: &Arc<Broadcast>, error: &Error) {
         self.releases.entry(serial).or_insert_with(|| release.clone());
         self.was_refused |= error.is_refusal();
     }
@@ -40,7 +40,7 @@ impl Retries {
     }
 
     /// After a refusal it gives one, which is enough to find out whether the node still refuses.
-    pub fn take(&mut self, most: usize) -> impl Iterator<Item = Arc<Request>> {
+    pub fn take(&mut self, most: usize) -> impl Iterator<Item = Arc<Broadcast>> {
         let count = if mem::take(&mut self.was_refused) { 1 } else { most };
         std::iter::from_fn(|| Some(self.releases.pop_first()?.1)).take(count)
     }

@@ -7,7 +7,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::protocol::Process;
+use super::protocol::NodeProcess;
 
 /// As many as the largest quorum needs when every node restarts.
 const MAX_ENTRIES: usize = 40;
@@ -15,11 +15,11 @@ const MAX_ENTRIES: usize = 40;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::redis) struct Roster {
     /// What each node last turned out to be. All have run ids.
-    processes: Box<[Option<Process>]>,
+    processes: Box<[Option<NodeProcess>]>,
     /// With the oldest first.
     entries: Vec<String>,
     restarted: BTreeSet<String>,
-    summary: Summary,
+    pub summary: Summary,
 }
 
 /// The roster at one time, as the scripts take it.
@@ -40,10 +40,6 @@ impl Roster {
         }
     }
 
-    pub fn summary(&self) -> &Summary {
-        &self.summary
-    }
-
     /// Whether every node has been met and none is young, so that only a restart can be news.
     pub fn is_mature(&self) -> bool {
         self.processes.iter().all(|process| process.as_ref().is_some_and(|it| !it.is_young))
@@ -56,13 +52,13 @@ impl Roster {
     }
 
     /// Whether this process may not be its node's only one.
-    pub fn has_restarted(&self, process: &Process) -> bool {
+    pub fn has_restarted(&self, process: &NodeProcess) -> bool {
         process.is_suspect
             || process.run_id.as_deref().is_some_and(|run_id| self.restarted.contains(run_id))
     }
 
     /// Whether it is young and may be its node's first process, with no earlier holder to forget.
-    pub fn is_first(&self, process: &Process) -> bool {
+    pub fn is_first(&self, process: &NodeProcess) -> bool {
         process.is_young && !self.has_restarted(process)
     }
 
@@ -80,7 +76,7 @@ impl Roster {
     }
 
     /// Notes what a node said of itself. Says whether that changed the entries.
-    pub fn observe(&mut self, node: usize, process: &Process) -> bool {
+    pub fn observe(&mut self, node: usize, process: &NodeProcess) -> bool {
         let Some(run_id) = &process.run_id else { return false };
         if self.processes[node].as_ref() == Some(process) {
             return false;
@@ -171,8 +167,8 @@ fn join<'a>(run_ids: impl Iterator<Item = &'a str>) -> String {
 mod tests {
     use super::*;
 
-    fn young(run_id: char) -> Process {
-        Process {
+    fn young(run_id: char) -> NodeProcess {
+        NodeProcess {
             run_id: Some(run_id.to_string().into()),
             is_young: true,
             has_just_started: true,
@@ -183,7 +179,9 @@ mod tests {
     /// A client that has met these processes of five, and has read these entries.
     fn roster(met: &str, entries: &str) -> Roster {
         let mut roster = Roster::new(5);
-        met.chars().enumerate().for_each(|(node, id)| _ = roster.observe(node, &young(id)));
+        for (node, id) in met.chars().enumerate() {
+            roster.observe(node, &young(id));
+        }
         roster.merge(entries);
         roster
     }
@@ -213,7 +211,7 @@ mod tests {
         assert!(roster.observe(2, &young('f')));
         assert_eq!(&*roster.to_share(), "a,b,c,d,e c>f a,b,d,e,f");
         for (node, run_id) in "abfde".chars().enumerate() {
-            roster.observe(node, &Process { is_young: false, ..young(run_id) });
+            roster.observe(node, &NodeProcess { is_young: false, ..young(run_id) });
         }
         roster.merge("c>f");
         assert_eq!(&*roster.to_share(), "a,b,d,e,f");

@@ -5,7 +5,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use super::roster::Summary;
 use crate::values::id::ClaimId;
 
-pub(in crate::redis) struct Round {
+pub(in crate::redis) struct VoteRound {
     pub serial: u64,
     pub id: String,
     /// Who is asking, as the scripts store it.
@@ -25,13 +25,13 @@ pub(in crate::redis) struct Progress {
 /// What one node may have of a round.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(in crate::redis) struct NodeState {
-    pub stage: Stage,
+    pub stage: HoldStage,
     /// Whether a request that can grant went unanswered, and so may run after any later one.
     pub in_doubt: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(in crate::redis) enum Stage {
+pub(in crate::redis) enum HoldStage {
     /// Nothing, unless in doubt.
     #[default]
     Clear,
@@ -44,7 +44,7 @@ pub(in crate::redis) enum Stage {
     Lost,
 }
 
-impl Round {
+impl VoteRound {
     pub fn new(id: ClaimId, info: String, roster: Summary, nodes: usize) -> Self {
         let progress =
             Progress { nodes: vec![NodeState::default(); nodes].into(), has_ended: false };
@@ -62,19 +62,20 @@ impl Round {
 
 impl Progress {
     pub fn lost(&self) -> usize {
-        self.nodes.iter().filter(|node| node.stage == Stage::Lost).count()
+        self.nodes.iter().filter(|node| node.stage == HoldStage::Lost).count()
     }
 
     /// A majority has renewed the hold, so the next renewal may bring it back to the rest.
     pub fn clear_lost(&mut self) {
-        for node in self.nodes.iter_mut().filter(|node| node.stage == Stage::Lost) {
-            node.stage = Stage::Clear;
+        for node in self.nodes.iter_mut().filter(|node| node.stage == HoldStage::Lost) {
+            node.stage = HoldStage::Clear;
         }
     }
 }
 
 impl NodeState {
     pub fn needs_release(self) -> bool {
-        self.in_doubt || matches!(self.stage, Stage::Asked | Stage::Held | Stage::Releasing)
+        self.in_doubt
+            || matches!(self.stage, HoldStage::Asked | HoldStage::Held | HoldStage::Releasing)
     }
 }

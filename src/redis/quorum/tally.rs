@@ -3,27 +3,32 @@
 use std::time::Duration;
 
 use super::{
-    protocol::{Ballot, NodeHolder, Process, Rival, Vote},
+    protocol::{Ballot, NodeHolder, NodeProcess, Rival, Vote},
     roster::{Roster, Summary, includes},
-    round::{Progress, Stage},
+    round::{HoldStage, Progress},
 };
 use crate::{
     store::Released,
-    values::{error::Result, status::Holder, token::Token},
+    values::{
+        error::{Error, Result},
+        status::Holder,
+        token::Token,
+    },
 };
 
-pub(in crate::redis) struct Tally<'a> {
+#[derive(Clone, Copy)]
+pub(in crate::redis) struct VoteCount<'a> {
     pub votes: &'a [Option<Result<Ballot>>],
     /// Whether a node's last call met an outage.
     pub is_silent: &'a dyn Fn(usize) -> bool,
 }
 
 /// `None` only while a node has yet to answer.
-pub(in crate::redis) type Verdict<T> = Option<Result<T, NoMajority>>;
+pub(in crate::redis) type Decision<T> = Option<Result<T, NoMajority>>;
 
 pub(in crate::redis) struct NoMajority;
 
-pub(in crate::redis) enum Election {
+pub(in crate::redis) enum VoteResult {
     Won(Win),
     Busy(Defeat),
 }
@@ -47,12 +52,13 @@ pub(in crate::redis) struct Defeat {
     pub split_for: Option<Duration>,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> VoteCount<'a> {
     /// `before` is the roster as the round began.
-    pub fn election(&self, roster: &Roster, before: &Summary) -> Verdict<Election> {
-        let (majority, pending) = (self.majority(), self.pending());
+    pub fn election(&self, roster: &Roster, before: &Summary) -> Decision<VoteResult> {
+        let majority = self.majority();
+        let pending = self.pending();
         // A rival that had not met it may have had the vote of an earlier one.
-        let is_known = |process: &Process| {
+        let is_known = |process: &NodeProcess| {
             let knew = |rival: &Rival, run_id| includes(&rival.young, run_id);
             self.rivals().all(|rival| process.run_id.as_deref().is_some_and(|id| knew(rival, id)))
         };
@@ -65,11 +71,11 @@ impl<'a> Tally<'a> {
         if votes_given(first) >= majority {
             let token = self.next_token()?;
             let is_same = |vote: &Vote| matches!(vote, Vote::Granted(its) if *its == token);
-            return Some(Ok(Election::Won(Win {
+            return Some(Ok(VoteResult::Won(Win {
                 token,
                 is_stored: self.count(is_same) >= majority,
                 is_provisional: mature < majority && pending > 0,
-                is_outdated: roster.summary().entries != before.entries
+                is_outdated: roster.summary.entries != before.entries
                     && (mature < majority || self.voters().any(|it| roster.has_restarted(it))),
             })));
         }
@@ -77,7 +83,7 @@ impl<'a> Tally<'a> {
         let has_rival = self.rivals().next().is_some();
         // While no majority can vote, a rival is most likely as doomed as this round.
         if has_rival && self.has_quorum(roster) && (is_hopeless || self.awaited() == 0) {
-            return Some(Ok(Election::Busy(self.defeat())));
+            return Some(Ok(VoteResult::Busy(self.defeat())));
         }
         (pending == 0 || self.is_outvoted()).then_some(Err(NoMajority))
     }
@@ -88,15 +94,15 @@ impl<'a> Tally<'a> {
         round: &Progress,
         roster: &Roster,
         before: Option<&Progress>,
-    ) -> Verdict<bool> {
+    ) -> Decision<bool> {
         // A round that is still under way may have the vote of the process before this one.
-        let may_be_taken = |process: &Process| {
+        let may_be_taken = |process: &NodeProcess| {
             process.has_just_started
                 && (roster.has_restarted(process) || !roster.is_new_deployment())
         };
         let counts = |(node, vote): &(usize, &Option<_>)| {
             matches!(vote, Some(Ok(Ballot { vote: Vote::Renewed, process: Some(it) })) if !may_be_taken(it))
-                && before.is_none_or(|before| before.nodes[*node].stage == Stage::Held)
+                && before.is_none_or(|before| before.nodes[*node].stage == HoldStage::Held)
         };
         let renewed = self.votes.iter().enumerate().filter(counts).count();
         if self.is_forced() || round.lost() >= self.blocking() || round.has_ended {
@@ -110,7 +116,7 @@ impl<'a> Tally<'a> {
         (is_hopeless && (self.awaited() == 0 || self.is_outvoted())).then_some(Err(NoMajority))
     }
 
-    pub fn release(&self, round: &Progress) -> Verdict<Released> {
+    pub fn release(&self, round: &Progress) -> Decision<Released> {
         if self.is_forced() {
             return Some(Ok(Released::Forced));
         }
@@ -122,14 +128,14 @@ impl<'a> Tally<'a> {
     }
 
     /// Whether the holder was there.
-    pub fn eviction(&self) -> Verdict<bool> {
+    pub fn eviction(&self) -> Decision<bool> {
         let is_done = self.count(|vote| matches!(vote, Vote::Forced)) >= self.majority();
         Some(self.conclude(is_done)?.map(|()| self.is_forced()))
     }
 
     /// Those who have a majority, or would with the nodes that did not answer. While no majority
     /// can vote, a round that may not have been decided yet is doomed, and is left out.
-    pub fn holders(&self, roster: &Roster, longest_round: Duration) -> Verdict<Vec<Holder>> {
+    pub fn holders(&self, roster: &Roster, longest_round: Duration) -> Decision<Vec<Holder>> {
         let unknown = self.votes.len() - self.answered();
         let mut views: Vec<&NodeHolder> = (self.replies())
             .filter_map(|vote| if let Vote::Holder(view) = vote { Some(&**view) } else { None })
@@ -149,7 +155,7 @@ impl<'a> Tally<'a> {
     }
 
     /// Whether this process's vote counts, where nobody else has the lock.
-    pub fn can_vote(&self, process: &Process, roster: &Roster) -> bool {
+    pub fn can_vote(&self, process: &NodeProcess, roster: &Roster) -> bool {
         !process.is_young
             || (roster.is_first(process) && self.first_processes(roster) >= self.majority())
     }
@@ -163,7 +169,7 @@ impl<'a> Tally<'a> {
     }
 
     /// Ends a call that needs a majority's replies: at once if `is_certain`, else with the last.
-    pub fn conclude(&self, is_certain: bool) -> Verdict<()> {
+    fn conclude(&self, is_certain: bool) -> Decision<()> {
         if self.answered() >= self.majority() {
             return (is_certain || self.awaited() == 0).then_some(Ok(()));
         }
@@ -175,7 +181,7 @@ impl<'a> Tally<'a> {
     }
 
     /// The fewest nodes that leave the rest short of a majority.
-    pub fn blocking(&self) -> usize {
+    fn blocking(&self) -> usize {
         self.votes.len().div_ceil(2)
     }
 
@@ -212,12 +218,12 @@ impl<'a> Tally<'a> {
         self.ballots().map(|ballot| &ballot.vote)
     }
 
-    fn processes(&self) -> impl Iterator<Item = &'a Process> + use<'a> {
+    fn processes(&self) -> impl Iterator<Item = &'a NodeProcess> + use<'a> {
         self.ballots().filter_map(|ballot| ballot.process.as_ref())
     }
 
     /// The nodes that granted an acquire.
-    fn voters(&self) -> impl Iterator<Item = &'a Process> + use<'a> {
+    fn voters(&self) -> impl Iterator<Item = &'a NodeProcess> + use<'a> {
         let grants = self.ballots().filter(|ballot| matches!(ballot.vote, Vote::Granted(_)));
         grants.filter_map(|ballot| ballot.process.as_ref())
     }
@@ -228,6 +234,10 @@ impl<'a> Tally<'a> {
 
     fn count(&self, matches: impl Fn(&Vote) -> bool) -> usize {
         self.replies().filter(|vote| matches(vote)).count()
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = &'a Error> + use<'a> {
+        self.votes.iter().flatten().filter_map(|vote| vote.as_ref().err())
     }
 
     pub fn answered(&self) -> usize {

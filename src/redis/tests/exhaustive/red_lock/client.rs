@@ -9,11 +9,11 @@ use std::{
 use super::super::server::{Data, KEY, Ran, Server, TICK, claim_id, ticks};
 use crate::{
     redis::quorum::{
-        operation::Operation,
-        protocol::{Ballot, Process, ServerInfo, Vote},
+        operation::RedOperation,
+        protocol::{Ballot, NodeProcess, ServerInfo, Vote},
         roster::{Roster, Summary},
-        round::{Progress, Round},
-        tally::{Election, Tally, Win},
+        round::{Progress, VoteRound},
+        tally::{VoteCount, VoteResult, Win},
     },
     store::{Ask, ReleaseArgs, Update},
     transport::Delivery,
@@ -67,11 +67,11 @@ struct Votes([Option<Result<Ballot>>; NODES]);
 
 impl Client {
     /// It has met these processes, but has told no node of them yet.
-    pub fn start(index: usize, processes: &[Process], now: Duration) -> Self {
+    pub fn start(index: usize, processes: &[NodeProcess], now: Duration) -> Self {
         let mut roster = Roster::new(NODES);
         processes.iter().enumerate().for_each(|(node, it)| _ = roster.observe(node, it));
-        let before = roster.summary().clone();
-        let round = Round::new(claim_id(index), String::new(), before.clone(), NODES);
+        let before = roster.summary.clone();
+        let round = VoteRound::new(claim_id(index), String::new(), before.clone(), NODES);
         let (progress, last) =
             (round.progress.into_inner(), Request::Acquire { proposal: now.as_micros() as u64 });
         Self {
@@ -153,7 +153,7 @@ impl Client {
     /// The election's result, once there is one. `Some(None)` is any result but a win that stands.
     pub fn election(&self) -> Option<Option<Win>> {
         Some(match self.tally().election(&self.roster, &self.before)? {
-            Ok(Election::Won(win)) if !win.is_outdated => Some(win),
+            Ok(VoteResult::Won(win)) if !win.is_outdated => Some(win),
             _ => None,
         })
     }
@@ -172,25 +172,30 @@ impl Client {
         self.before.entries.contains(run_id)
     }
 
-    fn tally(&self) -> Tally<'_> {
-        Tally { votes: &self.votes.0, is_silent: &|_| true }
+    fn tally(&self) -> VoteCount<'_> {
+        VoteCount { votes: &self.votes.0, is_silent: &|_| true }
     }
 
-    fn with_operation<T>(&mut self, request: Request, action: impl FnOnce(&Operation) -> T) -> T {
-        let round = Round::new(claim_id(self.index), "1 host ".into(), self.before.clone(), NODES);
+    fn with_operation<T>(
+        &mut self,
+        request: Request,
+        action: impl FnOnce(&RedOperation) -> T,
+    ) -> T {
+        let round =
+            VoteRound::new(claim_id(self.index), "1 host ".into(), self.before.clone(), NODES);
         let (round, lease) = (Arc::new(round), TICK * LEASE.into());
         *round.progress.lock() = self.progress.clone();
         let update = Update { holds: 1, ..Update::default() };
         let outcome = action(&match request {
             Request::Acquire { proposal } => {
                 let terms = Options::default().terms(Mode::Exclusive, lease).unwrap();
-                Operation::acquire(&round, proposal, &terms, Ask::Try)
+                RedOperation::acquire(&round, proposal, &terms, Ask::Try)
             }
-            Request::Confirm { token, .. } => Operation::renew(&round, 1, token, &update),
+            Request::Confirm { token, .. } => RedOperation::renew(&round, 1, token, &update),
             Request::Renew(token) => {
-                Operation::renew(&round, 2, token, &Update { lease, ..update })
+                RedOperation::renew(&round, 2, token, &Update { lease, ..update })
             }
-            Request::Release => Operation::release(&round, ReleaseArgs::default()),
+            Request::Release => RedOperation::release(&round, ReleaseArgs::default()),
         });
         self.progress = round.progress.lock().clone();
         outcome
@@ -203,7 +208,7 @@ impl Call {
         let retention = ticks(1);
         let (mut keys, mut args) =
             (vec![KEY], vec![retention.as_bytes(), retention.as_bytes(), b"1"]);
-        let roster = self.entries.clone().map(|entries| Operation::Roster { entries });
+        let roster = self.entries.clone().map(|entries| RedOperation::Roster { entries });
         if let Some(roster) = &roster {
             keys.insert(0, "p:roster");
             roster.encode(0, &mut args);
@@ -213,7 +218,7 @@ impl Call {
     }
 }
 
-pub fn process(ran: &Ran) -> Process {
+pub fn process(ran: &Ran) -> NodeProcess {
     ServerInfo::parse(&ran.replies[0]).unwrap().unwrap().process(TICK * LEASE.into(), false)
 }
 

@@ -13,7 +13,7 @@ use super::{
     server::{Bug, Data, EPOCH, KEY, Server, TICK, time},
 };
 use crate::{
-    redis::quorum::protocol::{Ballot, LIBRARY, Process, Vote},
+    redis::quorum::protocol::{Ballot, LIBRARY, NodeProcess, Vote},
     values::token::Token,
 };
 
@@ -393,7 +393,7 @@ impl Model for RedLock {
     }
 }
 
-fn meet(server: &Server, now: Duration) -> Process {
+fn meet(server: &Server, now: Duration) -> NodeProcess {
     let (empty, args) = (Shared::new(Default::default()), ["1", "1", "1", "status", "0"]);
     process(&server.run(&empty, now, "red/batch", &[KEY], &args.map(str::as_bytes)))
 }

@@ -1,4 +1,4 @@
-//! A request: one operation for every node, and their replies.
+//! One operation for every node, and their replies.
 
 use std::{
     sync::Arc,
@@ -8,12 +8,12 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{operation::Operation, protocol::Ballot};
-use crate::{env, values::error::Result};
+use super::{nodes::Nodes, operation::RedOperation, protocol::Ballot};
+use crate::{Result, env};
 
-pub(super) struct Request {
+pub(super) struct Broadcast {
     pub key: Arc<str>,
-    pub operation: Operation,
+    pub operation: RedOperation,
     /// How long to wait for a node's reply, from when it is sent.
     pub timeout: Duration,
     pub created: Instant,
@@ -21,14 +21,19 @@ pub(super) struct Request {
     pub replied: Notify,
 }
 
-impl Request {
-    pub fn new(key: &Arc<str>, operation: Operation, timeout: Duration, nodes: usize) -> Arc<Self> {
+impl Broadcast {
+    pub fn new(
+        to: &Nodes,
+        key: &Arc<str>,
+        operation: RedOperation,
+        timeout: Option<Duration>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             key: key.clone(),
             operation,
-            timeout,
+            timeout: timeout.unwrap_or(to.settings.response_timeout),
             created: env::now(),
-            votes: Mutex::new(vec![None; nodes].into()),
+            votes: Mutex::new(vec![None; to.all.len()].into()),
             replied: Notify::new(),
         })
     }
