@@ -262,3 +262,33 @@ async fn evicting_a_pid_goes_on_to_its_waiters_that_this_lets_in() {
     assert_eq!(said["evicted"].as_array().unwrap().len(), 3, "{said}");
     assert_eq!(cli.json("status job")["holders"][0]["pid"], stranger.pid());
 }
+
+#[tokio::test]
+async fn the_token_that_a_holder_logged_after_a_local_hand_off_evicts_it() {
+    let server = Server::start();
+    let cli = Cli(server.url());
+    let lock = Client::connect(server.url()).await.unwrap().mutex("job");
+    // A hand-off is local only just after the grant, and then its token is the next number.
+    let mut attempts = 0..1000;
+    let (old, guard) = loop {
+        attempts.next().expect("no hand-off was local");
+        let first = lock.lock().await.unwrap();
+        let old = u64::from(first.token().unwrap());
+        let (second, released) = tokio::join!(biased; lock.lock(), async { first.unlock().await });
+        released.unwrap();
+        let second = second.unwrap();
+        if u64::from(second.token().unwrap()) == old + 1 {
+            break (old, second);
+        }
+        second.unlock().await.unwrap();
+    };
+    let is_reported = async || lock.status().await.unwrap().holders()[0].token() == guard.token();
+    eventually("the server has heard of the hand-off", is_reported).await;
+
+    assert_eq!(cli.call(&format!("unlock job --force --token {old}")).code, 1);
+    assert!(guard.is_held());
+
+    let said = cli.json(&format!("unlock job --force --token {}", old + 1));
+    assert_eq!(said["evicted"][0]["token"], old + 1);
+    eventually("the hold is lost", async || !guard.is_held()).await;
+}

@@ -36,6 +36,23 @@ fn the_watchdog_kills_the_command_after_a_suspend_past_the_lease() {
 }
 
 #[test]
+fn redbaton_does_not_postpone_the_deadline_by_the_time_asleep() {
+    let server = Server::start();
+    let cli = Cli(server.url());
+    let job = Sleeper::start(&cli);
+    server.freeze();
+
+    // Each is shorter than the lease, and `redbaton` runs between them.
+    job.suspend.set_seconds(2400);
+    assert_eq!(cli.call("run -n job true").code, 69);
+    assert!(!is_dead(job.command));
+    job.suspend.set_seconds(4800);
+
+    assert_eq!(job.redbaton.wait().code(), Some(75));
+    assert!(is_dead(job.command));
+}
+
+#[test]
 fn a_suspend_within_the_lease_does_not_stop_the_command() {
     let server = Server::start();
     let cli = Cli(server.url());

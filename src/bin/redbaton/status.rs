@@ -14,6 +14,9 @@ use crate::{
     report::{self, Kind},
 };
 
+/// How often `unlock` looks again for a holder that had handed the lock on within its process.
+const MOST_MISSES: usize = 5;
+
 /// What a name led to, and where.
 struct Located {
     found: Found,
@@ -132,26 +135,38 @@ impl Unlock {
     ) -> Result<Vec<Holder>, Failure> {
         let waiters = status.waiters().iter();
         // The limit keeps this from chasing a process that locks again and again.
-        let further_rounds = waiters.filter(|it| self.selects_process(it.host(), it.pid())).count();
+        let mut rounds_left =
+            1 + waiters.filter(|it| self.selects_process(it.host(), it.pid())).count();
+        let mut misses = 0;
         let mut evicted = Vec::new();
-        for round in 0..=further_rounds {
-            if round > 0 {
-                status = lock.status().await?;
-            }
+        loop {
             let mut holders: Vec<_> =
                 status.holders().iter().filter(|it| self.selects(it)).collect();
             if holders.is_empty() {
-                break;
+                return Ok(evicted);
+            }
+            if misses == MOST_MISSES {
+                let why = "the lock keeps changing hands within that process: stop the process";
+                return Err(Failure::new(Exit::PROBLEM_FOUND, why));
             }
             // If the other readers went first, its upgrade would be granted.
             holders.sort_by_key(|holder| holder.mode() != Mode::Upgradable);
+            let count_before = evicted.len();
             for holder in holders {
                 if lock.evict(holder).await? {
                     evicted.push(holder.clone());
                 }
             }
+            if evicted.len() == count_before {
+                misses += 1;
+            } else {
+                rounds_left -= 1;
+            }
+            if rounds_left == 0 {
+                return Ok(evicted);
+            }
+            status = lock.status().await?;
         }
-        Ok(evicted)
     }
 
     fn selects(&self, holder: &Holder) -> bool {
