@@ -111,7 +111,7 @@ impl Config {
     /// use redbaton::Config;
     ///
     /// assert_eq!(Config::parse_duration("1h 30m")?.as_secs(), 5400);
-    /// # redbaton::Result::Ok(())
+    /// # Ok::<(), redbaton::Error>(())
     /// ```
     ///
     /// # Errors
