@@ -59,3 +59,10 @@ pub(super) fn most_telling<'a>(errors: impl IntoIterator<Item = &'a Error>) -> O
     let telling = errors.into_iter().filter(|error| !error.is_outage() || error.is_refusal());
     telling.min_by_key(|error| error.is_outage()).cloned()
 }
+
+/// One error for several servers that all failed: the most telling, or else `what` and every cause.
+pub(super) fn sum_up(what: &str, errors: &[Error]) -> Error {
+    let causes: Vec<_> = errors.iter().map(Error::to_string).collect();
+    let all = || Error::new(ErrorKind::Unavailable, format!("{what}: {}", causes.join("; ")));
+    most_telling(errors).unwrap_or_else(all)
+}

@@ -1,20 +1,22 @@
-//! One subscribed connection, for as long as it lasts.
+//! One subscribed connection, for as long as it lasts. Every kind of subscription runs on this.
+//!
+//! It reads the stream itself, since the redis crate's `PubSub` knows no shard channels.
 
-use std::time::Duration;
+use std::{convert::Infallible, pin::pin, time::Duration};
 
-use futures::StreamExt;
-use redis::{
-    Value,
-    aio::{PubSub, PubSubSink},
-};
-use tokio_util::sync::CancellationToken;
+use futures::{Stream, StreamExt, channel::mpsc, stream};
+use redis::{Cmd, ServerError, Value};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::{
-    connection::{self, Host, Login, ServerKind},
-    fault::unavailable,
-    replies::reply_error,
+    connection::{Host, ServerKind},
+    fault::{failed, unavailable},
+    replies::reply_fault,
 };
 use crate::{Error, ErrorKind, Result, env};
+
+/// The most requests that are written at once.
+const BATCH: usize = 256;
 
 pub(crate) enum Topic {
     Channel(String),
@@ -35,69 +37,128 @@ pub(crate) enum Event<'a> {
     },
 }
 
-/// Passes on what `host` publishes, and gives the reason why that ended.
-pub(super) async fn listen(
+/// What a server sends on a subscribed connection.
+pub(super) enum Push<'a> {
+    Subscribed(&'a [u8]),
+    Unsubscribed(&'a [u8]),
+    Message { channel: &'a [u8], payload: &'a [u8] },
+    Refused(&'a ServerError),
+}
+
+impl<'a> Push<'a> {
+    /// `None` for anything else, such as the answer to a ping.
+    fn parse(reply: &'a Value) -> Option<Self> {
+        use Value::BulkString as Word;
+
+        if let Value::ServerError(refusal) = reply {
+            return Some(Self::Refused(refusal));
+        }
+        // A message for a pattern has the pattern before the channel.
+        let [Word(kind), .., Word(channel), last] = reply.as_sequence()? else { return None };
+        match last {
+            Word(payload) if kind.ends_with(b"message") => Some(Self::Message { channel, payload }),
+            _ if kind.ends_with(b"unsubscribe") => Some(Self::Unsubscribed(channel)),
+            _ if kind.ends_with(b"subscribe") => Some(Self::Subscribed(channel)),
+            _ => None,
+        }
+    }
+}
+
+/// Passes on what `host` publishes about `topic`, and gives the reason why that ended.
+pub(super) async fn listen_to(
     host: &Host,
     topic: &Topic,
     ping: Duration,
     on_event: &(impl Fn(Event<'_>) + Sync),
 ) -> Error {
-    let patience = ping.max(host.patience());
-    let down = |cause| unavailable(&host.address, cause);
-    let (pubsub, left, login) = match env::timeout(patience, open(host, topic)).await {
-        Ok(Ok(opened)) => opened,
-        Ok(Err(error)) => return error,
-        Err(_) => return down("timed out subscribing"),
+    let mut request = Cmd::new();
+    match topic {
+        Topic::Channel(channel) => request.arg("SUBSCRIBE").arg(channel),
+        Topic::Channels(channels) => request.arg("SUBSCRIBE").arg(channels),
+        Topic::Pattern(pattern) => request.arg("PSUBSCRIBE").arg(pattern),
     };
-    let (sink, mut messages) = pubsub.split();
-    on_event(Event::Subscribed);
-    let forward = async {
-        while let Some(message) = messages.next().await {
-            if let Ok(channel) = message.get_channel::<Vec<u8>>() {
-                on_event(Event::Message {
-                    channel: &channel,
-                    payload: message.get_payload_bytes(),
-                });
+    let mut is_subscribed = false;
+    let on_push = |push: Push<'_>| {
+        match push {
+            Push::Message { channel, payload } => on_event(Event::Message { channel, payload }),
+            Push::Subscribed(_) if !is_subscribed => {
+                is_subscribed = true;
+                on_event(Event::Subscribed);
             }
+            // A later refusal is that of a ping, as by an ACL, and shows that the server is there.
+            Push::Refused(refusal) if !is_subscribed => {
+                return Err(reply_fault(&host.address, refusal).error);
+            }
+            _ => {}
         }
+        Ok(())
     };
+    listen(host, ping, stream::iter([request]), on_push).await
+}
+
+/// Connects, sends `requests` as they come, and passes on what the server sends. It pings after a
+/// silence of `ping`, and gives the reason why the connection ended.
+pub(super) async fn listen(
+    host: &Host,
+    ping: Duration,
+    requests: impl Stream<Item = Cmd>,
+    on_push: impl FnMut(Push<'_>) -> Result<()>,
+) -> Error {
+    let address = &host.address;
+    let session = match env::timeout(ping.max(host.patience()), host.connect()).await {
+        Ok(Ok(session)) => session,
+        Ok(Err(error)) => return error,
+        Err(_) => return host.timed_out(),
+    };
+    if session.kind == ServerKind::Twemproxy {
+        return Error::new(ErrorKind::Server, format!("{address} is a proxy without pub/sub"));
+    }
+    let (reader, writer) = tokio::io::split(session.stream);
+    let (ping_sender, pings) = mpsc::unbounded();
     tokio::select! {
         biased;
-        () = left.cancelled() => down("it has been replaced"),
-        () = forward => down("it closed the connection"),
-        () = host.outdated(&login) => down("there are new credentials"),
-        () = fall_silent(sink, ping, patience) => down("it did not answer a ping"),
+        () = host.left(&session.peer) => unavailable(address, "it has been replaced"),
+        Err(error) = read(host, reader, ping, ping_sender, on_push) => error,
+        Err(cause) = write(writer, stream::select(requests, pings)) => failed(address, cause),
+        () = host.outdated(&session.login) => unavailable(address, "there are new credentials"),
     }
 }
 
-async fn open(host: &Host, topic: &Topic) -> Result<(PubSub, CancellationToken, Login)> {
-    let (address, session) = (&host.address, host.connect().await?);
-    if session.kind == ServerKind::Twemproxy {
-        return Err(Error::new(ErrorKind::Server, format!("{address} is a proxy without pub/sub")));
-    }
-    let opened = connection::pubsub(session.stream).await;
-    let mut pubsub = opened.map_err(|cause| unavailable(address, cause))?;
-    let subscribed = match topic {
-        Topic::Channel(channel) => pubsub.subscribe(channel).await,
-        Topic::Channels(channels) => pubsub.subscribe(channels).await,
-        Topic::Pattern(pattern) => pubsub.psubscribe(pattern).await,
-    };
-    subscribed.map(|()| (pubsub, session.left, session.login)).map_err(|cause| match cause.code() {
-        Some(code) => {
-            reply_error(address, &format!("{code} {}", cause.detail().unwrap_or_default()))
-        }
-        None => unavailable(address, cause),
-    })
-}
-
-/// Ends when a ping goes unanswered. A refusal, as by an ACL, is an answer.
-async fn fall_silent(mut sink: PubSubSink, interval: Duration, patience: Duration) {
+async fn read(
+    host: &Host,
+    mut reader: impl AsyncRead + Unpin,
+    ping: Duration,
+    pings: mpsc::UnboundedSender<Cmd>,
+    mut on_push: impl FnMut(Push<'_>) -> Result<()>,
+) -> Result<Infallible> {
+    let mut decoder = Default::default();
     loop {
-        env::sleep(interval).await;
-        match env::timeout(patience, sink.ping::<Value>()).await {
-            Ok(Ok(_)) => {}
-            Ok(Err(refusal)) if refusal.code().is_some() => {}
-            _ => return,
+        let mut next = pin!(redis::parse_redis_value_async(&mut decoder, &mut reader));
+        // The server's time starts with the ping, so a pause of this process is not held against it.
+        let reply = match env::timeout(ping, &mut next).await {
+            Ok(reply) => reply,
+            Err(_) => {
+                let _ = pings.unbounded_send(redis::cmd("PING"));
+                let answer = env::timeout(ping.max(host.patience()), next).await;
+                answer.map_err(|_| unavailable(&host.address, "it did not answer a ping"))?
+            }
+        };
+        let reply = reply.map_err(|cause| failed(&host.address, cause))?;
+        if let Some(push) = Push::parse(&reply) {
+            on_push(push)?;
         }
     }
+}
+
+async fn write(
+    mut writer: impl AsyncWrite + Unpin,
+    requests: impl Stream<Item = Cmd>,
+) -> std::io::Result<()> {
+    let mut batches = pin!(requests.ready_chunks(BATCH));
+    while let Some(batch) = batches.next().await {
+        let packed: Vec<_> = batch.iter().flat_map(Cmd::get_packed_command).collect();
+        writer.write_all(&packed).await?;
+        writer.flush().await?;
+    }
+    Ok(())
 }

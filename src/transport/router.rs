@@ -11,7 +11,7 @@ use redis::{Cmd, Value};
 
 use super::{
     address::Address,
-    connection::{Endpoint, Host, Request, ServerKind},
+    connection::{Endpoint, Host, LinkRequest, ServerKind},
     fault::{Delivery, Fault},
     hash_slot::slot_of,
     message::{Call, Replicas, Response},
@@ -51,13 +51,13 @@ impl Shard {
 
 impl Transport {
     pub fn new(topology: Arc<Topology>) -> Self {
-        Self { topology, endpoints: Arc::default() }
+        Self { topology, endpoints: Endpoints::new() }
     }
 
     /// For the client's own runtime, whose connections also serve to refresh a Cluster's slot map.
     pub fn in_background(topology: Arc<Topology>) -> Self {
         let endpoints = topology.cluster().map(|cluster| cluster.endpoints.clone());
-        Self { topology, endpoints: endpoints.unwrap_or_default() }
+        Self { topology, endpoints: endpoints.unwrap_or_else(Endpoints::new) }
     }
 
     /// Whether a call for several names is worth sending, as far as is known.
@@ -102,7 +102,8 @@ impl Transport {
         deadline: Instant,
     ) -> Result<()> {
         let master = self.reach(Some(key), deadline).await?;
-        master.prepare(replicas, deadline).await.inspect_err(|error| self.topology.note(error))
+        let prepared = master.prepare(replicas, deadline).await;
+        Ok(prepared.map_err(|error| self.noted(Fault::not_run(error)))?)
     }
 
     /// Where `key` is, if that is known without asking.
@@ -163,7 +164,7 @@ impl Transport {
     ) -> Result<Response, Fault> {
         let key = call.keys.first().copied();
         let cmd = &call.by_digest();
-        let mut request = Request { cmd, script: Some(&call), asking: false };
+        let mut request = LinkRequest { cmd, script: Some(&call), asking: false };
         let mut node = self.reach(key, deadline).await?;
         let mut detours = 0;
         loop {

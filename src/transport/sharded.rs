@@ -5,23 +5,18 @@
 
 use std::{
     collections::BTreeMap,
-    convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use parking_lot::Mutex;
-use redis::Value;
-use tokio::{
-    io::{AsyncWriteExt, ReadHalf, WriteHalf},
-    sync::Notify,
-};
+use redis::Cmd;
 
 use super::{
     connection::Host,
-    connector::Stream,
-    fault::unavailable,
     hash_slot::slot_of,
+    listener::{Push, listen},
     replies::reply_fault,
     subscriber::REFUSED_PAUSE,
     topology::{Topology, slots::Redirect},
@@ -43,31 +38,20 @@ pub(crate) struct ShardChannels {
     /// How often a connection is pinged, and its lapsed subscriptions are ended.
     ping: Duration,
     listener: Listener,
-    masters: Mutex<Vec<Arc<Master>>>,
+    masters: Mutex<Vec<Arc<MasterChannels>>>,
 }
 
-struct Master {
+struct MasterChannels {
     host: Arc<Host>,
-    channels: Mutex<Channels>,
-    has_unsent: Notify,
+    /// When each lapses. Requests are queued under this lock, so the server gets them in its order.
+    wanted: Mutex<BTreeMap<String, Instant>>,
+    requests: UnboundedSender<Cmd>,
 }
 
-#[derive(Default)]
-struct Channels {
-    /// When each lapses.
-    wanted: BTreeMap<String, Instant>,
-    unsent: Vec<String>,
-}
-
-impl Channels {
-    fn remove(&mut self, picks: impl Fn(&str, Instant) -> bool) -> Vec<String> {
-        let mut removed = Vec::new();
-        self.wanted.retain(|channel, lapse| {
-            let is_picked = picks(channel, *lapse);
-            removed.extend(is_picked.then(|| channel.clone()));
-            !is_picked
-        });
-        removed
+impl MasterChannels {
+    /// A command takes the channels of one slot only, so each has its own.
+    fn send(&self, command: &str, channel: &str) {
+        let _ = self.requests.unbounded_send(redis::cmd(command).arg(channel).clone());
     }
 }
 
@@ -86,24 +70,29 @@ impl ShardChannels {
         let channel = channel();
         let Some(host) = cluster.known_master(Some(slot_of(channel.as_bytes()))) else { return };
         let mut masters = self.masters.lock();
-        let known = masters.iter().find(|master| Arc::ptr_eq(&master.host, &host)).cloned();
-        let master = known.clone().unwrap_or_else(|| {
-            Arc::new(Master { host, channels: Mutex::default(), has_unsent: Notify::new() })
-        });
-        masters.extend(known.is_none().then(|| master.clone()));
-        let mut channels = master.channels.lock();
-        let is_new = channels.wanted.insert(channel.clone(), env::now() + 2 * self.ping).is_none();
-        channels.unsent.extend(is_new.then_some(channel));
-        drop((channels, masters));
-        if known.is_none() {
-            self.topology.spawn(self.clone().serve(master));
-        } else if is_new {
-            master.has_unsent.notify_one();
+        let master = match masters.iter().find(|master| Arc::ptr_eq(&master.host, &host)) {
+            Some(known) => known.clone(),
+            None => {
+                let (requests, unsent) = mpsc::unbounded();
+                let new = Arc::new(MasterChannels { host, wanted: Mutex::default(), requests });
+                masters.push(new.clone());
+                self.topology.context.spawn(self.clone().serve(new.clone(), unsent));
+                new
+            }
+        };
+        let mut wanted = master.wanted.lock();
+        if wanted.insert(channel.clone(), env::now() + 2 * self.ping).is_none() {
+            master.send("SSUBSCRIBE", &channel);
         }
     }
 
-    async fn serve(self: Arc<Self>, master: Arc<Master>) {
-        let Err(error) = self.session(&master).await else { return };
+    async fn serve(self: Arc<Self>, master: Arc<MasterChannels>, unsent: UnboundedReceiver<Cmd>) {
+        let listening = listen(&master.host, self.ping, unsent, |push| self.receive(&master, push));
+        let error = tokio::select! {
+            biased;
+            error = self.topology.while_master(&master.host, listening) => error,
+            () = self.end_lapsed(&master) => return,
+        };
         tracing::debug!(%error, "the subscription to shard channels is down");
         // Redis 6 and some ACLs refuse. Scripts then find no subscriber, and broadcast.
         env::sleep(if error.is_outage() { OUTAGE_PAUSE } else { REFUSED_PAUSE }).await;
@@ -113,91 +102,53 @@ impl ShardChannels {
         }
     }
 
-    /// Ends well once no channel is wanted.
-    async fn session(&self, master: &Arc<Master>) -> Result<()> {
-        let host = &master.host;
-        let down = |cause| unavailable(&host.address, cause);
-        let connected = env::timeout(self.ping.max(host.patience()), host.connect()).await;
-        let session = connected.map_err(|_| down("timed out connecting"))??;
-        let (mut replies, mut requests) = tokio::io::split(session.stream);
-        tokio::select! {
-            biased;
-            () = session.left.cancelled() => Err(down("it has been replaced")),
-            () = self.topology.replaced(None, host) => Err(down("it is no longer a master")),
-            () = host.outdated(&session.login) => Err(down("there are new credentials")),
-            Err(error) = self.read(master, &mut replies) => Err(error),
-            ended = self.write(master, &mut requests) => ended,
-        }
-    }
-
-    async fn write(&self, master: &Arc<Master>, stream: &mut WriteHalf<Stream>) -> Result<()> {
-        let mut next_ping = env::now() + self.ping;
+    /// Ends the subscriptions that lapse, and returns once none is left.
+    async fn end_lapsed(&self, master: &Arc<MasterChannels>) {
         loop {
-            // A command takes the channels of one slot only.
-            let mut requests = redis::pipe();
-            for channel in std::mem::take(&mut master.channels.lock().unsent) {
-                requests.cmd("SSUBSCRIBE").arg(channel);
-            }
-            if next_ping <= env::now() {
-                next_ping = env::now() + self.ping;
-                let (mut masters, mut channels) = (self.masters.lock(), master.channels.lock());
-                for channel in channels.remove(|_, lapse| lapse <= env::now()) {
-                    requests.cmd("SUNSUBSCRIBE").arg(channel);
+            env::sleep(self.ping).await;
+            // Locked first, so that no channel is added to a master that is being removed.
+            let mut masters = self.masters.lock();
+            let mut wanted = master.wanted.lock();
+            wanted.retain(|channel, lapse| {
+                let is_wanted = env::now() < *lapse;
+                if !is_wanted {
+                    master.send("SUNSUBSCRIBE", channel);
                 }
-                if channels.wanted.is_empty() {
-                    masters.retain(|other| !Arc::ptr_eq(other, master));
-                    return Ok(());
-                }
-                requests.cmd("PING");
-            }
-            let failed = |cause| unavailable(&master.host.address, cause);
-            stream.write_all(&requests.get_packed_pipeline()).await.map_err(failed)?;
-            stream.flush().await.map_err(failed)?;
-            let _ = env::timeout_at(next_ping, master.has_unsent.notified()).await;
-        }
-    }
-
-    async fn read(&self, master: &Master, stream: &mut ReadHalf<Stream>) -> Result<Infallible> {
-        let (address, mut decoder) = (&master.host.address, Default::default());
-        loop {
-            let reply = redis::parse_redis_value_async(&mut decoder, stream);
-            let reply =
-                env::timeout(self.ping + self.ping.max(master.host.patience()), reply).await;
-            let reply = reply.map_err(|_| unavailable(address, "it did not answer a ping"))?;
-            match reply.map_err(|cause| unavailable(address, cause))? {
-                Value::ServerError(refusal) => {
-                    let moved = Redirect::parse(&refusal, address).zip(self.topology.cluster());
-                    let Some((redirect, cluster)) = moved else {
-                        return Err(reply_fault(address, &refusal).error);
-                    };
-                    cluster.moved(&redirect);
-                    self.lose(master, |channel| slot_of(channel.as_bytes()) == redirect.slot);
-                }
-                Value::Array(words) => self.receive(master, &words),
-                _ => {}
+                is_wanted
+            });
+            if wanted.is_empty() {
+                return masters.retain(|other| !Arc::ptr_eq(other, master));
             }
         }
     }
 
-    fn receive(&self, master: &Master, words: &[Value]) {
-        let [Value::BulkString(kind), Value::BulkString(channel), last] = words else { return };
-        let channel = &*String::from_utf8_lossy(channel);
-        match (&kind[..], last) {
-            (b"smessage", Value::BulkString(payload)) => {
-                (self.listener)(channel, ShardEvent::Message(payload));
-            }
-            (b"ssubscribe", _) => (self.listener)(channel, ShardEvent::Changed),
+    fn receive(&self, master: &MasterChannels, push: Push<'_>) -> Result<()> {
+        let tell = |channel, event| (self.listener)(&String::from_utf8_lossy(channel), event);
+        match push {
+            Push::Message { channel, payload } => tell(channel, ShardEvent::Message(payload)),
+            Push::Subscribed(channel) => tell(channel, ShardEvent::Changed),
             // The server also says this unasked, when the slot has moved.
-            (b"sunsubscribe", _) => {
-                let was_wanted = master.channels.lock().wanted.remove(channel).is_some();
-                was_wanted.then(|| (self.listener)(channel, ShardEvent::Changed));
+            Push::Unsubscribed(channel) => {
+                if master.wanted.lock().remove(&*String::from_utf8_lossy(channel)).is_some() {
+                    tell(channel, ShardEvent::Changed);
+                }
             }
-            _ => {}
+            Push::Refused(refusal) => {
+                let address = &master.host.address;
+                let moved = Redirect::parse(refusal, address).zip(self.topology.cluster());
+                let (redirect, cluster) = moved.ok_or_else(|| reply_fault(address, refusal))?;
+                cluster.moved(&redirect);
+                self.lose(master, |channel| slot_of(channel.as_bytes()) == redirect.slot);
+            }
         }
+        Ok(())
     }
 
-    fn lose(&self, master: &Master, is_lost: impl Fn(&str) -> bool) {
-        let lost = master.channels.lock().remove(|channel, _| is_lost(channel));
-        lost.iter().for_each(|channel| (self.listener)(channel, ShardEvent::Changed));
+    fn lose(&self, master: &MasterChannels, is_lost: impl Fn(&str) -> bool) {
+        let lost: Vec<_> = master.wanted.lock().keys().filter(|it| is_lost(it)).cloned().collect();
+        for channel in lost {
+            master.wanted.lock().remove(&channel);
+            (self.listener)(&channel, ShardEvent::Changed);
+        }
     }
 }

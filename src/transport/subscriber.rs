@@ -5,8 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::future::join;
 
 use super::{
-    fault::unavailable,
-    listener::{Event, Topic, listen},
+    listener::{Event, Topic, listen_to},
     topology::Topology,
 };
 use crate::{
@@ -27,7 +26,7 @@ pub(crate) fn subscribe(
     on_event: impl Fn(Event<'_>) + Send + Sync,
 ) -> impl Future<Output = ()> + Send {
     // Taken before the task starts, so that no move after this call is missed.
-    let mut moves = topology.moves();
+    let mut moves = topology.context.moves.subscribe();
     async move {
         let report_moves = async {
             while moves.changed().await.is_ok() {
@@ -45,7 +44,7 @@ pub(crate) async fn try_subscribe(topology: &Topology, topic: &Topic) -> Result<
     tokio::select! {
         biased;
         () = subscribed.notified() => Ok(()),
-        error = session(topology, topic, topology.target.options.patience, &on_event) => Err(error),
+        error = session(topology, topic, Duration::ZERO, &on_event) => Err(error),
     }
 }
 
@@ -55,10 +54,13 @@ async fn keep_subscribed(
     ping: Duration,
     on_event: &(impl Fn(Event<'_>) + Sync),
 ) {
-    let (mut backoff, mut warned) = (Backoff::default(), false);
+    let mut backoff = Backoff::default();
+    let mut warned = false;
     loop {
-        let (started, mut moves) = (env::now(), topology.moves());
+        let started = env::now();
+        let mut moves = topology.context.moves.subscribe();
         let error = session(topology, topic, ping, on_event).await;
+        // One that lasted has worked, so its end is a new outage.
         if env::since(started) > topology.target.options.patience {
             backoff = Backoff::default();
         }
@@ -70,6 +72,7 @@ async fn keep_subscribed(
         if !std::mem::replace(&mut warned, true) {
             tracing::warn!(%error, "cannot subscribe, so waiters wake only by polling");
         }
+        // Another server may have other settings.
         let _ = env::timeout(REFUSED_PAUSE, moves.changed()).await;
     }
 }
@@ -80,16 +83,8 @@ async fn session(
     ping: Duration,
     on_event: &(impl Fn(Event<'_>) + Sync),
 ) -> Error {
-    let host = match topology.master(None, env::now() + topology.target.options.patience).await {
-        Ok(host) => host,
-        Err(error) => return error,
-    };
-    tokio::select! {
-        biased;
-        () = topology.replaced(None, &host) => unavailable(&host.address, "it is no longer a master"),
-        error = listen(&host, topic, ping, on_event) => {
-            topology.note(&error);
-            error
-        }
+    match topology.master(None, env::now() + topology.target.options.patience).await {
+        Ok(host) => topology.while_master(&host, listen_to(&host, topic, ping, on_event)).await,
+        Err(error) => error,
     }
 }

@@ -104,7 +104,8 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let list =
             |all: &[Address]| all.iter().map(Address::to_string).collect::<Vec<_>>().join(",");
-        let (scheme, database) = (self.options.scheme(), self.options.database);
+        let scheme = self.options.scheme();
+        let database = self.options.database;
         match &self.deployment {
             Deployment::Standalone(path @ Address::Unix(_)) => {
                 write!(f, "unix://{path}?db={database}")

@@ -13,7 +13,7 @@ use redis::{Cmd, Value};
 use super::{
     handshake::ServerKind,
     host::Host,
-    link::{Link, Request},
+    link::{Link, LinkRequest},
     pool::Pool,
 };
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
     env::{self, Backoff, watch},
     transport::{
         fault::{Fault, malformed, unavailable},
-        message::{Replicas, Response},
+        message::{ConnectionId, Replicas, Response},
         replies::{code, reply_fault, text_of},
     },
 };
@@ -29,29 +29,27 @@ use crate::{
 /// A connection that was unused for this long may have been closed meanwhile.
 const IDLE: Duration = Duration::from_millis(2);
 /// Connecting may outlast a hasty caller by up to this, so that a slow link still comes up.
-const PATIENCE_STEP: Duration = Duration::from_millis(250);
-const MAX_PATIENCE: Duration = Duration::from_secs(1);
+const OVERTIME_STEP: Duration = Duration::from_millis(250);
+const MAX_OVERTIME: Duration = Duration::from_secs(1);
 
 pub(in crate::transport) struct Endpoint {
     pub host: Arc<Host>,
     pool: Pool,
-    state: Mutex<State>,
+    state: Mutex<EndpointState>,
 }
 
 #[derive(Default)]
-struct State {
-    phase: Phase,
-    /// Counts connections, so that a late failure does not retire its successor.
-    generation: u64,
+struct EndpointState {
+    phase: LinkPhase,
     backoff: Backoff,
-    patience: Duration,
+    overtime: Duration,
 }
 
 #[derive(Default)]
-enum Phase {
+enum LinkPhase {
     #[default]
     Closed,
-    Connecting(Outcome),
+    Connecting(Dialing),
     Open {
         link: Link,
         used: Instant,
@@ -62,22 +60,13 @@ enum Phase {
     },
 }
 
-/// A handle on the shared connection.
-#[derive(Clone)]
-struct Shared {
-    link: Link,
-    generation: u64,
-    /// Whether it was made for this call.
-    is_new: bool,
-}
-
 /// How the attempt to connect ended, once it has.
-type Outcome = watch::Receiver<Option<Result<Shared>>>;
+type Dialing = watch::Receiver<Option<Result<Link>>>;
 
 enum Checkout {
-    Fresh(Shared),
-    Idle(Shared),
-    Pending(Outcome),
+    Fresh(Link),
+    Idle(Link),
+    Pending(Dialing),
 }
 
 impl Endpoint {
@@ -88,24 +77,18 @@ impl Endpoint {
     /// What the server has shown itself to be, while there is a connection.
     pub fn kind(&self) -> Option<ServerKind> {
         match &self.state.lock().phase {
-            Phase::Open { link, .. } => Some(link.kind),
+            LinkPhase::Open { link, .. } => Some(link.kind),
             _ => None,
         }
     }
 
     pub async fn connect(self: &Arc<Self>, deadline: Instant) -> Result<ServerKind> {
-        Ok(self.shared(deadline).await?.link.kind)
-    }
-
-    /// Has the next call connect anew.
-    pub fn disconnect(&self) {
-        let generation = self.state.lock().generation;
-        self.retire(generation);
+        Ok(self.shared(deadline).await?.kind)
     }
 
     pub fn is_ready(&self, replicas: Option<Replicas>) -> bool {
         let is_open =
-            matches!(&self.state.lock().phase, Phase::Open { link, .. } if link.is_open());
+            matches!(&self.state.lock().phase, LinkPhase::Open { link, .. } if link.is_open());
         is_open && (replicas.is_none() || self.pool.has_connection())
     }
 
@@ -123,7 +106,7 @@ impl Endpoint {
             // Very many requests may come here at once, and one connection serves them all.
             let _opening = self.pool.opening.lock().await;
             if !self.pool.has_connection() {
-                self.pool.put(self.open().await?);
+                self.pool.put(Link::open(&self.host).await?);
             }
             Ok(())
         };
@@ -132,10 +115,10 @@ impl Endpoint {
 
     /// Sends a command, and makes an error reply a fault.
     pub async fn command(self: &Arc<Self>, cmd: &Cmd, deadline: Instant) -> Result<Value, Fault> {
-        self.checked(self.send(Request::plain(cmd), deadline).await?.reply)
+        self.checked(self.send(LinkRequest::plain(cmd), deadline).await?.reply)
     }
 
-    pub fn checked(&self, reply: Value) -> Result<Value, Fault> {
+    fn checked(&self, reply: Value) -> Result<Value, Fault> {
         match reply {
             Value::ServerError(reply) => Err(reply_fault(&self.host.address, &reply)),
             reply => Ok(reply),
@@ -145,21 +128,20 @@ impl Endpoint {
     /// Sends a request on the shared connection. An error reply is `Ok`.
     pub async fn send(
         self: &Arc<Self>,
-        request: Request<'_>,
+        request: LinkRequest<'_>,
         deadline: Instant,
     ) -> Result<Response, Fault> {
-        let mut shared = self.shared(deadline).await.map_err(Fault::not_run)?;
-        self.admit(&shared.link, request)?;
-        let reply = shared.link.exchange(&self.host.address, request, deadline).await;
-        if reply.as_ref().map_or(true, is_demotion) {
-            self.retire(shared.generation);
+        let mut link = self.shared(deadline).await.map_err(Fault::not_run)?;
+        self.admit(&link, request)?;
+        let response = link.exchange(request, deadline).await;
+        if response.as_ref().map_or(true, is_demotion) {
+            self.retire(Some(link.id));
         }
-        let reply = reply.map_err(|fault| blame(fault, shared.is_new))?;
-        Ok(shared.link.response(reply, 0))
+        response
     }
 
     /// Keeps from a proxy what it would send to the wrong shard, or hang up on.
-    fn admit(&self, link: &Link, request: Request<'_>) -> Result<(), Fault> {
+    fn admit(&self, link: &Link, request: LinkRequest<'_>) -> Result<(), Fault> {
         let why = match link.kind {
             ServerKind::Single => return Ok(()),
             _ if request.mixes_names() => "may be a proxy, so it gets one name in each call",
@@ -174,72 +156,72 @@ impl Endpoint {
     /// Sends a request and then `WAIT`, which counts only its own connection's writes and blocks it.
     pub async fn send_replicated(
         self: &Arc<Self>,
-        request: Request<'_>,
+        request: LinkRequest<'_>,
         replicas: Replicas,
         deadline: Instant,
     ) -> Result<Response, Fault> {
         // The shared connection vouches for the server's role, and paces reconnection.
-        let generation = self.shared(deadline).await.map_err(Fault::not_run)?.generation;
-        let _turn = env::timeout_at(deadline, self.pool.turns.acquire()).await.map_err(|_| {
-            Fault::not_run(unavailable(
-                &self.host.address,
-                "every connection is waiting for replicas",
-            ))
-        })?;
-        let spare = self.pool.take().await;
-        let is_new = spare.is_none();
-        let mut link = match spare {
-            Some(link) => link,
-            None => env::timeout_at(deadline, self.open())
-                .await
-                .map_err(|_| self.host.timed_out())
-                .flatten()
-                .inspect_err(|_| {
-                    // A server that is only full must not cost the connections that it still serves.
-                    if self.pool.in_use() == 1 {
-                        self.retire(generation);
-                    }
-                })
-                .map_err(Fault::not_run)?,
+        let shared = self.shared(deadline).await.map_err(Fault::not_run)?.id;
+        let Ok(_turn) = env::timeout_at(deadline, self.pool.turns.acquire()).await else {
+            let cause = "every connection is waiting for replicas";
+            return Err(Fault::not_run(unavailable(&self.host.address, cause)));
         };
+        let spare = match self.pool.take().await {
+            Some(link) => Ok(link),
+            None => self.open_by(deadline).await,
+        };
+        // A server that is only full must not cost the connections that it still serves.
+        if spare.is_err() && self.pool.in_use() == 1 {
+            self.retire(Some(shared));
+        }
+        let mut link = spare.map_err(Fault::not_run)?;
         self.admit(&link, request)?;
-        self.admit(&link, Request::plain(&redis::cmd("WAIT")))?;
-        let reply = link.exchange(&self.host.address, request, deadline).await;
-        // The other spares are no younger, and so no likelier to be alive.
-        let reply =
-            reply.map_err(|fault| blame(fault, is_new)).inspect_err(|_| self.pool.clear())?;
-        if is_demotion(&reply) {
-            self.retire(generation);
-            return Ok(link.response(reply, 0));
+        self.admit(&link, LinkRequest::plain(&redis::cmd("WAIT")))?;
+        let response = link.exchange(request, deadline).await;
+        if response.is_err() {
+            // The other spares are no younger, and so no likelier to be alive.
+            self.pool.clear();
         }
-        let mut acknowledged = 0;
-        if !matches!(reply, Value::ServerError(_)) {
+        let mut response = response?;
+        if is_demotion(&response) {
+            self.retire(Some(shared));
+            return Ok(response);
+        }
+        if !matches!(response.reply, Value::ServerError(_)) {
             // The script has run, whatever becomes of the `WAIT`.
-            acknowledged =
-                self.wait(&mut link, replicas, deadline).await.map_err(Fault::unknown)?;
+            let count = self.wait(&mut link, replicas, deadline).await;
+            response.acknowledged = count.map_err(Fault::unknown)?;
         }
-        let response = link.response(reply, acknowledged);
         self.pool.put(link);
         Ok(response)
     }
 
+    /// It ends before the deadline, so that a lagging replica is not taken for a silent master.
     async fn wait(&self, link: &mut Link, replicas: Replicas, deadline: Instant) -> Result<u32> {
-        let address = &self.host.address;
-        let wait = wait_command(replicas, deadline);
-        let count = self.checked(link.exchange(address, Request::plain(&wait), deadline).await?)?;
-        redis::from_redis_value(count).map_err(|_| malformed(address, "WAIT"))
+        // The server looks at a blocked client's timeout only ten times a second.
+        const SERVER_TICK: Duration = Duration::from_millis(150);
+        let left = deadline.saturating_duration_since(env::now());
+        let timeout = replicas.timeout.min(left.saturating_sub(SERVER_TICK).max(left / 2));
+        let mut wait = redis::cmd("WAIT");
+        // Zero would mean for ever.
+        wait.arg(replicas.count).arg(timeout.as_millis().max(1).to_string());
+        // It has just answered, so a failure now is not that of a connection which died unnoticed.
+        link.is_new = true;
+        let count =
+            self.checked(link.exchange(LinkRequest::plain(&wait), deadline).await?.reply)?;
+        redis::from_redis_value(count).map_err(|_| malformed(&self.host.address, "WAIT"))
     }
 
-    async fn shared(self: &Arc<Self>, deadline: Instant) -> Result<Shared> {
+    async fn shared(self: &Arc<Self>, deadline: Instant) -> Result<Link> {
         loop {
             match self.check_out(deadline)? {
                 Checkout::Fresh(shared) => return Ok(shared),
                 Checkout::Idle(shared) => {
-                    if shared.link.is_closed().await {
-                        self.retire(shared.generation);
+                    if shared.is_closed().await {
+                        self.retire(Some(shared.id));
                         continue;
                     }
-                    if let Phase::Open { used, .. } = &mut self.state.lock().phase {
+                    if let LinkPhase::Open { used, .. } = &mut self.state.lock().phase {
                         *used = env::now();
                     }
                     return Ok(shared);
@@ -261,22 +243,21 @@ impl Endpoint {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         match &mut state.phase {
-            Phase::Open { link, used } => {
-                let shared =
-                    Shared { link: link.clone(), generation: state.generation, is_new: false };
+            LinkPhase::Open { link, used } => {
                 if now.saturating_duration_since(*used) >= IDLE {
-                    return Ok(Checkout::Idle(shared));
+                    return Ok(Checkout::Idle(link.clone()));
                 }
                 *used = now;
-                Ok(Checkout::Fresh(shared))
+                Ok(Checkout::Fresh(link.clone()))
             }
-            Phase::Connecting(outcome) => Ok(Checkout::Pending(outcome.clone())),
-            Phase::Failed { error, retry_at } if now < *retry_at => Err(error.clone()),
-            Phase::Failed { .. } | Phase::Closed => {
+            LinkPhase::Connecting(outcome) => Ok(Checkout::Pending(outcome.clone())),
+            // A server that is down gets one attempt in each pause, however many calls there are.
+            LinkPhase::Failed { error, retry_at } if now < *retry_at => Err(error.clone()),
+            LinkPhase::Failed { .. } | LinkPhase::Closed => {
                 let report = watch::Sender::new(None);
                 let outcome = report.subscribe();
-                let attempt = self.clone().dial(deadline.max(now + state.patience));
-                state.phase = Phase::Connecting(outcome.clone());
+                let attempt = self.clone().dial(deadline.max(now + state.overtime));
+                state.phase = LinkPhase::Connecting(outcome.clone());
                 drop(guard);
                 // A task of its own, since the caller that starts it may be cancelled.
                 env::spawn(async move { drop(report.send_replace(Some(attempt.await))) });
@@ -285,27 +266,28 @@ impl Endpoint {
         }
     }
 
-    async fn dial(self: Arc<Self>, deadline: Instant) -> Result<Shared> {
+    async fn dial(self: Arc<Self>, deadline: Instant) -> Result<Link> {
         let started = env::now();
         // Whatever ended the shared connection has probably ended the spare ones too.
         self.pool.clear();
-        let attempt = env::timeout_at(deadline, self.open()).await;
+        let attempt = env::timeout_at(deadline, Link::open(&self.host)).await;
         let mut state = self.state.lock();
         if attempt.is_err() {
-            state.patience = (state.patience + PATIENCE_STEP).min(MAX_PATIENCE);
+            state.overtime = (state.overtime + OVERTIME_STEP).min(MAX_OVERTIME);
         }
         match attempt.unwrap_or_else(|_| Err(self.host.timed_out())) {
             Ok(link) => {
-                let generation = state.generation + 1;
-                let phase = Phase::Open { link: link.clone(), used: env::now() };
-                *state = State { phase, generation, ..State::default() };
+                let mut kept = link.clone();
+                kept.is_new = false;
+                let phase = LinkPhase::Open { link: kept, used: env::now() };
+                *state = EndpointState { phase, ..EndpointState::default() };
                 drop(state);
                 tracing::debug!(server = %self.host.address, "connected");
-                Ok(Shared { link, generation, is_new: true })
+                Ok(link)
             }
             Err(error) => {
                 let retry_at = started + state.backoff.pause();
-                state.phase = Phase::Failed { error: error.clone(), retry_at };
+                state.phase = LinkPhase::Failed { error: error.clone(), retry_at };
                 drop(state);
                 tracing::debug!(%error, "could not connect");
                 Err(error)
@@ -313,39 +295,25 @@ impl Endpoint {
         }
     }
 
-    async fn open(&self) -> Result<Link> {
-        let session = self.host.connect().await?;
-        Link::new(&self.host, session).await.map_err(|cause| unavailable(&self.host.address, cause))
+    async fn open_by(&self, deadline: Instant) -> Result<Link> {
+        env::timeout_at(deadline, Link::open(&self.host))
+            .await
+            .map_err(|_| self.host.timed_out())?
     }
 
-    /// Calls in flight keep the connection until their own deadlines; new ones get another.
-    fn retire(&self, generation: u64) {
+    /// Has the next call connect anew. Calls in flight keep the connection until their own deadlines.
+    /// One that failed names its connection, so that a late failure does not cost the successor.
+    pub fn retire(&self, failed: Option<ConnectionId>) {
         let mut state = self.state.lock();
-        if state.generation == generation && matches!(state.phase, Phase::Open { .. }) {
+        if matches!(&state.phase, LinkPhase::Open { link, .. } if failed.is_none_or(|id| id == link.id))
+        {
             let _closed = mem::take(&mut state.phase);
             drop(state);
         }
     }
 }
 
-/// A connection that was made before the call may have died unnoticed, as behind a NAT gateway.
-fn blame(fault: Fault, is_new: bool) -> Fault {
-    if is_new { fault } else { Fault { error: fault.error.on_stale_connection(), ..fault } }
-}
-
 /// Whether the server has become a replica. Connecting anew may find the master under its name.
-fn is_demotion(reply: &Value) -> bool {
-    matches!(reply, Value::ServerError(reply) if code(&text_of(reply)) == "READONLY")
-}
-
-/// Ends before the deadline, so that a lagging replica is not taken for a silent master.
-fn wait_command(replicas: Replicas, deadline: Instant) -> Cmd {
-    // The server looks at a blocked client's timeout only ten times a second.
-    const SERVER_TICK: Duration = Duration::from_millis(150);
-    let left = deadline.saturating_duration_since(env::now());
-    let timeout = replicas.timeout.min(left.saturating_sub(SERVER_TICK).max(left / 2));
-    let mut wait = redis::cmd("WAIT");
-    // Zero would mean for ever.
-    wait.arg(replicas.count).arg(timeout.as_millis().max(1).to_string());
-    wait
+fn is_demotion(response: &Response) -> bool {
+    matches!(&response.reply, Value::ServerError(reply) if code(&text_of(reply)) == "READONLY")
 }

@@ -1,21 +1,18 @@
 //! Opens a stream to a server, logs in, and checks that it is the right kind of server.
 
-use std::{
-    collections::HashMap,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::{collections::HashMap, sync::atomic::Ordering::Relaxed};
 
 use redis::{InfoDict, Pipeline, RedisError, Value};
 use tokio::io::AsyncWriteExt;
 
 use super::{
+    host::Host,
     login::{Login, denied},
-    options::{Options, Role},
+    options::{Options, ServerRole},
 };
 use crate::{
     Error, ErrorKind, Result,
     transport::{
-        address::Address,
         connector::{Peer, Stream},
         fault::{failed, unavailable},
         replies::{code, reply_error, text_of},
@@ -36,112 +33,114 @@ pub(in crate::transport) enum ServerKind {
     Twemproxy,
 }
 
-pub(super) struct Handshake<'a> {
-    pub options: &'a Options,
-    pub address: &'a Address,
-    pub reachable: &'a Address,
-    pub peer: &'a Peer,
-    pub role: Role,
-    pub check_slots: Option<&'a SlotsCheck>,
-    pub hung_up: &'a AtomicBool,
-}
-
 /// A stream that is ready for requests.
-pub(super) struct Greeted {
+pub(in crate::transport) struct ReadyStream {
+    /// It must be closed once the host has [left](Host::left) this.
+    pub peer: Peer,
     pub stream: Stream,
     pub kind: ServerKind,
     pub login: Login,
 }
 
 /// How a step failed.
-enum Failure {
+enum HandshakeError {
     HungUp(Error),
     /// The server does not accept the login.
     Login(Error),
     Other(Error),
 }
 
-impl From<Error> for Failure {
+impl From<Error> for HandshakeError {
     fn from(error: Error) -> Self {
         Self::Other(error)
     }
 }
 
-impl From<Failure> for Error {
-    fn from(
-        (Failure::HungUp(error) | Failure::Login(error) | Failure::Other(error)): Failure,
-    ) -> Self {
+impl From<HandshakeError> for Error {
+    fn from(failure: HandshakeError) -> Self {
+        let (HandshakeError::HungUp(error)
+        | HandshakeError::Login(error)
+        | HandshakeError::Other(error)) = failure;
         error
     }
 }
 
-impl Handshake<'_> {
-    pub async fn run(&self) -> Result<Greeted> {
-        let Some(rotation) = self.options.rotation_for(self.role) else {
-            let Options { login, sentinel_login, .. } = self.options;
-            let login = if self.role == Role::Sentinel { sentinel_login } else { login };
-            return Ok(self.run_as(login).await?);
+impl Host {
+    pub(super) async fn handshake(&self, peer: &Peer) -> Result<ReadyStream> {
+        let Some(rotation) = self.rotation() else {
+            let Options { login, sentinel_login, .. } = &*self.options;
+            let login = if self.role == ServerRole::Sentinel { sentinel_login } else { login };
+            return Ok(self.handshake_as(peer, login).await?);
         };
         let login = rotation.current().await?;
-        let mut outcome = self.run_as(&login).await;
+        let mut outcome = self.handshake_as(peer, &login).await;
         // Not every service says in so many words that a token has expired.
-        if let Err(Failure::Login(_)) = outcome {
+        if let Err(HandshakeError::Login(_)) = outcome {
             let newer = rotation.ask().await?;
             if newer != login {
-                outcome = self.run_as(&newer).await;
+                outcome = self.handshake_as(peer, &newer).await;
             }
         }
+        let has_worked = rotation.has_worked.fetch_or(outcome.is_ok(), Relaxed);
         match outcome {
             // The server and the provider cannot change to a new secret at the same instant.
-            Err(Failure::Login(error)) if rotation.has_worked.load(Relaxed) => Err(error.passing()),
-            outcome => Ok(outcome.inspect(|_| rotation.has_worked.store(true, Relaxed))?),
+            Err(HandshakeError::Login(error)) if has_worked => Err(error.passing()),
+            outcome => Ok(outcome?),
         }
     }
 
     /// twemproxy is known by hanging up on `HELLO` just after it has answered `PING`. That costs a
     /// round trip, so it is tried only after a hang-up.
-    async fn run_as(&self, login: &Login) -> Result<Greeted, Failure> {
-        let greeted = |(stream, kind)| Greeted { stream, kind, login: login.clone() };
+    async fn handshake_as(
+        &self,
+        peer: &Peer,
+        login: &Login,
+    ) -> Result<ReadyStream, HandshakeError> {
+        let session =
+            |stream, kind| ReadyStream { peer: peer.clone(), stream, kind, login: login.clone() };
         if !self.hung_up.load(Relaxed) {
-            match self.greet(self.log_in(login).await?).await {
-                Err(Failure::HungUp(_)) if self.role == Role::Standalone => {
+            let mut stream = self.log_in(peer, login).await?;
+            match self.greet(&mut stream).await {
+                Err(HandshakeError::HungUp(_)) if self.role == ServerRole::Standalone => {
                     self.hung_up.store(true, Relaxed);
                 }
-                outcome => return outcome.map(greeted),
+                kind => return Ok(session(stream, kind?)),
             }
         }
-        match self.greet(self.ping(self.log_in(login).await?).await?).await {
-            Err(Failure::HungUp(_)) => {
-                Ok(greeted((self.ping(self.log_in(login).await?).await?, ServerKind::Twemproxy)))
-            }
-            outcome => {
-                self.hung_up.store(false, Relaxed);
-                outcome.map(greeted)
-            }
+        let mut stream = self.ping(self.log_in(peer, login).await?).await?;
+        let kind = self.greet(&mut stream).await;
+        if let Err(HandshakeError::HungUp(_)) = kind {
+            let stream = self.ping(self.log_in(peer, login).await?).await?;
+            return Ok(session(stream, ServerKind::Twemproxy));
         }
+        self.hung_up.store(false, Relaxed);
+        Ok(session(stream, kind?))
     }
 
-    async fn open(&self) -> Result<Stream> {
-        let opened = self.options.connector.open(self.peer).await;
-        let stream = opened.map_err(|cause| failed(self.reachable, cause))?;
-        match (&self.options.tls, self.address) {
-            (Some(tls), Address::Tcp { host, .. }) => {
+    async fn open(&self, peer: &Peer) -> Result<Stream> {
+        let opened = self.options.connector.open(peer).await;
+        let stream = opened.map_err(|cause| failed(&self.reachable, cause))?;
+        match (&self.options.tls, self.address.host()) {
+            (Some(tls), Some(host)) => {
                 tls.secure(host, stream).await.map_err(|cause| self.explain(&cause.into()).into())
             }
             _ => Ok(stream),
         }
     }
 
-    async fn log_in(&self, login: &Login) -> Result<Stream, Failure> {
-        let database = if self.role == Role::Sentinel { 0 } else { self.options.database };
+    async fn log_in(&self, peer: &Peer, login: &Login) -> Result<Stream, HandshakeError> {
+        let database = if self.role == ServerRole::Sentinel { 0 } else { self.options.database };
         let mut questions = redis::pipe();
-        let has_login = login.command().map(|auth| questions.add_command(auth)).is_some();
+        if let Some(auth) = login.command() {
+            questions.add_command(auth);
+        }
+        let has_login = !questions.is_empty();
         if database != 0 {
             questions.cmd("SELECT").arg(database);
         }
-        let mut stream = self.open().await?;
+        let mut stream = self.open(peer).await?;
         let answers = self.ask(&mut stream, &questions).await.map_err(|failure| match failure {
-            Failure::HungUp(error) if login.user.is_some() || database != 0 => Error::new(
+            HandshakeError::HungUp(error) if login.user.is_some() || database != 0 => Error::new(
                 error.kind(),
                 format!("{error}; if it is twemproxy, give neither a user nor a database"),
             ),
@@ -150,8 +149,8 @@ impl Handshake<'_> {
         for (index, answer) in answers.iter().enumerate() {
             match answer {
                 Value::ServerError(reply) if has_login && index == 0 => {
-                    let error = login.refused(self.address, &text_of(reply));
-                    return Err(Failure::Login(self.with_hint(error)));
+                    let error = login.refused(&self.address, &text_of(reply));
+                    return Err(HandshakeError::Login(self.with_hint(error)));
                 }
                 Value::ServerError(reply) => {
                     return Err(self.database_refused(&text_of(reply)).into());
@@ -172,10 +171,10 @@ impl Handshake<'_> {
     }
 
     /// ACLs cannot deny `HELLO`; a server that lacks it is taken on trust.
-    async fn greet(&self, mut stream: Stream) -> Result<(Stream, ServerKind), Failure> {
+    async fn greet(&self, stream: &mut Stream) -> Result<ServerKind, HandshakeError> {
         let mut questions = redis::pipe();
         questions.cmd("HELLO");
-        if self.role != Role::Sentinel {
+        if self.role != ServerRole::Sentinel {
             questions.cmd("INFO").arg("memory");
         }
         if self.check_slots.is_some() {
@@ -185,16 +184,14 @@ impl Handshake<'_> {
         if !self.hung_up.load(Relaxed) {
             questions.cmd("CLIENT").arg("SETNAME").arg(&self.options.client_name);
         }
-        let mut answers = self.ask(&mut stream, &questions).await?.into_iter();
+        let mut answers = self.ask(stream, &questions).await?.into_iter();
         let is_cut_short = answers.len() < questions.len();
         let hello = match answers.next().unwrap_or(Value::Nil) {
             Value::ServerError(reply) => match self.turned_away(&text_of(&reply)) {
                 Some(error) => return Err(error.into()),
                 None if is_cut_short => {
-                    return Err(Failure::HungUp(unavailable(
-                        self.address,
-                        "it closed the connection",
-                    )));
+                    let error = unavailable(&self.address, "it closed the connection");
+                    return Err(HandshakeError::HungUp(error));
                 }
                 None => HashMap::new(),
             },
@@ -202,24 +199,31 @@ impl Handshake<'_> {
         };
         self.check_role(&hello)?;
         let memory = answers.next().and_then(|memory| redis::from_redis_value(memory).ok());
-        if let Some(check) = self.check_slots {
+        if let Some(check) = &self.check_slots {
             check(&answers.next().unwrap_or(Value::Nil))?;
         }
-        memory.iter().for_each(|memory| self.warn_of_eviction(memory));
+        if let Some(memory) = memory {
+            self.warn_of_eviction(&memory);
+        }
         // Envoy relays HELLO from its shards, but blanks the id.
         let is_single = matches!(hello.get("id"), Some(Value::Int(_)));
-        Ok((stream, if is_single { ServerKind::Single } else { ServerKind::Unknown }))
+        Ok(if is_single { ServerKind::Single } else { ServerKind::Unknown })
     }
 
     /// One round trip. The answers stop short if the server gives an error and then hangs up.
-    async fn ask(&self, stream: &mut Stream, questions: &Pipeline) -> Result<Vec<Value>, Failure> {
+    async fn ask(
+        &self,
+        stream: &mut Stream,
+        questions: &Pipeline,
+    ) -> Result<Vec<Value>, HandshakeError> {
         let sending = async {
             stream.write_all(&questions.get_packed_pipeline()).await?;
             stream.flush().await
         };
         // A server that turns a client away says why at once, so read even if writing failed.
         let _ = sending.await;
-        let (mut decoder, mut answers) = (Default::default(), Vec::new());
+        let mut decoder = Default::default();
+        let mut answers = Vec::new();
         while answers.len() < questions.len() {
             match redis::parse_redis_value_async(&mut decoder, stream).await {
                 Ok(answer) => answers.push(answer),
@@ -232,17 +236,22 @@ impl Handshake<'_> {
 
     fn check_role(&self, hello: &HashMap<String, Value>) -> Result<()> {
         let field = |name| redis::from_redis_value_ref::<String>(hello.get(name)?).ok();
-        let (Some(mode), role) = (field("mode"), field("role")) else { return Ok(()) };
-        let (address, scheme) = (self.address, self.options.scheme());
+        let Some(mode) = field("mode") else { return Ok(()) };
+        let address = &self.address;
+        let scheme = self.options.scheme();
         let advice = match (mode.as_str(), self.role) {
-            ("sentinel", Role::Sentinel) | ("cluster", Role::ClusterNode) => return Ok(()),
+            ("sentinel", ServerRole::Sentinel) | ("cluster", ServerRole::ClusterNode) => {
+                return Ok(());
+            }
             ("sentinel", _) => format!("a sentinel: use {scheme}+sentinel://{address}/<service>"),
             ("cluster", _) => format!("a cluster node: use {scheme}+cluster://{address}"),
-            (_, Role::Sentinel) => format!("not a sentinel: use {scheme}://{address}"),
-            (_, Role::ClusterNode) => format!("not a cluster node: use {scheme}://{address}"),
-            _ if role.as_deref() != Some("replica") => return Ok(()),
+            (_, ServerRole::Sentinel) => format!("not a sentinel: use {scheme}://{address}"),
+            (_, ServerRole::ClusterNode) => format!("not a cluster node: use {scheme}://{address}"),
+            _ if field("role").as_deref() != Some("replica") => return Ok(()),
             // A failover may be under way, so neither is final.
-            (_, Role::Master) => return Err(unavailable(address, "it is a replica now").passing()),
+            (_, ServerRole::Master) => {
+                return Err(unavailable(address, "it is a replica now").passing());
+            }
             _ => {
                 let cause = format!(
                     "it is a replica: unless a failover is under way, use its master's URL, or \
@@ -269,16 +278,17 @@ impl Handshake<'_> {
 
     /// The error in a reply that any other command would get too.
     fn turned_away(&self, text: &str) -> Option<Error> {
-        let error = reply_error(self.address, text);
+        let error = reply_error(&self.address, text);
         match code(text) {
-            "NOAUTH" => Some(self.with_hint(denied(self.address, "it needs a password", text))),
+            "NOAUTH" => Some(self.with_hint(denied(&self.address, "it needs a password", text))),
             code => (code == "DENIED" || error.is_outage()).then_some(error),
         }
     }
 
     fn database_refused(&self, text: &str) -> Error {
         self.turned_away(text).unwrap_or_else(|| {
-            let (address, database) = (self.address, self.options.database);
+            let address = &self.address;
+            let database = self.options.database;
             let kind = match reply_error(address, text).kind() {
                 ErrorKind::Denied => ErrorKind::Denied,
                 _ => ErrorKind::InvalidInput,
@@ -288,22 +298,23 @@ impl Handshake<'_> {
     }
 
     /// Why a connection that was accepted gave no answer.
-    fn explain(&self, cause: &RedisError) -> Failure {
-        let address = self.address;
+    fn explain(&self, cause: &RedisError) -> HandshakeError {
+        let address = &self.address;
         if cause.is_connection_dropped() {
             // A server hangs up on each of these, and often before its reason can be read.
-            let hint = match (&self.options.tls, address) {
+            let hint = match (&self.options.tls, address.host()) {
                 (Some(_), _) => {
                     " (check that it speaks TLS, accepts the client certificate, and is below \
                      maxclients)"
                 }
-                (None, Address::Tcp { .. }) => " (if it expects TLS, use rediss://)",
+                (None, Some(_)) => " (if it expects TLS, use rediss://)",
                 (None, _) => "",
             };
-            return Failure::HungUp(unavailable(address, format_args!("{cause}{hint}")));
+            return HandshakeError::HungUp(unavailable(address, format_args!("{cause}{hint}")));
         }
+        // The names below are those of rustls's errors. No address of ours is in this text.
         let text = cause.to_string();
-        Failure::Other(match cause.kind() {
+        HandshakeError::Other(match cause.kind() {
             redis::ErrorKind::Parse => unavailable(address, "it does not speak Redis's protocol"),
             _ if text.contains("CertificateRequired") => {
                 unavailable(address, "it demands a client certificate")
@@ -318,7 +329,7 @@ impl Handshake<'_> {
     }
 
     fn with_hint(&self, error: Error) -> Error {
-        if self.role != Role::Sentinel || error.kind() != ErrorKind::Denied {
+        if self.role != ServerRole::Sentinel || error.kind() != ErrorKind::Denied {
             return error;
         }
         let hint = "a sentinel's login goes in ?sentinel_username=…&sentinel_password=…";

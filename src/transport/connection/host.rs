@@ -17,9 +17,9 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    handshake::{Greeted, Handshake, ServerKind, SlotsCheck},
+    handshake::{ReadyStream, SlotsCheck},
     login::Login,
-    options::{Options, Role},
+    options::{Options, ServerRole},
     rotation::{RETRY_PAUSE, Rotation},
 };
 use crate::{
@@ -27,7 +27,7 @@ use crate::{
     env::watch,
     transport::{
         address::Address,
-        connector::{Peer, Stream},
+        connector::Peer,
         fault::{failed, most_telling, unavailable},
     },
 };
@@ -39,15 +39,18 @@ pub(in crate::transport) struct Host {
     pub address: Address,
     /// Where to connect: the same, unless the user has mapped it.
     pub reachable: Address,
-    options: Arc<Options>,
-    role: Role,
-    check_slots: Option<SlotsCheck>,
+    pub(super) options: Arc<Options>,
+    pub(super) role: ServerRole,
+    pub(super) check_slots: Option<SlotsCheck>,
     /// Told whenever the client changes to another address.
     moves: watch::Sender<()>,
     /// Whether the last handshake ended with the server hanging up.
-    hung_up: AtomicBool,
+    pub(super) hung_up: AtomicBool,
+    /// Whether it has just proved unusable, after its name moved or without ever being reached.
+    pub is_stranded: AtomicBool,
     in_use: Mutex<InUse>,
-    retired: CancellationToken,
+    /// Cancelled to close every connection to it, for good.
+    pub retired: CancellationToken,
 }
 
 #[derive(Clone)]
@@ -56,25 +59,11 @@ struct InUse {
     left: CancellationToken,
 }
 
-/// A stream that is ready for requests.
-pub(in crate::transport) struct Session {
-    pub stream: Stream,
-    pub kind: ServerKind,
-    /// Cancelled once the client has left this server, when the stream must be closed.
-    pub left: CancellationToken,
-    pub login: Login,
-}
-
-struct Reached {
-    peer: Peer,
-    greeted: Greeted,
-}
-
 impl Host {
     pub fn new(
         options: Arc<Options>,
         address: Address,
-        role: Role,
+        role: ServerRole,
         check_slots: Option<SlotsCheck>,
         moves: watch::Sender<()>,
     ) -> Self {
@@ -89,18 +78,10 @@ impl Host {
             check_slots,
             moves,
             hung_up: false.into(),
+            is_stranded: false.into(),
             in_use,
             retired,
         }
-    }
-
-    /// Closes every connection to it, for good.
-    pub fn retire(&self) {
-        self.retired.cancel();
-    }
-
-    pub fn is_retired(&self) -> bool {
-        self.retired.is_cancelled()
     }
 
     /// The time allowed for the answer to one of the transport's own questions.
@@ -135,21 +116,29 @@ impl Host {
     }
 
     /// Connects to the address in use, or if that fails, to another that the name has.
-    pub async fn connect(&self) -> Result<Session> {
+    pub async fn connect(&self) -> Result<ReadyStream> {
         let attempts = async {
             loop {
                 let before = self.peer();
-                let Reached { peer, greeted: Greeted { stream, kind, login } } = match &before {
+                let session = match &before {
                     Some(peer) => self.reach_preferring(peer).await?,
                     None => self.reach_any(self.resolve().await?).await?,
                 };
-                if let Some(left) = self.adopt(before.as_ref(), peer) {
-                    return Ok(Session { stream, kind, left, login });
+                if self.adopt(before.as_ref(), &session.peer) {
+                    return Ok(session);
                 }
             }
         };
         let outcome = self.retired.run_until_cancelled(attempts).await;
         outcome.unwrap_or_else(|| Err(unavailable(&self.address, "it has been replaced")))
+    }
+
+    /// Ends once the client no longer uses this server at `peer`.
+    pub async fn left(&self, peer: &Peer) {
+        let in_use = self.in_use.lock().clone();
+        if in_use.peer.as_ref() == Some(peer) {
+            in_use.left.cancelled().await;
+        }
     }
 
     /// Ends once the server accepts a newer login than `used`. A subscribed connection cannot log in
@@ -176,40 +165,40 @@ impl Host {
         unavailable(&self.address, cause)
     }
 
+    /// Sentinels keep the login that the URL gives them.
     pub(super) fn rotation(&self) -> Option<&Arc<Rotation>> {
-        self.options.rotation_for(self.role)
+        self.options.rotation.as_ref().filter(|_| self.role != ServerRole::Sentinel)
     }
 
     /// Leaves `old` for one of `peers`, if one passes the handshake.
     pub async fn move_from(&self, old: &Peer, peers: Vec<Peer>) -> Result<()> {
-        let reached = self.reach_any(peers).await?;
-        self.adopt(Some(old), reached.peer);
+        self.adopt(Some(old), &self.reach_any(peers).await?.peer);
         Ok(())
     }
 
-    /// Gives `None` if another connection has meanwhile chosen another address.
-    fn adopt(&self, before: Option<&Peer>, peer: Peer) -> Option<CancellationToken> {
+    /// Makes `peer` the address in use, unless another connection has chosen another since `before`.
+    fn adopt(&self, before: Option<&Peer>, peer: &Peer) -> bool {
         let mut in_use = self.in_use.lock();
-        if in_use.peer.as_ref() == Some(&peer) {
-            return Some(in_use.left.clone());
+        if in_use.peer.as_ref() == Some(peer) {
+            return true;
         }
         if in_use.peer.as_ref() != before {
-            return None;
+            return false;
         }
-        let left = self.retired.child_token();
-        let old =
-            mem::replace(&mut *in_use, InUse { peer: Some(peer.clone()), left: left.clone() });
+        let new = InUse { peer: Some(peer.clone()), left: self.retired.child_token() };
+        let old = mem::replace(&mut *in_use, new);
         drop(in_use);
         if let Some(old_peer) = old.peer {
             tracing::info!(server = %self.address, old = ?old_peer, new = ?peer, "the name has moved");
             old.left.cancel();
             self.moves.send_replace(());
         }
-        Some(left)
+        true
     }
 
-    async fn reach_preferring(&self, preferred: &Peer) -> Result<Reached> {
-        let mut first = pin!(self.reach(preferred.clone()));
+    /// A move costs the holds that the new server lacks, so a slow address still wins if no other does.
+    async fn reach_preferring(&self, preferred: &Peer) -> Result<ReadyStream> {
+        let mut first = self.handshake(preferred).boxed();
         let others = async {
             let mut peers = self.resolve().await?;
             peers.retain(|peer| peer != preferred);
@@ -222,44 +211,30 @@ impl Host {
                 biased;
                 outcome = &mut first => outcome,
                 other = &mut others => return match other {
-                    Ok(reached) => Ok(reached),
+                    Ok(session) => Ok(session),
                     Err(_) => first.await,
                 },
             },
         };
         match outcome {
-            Ok(reached) => Ok(reached),
+            Ok(session) => Ok(session),
             Err(error) => {
                 others.await.map_err(|other| most_telling([&error, &other]).unwrap_or(error))
             }
         }
     }
 
-    async fn reach_any(&self, peers: Vec<Peer>) -> Result<Reached> {
+    async fn reach_any(&self, peers: Vec<Peer>) -> Result<ReadyStream> {
         let mut attempts: FuturesUnordered<_> =
-            peers.into_iter().map(|peer| self.reach(peer)).collect();
+            peers.iter().map(|peer| self.handshake(peer)).collect();
         let mut errors = Vec::new();
         while let Some(outcome) = attempts.next().await {
             match outcome {
-                Ok(reached) => return Ok(reached),
+                Ok(session) => return Ok(session),
                 Err(error) => errors.push(error),
             }
         }
         let error = most_telling(&errors).or(errors.pop());
         Err(error.unwrap_or_else(|| unavailable(&self.address, "its name has no address")))
-    }
-
-    async fn reach(&self, peer: Peer) -> Result<Reached> {
-        let handshake = Handshake {
-            options: &self.options,
-            address: &self.address,
-            reachable: &self.reachable,
-            peer: &peer,
-            role: self.role,
-            check_slots: self.check_slots.as_ref(),
-            hung_up: &self.hung_up,
-        };
-        let greeted = handshake.run().boxed().await?;
-        Ok(Reached { peer, greeted })
     }
 }

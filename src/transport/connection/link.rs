@@ -5,21 +5,15 @@ use std::{collections::HashSet, sync::Arc, time::Instant};
 use parking_lot::Mutex;
 use redis::{
     Arg, AsyncConnectionConfig, Cmd, RedisConnectionInfo, RedisResult, Value,
-    aio::{MultiplexedConnection, PubSub},
+    aio::MultiplexedConnection,
 };
 use tokio::task::yield_now;
 
-use super::{
-    handshake::ServerKind,
-    host::{Host, Session},
-    login::Login,
-    rotation::RETRY_PAUSE,
-};
+use super::{handshake::ServerKind, host::Host, login::Login, rotation::RETRY_PAUSE};
 use crate::{
+    Result,
     env::{self, Task},
     transport::{
-        address::Address,
-        connector::Stream,
         fault::{Fault, failed, unavailable},
         message::{Call, ConnectionId, Response},
         replies::text_of,
@@ -32,10 +26,11 @@ pub(super) struct Link {
     connection: MultiplexedConnection,
     driver: Arc<Task>,
     pub kind: ServerKind,
-    id: ConnectionId,
-    /// Whether its login comes from a provider, and so can expire.
-    rotates: bool,
+    pub id: ConnectionId,
+    host: Arc<Host>,
     loading: Loading,
+    /// Whether it was made for the call that has this clone.
+    pub is_new: bool,
 }
 
 /// The digests of the scripts whose source is on its way to the server.
@@ -56,25 +51,16 @@ fn is_noscript(reply: &Value) -> bool {
     matches!(reply, Value::ServerError(error) if error.code() == "NOSCRIPT")
 }
 
-/// Settings with which the redis crate sends nothing of its own.
-fn logged_in() -> RedisConnectionInfo {
-    RedisConnectionInfo::default().set_skip_set_lib_name()
-}
-
-pub(in crate::transport) async fn pubsub(stream: Stream) -> RedisResult<PubSub> {
-    PubSub::new(&logged_in(), stream).await
-}
-
 /// A command, and what to send in its place if the server has not cached the script.
 #[derive(Clone, Copy)]
-pub(in crate::transport) struct Request<'a> {
+pub(in crate::transport) struct LinkRequest<'a> {
     pub cmd: &'a Cmd,
     pub script: Option<&'a Call<'a>>,
     /// Whether it follows an `ASK` redirect.
     pub asking: bool,
 }
 
-impl<'a> Request<'a> {
+impl<'a> LinkRequest<'a> {
     pub fn plain(cmd: &'a Cmd) -> Self {
         Self { cmd, script: None, asking: false }
     }
@@ -95,17 +81,20 @@ impl<'a> Request<'a> {
 }
 
 impl Link {
-    pub async fn new(host: &Arc<Host>, session: Session) -> RedisResult<Self> {
-        let Session { stream, kind, left, login } = session;
+    pub async fn open(host: &Arc<Host>) -> Result<Self> {
+        let session = host.connect().await?;
+        // The handshake is done, so the redis crate must send nothing of its own.
+        let settings = RedisConnectionInfo::default().set_skip_set_lib_name();
         // The caller's deadline is the only timer.
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let (connection, driver) =
-            MultiplexedConnection::new_with_config(&logged_in(), stream, config).await?;
-        let logins = keep_logged_in(host.clone(), connection.clone(), login);
+        let made = MultiplexedConnection::new_with_config(&settings, session.stream, config).await;
+        let (connection, driver) = made.map_err(|cause| unavailable(&host.address, cause))?;
+        let logins = keep_logged_in(host.clone(), connection.clone(), session.login);
+        let server = host.clone();
         let driver = env::spawn(async move {
             tokio::select! {
                 biased;
-                () = left.cancelled() => {}
+                () = server.left(&session.peer) => {}
                 () = driver => {}
                 () = logins => {}
             }
@@ -113,25 +102,20 @@ impl Link {
         Ok(Self {
             connection,
             driver: Arc::new(Task(driver)),
-            kind,
+            kind: session.kind,
             id: ConnectionId::next(),
-            rotates: host.rotation().is_some(),
+            host: host.clone(),
             loading: Loading::default(),
+            is_new: true,
         })
-    }
-
-    pub fn response(&self, reply: Value, acknowledged: u32) -> Response {
-        let connection = (self.kind == ServerKind::Single).then_some(self.id);
-        Response { reply, acknowledged, connection }
     }
 
     /// An error reply is `Ok`. After `Err`, the connection must not be used again.
     pub async fn exchange(
         &mut self,
-        address: &Address,
-        request: Request<'_>,
+        request: LinkRequest<'_>,
         deadline: Instant,
-    ) -> Result<Value, Fault> {
+    ) -> Result<Response, Fault> {
         let reply = async {
             match (self.send(request.cmd, request.asking).await?, request.script) {
                 (reply, Some(call)) if is_noscript(&reply) => {
@@ -140,29 +124,47 @@ impl Link {
                 (reply, _) => Ok(reply),
             }
         };
-        match env::timeout_at(deadline, reply).await {
-            Ok(Ok(Value::ServerError(reply))) if self.rotates && reply.code() == "NOAUTH" => {
-                Err(Fault::not_run(unavailable(address, "the connection's login has expired")))
+        let reply = env::timeout_at(deadline, reply).await;
+        let address = &self.host.address;
+        let mut fault = match reply {
+            // Only a provider's login can expire, and a new connection will have the next.
+            Ok(Ok(Value::ServerError(reply)))
+                if reply.code() == "NOAUTH" && self.host.rotation().is_some() =>
+            {
+                Fault::not_run(unavailable(address, "the connection's login has expired"))
             }
-            Ok(Ok(reply)) => Ok(reply),
-            Ok(Err(cause)) => Err(Fault::unknown(failed(address, cause))),
-            Err(_) => Err(Fault::unknown(unavailable(address, "it did not answer in time"))),
+            Ok(Ok(reply)) => {
+                let connection = (self.kind == ServerKind::Single).then_some(self.id);
+                return Ok(Response { reply, acknowledged: 0, connection });
+            }
+            Ok(Err(cause)) => Fault::unknown(failed(address, cause)),
+            Err(_) => Fault::unknown(unavailable(address, "it did not answer in time")),
+        };
+        // A connection that was made before the call may have died unnoticed, as behind a NAT gateway.
+        if !self.is_new {
+            fault.error = fault.error.on_stale_connection();
         }
+        Err(fault)
     }
 
     /// A whole pipeline can meet an empty script cache. One call then carries the source, and the
     /// others follow it by digest.
-    async fn send_uncached(&mut self, request: Request<'_>, call: &Call<'_>) -> RedisResult<Value> {
+    async fn send_uncached(
+        &mut self,
+        request: LinkRequest<'_>,
+        call: &Call<'_>,
+    ) -> RedisResult<Value> {
         let loading = self.loading.clone();
         let is_first = loading.lock().insert(call.script.sha.clone());
-        let _load = is_first.then(|| Load { loading, sha: &call.script.sha });
-        if !is_first {
-            let reply = self.send(request.cmd, request.asking).await?;
-            // A proxy may have sent the source to another shard.
-            if !is_noscript(&reply) {
-                return Ok(reply);
-            }
+        if is_first {
+            let _load = Load { loading, sha: &call.script.sha };
+            return self.send(&call.by_source(), request.asking).await;
         }
+        let reply = self.send(request.cmd, request.asking).await?;
+        if !is_noscript(&reply) {
+            return Ok(reply);
+        }
+        // A proxy may have sent the source to another shard.
         self.send(&call.by_source(), request.asking).await
     }
 
@@ -216,7 +218,10 @@ async fn keep_logged_in(host: Arc<Host>, mut connection: MultiplexedConnection, 
                 env::sleep(RETRY_PAUSE).await;
                 let _ = rotation.ask().await;
             }
-            Ok(_) => (used, warned) = (login, false),
+            Ok(_) => {
+                used = login;
+                warned = false;
+            }
             Err(_) => return,
         }
     }

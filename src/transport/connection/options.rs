@@ -27,7 +27,7 @@ pub(in crate::transport) struct Options {
 
 /// What a server is expected to be.
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::transport) enum Role {
+pub(in crate::transport) enum ServerRole {
     Standalone,
     Sentinel,
     /// The server that the sentinels named.
@@ -49,11 +49,6 @@ impl Options {
             client_name: client_name(),
             warned_of_eviction: Arc::default(),
         })
-    }
-
-    /// Sentinels keep the login that the URL gives them.
-    pub(super) fn rotation_for(&self, role: Role) -> Option<&Arc<Rotation>> {
-        self.rotation.as_ref().filter(|_| role != Role::Sentinel)
     }
 
     pub fn scheme(&self) -> &'static str {

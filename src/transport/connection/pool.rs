@@ -57,7 +57,8 @@ impl Pool {
     }
 
     /// Only for a connection whose requests have all been answered.
-    pub fn put(&self, link: Link) {
+    pub fn put(&self, mut link: Link) {
+        link.is_new = false;
         self.trimmer.get_or_init(|| Task(env::spawn(trim(self.spares.clone()))));
         self.spares.lock().push(Spare { link, since: env::now() });
     }

@@ -55,11 +55,11 @@ pub(super) struct Answers {
 pub(super) struct Issued {
     pub login: Login,
     pub at: Instant,
-    pub expiry: Option<Expiry>,
+    pub expiry: Option<LoginExpiry>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Expiry {
+pub(super) struct LoginExpiry {
     pub refresh_at: Instant,
     pub at: Instant,
 }
@@ -72,9 +72,11 @@ pub(super) async fn serve(
     calls: Arc<Calls>,
 ) {
     let Calls { answers, in_progress } = &*calls;
-    let (mut timeout, mut backoff) = (TIMEOUT, Backoff::default());
+    let mut timeout = TIMEOUT;
+    let mut backoff = Backoff::default();
     while requests.recv().await.is_some() {
-        let (asked, Answers { mut latest, next_call, .. }) = (env::now(), answers.borrow().clone());
+        let asked = env::now();
+        let Answers { mut latest, next_call, .. } = answers.borrow().clone();
         if asked > next_call + QUIET {
             backoff = Backoff::default();
         }
@@ -131,7 +133,7 @@ impl Issued {
         let expiry = credentials
             .lifetime
             .map(|lifetime| lifetime.min(MAX_LIFETIME))
-            .map(|life| Expiry { refresh_at: at + env::jitter(life * 2 / 5), at: at + life });
+            .map(|life| LoginExpiry { refresh_at: at + env::jitter(life * 2 / 5), at: at + life });
         Self { login: Login { user, password: given(credentials.secret) }, at, expiry }
     }
 }

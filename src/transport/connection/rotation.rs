@@ -51,7 +51,8 @@ impl Rotation {
 
     /// The login for a new connection. It waits for the provider only if none is valid.
     pub(super) async fn current(&self) -> Result<Login> {
-        let (Answers { latest, next_call, .. }, now) = (self.answers(), env::now());
+        let Answers { latest, next_call, .. } = self.answers();
+        let now = env::now();
         let Some(issued) = latest.filter(|it| it.expiry.is_none_or(|expiry| now < expiry.at))
         else {
             return self.ask().await;

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::task::AbortHandle;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::dns;
@@ -13,7 +13,7 @@ use crate::{
     env::{self, Spawner, watch},
     transport::{
         address::Address,
-        connection::{Host, Options, Role, SlotsCheck},
+        connection::{Host, Options, ServerRole, SlotsCheck},
     },
 };
 
@@ -21,24 +21,27 @@ use crate::{
 /// to fail.
 const OUTAGE_GAP: Duration = Duration::from_secs(1);
 
-pub(super) struct Context {
+pub(in crate::transport) struct Context {
     options: Arc<Options>,
     background: Spawner,
-    stopped: CancellationToken,
+    pub stopped: CancellationToken,
+    /// Told when a Cluster's slot map should be read again at once.
+    pub stale: Arc<Notify>,
+    /// Told whenever some locks have come to be on another server, which may lack them.
     pub moves: watch::Sender<()>,
-    outage: watch::Sender<Option<Outage>>,
+    outage: watch::Sender<Option<FailureRun>>,
 }
 
 /// A run of failures.
 #[derive(Clone, Copy)]
-struct Outage {
+struct FailureRun {
     first: Instant,
     last: Instant,
     /// When it is over, unless there is another failure.
     end: Instant,
 }
 
-impl Outage {
+impl FailureRun {
     fn goes_on(&self) -> bool {
         env::now() < self.end
     }
@@ -50,54 +53,47 @@ impl Context {
             options: Arc::new(options.clone()),
             background: background.clone(),
             stopped: CancellationToken::new(),
+            stale: Arc::default(),
             moves: watch::Sender::new(()),
             outage: watch::Sender::new(None),
         })
     }
 
-    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
+    /// Runs `work` on the client's own runtime, until the topology is closed.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         let work = self.stopped.clone().run_until_cancelled_owned(work);
-        self.background.spawn(async move { _ = work.await })
-    }
-
-    pub fn stop(&self) {
-        self.stopped.cancel();
+        self.background.spawn(async move { _ = work.await });
     }
 
     /// A host whose name is followed until it is retired.
-    pub fn host(&self, address: &Address, role: Role) -> Arc<Host> {
-        self.host_with(address, role, None, || {})
-    }
-
-    /// `on_stranded` is as for [`dns::follow`].
-    pub fn host_with(
+    pub fn host(
         &self,
         address: &Address,
-        role: Role,
+        role: ServerRole,
         check_slots: Option<SlotsCheck>,
-        on_stranded: impl Fn() + Send + 'static,
     ) -> Arc<Host> {
         // A sentinel holds no lock, so its move is no reason to check any.
         let moves =
-            if role == Role::Sentinel { watch::Sender::new(()) } else { self.moves.clone() };
+            if role == ServerRole::Sentinel { watch::Sender::new(()) } else { self.moves.clone() };
         let options = self.options.clone();
         let host = Arc::new(Host::new(options, address.clone(), role, check_slots, moves));
         if host.reachable.is_name() {
-            self.spawn(dns::follow(host.clone(), on_stranded));
+            self.spawn(dns::follow(host.clone(), self.stale.clone()));
         }
         host
     }
 
     pub fn note_failure(&self) {
         let now = env::now();
-        let first = self.outage.borrow().filter(Outage::goes_on).map_or(now, |outage| outage.first);
+        let first =
+            self.outage.borrow().filter(FailureRun::goes_on).map_or(now, |outage| outage.first);
         let end = now + self.options.patience + OUTAGE_GAP;
-        self.outage.send_replace(Some(Outage { first, last: now, end }));
+        self.outage.send_replace(Some(FailureRun { first, last: now, end }));
     }
 
     /// For how long a master has been failing, or zero if none has lately.
     pub fn outage(&self) -> Duration {
-        let outage = self.outage.borrow().filter(Outage::goes_on);
+        let outage = self.outage.borrow().filter(FailureRun::goes_on);
         outage.map_or(Duration::ZERO, |outage| outage.last - outage.first)
     }
 

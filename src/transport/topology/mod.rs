@@ -1,7 +1,15 @@
 //! Which server should get a request.
 //!
-//! A client has one [`Topology`] for each target, which all its runtimes and subscriptions share, so
-//! they change servers together. Its tasks run on the client's own runtime.
+//! # Invariants
+//!
+//! - **A client changes servers as a whole.** It has one [`Topology`] for each target, which all its
+//!   runtimes and subscriptions share, so it never renews on one server what it waits for on another.
+//! - **Every change is announced** through `Context::moves`, since the new server may lack some holds.
+//! - **A call never waits for a server other than its own,** once a master is known. Tasks on the client's
+//!   own runtime do the asking, and a failed call only makes them ask more often.
+//! - **Silence moves nothing.** While no sentinel, node or resolver answers, the last master stays in use.
+//! - **A name is followed only once it has settled.** Answers rotate and can be partial, so the address in
+//!   use must be missing from all of them for two seconds, and a new one must pass the handshake.
 
 mod cluster;
 mod context;
@@ -21,26 +29,24 @@ use std::{
 pub(super) use self::{cluster::Cluster, endpoints::Endpoints};
 use self::{context::Context, sentinel::Sentinels};
 use super::{
-    connection::{Host, Role},
+    connection::{Host, ServerRole},
+    fault::unavailable,
     hash_slot::slot_of,
     target::{Deployment, Target},
 };
-use crate::{
-    Error, ErrorKind, Result,
-    env::{Spawner, watch},
-};
+use crate::{Error, ErrorKind, Result, env::Spawner};
 
 pub(crate) struct Topology {
     pub target: Arc<Target>,
-    context: Arc<Context>,
-    kind: Kind,
+    pub(super) context: Arc<Context>,
+    locator: Locator,
     /// Whether its one address has refused a call for several slots, as Redis Enterprise does.
     pub(super) is_sharded: AtomicBool,
     /// Whether the last connection that was used may lead to a proxy.
     pub(super) is_proxied: AtomicBool,
 }
 
-enum Kind {
+enum Locator {
     Standalone(Arc<Host>),
     Sentinel(Arc<Sentinels>),
     Cluster(Arc<Cluster>),
@@ -50,16 +56,22 @@ impl Topology {
     /// It connects to nothing until it is first asked for a master.
     pub fn new(target: Arc<Target>, background: &Spawner) -> Arc<Self> {
         let context = Context::new(&target.options, background);
-        let kind = match &target.deployment {
+        let locator = match &target.deployment {
             Deployment::Standalone(address) => {
-                Kind::Standalone(context.host(address, Role::Standalone))
+                Locator::Standalone(context.host(address, ServerRole::Standalone, None))
             }
             Deployment::Sentinel { sentinels, service } => {
-                Kind::Sentinel(Sentinels::new(&context, sentinels, service))
+                Locator::Sentinel(Sentinels::new(&context, sentinels, service))
             }
-            Deployment::Cluster { seeds } => Kind::Cluster(Cluster::new(&context, seeds)),
+            Deployment::Cluster { seeds } => Locator::Cluster(Cluster::new(&context, seeds)),
         };
-        Arc::new(Self { target, context, kind, is_sharded: false.into(), is_proxied: false.into() })
+        Arc::new(Self {
+            target,
+            context,
+            locator,
+            is_sharded: false.into(),
+            is_proxied: false.into(),
+        })
     }
 
     /// Whether two names that go to one address may be on different servers.
@@ -69,43 +81,51 @@ impl Topology {
 
     /// Ends its tasks, and so their connections.
     pub fn close(&self) {
-        self.context.stop();
-        self.cluster().inspect(|cluster| cluster.disconnect());
-    }
-
-    /// Runs `work` on the client's own runtime, until the topology is closed.
-    pub(super) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.context.spawn(work);
+        self.context.stopped.cancel();
+        if let Some(cluster) = self.cluster() {
+            cluster.endpoints.close();
+        }
     }
 
     pub(super) fn cluster(&self) -> Option<&Arc<Cluster>> {
-        match &self.kind {
-            Kind::Cluster(cluster) => Some(cluster),
+        match &self.locator {
+            Locator::Cluster(cluster) => Some(cluster),
             _ => None,
         }
     }
 
     /// The master of `key`, or without one, any master.
     pub(super) async fn master(&self, key: Option<&[u8]>, deadline: Instant) -> Result<Arc<Host>> {
-        match &self.kind {
-            Kind::Standalone(host) => Ok(host.clone()),
-            Kind::Sentinel(sentinels) => sentinels.master(deadline).await,
-            Kind::Cluster(cluster) => cluster.master(key.map(slot_of), deadline).await,
+        match &self.locator {
+            Locator::Standalone(host) => Ok(host.clone()),
+            Locator::Sentinel(sentinels) => sentinels.master(deadline).await,
+            Locator::Cluster(cluster) => cluster.master(key.map(slot_of), deadline).await,
         }
     }
 
     /// Ends once `host` is no longer the master of `key`, or without one, no longer a master.
     pub(super) async fn replaced(&self, key: Option<&[u8]>, host: &Arc<Host>) {
-        match &self.kind {
-            Kind::Standalone(_) => std::future::pending().await,
-            Kind::Sentinel(sentinels) => sentinels.replaced(host).await,
-            Kind::Cluster(cluster) => cluster.replaced(key.map(slot_of), host).await,
+        match &self.locator {
+            Locator::Standalone(_) => std::future::pending().await,
+            Locator::Sentinel(sentinels) => sentinels.replaced(host).await,
+            Locator::Cluster(cluster) => cluster.replaced(key.map(slot_of), host).await,
         }
     }
 
-    /// Changes whenever some locks have come to be on another server, which may lack them.
-    pub(super) fn moves(&self) -> watch::Receiver<()> {
-        self.context.moves.subscribe()
+    /// Runs a subscription on `host` until it fails or that is no longer a master, and gives the reason.
+    pub(super) async fn while_master(
+        &self,
+        host: &Arc<Host>,
+        subscription: impl Future<Output = Error>,
+    ) -> Error {
+        tokio::select! {
+            biased;
+            () = self.replaced(None, host) => unavailable(&host.address, "it is no longer a master"),
+            error = subscription => {
+                self.note(&error);
+                error
+            }
+        }
     }
 
     /// Hears how a master failed, so as to look for its successor more often.

@@ -25,10 +25,10 @@ use crate::{
 const RECENT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub(super) struct Identity(Mutex<State>);
+pub(super) struct ClusterIdentity(Mutex<KnownIds>);
 
 #[derive(Default)]
-struct State {
+struct KnownIds {
     /// Those in the last map that was taken up.
     ids: BTreeSet<String>,
     foreign: BTreeMap<Address, Sighting>,
@@ -39,7 +39,7 @@ struct Sighting {
     at: Instant,
 }
 
-impl Identity {
+impl ClusterIdentity {
     /// Reads a reply to `CLUSTER SLOTS`, and refuses a map that shares no node with the last.
     pub fn check(&self, address: &Address, reply: &Value) -> Result<Vec<SlotRange>> {
         if let Value::ServerError(reply) = reply {
@@ -63,7 +63,8 @@ impl Identity {
 
     /// Makes this the client's cluster.
     pub fn adopt(&self, ranges: &[SlotRange]) {
-        let (ids, state) = (ids(ranges), &mut *self.0.lock());
+        let ids = ids(ranges);
+        let mut state = self.0.lock();
         if !are_related(&state.ids, &ids) {
             state.foreign.clear();
         }

@@ -1,29 +1,33 @@
 //! Knows which Cluster node serves each slot.
 //!
-//! The map is refreshed in the background, so a frozen node delays only the calls meant for it.
+//! # Invariants
+//!
+//! - **A frozen node delays only the calls meant for it.** The map is read in the background, from
+//!   whichever node answers first: every three seconds, and ten times a second while a node is failing.
+//! - **An outdated map is only slow.** A node redirects what it does not serve.
+//! - **No node of another cluster is used.** It could serve the same slots and grant the same locks, so
+//!   every new connection must show a node id that the last map had. At the start the client takes the
+//!   cluster to which most of the seeds that answer promptly lead.
+//! - **Only most of the seeds can lead to another cluster,** and only for a reason: no known node has
+//!   answered for two seconds, a seed's name has moved, or a seed has never led to the present cluster.
+//!   By the last, a client that could reach only a stranger at the start joins the others later.
 
 mod identity;
 mod map;
-mod probe;
 
 use std::{
     collections::BTreeMap,
     mem,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, Once, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use self::{
-    identity::{Identity, most_common},
+    identity::{ClusterIdentity, most_common},
     map::SlotMap,
-    probe::probe,
 };
 use super::{
     context::Context,
@@ -31,12 +35,12 @@ use super::{
     slots::{Redirect, SlotRange},
 };
 use crate::{
-    Error, Result, env,
-    env::watch,
+    Error, Result,
+    env::{self, watch},
     transport::{
         address::Address,
-        connection::{Host, Role},
-        fault::{most_telling, unavailable},
+        connection::{Host, ServerRole},
+        fault::{sum_up, unavailable},
     },
 };
 
@@ -51,25 +55,23 @@ const START_WAIT: Duration = Duration::from_millis(250);
 const LINGER: Duration = Duration::from_secs(5);
 /// How long all the known nodes must be gone before another cluster can take their place.
 const GONE: Duration = Duration::from_secs(2);
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(in crate::transport) struct Cluster {
     context: Arc<Context>,
     seeds: Vec<Address>,
-    identity: Arc<Identity>,
+    identity: Arc<ClusterIdentity>,
     map: Mutex<SlotMap>,
     /// Masters, replicas and seeds. None is connected to before it is needed.
-    nodes: Mutex<BTreeMap<Address, Node>>,
+    nodes: Mutex<BTreeMap<Address, KnownNode>>,
     /// The connections of the client's own runtime, where the refresher runs.
     pub endpoints: Arc<Endpoints>,
-    started: AtomicBool,
-    stale: Arc<Notify>,
-    /// Whether a seed has just proved unusable, after its name moved or without ever being reached.
-    seed_is_stranded: Arc<AtomicBool>,
+    started: Once,
     /// How the last refresh ended.
     refreshed: watch::Sender<Result<()>>,
 }
 
-struct Node {
+struct KnownNode {
     host: Arc<Host>,
     mentioned: Instant,
 }
@@ -82,10 +84,8 @@ impl Cluster {
             identity: Arc::default(),
             map: Mutex::default(),
             nodes: Mutex::default(),
-            endpoints: Arc::default(),
-            started: false.into(),
-            stale: Arc::default(),
-            seed_is_stranded: Arc::default(),
+            endpoints: Endpoints::new(),
+            started: Once::new(),
             refreshed: watch::Sender::new(Ok(())),
         })
     }
@@ -114,8 +114,9 @@ impl Cluster {
     }
 
     fn node(&self, address: &Address) -> Arc<Host> {
-        let (mut nodes, now) = (self.nodes.lock(), env::now());
-        let new = || Node { host: self.new_host(address), mentioned: now };
+        let mut nodes = self.nodes.lock();
+        let now = env::now();
+        let new = || KnownNode { host: self.new_host(address), mentioned: now };
         let node = nodes.entry(address.clone()).or_insert_with(new);
         node.mentioned = now;
         node.host.clone()
@@ -123,7 +124,7 @@ impl Cluster {
 
     /// Notes a slot's new master, if the redirect names it. Others have probably moved with it.
     pub fn moved(&self, redirect: &Redirect) -> Option<Arc<Host>> {
-        self.stale.notify_one();
+        self.context.stale.notify_one();
         let master = self.node(redirect.to.as_ref()?);
         self.map.lock().assign([redirect.slot], &master);
         Some(master)
@@ -152,36 +153,23 @@ impl Cluster {
         let _ = self.refreshed.subscribe().wait_for(|_| !serves()).await;
     }
 
-    /// Closes the refresher's connections, once it has been stopped.
-    pub(super) fn disconnect(&self) {
-        self.endpoints.close();
-    }
-
     fn new_host(&self, address: &Address) -> Arc<Host> {
-        let (identity, asked) = (self.identity.clone(), address.clone());
+        let identity = self.identity.clone();
+        let asked = address.clone();
         let check = Box::new(move |reply: &_| identity.check(&asked, reply).map(drop));
-        let is_seed = self.seeds.contains(address);
-        let (seed_is_stranded, stale) = (self.seed_is_stranded.clone(), self.stale.clone());
-        let on_stranded = move || {
-            if is_seed {
-                seed_is_stranded.store(true, Relaxed);
-                stale.notify_one();
-            }
-        };
-        let host =
-            self.context.host_with(address, Role::ClusterNode, Some(check), on_stranded.clone());
-        if is_seed {
-            self.context.spawn(probe(host.clone(), on_stranded));
+        let host = self.context.host(address, ServerRole::ClusterNode, Some(check));
+        if self.seeds.contains(address) {
+            self.context.spawn(probe(host.clone(), self.context.clone()));
         }
         host
     }
 
     pub async fn refresh(self: &Arc<Self>, deadline: Instant) -> Result<()> {
         let mut refreshed = self.refreshed.subscribe();
-        match self.started.swap(true, Relaxed) {
-            true => self.stale.notify_one(),
-            false => drop(self.context.spawn(self.clone().keep_fresh())),
+        if self.started.is_completed() {
+            self.context.stale.notify_one();
         }
+        self.started.call_once(|| self.context.spawn(self.clone().keep_fresh()));
         match env::timeout_at(deadline, refreshed.changed()).await {
             Ok(_) => refreshed.borrow().clone(),
             Err(_) => Err(self.unavailable("no node answered in time")),
@@ -198,13 +186,17 @@ impl Cluster {
             if let Some(successor) = self.successor(is_gone) {
                 tracing::warn!(seed = %self.seeds[0], "the seeds lead to another cluster now");
                 self.retire(|_| true);
-                (outcome, failing_since) = (Ok(successor), None);
+                outcome = Ok(successor);
+                failing_since = None;
             }
-            drop(self.refreshed.send_replace(outcome.map(|ranges| self.install(&ranges))));
+            if let Ok(ranges) = &outcome {
+                self.install(ranges);
+            }
+            drop(self.refreshed.send_replace(outcome.map(drop)));
             env::sleep(BUSY_INTERVAL).await;
             tokio::select! {
                 biased;
-                () = self.stale.notified() => {}
+                () = self.context.stale.notified() => {}
                 // A failover follows a failure only later.
                 () = self.context.in_outage() => {}
                 () = env::sleep(CALM_INTERVAL) => {}
@@ -215,7 +207,10 @@ impl Cluster {
     /// Another cluster behind most of the seeds, if this one is gone or a seed is stranded. Half is not
     /// enough: the other half may lead to this cluster again, and then nothing would bring us back.
     fn successor(&self, is_gone: bool) -> Option<Vec<SlotRange>> {
-        let is_stranded = self.seed_is_stranded.swap(false, Relaxed);
+        let mut is_stranded = false;
+        for seed in &self.seeds {
+            is_stranded |= self.node(seed).is_stranded.swap(false, Relaxed);
+        }
         let (ranges, count) = self.identity.behind(&self.seeds)?;
         ((is_gone || is_stranded) && 2 * count > self.seeds.len()).then_some(ranges)
     }
@@ -225,7 +220,9 @@ impl Cluster {
         let needed = if self.known_master(None).is_some() { 1 } else { self.seeds.len() / 2 + 1 };
         let mut unasked = self.candidates().into_iter().map(|host| self.ask(host));
         let mut asked: FuturesUnordered<_> = unasked.by_ref().take(needed - 1).collect();
-        let (mut maps, mut errors, mut first_answer) = (Vec::new(), Vec::new(), None);
+        let mut maps = Vec::new();
+        let mut errors = Vec::new();
+        let mut first_answer = None;
         while most_common(&maps).is_none_or(|(_, count)| count < needed)
             && first_answer.is_none_or(|at| env::since(at) < START_WAIT)
         {
@@ -243,15 +240,14 @@ impl Cluster {
         if let Some((map, _)) = most_common(&maps) {
             return Ok(map.to_vec());
         }
-        Err(most_telling(&errors).unwrap_or_else(|| {
-            let causes: Vec<_> = errors.iter().map(Error::to_string).collect();
-            unavailable("the cluster", causes.join("; "))
-        }))
+        Err(sum_up("the cluster is unavailable", &errors))
     }
 
     /// Masters first, as they are connected already; shuffled, so that no stale view persists.
     fn candidates(&self) -> Vec<Arc<Host>> {
-        self.seeds.iter().for_each(|seed| drop(self.node(seed)));
+        for seed in &self.seeds {
+            self.node(seed);
+        }
         let mut hosts: Vec<_> = self.nodes.lock().values().map(|node| node.host.clone()).collect();
         env::shuffle(&mut hosts);
         let map = self.map.lock();
@@ -260,11 +256,15 @@ impl Cluster {
     }
 
     async fn ask(&self, host: Arc<Host>) -> Result<Vec<SlotRange>> {
-        let (endpoint, deadline) = (self.endpoints.to(host.clone()), env::now() + host.patience());
+        let endpoint = self.endpoints.to(host.clone());
+        let deadline = env::now() + host.patience();
         let reply = endpoint.command(redis::cmd("CLUSTER").arg("SLOTS"), deadline).await?;
-        // It has passed the handshake, so it has left the cluster with its connections open.
-        let has_left = |_: &_| self.retire(|node| Arc::ptr_eq(&node.host, &host));
-        self.identity.check(&host.address, &reply).inspect_err(has_left)
+        let ranges = self.identity.check(&host.address, &reply);
+        if ranges.is_err() {
+            // It has passed the handshake, so it has left the cluster with its connections open.
+            self.retire(|node| Arc::ptr_eq(&node.host, &host));
+        }
+        ranges
     }
 
     fn install(&self, ranges: &[SlotRange]) {
@@ -272,29 +272,51 @@ impl Cluster {
         let mut map = SlotMap::default();
         for range in ranges {
             map.assign(range.slots.clone(), &self.node(&range.master.address));
-            range.replicas.iter().for_each(|replica| drop(self.node(&replica.address)));
+            for replica in &range.replicas {
+                self.node(&replica.address);
+            }
         }
         let masters = map.masters.clone();
         let old = mem::replace(&mut *self.map.lock(), map);
         if old.masters.iter().any(|old| !masters.iter().any(|new| Arc::ptr_eq(new, old))) {
             self.context.moves.send_replace(());
         }
-        self.seeds.iter().for_each(|seed| drop(self.node(seed)));
+        // The seeds stay, as each refresh has just mentioned them.
         self.retire(|node| env::since(node.mentioned) >= LINGER);
     }
 
-    fn retire(&self, doomed: impl Fn(&Node) -> bool) {
-        let mut retired = Vec::new();
-        self.nodes.lock().retain(|_, node| {
-            let is_doomed = doomed(node);
-            retired.extend(is_doomed.then(|| node.host.clone()));
-            !is_doomed
-        });
-        retired.iter().for_each(|host| host.retire());
+    fn retire(&self, is_doomed: impl Fn(&KnownNode) -> bool) {
+        let mut nodes = self.nodes.lock();
+        let (retired, kept): (BTreeMap<_, _>, _) =
+            mem::take(&mut *nodes).into_iter().partition(|(_, it)| is_doomed(it));
+        *nodes = kept;
+        drop(nodes);
+        for node in retired.values() {
+            node.host.retired.cancel();
+        }
     }
 
     fn unavailable(&self, cause: &str) -> Error {
         let seeds: Vec<_> = self.seeds.iter().map(Address::to_string).collect();
         unavailable(format_args!("the cluster at {}", seeds.join(",")), cause)
+    }
+}
+
+/// Finds out where a seed leads when nothing else connects to it. It runs until that has been reached
+/// as a node of the client's cluster, from when on its name is followed.
+async fn probe(seed: Arc<Host>, context: Arc<Context>) {
+    let mut has_failed = false;
+    loop {
+        env::sleep(PROBE_INTERVAL).await;
+        if seed.retired.is_cancelled() || seed.peer().is_some() {
+            return;
+        }
+        // The first failure may come from an outdated answer of the resolver.
+        if let Ok(Err(_)) = env::timeout(seed.patience(), seed.connect()).await
+            && mem::replace(&mut has_failed, true)
+        {
+            seed.is_stranded.store(true, Relaxed);
+            context.stale.notify_one();
+        }
     }
 }

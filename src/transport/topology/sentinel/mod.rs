@@ -1,18 +1,29 @@
-//! Follows the master that the sentinels name.
+//! Follows the master that the sentinels name: the one with the highest failover epoch.
 //!
-//! Every sentinel is heard all the time, not only after a failure: a master that is cut off from
-//! the sentinels goes on answering its clients, and so may a sentinel that is cut off with it.
+//! # Invariants
+//!
+//! - **Every sentinel is heard all the time,** not only after a failure. A master that is cut off from
+//!   the sentinels goes on answering its clients, and so may a sentinel that is cut off with it. The client
+//!   subscribes to each and asks it every four seconds, or four times a second while the master is
+//!   failing or it may not subscribe.
+//! - **A sentinel is known by its id, not its address.** The client discovers the rest from those in the
+//!   URL, so all can be replaced one by one, and ignores one of another group at a reused address. It
+//!   changes groups only if most of the URL leads there, or its own sentinels and their master are all gone.
+//! - **A sentinel that missed a failover does not lead back.** It has a lower epoch, but so do sentinels that
+//!   were set up afresh. Those are followed once the older claims have expired, after seven seconds, and a
+//!   majority of their group agrees. Fewer can lead away from a dead master, but not to one that was replaced.
+//! - **One sentinel is no majority,** even if the URL has one address and it knows no peer: the address
+//!   may be a load balancer's. It is followed to a lower epoch only if it had itself named the current
+//!   master, or that has been dead for 30 seconds. Meanwhile the client connects anew for each question,
+//!   to find a better informed one.
 
 mod poller;
 mod report;
 mod tally;
 
 use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    collections::{BTreeMap, btree_map::Entry},
+    sync::{Arc, Once},
     time::Instant,
 };
 
@@ -20,24 +31,25 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use self::{
-    poller::{Heard, Poller},
-    tally::{START_WAIT, Tally},
+    poller::{SentinelReply, watch_sentinel},
+    report::Questions,
+    tally::{START_WAIT, SentinelTally},
 };
 use super::context::Context;
 use crate::{
-    Result, env,
-    env::watch,
+    Result,
+    env::{self, watch},
     transport::{
         address::Address,
-        connection::{Host, Role},
+        connection::{Endpoint, Host, ServerRole},
     },
 };
 
 pub(super) struct Sentinels {
     context: Arc<Context>,
     service: Arc<str>,
-    tally: Mutex<Tally>,
-    started: AtomicBool,
+    tally: Mutex<SentinelTally>,
+    started: Once,
     /// `None` until enough sentinels have been heard.
     master: watch::Sender<Option<Result<Arc<Host>>>>,
 }
@@ -47,8 +59,8 @@ impl Sentinels {
         Arc::new(Self {
             context: context.clone(),
             service: service.into(),
-            tally: Mutex::new(Tally::new(addresses)),
-            started: false.into(),
+            tally: Mutex::new(SentinelTally::new(addresses)),
+            started: Once::new(),
             master: watch::Sender::new(None),
         })
     }
@@ -57,9 +69,7 @@ impl Sentinels {
         if let Some(master) = self.master.borrow().clone() {
             return master;
         }
-        if !self.started.swap(true, Relaxed) {
-            self.context.spawn(self.clone().run());
-        }
+        self.started.call_once(|| self.context.spawn(self.clone().run()));
         let mut master = self.master.subscribe();
         let known = Box::pin(env::timeout_at(deadline, master.wait_for(Option::is_some))).await;
         let known = known.ok().and_then(|seen| seen.ok()?.clone());
@@ -75,37 +85,44 @@ impl Sentinels {
 
     async fn run(self: Arc<Self>) {
         let (sender, mut heard) = mpsc::unbounded_channel();
-        let mut pollers = BTreeMap::<_, Poller>::new();
+        let mut watched = BTreeMap::<Address, Arc<Host>>::new();
         loop {
             let sentinels = self.tally.lock().sentinels();
-            pollers.retain(|address, _| sentinels.contains(address));
+            watched.retain(|address, host| {
+                if !sentinels.contains(address) {
+                    host.retired.cancel();
+                }
+                !host.retired.is_cancelled()
+            });
             for address in sentinels {
-                pollers.entry(address).or_insert_with_key(|address| {
-                    Poller::start(&self.context, address, &self.service, sender.clone())
-                });
+                let Entry::Vacant(entry) = watched.entry(address) else { continue };
+                let host = self.context.host(entry.key(), ServerRole::Sentinel, None);
+                let sentinel = Endpoint::new(entry.insert(host).clone());
+                let questions = Questions { sentinel, service: self.service.clone() };
+                self.context.spawn(watch_sentinel(self.context.clone(), questions, sender.clone()));
             }
+            // The first claim is accepted after a wait, even if no other report comes.
             let is_starting = !matches!(*self.master.borrow(), Some(Ok(_)));
             let next = match is_starting {
                 true => env::timeout(START_WAIT / 2, heard.recv()).await.ok().flatten(),
                 false => heard.recv().await,
             };
             let mut tally = self.tally.lock();
-            if let Some(Heard { sentinel, report }) = next {
+            if let Some(SentinelReply { sentinel, report }) = next {
                 // A load balancer may have a better informed one behind the same address.
-                if let (Ok(report), Some(poller)) = (&report, pollers.get(&sentinel))
-                    && tally.is_outdated(report)
-                {
-                    poller.reconnect();
+                if report.as_ref().is_ok_and(|report| tally.is_outdated(report)) {
+                    sentinel.retire(None);
                 }
-                tally.record(&sentinel, report, env::now());
+                tally.record(&sentinel.host.address, report, env::now());
             }
             let master = tally.decide(env::now(), self.context.outage());
             let failure = tally.all_failed().then(|| tally.failure(&self.service));
             drop(tally);
             match (master, failure) {
                 (Some(address), _) => self.follow(&address),
+                // Once a master is known, the client stays with it while no sentinel answers.
                 (None, Some(error)) if is_starting => {
-                    drop(self.master.send_replace(Some(Err(error))))
+                    self.master.send_replace(Some(Err(error)));
                 }
                 _ => {}
             }
@@ -116,10 +133,10 @@ impl Sentinels {
         if matches!(&*self.master.borrow(), Some(Ok(now)) if now.address == *address) {
             return;
         }
-        let master = self.context.host(address, Role::Master);
+        let master = self.context.host(address, ServerRole::Master, None);
         if let Some(Ok(old)) = self.master.send_replace(Some(Ok(master))) {
             tracing::info!(service = &*self.service, old = %old.address, new = %address, "the master has changed");
-            old.retire();
+            old.retired.cancel();
             self.context.moves.send_replace(());
         }
     }

@@ -11,14 +11,12 @@ use std::{
 use futures::future::join;
 use tokio::sync::{Notify, mpsc};
 
-use super::report::{Questions, Report};
+use super::report::{Questions, SentinelReport};
 use crate::{
-    Result,
-    env::{self, Task},
+    Result, env,
     transport::{
-        address::Address,
-        connection::{Endpoint, Role},
-        listener::{Event, Topic, listen},
+        connection::Endpoint,
+        listener::{Event, Topic, listen_to},
         topology::context::Context,
     },
 };
@@ -31,54 +29,29 @@ const PING: Duration = Duration::from_secs(5);
 /// The sentinel that leads a failover announces `+switch-master` only once the replicas follow.
 const EVENTS: &[&str] = &["+switch-master", "+promoted-slave", "+monitor", "+sentinel"];
 
-pub(super) struct Heard {
-    pub sentinel: Address,
-    pub report: Result<Report>,
+pub(super) struct SentinelReply {
+    pub sentinel: Arc<Endpoint>,
+    pub report: Result<SentinelReport>,
 }
 
-/// Stops when dropped.
-pub(super) struct Poller {
-    sentinel: Arc<Endpoint>,
-    _task: Task,
-}
-
-impl Poller {
-    pub fn start(
-        context: &Arc<Context>,
-        address: &Address,
-        service: &Arc<str>,
-        heard: mpsc::UnboundedSender<Heard>,
-    ) -> Self {
-        let sentinel = Endpoint::new(context.host(address, Role::Sentinel));
-        let polling = Polling {
-            context: context.clone(),
-            questions: Questions { sentinel: sentinel.clone(), service: service.clone() },
-            heard,
-            answered: Notify::new(),
-            announced: Notify::new(),
-            is_subscribed: false.into(),
-        };
-        let task =
-            context.spawn(async move { _ = join(polling.poll(), polling.subscribe()).await });
-        Self { sentinel, _task: Task(task) }
-    }
-
-    /// Has the next question go over a new connection.
-    pub fn reconnect(&self) {
-        self.sentinel.disconnect();
-    }
-}
-
-impl Drop for Poller {
-    fn drop(&mut self) {
-        self.sentinel.host.retire();
-    }
-}
-
-struct Polling {
+/// Asks and listens until the sentinel's host is retired.
+pub(super) async fn watch_sentinel(
     context: Arc<Context>,
     questions: Questions,
-    heard: mpsc::UnboundedSender<Heard>,
+    heard: mpsc::UnboundedSender<SentinelReply>,
+) {
+    let watch = SentinelWatch {
+        questions,
+        answered: Notify::new(),
+        announced: Notify::new(),
+        is_subscribed: false.into(),
+    };
+    let both = join(watch.poll(&context, heard), watch.subscribe());
+    watch.questions.sentinel.host.retired.run_until_cancelled(both).await;
+}
+
+struct SentinelWatch {
+    questions: Questions,
     answered: Notify,
     announced: Notify,
     is_subscribed: AtomicBool,
@@ -90,8 +63,8 @@ struct Listed {
     at: Instant,
 }
 
-impl Polling {
-    async fn poll(&self) {
+impl SentinelWatch {
+    async fn poll(&self, context: &Context, heard: mpsc::UnboundedSender<SentinelReply>) {
         let mut listed = None;
         loop {
             let report = self.ask(&mut listed).await;
@@ -99,12 +72,11 @@ impl Polling {
             if is_answering {
                 self.answered.notify_one();
             }
-            let sentinel = self.questions.sentinel.host.address.clone();
-            let _ = self.heard.send(Heard { sentinel, report });
+            let _ = heard.send(SentinelReply { sentinel: self.questions.sentinel.clone(), report });
             let pause = async {
                 env::sleep(BUSY_INTERVAL).await;
                 if is_answering && self.is_subscribed.load(Relaxed) {
-                    let _ = env::timeout(CALM_INTERVAL, self.context.in_outage()).await;
+                    let _ = env::timeout(CALM_INTERVAL, context.in_outage()).await;
                 }
             };
             tokio::select! {
@@ -115,7 +87,7 @@ impl Polling {
         }
     }
 
-    async fn ask(&self, listed: &mut Option<Listed>) -> Result<Report> {
+    async fn ask(&self, listed: &mut Option<Listed>) -> Result<SentinelReport> {
         let claim = self.questions.claim().await?;
         let recent = listed.as_ref().filter(|listed| env::since(listed.at) < SELDOM);
         // Asked each time, since the address may have been handed to another sentinel.
@@ -130,7 +102,7 @@ impl Polling {
             }
             *listed = Some(Listed { id: id.clone(), at: env::now() });
         }
-        Ok(Report { claim, id, peers })
+        Ok(SentinelReport { claim, id, peers })
     }
 
     async fn subscribe(&self) {
@@ -145,8 +117,9 @@ impl Polling {
             }
         };
         loop {
+            // A sentinel that is down gets no second connection.
             self.answered.notified().await;
-            let error = listen(&sentinel.host, &Topic::Channels(EVENTS), PING, &on_event).await;
+            let error = listen_to(&sentinel.host, &Topic::Channels(EVENTS), PING, &on_event).await;
             if self.is_subscribed.swap(false, Relaxed) {
                 self.announced.notify_one();
             }

@@ -11,23 +11,23 @@ use crate::{
 
 type Fields = HashMap<String, String>;
 
-pub(super) struct Report {
-    pub claim: Claim,
+pub(super) struct SentinelReport {
+    pub claim: MasterClaim,
     /// `None` if the sentinel does not let the client ask.
     pub id: Option<String>,
     /// The other sentinels that it knows, if it was asked.
-    pub peers: Option<Vec<Peer>>,
+    pub peers: Option<Vec<PeerSentinel>>,
 }
 
 /// A sentinel's word on who is master. Each failover has a greater epoch.
 #[derive(Clone, PartialEq)]
-pub(super) struct Claim {
+pub(super) struct MasterClaim {
     pub epoch: u64,
     pub master: Address,
 }
 
 #[derive(Clone)]
-pub(super) struct Peer {
+pub(super) struct PeerSentinel {
     pub id: String,
     pub address: Address,
     pub is_down: bool,
@@ -39,7 +39,7 @@ pub(super) struct Questions {
 }
 
 impl Questions {
-    pub async fn claim(&self) -> Result<Claim> {
+    pub async fn claim(&self) -> Result<MasterClaim> {
         let fields: Fields =
             self.ask_if_allowed(&["MASTER", &self.service]).await?.unwrap_or_default();
         let epoch = fields.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
@@ -47,11 +47,11 @@ impl Questions {
         // gives an address at least as new as the epoch.
         if let Some(master) = address_in(&fields).filter(|_| !has(&fields, "failover_in_progress"))
         {
-            return Ok(Claim { epoch, master });
+            return Ok(MasterClaim { epoch, master });
         }
         match self.ask(&["GET-MASTER-ADDR-BY-NAME", &self.service]).await? {
             Some::<(String, u16)>((host, port)) => {
-                Ok(Claim { epoch, master: Address::tcp(&host, port) })
+                Ok(MasterClaim { epoch, master: Address::tcp(&host, port) })
             }
             None => Err(Error::invalid(format!(
                 "the sentinel {} monitors no service named {:?}",
@@ -64,10 +64,10 @@ impl Questions {
         self.ask_if_allowed(&["MYID"]).await
     }
 
-    pub async fn peers(&self) -> Result<Option<Vec<Peer>>> {
+    pub async fn peers(&self) -> Result<Option<Vec<PeerSentinel>>> {
         let peer = |fields: &Fields| {
             let (id, address) = (fields.get("runid")?.clone(), address_in(fields)?);
-            Some(Peer { id, address, is_down: has(fields, "s_down") })
+            Some(PeerSentinel { id, address, is_down: has(fields, "s_down") })
         };
         let all: Option<Vec<Fields>> = self.ask_if_allowed(&["SENTINELS", &self.service]).await?;
         Ok(all.map(|all| all.iter().filter_map(peer).collect()))

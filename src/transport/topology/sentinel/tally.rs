@@ -5,12 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::report::{Claim, Peer, Report};
+use super::report::{MasterClaim, PeerSentinel, SentinelReport};
 use crate::{
-    Error, ErrorKind, Result,
+    Error, Result,
     transport::{
         address::Address,
-        fault::{most_telling, unavailable},
+        fault::{sum_up, unavailable},
     },
 };
 
@@ -26,19 +26,19 @@ const DEAD: Duration = Duration::from_secs(2);
 /// tried anew all the while, so no better one is behind it.
 const ABANDONED: Duration = Duration::from_secs(30);
 
-pub(super) struct Tally {
-    sentinels: BTreeMap<Address, Sentinel>,
+pub(super) struct SentinelTally {
+    sentinels: BTreeMap<Address, KnownSentinel>,
     /// How many the URL gives.
     configured: usize,
-    group: Group,
+    group: SentinelGroup,
 }
 
 /// What is known of one group of sentinels, which count failovers together.
 #[derive(Default)]
-struct Group {
+struct SentinelGroup {
     ids: BTreeSet<String>,
     first_claim: Option<Instant>,
-    current: Option<Claim>,
+    current: Option<MasterClaim>,
     /// The masters that were replaced in a failover.
     deposed: BTreeSet<Address>,
     /// The ids of the sentinels that have named the current master, and the epoch that each gave.
@@ -47,20 +47,20 @@ struct Group {
 }
 
 #[derive(Default)]
-struct Sentinel {
+struct KnownSentinel {
     is_configured: bool,
     /// For one that was discovered, the id that it must have.
     id: Option<String>,
     /// Whether its address led to a sentinel with another id before.
     is_replacement: bool,
-    peers: Vec<Peer>,
-    claim: Option<Claim>,
+    peers: Vec<PeerSentinel>,
+    claim: Option<MasterClaim>,
     /// When it last answered, or was discovered.
     seen: Option<Instant>,
     error: Option<Error>,
 }
 
-impl Sentinel {
+impl KnownSentinel {
     fn was_seen(&self, within: Duration, now: Instant) -> bool {
         self.seen.is_some_and(|seen| now < seen + within)
     }
@@ -74,19 +74,24 @@ impl Sentinel {
     }
 }
 
-impl Group {
-    fn knows(&self, sentinel: &Sentinel) -> bool {
+impl SentinelGroup {
+    fn knows(&self, sentinel: &KnownSentinel) -> bool {
         self.ids.is_empty() || sentinel.ids().any(|id| self.ids.contains(id))
     }
 
     /// A sentinel that lists no peers may be new, and is taken on trust.
-    fn includes(&self, sentinel: &Sentinel) -> bool {
+    fn includes(&self, sentinel: &KnownSentinel) -> bool {
         sentinel.peers.is_empty() || self.knows(sentinel)
     }
 
     /// Whether a sentinel that names another master, with no greater epoch, cannot simply have missed
     /// a failover. It knows no peer, but may have some behind the same load balancer.
-    fn is_up_to_date(&self, id: Option<&String>, claim: &Claim, current: &Claim) -> bool {
+    fn is_up_to_date(
+        &self,
+        id: Option<&String>,
+        claim: &MasterClaim,
+        current: &MasterClaim,
+    ) -> bool {
         match id.and_then(|id| self.witnesses.get(id)) {
             // It has changed its word: after a failover, or after a reset with no other to know better.
             Some(epoch) => claim.epoch >= *epoch || self.witnesses.len() == 1,
@@ -98,7 +103,7 @@ impl Group {
         }
     }
 
-    fn adopt(&mut self, best: &Claim, claims: &[Claim]) {
+    fn adopt(&mut self, best: &MasterClaim, claims: &[MasterClaim]) {
         if self.current.as_ref().is_some_and(|current| current.master != best.master) {
             self.witnesses.clear();
         }
@@ -109,13 +114,13 @@ impl Group {
     }
 }
 
-impl Tally {
+impl SentinelTally {
     pub fn new(addresses: &[Address]) -> Self {
         let entry = |address: &Address| {
-            (address.clone(), Sentinel { is_configured: true, ..Sentinel::default() })
+            (address.clone(), KnownSentinel { is_configured: true, ..KnownSentinel::default() })
         };
         let sentinels = addresses.iter().map(entry).collect();
-        Self { sentinels, configured: addresses.len(), group: Group::default() }
+        Self { sentinels, configured: addresses.len(), group: SentinelGroup::default() }
     }
 
     /// Those to ask.
@@ -123,13 +128,17 @@ impl Tally {
         self.sentinels.keys().cloned().collect()
     }
 
-    pub fn record(&mut self, address: &Address, report: Result<Report>, now: Instant) {
+    pub fn record(&mut self, address: &Address, report: Result<SentinelReport>, now: Instant) {
         let Some(sentinel) = self.sentinels.get_mut(address) else { return };
         match report {
-            Ok(Report { claim, id, peers }) if sentinel.is_configured || id == sentinel.id => {
+            Ok(SentinelReport { claim, id, peers })
+                if sentinel.is_configured || id == sentinel.id =>
+            {
                 sentinel.is_replacement |= sentinel.id.is_some() && id != sentinel.id;
-                (sentinel.claim, sentinel.id) = (Some(claim), id);
-                (sentinel.seen, sentinel.error) = (Some(now), None);
+                sentinel.claim = Some(claim);
+                sentinel.id = id;
+                sentinel.seen = Some(now);
+                sentinel.error = None;
                 sentinel.peers = peers.unwrap_or(std::mem::take(&mut sentinel.peers));
             }
             Ok(_) => sentinel.error = Some(unavailable(address, "it is another sentinel now")),
@@ -144,7 +153,7 @@ impl Tally {
                 sentinel.claim = None;
             }
             self.sentinels.retain(|_, sentinel| sentinel.is_configured);
-            self.group = Group::default();
+            self.group = SentinelGroup::default();
         }
         self.discover(now);
         self.elect(now, outage);
@@ -152,8 +161,8 @@ impl Tally {
         self.group.current.as_ref().map(|claim| claim.master.clone())
     }
 
-    pub fn is_outdated(&self, report: &Report) -> bool {
-        let Claim { epoch, master } = &report.claim;
+    pub fn is_outdated(&self, report: &SentinelReport) -> bool {
+        let MasterClaim { epoch, master } = &report.claim;
         self.group.current.as_ref().is_some_and(|now| *epoch < now.epoch && *master != now.master)
     }
 
@@ -163,25 +172,23 @@ impl Tally {
 
     /// Why no master is known.
     pub fn failure(&self, service: &str) -> Error {
-        let errors = self.sentinels.values().filter_map(|sentinel| sentinel.error.as_ref());
-        most_telling(errors).unwrap_or_else(|| {
-            let cause = |(address, sentinel): (_, &Sentinel)| match &sentinel.error {
-                Some(error) => error.to_string(),
-                None => unavailable(address, "it did not answer in time").to_string(),
-            };
-            let causes = self.sentinels.iter().map(cause).collect::<Vec<_>>().join("; ");
-            let message = format!("no sentinel named the master of {service:?}: {causes}");
-            Error::new(ErrorKind::Unavailable, message)
-        })
+        let error = |(address, sentinel): (_, &KnownSentinel)| {
+            sentinel
+                .error
+                .clone()
+                .unwrap_or_else(|| unavailable(address, "it did not answer in time"))
+        };
+        let errors: Vec<_> = self.sentinels.iter().map(error).collect();
+        sum_up(&format!("no sentinel named the master of {service:?}"), &errors)
     }
 
-    fn members(&self, now: Instant) -> impl Iterator<Item = &Sentinel> {
+    fn members(&self, now: Instant) -> impl Iterator<Item = &KnownSentinel> {
         self.sentinels.values().filter(move |each| each.is_live(now) && self.group.includes(each))
     }
 
     /// Whether the URL leads to sentinels that know none of ours: most of it, or all that is left.
     fn has_another_group(&self, now: Instant, is_dead: bool) -> bool {
-        let is_stranger = |each: &&Sentinel| each.is_live(now) && !self.group.includes(each);
+        let is_stranger = |each: &&KnownSentinel| each.is_live(now) && !self.group.includes(each);
         let strangers = self.sentinels.values().filter(is_stranger).count();
         2 * strangers > self.configured
             || (strangers > 0 && is_dead && self.members(now).next().is_none())
@@ -205,7 +212,7 @@ impl Tally {
             each.is_configured || !(is_gone || each.id.as_ref().is_some_and(is_asked))
         });
         for peer in peers.into_iter().filter(|peer| !peer.is_down && !is_asked(&peer.id)) {
-            let new = || Sentinel { seen: Some(now), ..Sentinel::default() };
+            let new = || KnownSentinel { seen: Some(now), ..KnownSentinel::default() };
             let sentinel = self.sentinels.entry(peer.address).or_insert_with(new);
             if !sentinel.is_configured && !sentinel.is_live(now) {
                 sentinel.id = Some(peer.id);
@@ -215,12 +222,18 @@ impl Tally {
 
     /// The members whose claims count, each once. A lone sentinel that has taken over an address may
     /// be a stranger, so it counts only when there is no other and the master is dead.
-    fn voters(&self, now: Instant, is_dead: bool) -> Vec<&Sentinel> {
-        let mut ids = BTreeSet::new();
-        let distinct = self.members(now).filter(|each| each.id.iter().all(|id| ids.insert(id)));
-        let (trusted, doubtful): (Vec<_>, _) =
-            distinct.partition(|each| !each.is_replacement || self.group.knows(each));
-        if trusted.is_empty() && is_dead { doubtful } else { trusted }
+    fn voters(&self, now: Instant, is_dead: bool) -> Vec<&KnownSentinel> {
+        let mut distinct: Vec<&KnownSentinel> = Vec::new();
+        for member in self.members(now) {
+            if member.id.is_none() || distinct.iter().all(|other| other.id != member.id) {
+                distinct.push(member);
+            }
+        }
+        let is_trusted = |each: &&KnownSentinel| !each.is_replacement || self.group.knows(each);
+        if !is_dead || distinct.iter().any(is_trusted) {
+            distinct.retain(is_trusted);
+        }
+        distinct
     }
 
     fn elect(&mut self, now: Instant, outage: Duration) {
@@ -230,16 +243,17 @@ impl Tally {
         let size = voters.iter().map(|each| 1 + each.peers.len()).fold(self.configured, usize::max);
         let lone_id = voters.first().and_then(|voter| voter.id.clone());
         let votes =
-            |claim: &Claim| claims.iter().filter(|each| each.master == claim.master).count();
+            |claim: &MasterClaim| claims.iter().filter(|each| each.master == claim.master).count();
         let group = &mut self.group;
-        let is_current = |claim: &Claim| group.current.iter().any(|now| now.master == claim.master);
-        let rank = |claim: &&Claim| (claim.epoch, votes(claim), is_current(claim));
+        let is_current =
+            |claim: &MasterClaim| group.current.iter().any(|now| now.master == claim.master);
+        let rank = |claim: &&MasterClaim| (claim.epoch, votes(claim), is_current(claim));
         let Some(best) = claims.iter().max_by_key(rank) else { return };
 
         group.had_several_voters |= claims.len() > 1;
         let is_accepted = match &group.current {
             None => {
-                let is_heard = |each: &Sentinel| each.claim.is_some() || each.error.is_some();
+                let is_heard = |each: &KnownSentinel| each.claim.is_some() || each.error.is_some();
                 self.sentinels.values().all(is_heard)
                     || 2 * claims.len() > self.sentinels.len()
                     || now >= *group.first_claim.get_or_insert(now) + START_WAIT

@@ -3,7 +3,7 @@ use crate::env;
 
 /// Sentinels are the ports below 10, and masters those from 10 up.
 struct Rig {
-    tally: Tally,
+    tally: SentinelTally,
     now: Instant,
     outage: Duration,
 }
@@ -15,7 +15,7 @@ fn at(port: u16) -> Address {
 impl Rig {
     fn new(configured: &[u16]) -> Self {
         let addresses: Vec<_> = configured.iter().copied().map(at).collect();
-        Self { tally: Tally::new(&addresses), now: env::now(), outage: Duration::ZERO }
+        Self { tally: SentinelTally::new(&addresses), now: env::now(), outage: Duration::ZERO }
     }
 
     /// Reports from sentinels that do not let the client list their peers.
@@ -33,8 +33,11 @@ impl Rig {
         epoch: u64,
         master: u16,
     ) -> Option<Address> {
-        let peer =
-            |port: &u16| Peer { id: format!("{name}{port}"), address: at(*port), is_down: false };
+        let peer = |port: &u16| PeerSentinel {
+            id: format!("{name}{port}"),
+            address: at(*port),
+            is_down: false,
+        };
         let peers = group.iter().filter(|other| **other != port).map(peer).collect();
         self.report(port, epoch, master, Some(format!("{name}{port}")), Some(peers))
     }
@@ -50,9 +53,9 @@ impl Rig {
         epoch: u64,
         master: u16,
         id: Option<String>,
-        peers: Option<Vec<Peer>>,
+        peers: Option<Vec<PeerSentinel>>,
     ) -> Option<Address> {
-        let report = Report { claim: Claim { epoch, master: at(master) }, id, peers };
+        let report = SentinelReport { claim: MasterClaim { epoch, master: at(master) }, id, peers };
         self.tally.record(&at(port), Ok(report), self.now);
         self.tally.decide(self.now, self.outage)
     }
