@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 use redis::{Cmd, Value};
 
 use super::{
-    handshake::ServerKind,
-    host::Host,
+    host::{Host, ServerKind},
     link::{Link, LinkRequest},
     pool::Pool,
 };

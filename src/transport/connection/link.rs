@@ -9,7 +9,11 @@ use redis::{
 };
 use tokio::task::yield_now;
 
-use super::{handshake::ServerKind, host::Host, login::Login, rotation::RETRY_PAUSE};
+use super::{
+    host::{Host, ServerKind},
+    login::Login,
+    rotation::RETRY_PAUSE,
+};
 use crate::{
     Result,
     env::{self, Task},

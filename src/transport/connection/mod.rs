@@ -29,7 +29,6 @@
 
 mod address_map;
 mod endpoint;
-mod handshake;
 mod host;
 mod link;
 mod login;
@@ -44,8 +43,7 @@ pub(crate) use self::tls::ClientCertificate;
 pub(crate) use self::{address_map::AddressMap, provider::Provider, tls::Certificates};
 pub(super) use self::{
     endpoint::Endpoint,
-    handshake::{ServerKind, SlotsCheck},
-    host::Host,
+    host::{Host, ServerKind, SlotsCheck},
     link::LinkRequest,
     login::Login,
     options::{Options, ServerRole},

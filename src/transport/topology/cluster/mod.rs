@@ -181,7 +181,7 @@ impl Cluster {
         loop {
             let began = env::now();
             let mut outcome = self.survey().await;
-            failing_since = outcome.is_err().then(|| failing_since.unwrap_or(began));
+            failing_since = if outcome.is_err() { failing_since.or(Some(began)) } else { None };
             let is_gone = failing_since.is_some_and(|since| env::since(since) >= GONE);
             if let Some(successor) = self.successor(is_gone) {
                 tracing::warn!(seed = %self.seeds[0], "the seeds lead to another cluster now");

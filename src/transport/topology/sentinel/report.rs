@@ -66,8 +66,8 @@ impl Questions {
 
     pub async fn peers(&self) -> Result<Option<Vec<PeerSentinel>>> {
         let peer = |fields: &Fields| {
-            let (id, address) = (fields.get("runid")?.clone(), address_in(fields)?);
-            Some(PeerSentinel { id, address, is_down: has(fields, "s_down") })
+            let id = fields.get("runid")?.clone();
+            Some(PeerSentinel { id, address: address_in(fields)?, is_down: has(fields, "s_down") })
         };
         let all: Option<Vec<Fields>> = self.ask_if_allowed(&["SENTINELS", &self.service]).await?;
         Ok(all.map(|all| all.iter().filter_map(peer).collect()))

@@ -5,14 +5,11 @@ use std::{collections::HashMap, sync::atomic::Ordering::Relaxed};
 use redis::{InfoDict, Pipeline, RedisError, Value};
 use tokio::io::AsyncWriteExt;
 
-use super::{
-    host::Host,
-    login::{Login, denied},
-    options::{Options, ServerRole},
-};
+use super::{Host, Login, Options, ServerRole};
 use crate::{
     Error, ErrorKind, Result,
     transport::{
+        connection::login::denied,
         connector::{Peer, Stream},
         fault::{failed, unavailable},
         replies::{code, reply_error, text_of},

@@ -4,6 +4,8 @@
 //! renew on one what it had taken on another. So they all use the address that the first one
 //! reached, and when one has to use another, the rest are closed.
 
+mod handshake;
+
 use std::{
     mem,
     net::IpAddr,
@@ -16,8 +18,9 @@ use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use self::handshake::ReadyStream;
+pub(in crate::transport) use self::handshake::{ServerKind, SlotsCheck};
 use super::{
-    handshake::{ReadyStream, SlotsCheck},
     login::Login,
     options::{Options, ServerRole},
     rotation::{RETRY_PAUSE, Rotation},
@@ -39,13 +42,13 @@ pub(in crate::transport) struct Host {
     pub address: Address,
     /// Where to connect: the same, unless the user has mapped it.
     pub reachable: Address,
-    pub(super) options: Arc<Options>,
-    pub(super) role: ServerRole,
-    pub(super) check_slots: Option<SlotsCheck>,
+    options: Arc<Options>,
+    role: ServerRole,
+    check_slots: Option<SlotsCheck>,
     /// Told whenever the client changes to another address.
     moves: watch::Sender<()>,
     /// Whether the last handshake ended with the server hanging up.
-    pub(super) hung_up: AtomicBool,
+    hung_up: AtomicBool,
     /// Whether it has just proved unusable, after its name moved or without ever being reached.
     pub is_stranded: AtomicBool,
     in_use: Mutex<InUse>,
