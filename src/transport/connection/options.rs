@@ -20,6 +20,8 @@ pub(in crate::transport) struct Options {
     pub address_map: AddressMap,
     /// How long a server has to answer the transport's own questions, which no caller times.
     pub patience: Duration,
+    /// Set by each new connection to a server that holds locks, and cleared by each failure.
+    pub has_connected: Arc<AtomicBool>,
     /// What `CLIENT LIST` shows.
     pub(super) client_name: String,
     pub(super) warned_of_eviction: Arc<AtomicBool>,
@@ -46,6 +48,7 @@ impl Options {
             database,
             address_map: AddressMap::default(),
             patience: Duration::from_secs(2),
+            has_connected: Arc::default(),
             client_name: client_name(),
             warned_of_eviction: Arc::default(),
         })

@@ -1,7 +1,7 @@
 //! What every kind of topology needs: tasks, hosts, and word of failures and moves.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -17,9 +17,8 @@ use crate::{
     },
 };
 
-/// An outage goes on if the next failure comes within this and the time that a silent server takes
-/// to fail.
-const OUTAGE_GAP: Duration = Duration::from_secs(1);
+/// Failures that are less far apart than this are one outage.
+const OUTAGE_GAP: Duration = Duration::from_secs(3);
 
 pub(in crate::transport) struct Context {
     options: Arc<Options>,
@@ -37,13 +36,11 @@ pub(in crate::transport) struct Context {
 struct FailureRun {
     first: Instant,
     last: Instant,
-    /// When it is over, unless there is another failure.
-    end: Instant,
 }
 
 impl FailureRun {
     fn goes_on(&self) -> bool {
-        env::now() < self.end
+        env::since(self.last) < OUTAGE_GAP
     }
 }
 
@@ -85,10 +82,12 @@ impl Context {
 
     pub fn note_failure(&self) {
         let now = env::now();
-        let first =
-            self.outage.borrow().filter(FailureRun::goes_on).map_or(now, |outage| outage.first);
-        let end = now + self.options.patience + OUTAGE_GAP;
-        self.outage.send_replace(Some(FailureRun { first, last: now, end }));
+        // A silent master takes a whole timeout to fail again. It has recovered only if it was reached.
+        let has_recovered = self.options.has_connected.swap(false, Relaxed);
+        let gap = OUTAGE_GAP + if has_recovered { Duration::ZERO } else { self.options.patience };
+        let run = self.outage.borrow().filter(|run| now < run.last + gap);
+        let first = run.map_or(now, |run| run.first);
+        self.outage.send_replace(Some(FailureRun { first, last: now }));
     }
 
     /// For how long a master has been failing, or zero if none has lately.
@@ -101,5 +100,24 @@ impl Context {
     pub async fn in_outage(&self) {
         let mut outage = self.outage.subscribe();
         let _ = outage.wait_for(|outage| outage.is_some_and(|outage| outage.goes_on())).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn failures_a_timeout_apart_are_one_outage_unless_the_master_was_reached() {
+        let mut options = Options::new(Default::default(), 0, false).unwrap();
+        options.patience = Duration::from_secs(20);
+        let context = Context::new(&options, &Spawner::current().unwrap());
+        context.note_failure();
+        for (has_connected, outage) in [(false, options.patience), (true, Duration::ZERO)] {
+            env::sleep(options.patience).await;
+            options.has_connected.store(has_connected, Relaxed);
+            context.note_failure();
+            assert_eq!(context.outage(), outage);
+        }
     }
 }

@@ -10,7 +10,10 @@ use std::{
     mem,
     net::IpAddr,
     pin::pin,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -128,6 +131,7 @@ impl Host {
                     None => self.reach_any(self.resolve().await?).await?,
                 };
                 if self.adopt(before.as_ref(), &session.peer) {
+                    self.options.has_connected.fetch_or(self.role != ServerRole::Sentinel, Relaxed);
                     return Ok(session);
                 }
             }
