@@ -118,7 +118,7 @@ async fn a_pipeline_at_its_limit_fits_in_a_request_of_the_strictest_service() {
     let hosted = Hosted::start(Rules::SERVERLESS);
     let client = connect(&hosted.url()).await;
     let guard = client.mutex("job").lock().await.unwrap();
-    let key = |number: usize| client.tagged_key("job", &number.to_string());
+    let key = |number: usize| client.tagged_key("job", number.to_string());
     let (mut writes, mut reads) = (redis::pipe(), redis::pipe());
     for number in 0..1000 {
         writes.set(key(number), number).arg("PX").arg(60_000 + number);
