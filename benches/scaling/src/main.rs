@@ -5,7 +5,6 @@
 mod endurance;
 mod figure;
 mod frozen;
-mod functions;
 mod hand_off;
 mod holds;
 mod large_records;
@@ -28,7 +27,6 @@ async fn main() -> Result<()> {
     match arguments[..] {
         ["readers"] => readers::server_work().await,
         ["large-records"] => large_records::longest_scripts().await,
-        ["functions"] => functions::saving(),
         ["available"] => large_records::available().await,
         ["multi-size"] => multi::sizes().await,
         ["frozen-latency"] => frozen::latency().await,

@@ -8,8 +8,7 @@ use harness::rust_program;
 use crate::targets::{Check, Goal};
 
 /// Experiments that are timed or need a core, and so run one at a time.
-pub const ALONE: [&str; 11] = [
-    "functions",
+pub const ALONE: [&str; 10] = [
     "readers",
     "large-records",
     "available",
