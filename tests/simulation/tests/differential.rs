@@ -7,8 +7,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use redbaton::testing::unstable::{Bytes, Instance, Reply, SessionId};
 use redbaton_simulation::{Command, FaultKind, Kind, Plan, Regime, Topology, run_and_capture};
-use redbaton_testkit::Server;
-use redbaton_testkit::ServerClock;
+use redbaton_testkit::{Server, ServerClock};
 use redis::{Connection, ConnectionLike, Value};
 
 const END: &str = "no more messages";
@@ -163,18 +162,9 @@ fn describe(words: &[Bytes]) -> String {
         .join(" | ")
 }
 
-/// Valkey 9.1 adds the processor's own counter to the time of day, so its clock cannot be stopped.
-fn can_stop_the_clock() -> bool {
-    let server = Server::start();
-    server.info("valkey_version").is_none()
-        || server.info("monotonic_clock").is_some_and(|clock| clock.starts_with("POSIX"))
-}
-
-fn compare(kind: Kind, seed: u64) {
+/// Gives the number of messages that were published.
+fn compare(kind: Kind, seed: u64) -> usize {
     use FaultKind::*;
-    if !can_stop_the_clock() {
-        return eprintln!("skipped: this server's clock cannot be stopped");
-    }
     let plan = Plan {
         topology: if kind == Kind::Red { Topology::Quorum(3) } else { Topology::Standalone },
         regime: Regime::Lossy,
@@ -222,16 +212,27 @@ fn compare(kind: Kind, seed: u64) {
         keys.into_iter().for_each(|key| pair.compare_key(key));
         messages += pair.compare_messages();
     }
-    assert!(messages > 0 || matches!(kind, Kind::Simple | Kind::Rate), "nothing was published");
+    messages
+}
+
+/// A short run may wake nobody, so this goes on to the next seeds until messages were compared too.
+fn compare_from(kind: Kind, first_seed: u64) {
+    for seed in first_seed..first_seed + 5 {
+        if compare(kind, seed) > 0 || matches!(kind, Kind::Simple | Kind::Rate) {
+            return;
+        }
+    }
+    panic!("nothing was published");
 }
 
 macro_rules! kinds {
     ($($test:ident $kind:ident)*) => {$(
         /// `REDBATON_SEED` chooses other calls.
         #[test]
+        #[ignore = "slow: run by scripts/test --all"]
         fn $test() {
             let seed = std::env::var("REDBATON_SEED").map_or(1, |seed| seed.parse().expect("a seed is a number"));
-            compare(Kind::$kind, seed);
+            compare_from(Kind::$kind, seed);
         }
     )*};
 }

@@ -4,6 +4,7 @@ use std::{
     env,
     io::{BufRead, BufReader, Write},
     os::unix::process::CommandExt,
+    path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     sync::mpsc::{self, Receiver},
     thread,
@@ -144,4 +145,13 @@ impl Drop for Process {
         // Waiting closes the watchdog's input first, which sets it off.
         _ = self.watchdog.wait();
     }
+}
+
+/// Compiles `src/<name>.c` into `directory`, as a library for `LD_PRELOAD`.
+pub(crate) fn build_preload(name: &str, directory: &Path) -> PathBuf {
+    let source = format!("{}/src/{name}.c", env!("CARGO_MANIFEST_DIR"));
+    let library = directory.join(name).with_extension("so");
+    let built = Command::new("cc").args(["-shared", "-fPIC", &source, "-o"]).arg(&library).status();
+    assert!(built.expect("cannot run cc").success());
+    library
 }

@@ -12,7 +12,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::{Server, ServerBuilder, eventually_blocking};
+use crate::{Server, ServerBuilder, eventually_blocking, process::build_preload};
 
 /// The library that the `faketime` command preloads. It hangs at start-up under jemalloc, which most builds of the
 /// server link, so the C library follows it and supplies `malloc`.
@@ -72,7 +72,12 @@ impl ServerClock {
 
     /// Settings for a server whose clock is only ever [stopped](Self::stop_at), and shows that at once.
     pub fn stopped_server(&self) -> ServerBuilder {
-        self.server().env("FAKETIME_NO_CACHE", "1").env("FAKETIME_FMT", "%s").env("TZ", "UTC")
+        let library = build_preload("posix_clock", self.dir.path());
+        self.server()
+            .env("LD_PRELOAD", format!("{} {}", library.display(), *PRELOAD))
+            .env("FAKETIME_NO_CACHE", "1")
+            .env("FAKETIME_FMT", "%s")
+            .env("TZ", "UTC")
     }
 
     /// Has the clock stand still at this time since 1970.

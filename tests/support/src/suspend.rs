@@ -4,6 +4,8 @@ use std::{fs, process::Command};
 
 use tempfile::TempDir;
 
+use crate::process::build_preload;
+
 /// The suspends of the processes that it was [applied](Self::apply) to.
 pub struct Suspend(TempDir);
 
@@ -11,11 +13,7 @@ impl Suspend {
     /// Makes `command` see the suspends that the result is told of.
     pub fn apply(command: &mut Command) -> Self {
         let directory = tempfile::tempdir().expect("cannot make a directory");
-        let library = directory.path().join("suspend.so");
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/src/suspend.c");
-        let built =
-            Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library).status();
-        assert!(built.expect("cannot run cc").success());
+        let library = build_preload("suspend", directory.path());
         command.env("LD_PRELOAD", library).env("SUSPENDED", directory.path().join("seconds"));
         Self(directory)
     }
