@@ -86,10 +86,25 @@ install_server() {
   fi
 }
 
-# The first release, whose programs and records the current code must keep working with.
-release=10ac6ae
+# The last release, whose programs and running clients the current code must keep working with.
+# shellcheck disable=SC2034 # The scripts that source this use it.
+release=3891cfe
 
-need_release() {
-  git cat-file -e "$release^{commit}" 2>/dev/null ||
-    die "the commit $release is not here: this needs a git clone with its history (git fetch --unshallow)"
+need_commit() {
+  git cat-file -e "$1^{commit}" 2>/dev/null ||
+    die "the commit $1 is not here: this needs a git clone with its history (git fetch --unshallow)"
+}
+
+# Makes the given commit the old version of tests/compat.
+unpack_release() {
+  local old=target/compat/release
+  need_commit "$1"
+  rm -rf "$old"
+  mkdir -p "$old"
+  # Files get the commit's time, so cargo does not build them again.
+  git archive "$1" | tar -x -C "$old"
+  # A version of its own keeps its build apart from the library's, and from another release's.
+  sed -i.orig "s/^version = .*/version = \"0.0.0-at-$1\"/" "$old/Cargo.toml"
+  # The library's versions of its dependencies, so that their builds are shared.
+  cp Cargo.lock tests/compat
 }

@@ -1,11 +1,11 @@
-//! Clients of the first release and of the current code share servers, as in a rolling deploy.
+//! Clients of the last release and of the current code share servers, as in a rolling deploy.
 //!
 //! Each scenario is written for two versions, `first` and `second`, and is compiled both ways round.
 
 #![cfg(test)]
 #![allow(clippy::duplicate_mod, reason = "the same source is compiled for each version")]
 
-mod additions;
+mod captured;
 mod site;
 
 #[path = "version"]

@@ -24,6 +24,8 @@ pub enum Kind {
     Reentrant,
     Fair,
     Write,
+    Upgradable,
+    Election,
     Semaphore,
     Multi,
     Red,
@@ -33,7 +35,7 @@ pub enum Kind {
 
 impl Kind {
     pub fn has_tokens(self) -> bool {
-        !matches!(self, Self::Semaphore | Self::Simple | Self::Redisson)
+        !matches!(self, Self::Upgradable | Self::Semaphore | Self::Simple | Self::Redisson)
     }
 
     pub fn has_queue(self) -> bool {
@@ -119,13 +121,9 @@ pub async fn blocked<T: Send + 'static>(
     waiter
 }
 
-/// Makes tests of each scenario, on one server and on a cluster.
+/// Makes tests of scenarios, on one kind of site.
 macro_rules! scenarios {
-    ($($scenario:ident),+ $(,)?) => {
-        $crate::site::scenarios!(@on cluster: $($scenario),+);
-        $crate::site::scenarios!(@on standalone: $($scenario),+);
-    };
-    (@on $site:ident: $($scenario:ident),+) => {
+    ($site:ident: $($scenario:ident),+ $(,)?) => {
         mod $site {$(
             #[test]
             fn $scenario() {

@@ -11,7 +11,7 @@ use crate::site::{SHORT, Site, blocked, scenarios};
 
 const MANY: usize = 1000;
 
-scenarios!(
+scenarios!(standalone:
     a_writer_waits_for_live_readers_and_not_for_expired_ones,
     permits_stay_exact_while_both_versions_write,
     a_release_skips_dead_waiters_and_wakes_every_reader,

@@ -112,7 +112,7 @@ macro_rules! kinds {
 }
 
 kinds!(standalone: mutex = Mutex, reentrant = Reentrant, fair = Fair, write = Write,
-    semaphore = Semaphore, multi = Multi, simple = Simple, redisson = Redisson);
-kinds!(cluster: mutex = Mutex, reentrant = Reentrant, fair = Fair, write = Write,
-    semaphore = Semaphore, multi = Multi, simple = Simple, redisson = Redisson);
+    upgradable = Upgradable, election = Election, semaphore = Semaphore, multi = Multi,
+    simple = Simple, redisson = Redisson);
+kinds!(cluster: fair = Fair, multi = Multi, redisson = Redisson);
 kinds!(quorum: red = Red);

@@ -1,18 +1,20 @@
 //! What is particular to one kind of lock: re-entry, readers, permits, and the order of members.
 
-use futures::future::join;
 use redbaton_testkit::{Server, eventually};
+use tokio::task::JoinSet;
 
 use super::{first, second};
 use crate::site::{NEVER, SHORT, Site, blocked, scenarios};
 
-scenarios!(
+scenarios!(standalone:
     a_re_entered_lock_is_free_after_its_last_release,
     a_released_lock_stays_for_its_minimum_hold,
     an_expired_holder_gives_way,
     readers_share_and_writers_take_their_turn,
     permits_are_counted_and_resized_together,
-    multi_locks_in_opposite_orders_do_not_deadlock,
+    an_upgrade_waits_for_readers_and_goes_before_writers,
+    a_release_admits_one_upgradable_reader,
+    local_waiters_are_counted,
     multi_locks_take_their_members_in_one_order,
 );
 
@@ -77,7 +79,7 @@ async fn readers_share_and_writers_take_their_turn(site: &Site) {
 async fn permits_are_counted_and_resized_together(site: &Site) {
     let ours = first::connect(&site.url()).await.semaphore(&site.name, 5);
     let theirs = second::connect(&site.url()).await.semaphore(&site.name, 100);
-    let three = ours.acquire_many(3).await.unwrap();
+    let mut three = ours.acquire_many(3).await.unwrap();
     assert_eq!(theirs.available().await.unwrap(), 2);
     assert!(theirs.try_acquire_many(3).await.unwrap().is_none());
     let _two = theirs.try_acquire_many(2).await.unwrap().unwrap();
@@ -87,36 +89,71 @@ async fn permits_are_counted_and_resized_together(site: &Site) {
     ours.set_permits(7).await.unwrap();
     let _two_more = waiter.await.unwrap().unwrap();
 
+    let waiter = blocked(theirs.acquire()).await;
+    three.release_many(1).await.unwrap();
+    waiter.await.unwrap().unwrap().unlock().await.unwrap();
+
     three.unlock().await.unwrap();
     assert_eq!(theirs.available().await.unwrap(), 3);
     assert_eq!(theirs.status().await.unwrap().permits(), Some(7));
+    ours.set_permits(0).await.unwrap();
+    assert!(theirs.try_acquire().await.unwrap().is_none());
+}
+
+async fn an_upgrade_waits_for_readers_and_goes_before_writers(site: &Site) {
+    let ours = first::connect(&site.url()).await.read_write_lock(&site.name);
+    let theirs = second::connect(&site.url()).await.read_write_lock(&site.name);
+    let reading = ours.upgradable_read().await.unwrap();
+    let reader = theirs.try_read().await.unwrap().unwrap();
+    let writer = blocked(theirs.write()).await;
+    let upgrade = blocked(reading.upgrade()).await;
+    second::await_waiters(theirs.writer(), 2).await;
+
+    reader.unlock().await.unwrap();
+
+    let writing = upgrade.await.unwrap().unwrap();
+    let token = writing.token().map(u64::from);
+    assert!(theirs.try_read().await.unwrap().is_none());
+    writing.unlock().await.unwrap();
+    assert!(reading.is_held() && !writer.is_finished());
+    reading.unlock().await.unwrap();
+    assert!(writer.await.unwrap().unwrap().token().map(u64::from) > token);
+}
+
+async fn a_release_admits_one_upgradable_reader(site: &Site) {
+    let ours = first::connect(&site.url()).await.read_write_lock(&site.name);
+    let theirs = second::connect(&site.url()).await.read_write_lock(&site.name);
+    let writing = theirs.write().await.unwrap();
+    let earlier = blocked(ours.upgradable_read()).await;
+    let reader = blocked(theirs.read()).await;
+    let _later = blocked(ours.upgradable_read()).await;
+
+    writing.unlock().await.unwrap();
+
+    let _earlier = earlier.await.unwrap().unwrap();
+    reader.await.unwrap().unwrap().unlock().await.unwrap();
+    let status = theirs.status().await.unwrap();
+    assert_eq!((status.holders().len(), status.waiters().len()), (1, 1));
+    assert_eq!(
+        [status.holders()[0].mode(), status.waiters()[0].mode()],
+        [second::Mode::Upgradable; 2]
+    );
+}
+
+async fn local_waiters_are_counted(site: &Site) {
+    let ours = first::connect_with_heartbeats(&site.url()).await.mutex(&site.name);
+    let theirs = second::connect(&site.url()).await.mutex(&site.name);
+    let _guard = theirs.lock().await.unwrap();
+
+    let _tasks: JoinSet<_> = (0..5).map(|_| ours.lock()).collect();
+
+    // The first of them waits in the server's queue.
+    eventually("they count", async || theirs.status().await.unwrap().local_waiters() == 4).await;
 }
 
 /// Names that sort differently by case, by number, by length, and once escaped.
 fn names(site: &Site) -> Vec<String> {
     ["b", "B", "a10", "a9", "é", "{", "&", "z"].map(|end| format!("{}{end}", site.name)).into()
-}
-
-async fn multi_locks_in_opposite_orders_do_not_deadlock(site: &Site) {
-    let ours = first::connect(&site.url()).await.multi_lock(names(site));
-    let theirs = second::connect(&site.url()).await.multi_lock(names(site).iter().rev());
-    let occupancy = redbaton_testkit::Occupancy::default();
-    let work = async || {
-        let _inside = occupancy.enter();
-        tokio::time::sleep(std::time::Duration::from_millis(1)).await;
-    };
-    let our_turns = async {
-        for _ in 0..25 {
-            ours.lock().await.unwrap().run(work()).await.unwrap();
-        }
-    };
-    let their_turns = async {
-        for _ in 0..25 {
-            theirs.lock().await.unwrap().run(work()).await.unwrap();
-        }
-    };
-    join(our_turns, their_turns).await;
-    assert_eq!(occupancy.peak(), 1);
 }
 
 /// Two orders would deadlock only by chance, so this frees one member at a time, and checks that

@@ -1,13 +1,20 @@
-//! Latches and conditions.
+//! Latches, conditions, elections, jobs and rate limiters.
 
 use std::cell::Cell;
 
 use futures::future::join;
 
 use super::{first, second};
-use crate::site::{Site, blocked, scenarios};
+use crate::site::{NEVER, Site, blocked, scenarios};
 
-scenarios!(a_latch_is_counted_down_together, a_condition_loses_no_notification);
+scenarios!(standalone:
+    a_latch_is_counted_down_together,
+    a_condition_loses_no_notification,
+    a_watch_follows_the_leader,
+    a_job_runs_once,
+    a_rate_limiter_has_one_budget,
+);
+scenarios!(cluster: a_latch_is_counted_down_together, a_condition_loses_no_notification);
 
 async fn a_latch_is_counted_down_together(site: &Site) {
     let ours = first::connect(&site.url()).await.count_down_latch(&site.name);
@@ -26,6 +33,12 @@ async fn a_latch_is_counted_down_together(site: &Site) {
         waiter.await.unwrap().unwrap();
         assert_eq!(theirs.count().await.unwrap(), Some(0));
     }
+
+    assert!(theirs.try_set_count(1).await.unwrap());
+    let waiter = blocked(theirs.wait()).await;
+    assert!(ours.delete().await.unwrap());
+    assert_eq!(waiter.await.unwrap().unwrap_err().kind(), second::ErrorKind::Deleted);
+    assert_eq!(theirs.count().await.unwrap(), None);
 }
 
 /// The two take turns. Neither polls, so one lost notification would stop them for good.
@@ -51,4 +64,38 @@ async fn a_condition_loses_no_notification(site: &Site) {
     }
     join(play!(ours, 0), play!(theirs, 1)).await;
     assert_eq!(turn.get(), 2 * TURNS);
+}
+
+async fn a_watch_follows_the_leader(site: &Site) {
+    let ours = first::connect(&site.url()).await.election(&site.name);
+    let mut watch = second::connect(&site.url()).await.election(&site.name).watch();
+    let mut next = async || watch.next().await.unwrap().unwrap().map(|it| it.value().to_owned());
+    assert_eq!(next().await, None);
+
+    let leadership = ours.campaign("node a").await.unwrap();
+    assert_eq!(next().await.unwrap(), "node a");
+    leadership.proclaim("node a, ready").await.unwrap();
+    assert_eq!(next().await.unwrap(), "node a, ready");
+    leadership.resign().await.unwrap();
+    assert_eq!(next().await, None);
+}
+
+async fn a_job_runs_once(site: &Site) {
+    let ours = first::connect(&site.url()).await.once(&site.name);
+    let theirs = second::connect(&site.url()).await.once(&site.name);
+    let first::Turn::Yours(job) = ours.begin().await.unwrap() else { panic!("it has not run") };
+    assert!(matches!(theirs.begin().await.unwrap(), second::Turn::Running));
+
+    job.complete().await.unwrap();
+
+    assert!(matches!(theirs.begin().await.unwrap(), second::Turn::Done));
+}
+
+async fn a_rate_limiter_has_one_budget(site: &Site) {
+    let ours = first::connect(&site.url()).await.rate_limiter(&site.name, 5, NEVER);
+    let theirs = second::connect(&site.url()).await.rate_limiter(&site.name, 5, NEVER);
+    ours.acquire_many(3).await.unwrap();
+    assert!(!theirs.try_acquire_many(3).await.unwrap().is_admitted());
+    assert!(theirs.try_acquire_many(2).await.unwrap().is_admitted());
+    assert_eq!(ours.available().await.unwrap(), 0);
 }

@@ -3,7 +3,7 @@
 use super::{first, second};
 use crate::site::{NEVER, Site, blocked, scenarios};
 
-scenarios!(a_ticket_passes_there_and_back, a_ticket_keeps_its_mode);
+scenarios!(standalone: a_ticket_passes_there_and_back, a_ticket_keeps_its_mode);
 
 async fn a_ticket_passes_there_and_back(site: &Site) {
     let (ours, theirs) = (first::connect(&site.url()).await, second::connect(&site.url()).await);

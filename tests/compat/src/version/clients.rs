@@ -27,6 +27,8 @@ pub async fn open(site: &Site, kind: Kind) -> Lock {
         Kind::Reentrant => client.reentrant_lock(name).into(),
         Kind::Fair => client.fair_lock(name).into(),
         Kind::Write => client.read_write_lock(name).writer(),
+        Kind::Upgradable => client.read_write_lock(name).upgradable_reader(),
+        Kind::Election => client.election(name).into(),
         Kind::Semaphore => client.semaphore(name, 1).into(),
         Kind::Multi => client.multi_lock([name, &format!("{name} too")]).into(),
         Kind::Simple => client.simple_lock(name).into(),
