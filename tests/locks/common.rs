@@ -75,6 +75,26 @@ pub fn run(body: impl Future<Output = ()>) {
     runtime.block_on(within("the test ends", body));
 }
 
+/// Makes two tests of a scenario that takes a URL: one on the first topology, and a slow one on the rest.
+macro_rules! on_topologies {
+    ($scenario:ident: $quick:ident; $($slow:ident),+) => {
+        mod $scenario {
+            #[test]
+            fn on_a_simple_topology() {
+                super::run(super::$scenario(&super::$quick::start().url()));
+            }
+
+            #[test]
+            #[ignore = "slow: run by scripts/test --all"]
+            fn on_replicated_topologies() {
+                $(super::run(super::$scenario(&super::$slow::start().url()));)+
+            }
+        }
+    };
+}
+
+pub(crate) use on_topologies;
+
 /// Waits until `client` has finished subscribing, which it does in the background after `connect`.
 ///
 /// That the server shows the subscription is not enough: when the client hears of it, it checks

@@ -13,7 +13,7 @@ use redbaton_testkit::{Cluster, Direction, Proxy, Sentinel, Server, eventually};
 use crate::common::*;
 
 /// Two clients take turns. Neither polls, so one lost notification would stop them for good.
-async fn take_turns(url: &str) {
+async fn no_notification_is_lost(url: &str) {
     const TURNS: usize = 200;
     let turn = AtomicUsize::new(0);
     let play = async |parity| {
@@ -33,17 +33,7 @@ async fn take_turns(url: &str) {
     assert_eq!(turn.into_inner(), 2 * TURNS);
 }
 
-#[test]
-fn no_notification_is_lost() {
-    run(take_turns(&Server::start().url()));
-}
-
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
-fn no_notification_is_lost_on_sentinel_and_cluster() {
-    run(take_turns(&Sentinel::start().url()));
-    run(take_turns(&Cluster::start().url()));
-}
+on_topologies!(no_notification_is_lost: Server; Sentinel, Cluster);
 
 #[test]
 fn a_notification_wakes_every_waiter_under_a_new_token() {

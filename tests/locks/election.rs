@@ -52,16 +52,7 @@ async fn candidates_lead_in_order_and_watchers_follow(url: &str) {
     assert_eq!(next_value(&mut leaders).await, None);
 }
 
-#[test]
-fn candidates_lead_in_order_and_watchers_follow_on_one_server() {
-    run(candidates_lead_in_order_and_watchers_follow(&Server::start().url()));
-}
-
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
-fn candidates_lead_in_order_and_watchers_follow_on_a_cluster() {
-    run(candidates_lead_in_order_and_watchers_follow(&Cluster::start().url()));
-}
+on_topologies!(candidates_lead_in_order_and_watchers_follow: Server; Cluster);
 
 #[test]
 fn a_vacancy_by_expiry_is_seen_by_every_watcher_with_one_poll_for_all() {

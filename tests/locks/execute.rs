@@ -146,16 +146,7 @@ async fn keys_must_have_the_locks_tag(url: &str) {
     }
 }
 
-#[test]
-fn keys_must_have_the_locks_tag_behind_twemproxy() {
-    run(keys_must_have_the_locks_tag(&Twemproxy::start().url()));
-}
-
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
-fn keys_must_have_the_locks_tag_on_a_cluster() {
-    run(keys_must_have_the_locks_tag(&Cluster::start().url()));
-}
+on_topologies!(keys_must_have_the_locks_tag: Twemproxy; Cluster);
 
 #[test]
 #[ignore = "slow: run by scripts/test --all"]

@@ -15,7 +15,7 @@ async fn await_watchers(client: &Client, name: &str, count: usize) {
     .await;
 }
 
-async fn all_waiters_wake(url: &str) {
+async fn ten_waiters_and_a_latecomer_all_return(url: &str) {
     let (a, b) = (connect(url).await, connect(url).await);
     let latch = a.count_down_latch("import");
     assert!(latch.try_set_count(2).await.unwrap());
@@ -32,17 +32,7 @@ async fn all_waiters_wake(url: &str) {
     b.count_down_latch("import").wait().await.unwrap();
 }
 
-#[test]
-fn ten_waiters_and_a_latecomer_all_return() {
-    run(all_waiters_wake(&Server::start().url()));
-}
-
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
-fn waiters_wake_on_sentinel_and_cluster() {
-    run(all_waiters_wake(&Sentinel::start().url()));
-    run(all_waiters_wake(&Cluster::start().url()));
-}
+on_topologies!(ten_waiters_and_a_latecomer_all_return: Server; Sentinel, Cluster);
 
 #[test]
 fn unset_running_and_finished_are_told_apart() {

@@ -59,20 +59,11 @@ fn a_pattern_matches_names_as_users_spell_them() {
     });
 }
 
-async fn every_name_comes_once(url: &str) {
+async fn a_listing_spans_many_pages(url: &str) {
     let client = connect(url).await;
     let all: Vec<_> = (0..3000).map(|index| format!("job:{index:04}")).collect();
     let _held = try_join_all(all.iter().map(|name| client.mutex(name).lock())).await.unwrap();
     assert_eq!(names(&client, "job:*").await, all);
 }
 
-#[test]
-fn a_listing_spans_many_pages() {
-    run(every_name_comes_once(&Server::start().url()));
-}
-
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
-fn a_listing_spans_every_shard() {
-    run(every_name_comes_once(&Cluster::start().url()));
-}
+on_topologies!(a_listing_spans_many_pages: Server; Cluster);

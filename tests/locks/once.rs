@@ -55,16 +55,7 @@ async fn one_of_many_callers_runs_it(url: &str) {
     assert_eq!(runs.get(), 1);
 }
 
-#[test]
-fn one_of_many_callers_runs_it_on_one_server() {
-    run(one_of_many_callers_runs_it(&Server::start().url()));
-}
-
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
-fn one_of_many_callers_runs_it_on_a_cluster() {
-    run(one_of_many_callers_runs_it(&Cluster::start().url()));
-}
+on_topologies!(one_of_many_callers_runs_it: Server; Cluster);
 
 #[test]
 fn only_success_marks_it_done() {

@@ -21,16 +21,7 @@ async fn clients_share_one_budget(url: &str) {
     assert_eq!(a.available().await.unwrap(), 0);
 }
 
-#[test]
-fn clients_share_one_budget_on_one_server() {
-    run(clients_share_one_budget(&Server::start().url()));
-}
-
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
-fn clients_share_one_budget_on_a_cluster() {
-    run(clients_share_one_budget(&Cluster::start().url()));
-}
+on_topologies!(clients_share_one_budget: Server; Cluster);
 
 #[test]
 fn waiters_are_never_early_and_ask_once_each() {

@@ -8,7 +8,7 @@ use redbaton_testkit::{Cluster, Proxy, Server};
 
 use crate::common::*;
 
-async fn an_upgrade_passes_the_queue(url: &str) {
+async fn an_upgrade_waits_for_readers_and_goes_ahead_of_a_queued_writer(url: &str) {
     let (a, b) = (connect(url).await, connect(url).await);
     let (ours, theirs) = (a.read_write_lock("x"), b.read_write_lock("x"));
     let earlier = theirs.write().await.unwrap().token();
@@ -31,16 +31,7 @@ async fn an_upgrade_passes_the_queue(url: &str) {
     assert!(writer.await.unwrap().unwrap().token() > token);
 }
 
-#[test]
-fn an_upgrade_waits_for_readers_and_goes_ahead_of_a_queued_writer() {
-    run(an_upgrade_passes_the_queue(&Server::start().url()));
-}
-
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
-fn it_upgrades_on_a_cluster() {
-    run(an_upgrade_passes_the_queue(&Cluster::start().url()));
-}
+on_topologies!(an_upgrade_waits_for_readers_and_goes_ahead_of_a_queued_writer: Server; Cluster);
 
 #[test]
 fn it_shares_with_readers_only() {
