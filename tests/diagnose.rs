@@ -217,7 +217,7 @@ async fn no_server_or_no_login_is_an_error() {
 }
 
 #[tokio::test]
-#[ignore = "slow: starts sentinels"]
+#[ignore = "slow: run by scripts/test --all"]
 async fn replicas_are_compared_with_what_the_client_waits_for() {
     let sentinel = Sentinel::start();
     let connected = sentinel.replicas().len() as u32;
@@ -230,7 +230,7 @@ async fn replicas_are_compared_with_what_the_client_waits_for() {
 }
 
 #[tokio::test]
-#[ignore = "slow: starts a cluster"]
+#[ignore = "slow: run by scripts/test --all"]
 async fn every_master_of_a_cluster_is_checked() {
     let cluster = Cluster::start();
     let masters = cluster.masters();

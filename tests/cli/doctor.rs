@@ -38,7 +38,6 @@ fn a_node_that_is_down_does_not_hide_the_others() {
 }
 
 #[test]
-#[ignore = "needs faketime"]
 fn clock_skew_is_found() {
     let server = Server::start();
     let mut command = Cli(server.url()).command("faketime");

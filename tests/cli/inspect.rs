@@ -156,7 +156,7 @@ fn a_closed_pipe_ends_it_quietly() {
 }
 
 #[test]
-#[ignore = "slow: starts a cluster"]
+#[ignore = "slow: run by scripts/test --all"]
 fn a_cluster_is_listed_whole() {
     let cluster = Cluster::start();
     let cli = Cli(cluster.url());

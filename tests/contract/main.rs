@@ -1,4 +1,7 @@
-//! One contract for every kind of lock, on every topology, through `Lock`.
+//! One contract for every kind of lock, through `Lock`.
+//!
+//! Each kind runs on real servers of its own and on a paused clock. A topology changes how a store
+//! reaches its servers, and not what a kind does, so one kind of each store runs on each.
 //!
 //! A test is named `<kind>::<topology>::<scenario>`. No scenario depends on a fast machine. To show
 //! that something is prompt, it makes the lease and the heartbeat longer than any wait may last, so
@@ -10,91 +13,66 @@ mod scenarios;
 /// The scenarios of each group. A kind runs the groups whose promises it makes.
 macro_rules! group {
     (every_lock, $setup:tt) => {
-        tests!($setup, exclusion:
+        tests!($setup, any_clock, exclusion:
             holders_never_overlap
             tasks_and_joined_futures_sharing_a_handle_never_overlap
             a_held_lock_is_busy_and_other_names_are_not
             an_owner_re_enters_and_releases_in_any_order
-            a_guard_is_released_wherever_it_has_moved
             closing_releases_holds_and_ends_waits
         );
-        tests!($setup, loss:
+        tests!($setup, real_clock, exclusion: a_guard_is_released_wherever_it_has_moved);
+        tests!($setup, any_clock, loss:
+            a_late_release_is_lost_and_spares_the_next_holder
+            a_renewal_that_races_a_release_is_no_loss
+            a_forced_unlock_reaches_the_holder
+        );
+        tests!($setup, real_clock, loss:
             a_hold_outlives_three_leases_of_a_blocked_runtime
             a_hold_survives_a_failed_renewal
             a_holder_that_is_cut_off_knows_first_and_for_good
-            a_late_release_is_lost_and_spares_the_next_holder
-            a_renewal_that_races_a_release_is_no_loss
             a_renewal_that_a_release_overtakes_is_no_loss
-            a_forced_unlock_reaches_the_holder
             a_frozen_holder_wakes_to_find_itself_replaced
             a_release_that_fails_after_the_work_is_not_retryable
             a_hold_needs_no_new_connection_to_be_renewed
         );
-        tests!($setup, cancellation:
-            an_acquire_dropped_before_its_reply_holds_nothing
+        tests!($setup, own_server, loss: a_release_that_could_not_connect_still_reports_a_loss);
+        tests!($setup, any_clock, cancellation:
             an_acquire_dropped_at_any_await_holds_nothing
             a_dropped_waiter_blocks_nobody
             a_dropped_unlock_still_releases
+        );
+        tests!($setup, real_clock, cancellation:
+            an_acquire_dropped_before_its_reply_holds_nothing
             a_guard_dropped_during_an_outage_is_not_renewed
         );
-        tests!($setup, replay:
+        tests!($setup, real_clock, replay:
             an_acquire_whose_reply_is_lost_counts_once
             a_re_entry_whose_reply_is_lost_counts_once
             a_release_whose_reply_is_lost_succeeds
             a_forced_unlock_whose_reply_is_lost_names_the_holder
+            a_late_acquire_takes_nothing
             a_late_release_spares_a_later_hold
             a_late_renewal_revives_nothing
         );
-        tests!($setup, progress:
+        tests!($setup, real_clock, progress:
             a_waiter_gets_in_without_its_wake_up
             one_client_waits_on_many_names
             a_killed_holder_costs_one_lease
         );
-        tests!($setup, deadlines:
+        tests!($setup, real_clock, deadlines:
             an_unreachable_server_is_not_busy
             a_timeout_ends_on_time_when_all_traffic_is_dropped
             a_wait_rides_out_a_short_outage
             a_wait_gives_up_on_a_long_outage
         );
-        tests!($setup, litter:
-            idle_locks_leave_no_keys
-        );
-    };
-    // These need no fault, thread or process.
-    (any_clock, $setup:tt) => {
-        tests!($setup, exclusion:
-            holders_never_overlap
-            tasks_and_joined_futures_sharing_a_handle_never_overlap
-            a_held_lock_is_busy_and_other_names_are_not
-            an_owner_re_enters_and_releases_in_any_order
-            closing_releases_holds_and_ends_waits
-        );
-        tests!($setup, loss:
-            a_late_release_is_lost_and_spares_the_next_holder
-            a_renewal_that_races_a_release_is_no_loss
-            a_forced_unlock_reaches_the_holder
-        );
-        tests!($setup, cancellation:
-            an_acquire_dropped_at_any_await_holds_nothing
-            a_dropped_waiter_blocks_nobody
-            a_dropped_unlock_still_releases
-        );
-        tests!($setup, litter:
-            idle_locks_leave_no_keys
-        );
-    };
-    (own_server, $setup:tt) => {
-        tests!($setup, hosted: a_restricted_user_and_a_flushed_script_cache_do_no_harm);
-        tests!($setup, loss: a_release_that_could_not_connect_still_reports_a_loss);
-    };
-    (tombstones, $setup:tt) => {
-        tests!($setup, replay: a_late_acquire_takes_nothing);
+        tests!($setup, any_clock, litter: idle_locks_leave_no_keys);
+        tests!($setup, own_server, hosted: a_restricted_user_and_a_flushed_script_cache_do_no_harm);
     };
     (tokens, $setup:tt) => {
-        tests!($setup, fencing: tokens_rise_however_holds_end);
+        tests!($setup, any_clock, fencing: tokens_rise_however_holds_end);
     };
     (commands, $setup:tt) => {
-        tests!($setup, execute:
+        tests!($setup, real_clock, execute:
             commands_whose_reply_is_lost_run_once
             a_late_copy_of_commands_does_nothing
             commands_that_arrive_after_their_guard_has_gone_do_nothing
@@ -103,37 +81,32 @@ macro_rules! group {
         );
     };
     (no_commands, $setup:tt) => {
-        tests!($setup, execute: commands_are_refused);
+        tests!($setup, real_clock, execute: commands_are_refused);
     };
     (queue, $setup:tt) => {
-        tests!($setup, progress:
-            waiters_keep_their_places_through_a_long_wait
-            ten_dead_waiters_cost_one_waiter_timeout
-        );
-        tests!($setup, loss: a_lock_that_was_waited_for_gets_its_whole_lease);
+        tests!($setup, any_clock, progress: waiters_keep_their_places_through_a_long_wait);
+        tests!($setup, real_clock, progress: ten_dead_waiters_cost_one_waiter_timeout);
+        tests!($setup, real_clock, loss: a_lock_that_was_waited_for_gets_its_whole_lease);
     };
 }
 
-/// What else of each group only waits for time to pass.
-#[cfg(feature = "testing")]
-macro_rules! on_paused_clock {
-    (tokens, $setup:tt) => {
-        group!(tokens, $setup);
-    };
-    (queue, $setup:tt) => {
-        tests!($setup, progress: waiters_keep_their_places_through_a_long_wait);
-    };
-    ($group:ident, $setup:tt) => {};
-}
-
+/// Makes tests of scenarios, on a topology that has what they need. `real_clock` is for faults,
+/// threads and processes, and `own_server` for changing a real server that no other test shares.
 macro_rules! tests {
-    ($setup:tt, $file:ident: $($scenario:ident)*) => { $(one_test!($setup, $file, $scenario);)* };
+    (($kind:ident, Paused $($slow:tt)*), real_clock, $($scenarios:tt)*) => {};
+    (($kind:ident, Paused $($slow:tt)*), own_server, $($scenarios:tt)*) => {};
+    (($kind:ident, Memory $($slow:tt)*), own_server, $($scenarios:tt)*) => {};
+    (($kind:ident, Sentinel $($slow:tt)*), own_server, $($scenarios:tt)*) => {};
+    (($kind:ident, Cluster $($slow:tt)*), own_server, $($scenarios:tt)*) => {};
+    ($setup:tt, $need:ident, $file:ident: $($scenario:ident)*) => {
+        $(one_test!($setup, $file, $scenario);)*
+    };
 }
 
 macro_rules! one_test {
-    (($(#[$attribute:meta])* $kind:ident, $topology:ident), $file:ident, $scenario:ident) => {
+    (($kind:ident, $topology:ident $($slow:literal)?), $file:ident, $scenario:ident) => {
         #[test]
-        $(#[$attribute])*
+        $(#[ignore = $slow])?
         fn $scenario() {
             crate::harness::run(
                 concat!(module_path!(), "::", stringify!($scenario)),
@@ -145,88 +118,36 @@ macro_rules! one_test {
     };
 }
 
-macro_rules! in_process {
-    ($kind:ident: $($group:ident),*) => {
-        #[cfg(feature = "testing")]
-        mod memory {
-            $(group!($group, (#[ignore = "slow: run by scripts/test --all"] $kind, Memory));)*
+/// Runs a kind's groups on a paused clock, and on each topology that is listed.
+macro_rules! kind {
+    ($module:ident = $kind:ident $groups:tt: $($name:ident = $topology:ident $($slow:literal)?),*) => {
+        mod $module {
+            kind!(@on paused, ($kind, Paused), $groups);
+            $(kind!(@on $name, ($kind, $topology $($slow)?), $groups);)*
         }
-        #[cfg(feature = "testing")]
-        mod paused {
-            group!(any_clock, ($kind, Paused));
-            $(on_paused_clock!($group, ($kind, Paused));)*
+    };
+    (@on $name:ident, $setup:tt, [$($group:ident)*]) => {
+        mod $name {
+            group!(every_lock, $setup);
+            $(group!($group, $setup);)*
         }
     };
 }
 
-macro_rules! on_every_topology {
-    ($kind:ident: $($group:ident),*) => {
-        mod standalone {
-            $(group!($group, ($kind, Standalone));)*
-            group!(own_server, ($kind, Standalone));
-        }
-        mod sentinel {
-            $(group!($group, (#[ignore = "slow: run by scripts/test --all"] $kind, Sentinel));)*
-        }
-        mod cluster {
-            $(group!($group, (#[ignore = "slow: run by scripts/test --all"] $kind, Cluster));)*
-        }
-        mod twemproxy {
-            $(group!($group, (#[ignore = "slow: run by scripts/test --all"] $kind, Twemproxy));)*
-            group!(own_server, (#[ignore = "slow: run by scripts/test --all"] $kind, Twemproxy));
-        }
-        in_process!($kind: $($group),*);
-    };
-}
-
-mod mutex {
-    on_every_topology!(Mutex: every_lock, tombstones, tokens, queue, commands);
-}
-
-mod reentrant_lock {
-    on_every_topology!(Reentrant: every_lock, tombstones, tokens, queue, commands);
-}
-
-mod fair_lock {
-    on_every_topology!(Fair: every_lock, tombstones, tokens, queue, commands);
-}
-
-mod write_lock {
-    on_every_topology!(Write: every_lock, tombstones, tokens, queue, commands);
-}
-
-mod upgradable_read {
-    on_every_topology!(Upgradable: every_lock, tombstones, queue, no_commands);
-}
-
-mod election {
-    on_every_topology!(Election: every_lock, tombstones, tokens, queue, commands);
-}
-
-mod semaphore {
-    on_every_topology!(Semaphore: every_lock, tombstones, queue, no_commands);
-}
-
-mod multi_lock {
-    on_every_topology!(Multi: every_lock, tombstones, tokens, queue, no_commands);
-}
-
-mod simple_lock {
-    on_every_topology!(Simple: every_lock, tombstones, no_commands);
-}
-
-#[cfg(feature = "redisson")]
-mod redisson_lock {
-    on_every_topology!(Redisson: every_lock, tombstones, no_commands);
-}
-
-mod red_lock {
-    mod quorum {
-        group!(every_lock, (Red, Quorum));
-        group!(own_server, (Red, Quorum));
-        group!(tombstones, (Red, Quorum));
-        group!(tokens, (Red, Quorum));
-        group!(no_commands, (Red, Quorum));
-    }
-    in_process!(Red: every_lock, tombstones, tokens);
-}
+kind!(mutex = Mutex [tokens queue commands]:
+    standalone = Standalone, sentinel = Sentinel "slow", memory = Memory "slow");
+kind!(fair_lock = Fair [tokens queue commands]:
+    standalone = Standalone "slow", cluster = Cluster "slow", twemproxy = Twemproxy "slow");
+kind!(reentrant_lock = Reentrant [tokens queue commands]: standalone = Standalone "slow");
+kind!(write_lock = Write [tokens queue commands]: standalone = Standalone "slow");
+kind!(upgradable_read = Upgradable [queue no_commands]: standalone = Standalone "slow");
+kind!(election = Election [tokens queue commands]: standalone = Standalone "slow");
+kind!(semaphore = Semaphore [queue no_commands]: standalone = Standalone "slow");
+// On a Cluster, its members are in different slots.
+kind!(multi_lock = Multi [tokens queue no_commands]:
+    standalone = Standalone "slow", cluster = Cluster "slow");
+kind!(simple_lock = Simple [no_commands]:
+    standalone = Standalone "slow", sentinel = Sentinel "slow", twemproxy = Twemproxy "slow");
+kind!(redisson_lock = Redisson [no_commands]:
+    standalone = Standalone, cluster = Cluster "slow", memory = Memory "slow");
+kind!(red_lock = Red [tokens no_commands]: quorum = Quorum, memory = Memory "slow");

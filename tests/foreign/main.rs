@@ -70,7 +70,7 @@ async fn notes_expire_after_the_retention_though_the_lease_was_long() {
 }
 
 #[tokio::test]
-#[ignore = "starts a cluster"]
+#[ignore = "slow: run by scripts/test --all"]
 async fn any_key_works_on_a_cluster() {
     let cluster = Cluster::start();
     let client = connect(cluster.url()).await;

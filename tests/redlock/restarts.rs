@@ -196,7 +196,6 @@ async fn assert_restart_is_noticed(masters: &Masters, then: impl FnOnce(&[&Serve
 }
 
 #[tokio::test]
-#[ignore = "needs faketime"]
 async fn a_negative_uptime_hides_no_restart() {
     let clock = ServerClock::new();
     let masters = Masters(vec![clock.server().start(), clock.server().start(), Server::start()]);
@@ -211,7 +210,6 @@ async fn a_node_that_stops_giving_its_run_id_may_have_restarted() {
 }
 
 #[tokio::test]
-#[ignore = "needs faketime"]
 async fn a_node_whose_clock_stepped_far_back_votes_after_max_lease() {
     let clock = ServerClock::new();
     let masters = Masters(vec![clock.server().start()]);

@@ -18,7 +18,6 @@ pub enum Kind {
     Semaphore,
     Multi,
     Simple,
-    #[cfg(feature = "redisson")]
     Redisson,
     Red,
 }
@@ -31,11 +30,7 @@ impl Kind {
 
     /// How many subscriptions a waiting client has: its inbox, and any to another library's channels.
     pub fn subscriptions(self) -> usize {
-        match self {
-            #[cfg(feature = "redisson")]
-            Self::Redisson => 2,
-            _ => 1,
-        }
+        if self == Self::Redisson { 2 } else { 1 }
     }
 
     pub fn has_tokens(self) -> bool {
@@ -122,7 +117,6 @@ impl Locks {
             Kind::Semaphore => client.semaphore(name, 1).into(),
             Kind::Multi => client.multi_lock(members(name)).into(),
             Kind::Simple => client.simple_lock(name).into(),
-            #[cfg(feature = "redisson")]
             Kind::Redisson => client.redisson_lock(name).into(),
             Kind::Red => self.quorum.as_ref().unwrap().red_lock(name).into(),
         }

@@ -27,7 +27,7 @@ impl Memory {
         let count = if kind == Kind::Red { 3 } else { 1 };
         let servers: Vec<_> = (0..count).map(|_| Server::new()).collect();
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let listening = servers.iter().filter(|_| !topology.is_paused());
+        let listening = servers.iter().filter(|_| topology != Topology::Paused);
         let addresses = listening.map(|server| runtime.block_on(listen(server.clone()))).collect();
         Self { servers, addresses, _runtime: runtime }
     }

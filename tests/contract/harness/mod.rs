@@ -2,7 +2,6 @@
 
 mod child;
 mod locks;
-#[cfg(feature = "testing")]
 mod memory;
 mod site;
 
@@ -26,7 +25,7 @@ pub const SHORT: Duration = Duration::from_secs(2);
 /// Runs a scenario on a runtime of one thread, or plays a [`Child`] that the scenario started.
 pub fn run(test: &'static str, kind: Kind, topology: Topology, scenario: impl AsyncFnOnce(&Site)) {
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = builder.enable_all().start_paused(topology.is_paused()).build().unwrap();
+    let runtime = builder.enable_all().start_paused(topology == Topology::Paused).build().unwrap();
     match child::Orders::received() {
         Some(orders) => runtime.block_on(orders.carry_out(kind)),
         None => {

@@ -6,11 +6,10 @@ use parking_lot::Mutex;
 use redbaton::{Client, Guard, Lock, Token};
 use redbaton_testkit::{Cluster, Hosted, Proxy, Route, Rules, Sentinel, Server, Twemproxy};
 
-#[cfg(feature = "testing")]
 use super::memory::Memory;
 use super::{Kind, SHORT, Timing, locks::Locks};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Topology {
     Standalone,
     /// Three independent masters.
@@ -20,21 +19,9 @@ pub enum Topology {
     /// A real twemproxy over two servers. It has no pub/sub, so waiters wake by their heartbeat.
     Twemproxy,
     /// The in-process server, or three for a red lock, behind the same proxies as a real one.
-    #[cfg(feature = "testing")]
     Memory,
     /// The same with nothing in between, on a paused clock. No fault can strike it.
-    #[cfg(feature = "testing")]
     Paused,
-}
-
-impl Topology {
-    pub(super) fn is_paused(self) -> bool {
-        match self {
-            #[cfg(feature = "testing")]
-            Self::Paused => true,
-            _ => false,
-        }
-    }
 }
 
 enum Deployment {
@@ -44,7 +31,6 @@ enum Deployment {
     Sentinel(Arc<Sentinel>),
     Cluster(Arc<Cluster>),
     Twemproxy(Box<Twemproxy>),
-    #[cfg(feature = "testing")]
     Memory(Memory),
 }
 
@@ -74,7 +60,6 @@ impl Site {
             Topology::Sentinel => Deployment::Sentinel(share(&SENTINEL, steady_sentinel)),
             Topology::Cluster => Deployment::Cluster(share(&CLUSTER, steady_cluster)),
             Topology::Twemproxy => Deployment::Twemproxy(Twemproxy::start().into()),
-            #[cfg(feature = "testing")]
             Topology::Memory | Topology::Paused => {
                 Deployment::Memory(Memory::start(kind, topology))
             }
@@ -92,7 +77,6 @@ impl Site {
         }
         let route = self.route();
         let builders = match &self.deployment {
-            #[cfg(feature = "testing")]
             Deployment::Memory(memory) if route.urls().is_empty() => memory.builders(),
             _ => route.urls().iter().map(Client::builder).collect(),
         };
@@ -107,7 +91,6 @@ impl Site {
             Deployment::Sentinel(topology) => Route::to_sentinel(topology),
             Deployment::Cluster(cluster) => Route::to_cluster(cluster),
             Deployment::Twemproxy(it) => Route::through(vec![Proxy::start_to(it.addr())]),
-            #[cfg(feature = "testing")]
             Deployment::Memory(memory) => memory.route(),
         }
     }
@@ -119,14 +102,12 @@ impl Site {
             Deployment::Sentinel(topology) => vec![&topology.master().server],
             Deployment::Cluster(cluster) => cluster.masters().iter().map(|n| &n.server).collect(),
             Deployment::Twemproxy(twemproxy) => twemproxy.shards().iter().collect(),
-            #[cfg(feature = "testing")]
             Deployment::Memory(_) => panic!("this scenario needs a real server"),
         }
     }
 
     /// The keys that this scenario has on the masters.
     pub fn keys(&self) -> Vec<String> {
-        #[cfg(feature = "testing")]
         if let Deployment::Memory(memory) = &self.deployment {
             return memory.keys();
         }

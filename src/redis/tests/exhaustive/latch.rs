@@ -288,11 +288,13 @@ const SMALL: Bounds = Bounds {
 };
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn changes_count_once_and_a_waiter_knows_how_its_round_ended() {
     assert_sound(Latch::new, &[SMALL], &[Bounds { ticks: 4, faults: 2, ..SMALL }]);
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn planted_bugs_are_caught() {
     for (bug, rule) in [
         (

@@ -27,11 +27,13 @@ fn check(roles: &'static [Role]) {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn exclusive_holds() {
     check(EXCLUSIVE);
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn renewals() {
     let renewing =
         |ticks, faults| Bounds { may_renew: true, ..bounds(&[Write, Write], ticks, faults) };
@@ -39,16 +41,19 @@ fn renewals() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn shared_holds() {
     check(SHARED);
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn downgrades() {
     check(&[Downgrade, Read, Write]);
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn upgradable_reads() {
     check(UPGRADABLE);
     check(UPGRADE);
@@ -57,17 +62,20 @@ fn upgradable_reads() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn counted_holds() {
     check(COUNTED);
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn tickets() {
     check(TICKETS);
     check(&[Detach, Resume, Write]);
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn planted_bugs_are_caught() {
     for (roles, bug, rule) in [
         (EXCLUSIVE, bug("holder or record:tombstone(claim.id)", "holder"), LATE_GRANT),
