@@ -8,17 +8,11 @@ use futures::FutureExt;
 use crate::transport::ClientCertificate;
 use crate::{
     client::Client,
-    engine,
-    engine::{Engine, Worker},
+    engine::{self, Engine},
     env,
-    redis::Stores,
+    redis::stores::Stores,
     transport::{AddressMap, Certificates, Provider, Replicas, Target},
-    values::{
-        credentials::Credentials,
-        error::{Error, Result},
-        options::{SPANS, Settings, check_duration},
-        password_file::PasswordFile,
-    },
+    values::{Credentials, Error, PasswordFile, Result, SPANS, Settings, check_duration},
 };
 
 /// The least time that connecting gets, since it takes several round trips.
@@ -279,9 +273,8 @@ impl ClientBuilder {
     /// the credentials. Both name the address and the cause.
     pub async fn connect(self) -> Result<Client> {
         let client = self.connect_lazy()?;
-        let deadline =
-            env::now() + CONNECT_TIMEOUT.max(client.engine.worker.settings().response_timeout);
-        client.engine.worker.host(client.stores.connect(deadline).boxed()).await?;
+        let deadline = env::now() + CONNECT_TIMEOUT.max(client.engine.settings().response_timeout);
+        client.engine.host(client.stores.connect(deadline).boxed()).await?;
         Ok(client)
     }
 
@@ -308,11 +301,11 @@ impl ClientBuilder {
             }
         }
         let target = target.with_provider(self.provider)?;
-        let worker = start_worker(self.settings.clone(), &target)?;
-        let stores = Stores::new(target, self.settings, self.replicas, worker.spawner());
+        let engine = start_engine(self.settings.clone(), &target)?;
+        let stores = Stores::new(target, self.settings, self.replicas, engine.spawner());
         let kept = stores.clone();
-        worker.finish_with(async move { drop(kept) });
-        Ok(Client { stores, engine: Engine::new(worker) })
+        engine.finish_with(async move { drop(kept) });
+        Ok(Client { stores, engine: engine.into() })
     }
 
     /// [`connect`](Self::connect) for code that is not async.
@@ -328,17 +321,17 @@ impl ClientBuilder {
 /// Leads a `memory://` URL to its server.
 pub(crate) fn attach(target: Target) -> Target {
     #[cfg(feature = "testing")]
-    let target = crate::memory::route::attach(target);
+    let target = crate::testing::memory::route::attach(target);
     target
 }
 
 #[cfg_attr(not(feature = "testing"), expect(unused_variables))]
-pub(crate) fn start_worker(settings: Settings, target: &Target) -> Result<Worker> {
+pub(crate) fn start_engine(settings: Settings, target: &Target) -> Result<Engine> {
     #[cfg(feature = "testing")]
-    if let Some(runtime) = crate::memory::route::paused_runtime(target) {
-        return Worker::on_runtime(settings, &runtime);
+    if let Some(runtime) = crate::testing::memory::route::paused_runtime(target) {
+        return Engine::on_runtime(settings, &runtime);
     }
-    Worker::on_thread(settings)
+    Engine::on_thread(settings)
 }
 
 impl fmt::Debug for ClientBuilder {

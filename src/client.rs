@@ -1,18 +1,18 @@
 //! What users start from.
 
-use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 
 use crate::{
-    engine::{Engine, Kind, Latch, LockSet, Member},
-    redis::Stores,
-    store::Search,
+    engine::{Engine, Kind, LockSet, NamedLock},
+    redis::{admin::diagnose, keys::Keys, stores::Stores},
     sync::{
-        CountDownLatch, Election, FairLock, Listing, Lock, MultiLock, Mutex, Once, RateLimiter,
-        ReadWriteLock, ReentrantLock, Request, Semaphore, SimpleLock,
+        CountDownLatch, Election, FairLock, Listing, Lock, MultiLock, Mutex, NamedRecord, Once,
+        RateLimiter, ReadWriteLock, ReentrantLock, Request, Semaphore, SimpleLock, describe,
+        prefixes_of,
     },
-    values::{entry::Entry, error::Result, finding::Finding, options::check_name, ticket::Ticket},
+    values::{Entry, Finding, Result, Ticket},
 };
 
 /// A link to one Redis or Valkey deployment, and the source of its synchronizers.
@@ -61,7 +61,8 @@ impl Client {
 
     /// The plain `SET NX PX` lock on this very key, without the client's prefix.
     pub fn simple_lock(&self, key: impl AsRef<str>) -> SimpleLock {
-        let (Self { stores, engine }, key) = (self.clone(), key.as_ref().to_owned());
+        let Self { stores, engine } = self.clone();
+        let key = key.as_ref().to_owned();
         SimpleLock::new(move |options| {
             engine.exclusive(stores.simple_lock(&key, options), Kind::Simple)
         })
@@ -76,24 +77,28 @@ impl Client {
 
     /// The semaphore of this name, with `permits` permits unless the server has a size for it.
     pub fn semaphore(&self, name: impl AsRef<str>, permits: u32) -> Semaphore {
-        Semaphore::new(&self.engine, self.stores.semaphore(name.as_ref(), permits), permits)
+        let store = self.stores.native.lock(name.as_ref(), Some(permits));
+        Semaphore::new(
+            self.engine.exclusive(store, Kind::Semaphore),
+            self.record(name.as_ref()),
+            permits,
+        )
     }
 
     /// The latch of this name.
     pub fn count_down_latch(&self, name: impl AsRef<str>) -> CountDownLatch {
-        let store = self.stores.latch(name.as_ref());
-        CountDownLatch::new(Latch { worker: self.engine.worker.clone(), store })
+        CountDownLatch::new(self.record(name.as_ref()))
     }
 
     /// The election of this name.
     pub fn election(&self, name: impl AsRef<str>) -> Election {
         let name = name.as_ref();
-        Election::new(self.native(name, Kind::Election), self.stores.election(name))
+        Election::new(self.native(name, Kind::Election), self.record(name))
     }
 
     /// The job of this name, which runs until it has succeeded once.
     pub fn once(&self, name: impl AsRef<str>) -> Once {
-        Once::new(self.native(name.as_ref(), Kind::Once), self.stores.once(name.as_ref()))
+        Once::new(self.native(name.as_ref(), Kind::Once), self.record(name.as_ref()))
     }
 
     /// The rate limiter of this name, which gives `permits` in each `period`.
@@ -103,15 +108,14 @@ impl Client {
         permits: u32,
         period: Duration,
     ) -> RateLimiter {
-        let store = self.stores.rate_limiter(name.as_ref());
-        RateLimiter::new(self.engine.worker.clone(), store, permits, period)
+        RateLimiter::new(self.record(name.as_ref()), permits, period)
     }
 
     /// The key `{<name>}:<suffix>`, which is in the slot of the lock of this name. On a Cluster or
     /// behind a proxy, [`Guard::execute`](crate::Guard::execute) can use only such keys. In the
     /// name, `%`, `{` and `}` are written `%25`, `%7B` and `%7D`.
     pub fn tagged_key(&self, name: impl AsRef<str>, suffix: impl AsRef<str>) -> String {
-        self.stores.tagged_key(name.as_ref(), suffix.as_ref())
+        Keys::tagged(name.as_ref(), suffix.as_ref())
     }
 
     /// Takes over a hold that was [detached](crate::Guard::detach), under a new token and the
@@ -120,8 +124,8 @@ impl Client {
     /// A ticket works once. If it has expired or was used, the request gives
     /// [`Lost`](crate::ErrorKind::Lost). Dropping the request may use it up, and then frees the lock.
     pub fn resume(&self, ticket: &Ticket) -> Request<'static> {
-        let member = Member { mode: ticket.mode, ..self.native(&ticket.name, Kind::Ticket) };
-        Request::waiting(LockSet::Detached(member, ticket.grant_id))
+        let lock = self.engine.exclusive(self.stores.native.resuming(ticket), Kind::Ticket);
+        Request::waiting(Ok(LockSet::One(NamedLock { mode: ticket.mode, ..lock })))
     }
 
     /// The URL that it was given, without the login.
@@ -153,7 +157,7 @@ impl Client {
     ///
     /// As for [`connect`](Self::connect), if no server can be asked at all.
     pub async fn diagnose(&self) -> Result<Vec<Finding>> {
-        self.engine.worker.call(|| self.stores.diagnose().boxed()).await
+        self.engine.call(None, || diagnose(&self.stores.native).boxed()).await
     }
 
     /// The synchronizers in use under this client's prefix whose names match `pattern`, on every
@@ -176,7 +180,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn list(&self, pattern: impl AsRef<str>) -> Listing {
-        Listing::new(self.stores.catalog(), self.engine.worker.clone(), pattern.as_ref())
+        Listing::new(self.stores.native.clone(), self.engine.clone(), pattern.as_ref())
     }
 
     /// What [`list`](Self::list) would show for this one name, whatever its kind, without a scan.
@@ -185,13 +189,8 @@ impl Client {
     ///
     /// As for [`Lock::status`].
     pub async fn describe(&self, name: impl AsRef<str>) -> Result<Option<Entry>> {
-        let (name, catalog) = (name.as_ref(), self.stores.catalog());
-        check_name(name)?;
-        self.engine
-            .worker
-            .call(|| catalog.describe(name))
-            .await
-            .map_err(|error| error.about(&name.into()))
+        let identity = self.stores.server.identity(name.as_ref());
+        self.engine.call(&identity, || describe(&self.stores.native, &identity.name)).await
     }
 
     /// The [prefixes](crate::ClientBuilder::prefix) under which this name has a key, in order. It
@@ -201,16 +200,7 @@ impl Client {
     ///
     /// As for [`Listing::next`].
     pub async fn prefixes_of(&self, name: impl AsRef<str>) -> Result<Vec<String>> {
-        let (name, catalog, worker) = (name.as_ref(), self.stores.catalog(), &self.engine.worker);
-        check_name(name)?;
-        let (mut cursors, mut prefixes) =
-            (worker.call(|| catalog.cursors()).await?, BTreeSet::new());
-        while let Some(cursor) = cursors.pop() {
-            let page = worker.call(|| cursor.scan(Search::Prefixes(name))).await?;
-            prefixes.extend(page.found);
-            cursors.extend(page.next);
-        }
-        Ok(prefixes.into_iter().collect())
+        prefixes_of(self.record(name.as_ref())).await
     }
 
     /// Releases what is held, leaves every queue, and disconnects, for this client and its clones.
@@ -223,8 +213,8 @@ impl Client {
     /// [`Unavailable`](crate::ErrorKind::Unavailable) if the server did not confirm every release.
     /// The client is closed all the same, and those locks expire with their leases.
     pub async fn close(&self) -> Result<()> {
-        self.engine.worker.check_process()?;
-        let outcome = self.engine.worker.close().await;
+        self.engine.check_process()?;
+        let outcome = self.engine.close().await;
         self.stores.close();
         outcome
     }
@@ -257,12 +247,18 @@ impl Client {
     ///
     /// If the future is dropped, the client goes on refusing new requests, and may not be closed.
     pub async fn drain(&self, timeout: Duration) -> Result<()> {
-        let drained = self.engine.worker.drain(timeout).await;
+        let drained = self.engine.drain(timeout).await;
         drained.and(self.close().await)
     }
 
-    fn native(&self, name: &str, kind: Kind) -> Member {
-        self.engine.exclusive(self.stores.lock(name), kind)
+    fn native(&self, name: &str, kind: Kind) -> NamedLock {
+        self.engine.exclusive(self.stores.native.lock(name, None), kind)
+    }
+
+    fn record(&self, name: &str) -> NamedRecord {
+        let server = self.stores.server.clone();
+        let keys = Keys::new(&server.settings.prefix, name);
+        NamedRecord { engine: self.engine.clone(), identity: server.identity(name), keys, server }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{
     client::Client,
     transport::Target,
     values::{
-        error::{Error, Result},
+        Error, Result,
         input::{check_prefix, parse_duration, trim, unquote},
     },
 };

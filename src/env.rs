@@ -6,6 +6,8 @@
 #![allow(clippy::disallowed_methods)]
 
 pub(crate) mod suspend;
+#[cfg(test)]
+pub(crate) mod switching;
 pub(crate) mod watch;
 
 use std::{
@@ -22,6 +24,12 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
+
+/// The engine's mutex. In tests it is where a model checker switches threads.
+#[cfg(test)]
+pub(crate) type Mutex<T> = switching::Mutex<T>;
+#[cfg(not(test))]
+pub(crate) type Mutex<T> = parking_lot::Mutex<T>;
 
 pub(crate) fn now() -> Instant {
     tokio::time::Instant::now().into_std() + suspend::suspended()

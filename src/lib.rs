@@ -56,12 +56,11 @@ mod client;
 mod config;
 mod engine;
 mod env;
-#[cfg(feature = "testing")]
-mod memory;
 mod quorum;
 mod redis;
 mod store;
 mod sync;
+mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod transport;

@@ -3,18 +3,14 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use crate::{
-    builder::{CONNECT_TIMEOUT, attach, start_worker},
+    builder::{CONNECT_TIMEOUT, attach, start_engine},
     client::Client,
     engine::{Engine, Kind},
     env,
     redis::quorum::{Nodes, Red, same_server},
     sync::{Lock, RedLock},
     transport::Target,
-    values::{
-        error::{Error, Result},
-        options::{LEASES, SPANS, Settings, check_duration},
-        quorum_health::QuorumHealth,
-    },
+    values::{Error, LEASES, QuorumHealth, Result, SPANS, Settings, check_duration},
 };
 
 const MAX_NODES: usize = 31;
@@ -96,7 +92,7 @@ impl Quorum {
     /// # Ok(()) }
     /// ```
     pub async fn health(&self) -> Result<QuorumHealth> {
-        self.engine.worker.call(|| self.nodes.health()).await
+        self.engine.call(None, || self.nodes.health()).await
     }
 
     /// Releases what is held and disconnects, for this quorum and its clones, as [`Client::close`]
@@ -107,18 +103,18 @@ impl Quorum {
     /// [`Unavailable`](crate::ErrorKind::Unavailable) if a majority did not confirm every release. The
     /// quorum is closed all the same, and those locks expire with their leases.
     pub async fn close(&self) -> Result<()> {
-        self.engine.worker.check_process()?;
-        let outcome = self.engine.worker.close().await;
-        let limit = self.engine.worker.settings().response_timeout;
+        self.engine.check_process()?;
+        let outcome = self.engine.close().await;
+        let limit = self.engine.settings().response_timeout;
         let flush = async { Ok(env::timeout(limit, self.nodes.flush()).await) };
-        let _ = self.engine.worker.host(flush).await;
+        let _ = self.engine.host(flush).await;
         self.nodes.close();
         outcome
     }
 
     /// Refuses new requests, lets holders finish and then closes, as [`Client::drain`] does.
     pub async fn drain(&self, timeout: Duration) -> Result<()> {
-        let drained = self.engine.worker.drain(timeout).await;
+        let drained = self.engine.drain(timeout).await;
         drained.and(self.close().await)
     }
 }
@@ -155,8 +151,8 @@ impl QuorumBuilder {
         let parse = |url: &str| Target::parse(url).map(attach).map(Arc::new);
         let targets = urls.into_iter().take(MAX_NODES + 1).map(|url| parse(url.as_ref()));
         let quorum = self.start(targets.collect::<Result<_>>()?, Settings::default())?;
-        let limit = CONNECT_TIMEOUT.max(quorum.engine.worker.settings().response_timeout);
-        quorum.engine.worker.host(quorum.nodes.connect(limit)).await?;
+        let limit = CONNECT_TIMEOUT.max(quorum.engine.settings().response_timeout);
+        quorum.engine.host(quorum.nodes.connect(limit)).await?;
         Ok(quorum)
     }
 
@@ -180,7 +176,8 @@ impl QuorumBuilder {
             .collect();
         let settings = servers.first().map(|server| server.settings.clone()).unwrap_or_default();
         for server in &servers {
-            let (target, prefix) = (&server.target, &server.settings.prefix);
+            let target = &server.target;
+            let prefix = &server.settings.prefix;
             if *prefix != settings.prefix {
                 return Err(Error::invalid(format!(
                     "the client of {target} has the prefix {prefix:?}, but the first has {:?}",
@@ -205,11 +202,11 @@ impl QuorumBuilder {
         check_duration("max_lease", self.max_lease, &LEASES)?;
         check_duration("node_timeout", settings.response_timeout, &SPANS)?;
         check_targets(&targets)?;
-        let worker = start_worker(settings.clone(), &targets[0])?;
-        let nodes = Nodes::start(targets, settings, self.max_lease, worker.spawner());
+        let engine = start_engine(settings.clone(), &targets[0])?;
+        let nodes = Nodes::start(targets, settings, self.max_lease, engine.spawner());
         let pending = nodes.clone();
-        worker.finish_with(async move { pending.flush().await });
-        Ok(Quorum { nodes, engine: Engine::new(worker) })
+        engine.finish_with(async move { pending.flush().await });
+        Ok(Quorum { nodes, engine: engine.into() })
     }
 }
 
@@ -233,9 +230,9 @@ fn check_targets(targets: &[Arc<Target>]) -> Result<()> {
 impl fmt::Debug for Quorum {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Quorum")
-            .field("nodes", &self.nodes.place.description)
+            .field("nodes", &self.nodes.place)
             .field("max_lease", &self.nodes.max_lease)
-            .field("settings", self.engine.worker.settings())
+            .field("settings", self.engine.settings())
             .finish_non_exhaustive()
     }
 }

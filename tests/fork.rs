@@ -1,5 +1,9 @@
 //! What a forked child can do with its parent's client. Forking needs a binary with one test.
 
+#[path = "locks/calls.rs"]
+#[expect(dead_code, reason = "the other checks are in tests/locks")]
+mod calls;
+
 use std::{fmt::Debug, time::Duration};
 
 use futures::{FutureExt, executor::block_on};
@@ -34,39 +38,38 @@ fn a_child_neither_uses_nor_releases_what_its_parent_holds() {
     let client = connect();
     let held = locks(&client);
     let guards: Vec<_> = held.iter().map(|lock| lock.lock().wait().unwrap()).collect();
-    let writer = client.read_write_lock("written").write().wait().unwrap();
 
-    let state = (client, held, guards, writer);
-    let (client, _, guards, writer) =
-        in_forked_child(state, |(client, held, mut guards, writer)| {
-            for (lock, guard) in held.iter().zip(&guards) {
-                assert!(!guard.is_held());
-                assert!(guard.lost().now_or_never().is_some());
-                assert!(block_on(guard.run(async {})).is_err());
-                assert_refused(guard.extend(Duration::from_secs(1)));
-                assert_refused(lock.lock());
-                assert_refused(lock.force_unlock());
-            }
-            assert_refused(guards[0].detach(Duration::from_secs(1)));
-            assert_refused(guards.remove(0).unlock());
-            assert_refused(writer.downgrade());
-            assert_refused(client.count_down_latch("latch").wait());
-            assert_refused(client.close());
-            drop((client, held, guards));
+    let prepare = |(number, call): (usize, calls::Call)| {
+        block_on((call.prepare)(client.clone(), number.to_string(), Duration::MAX)).unwrap()
+    };
+    let prepared: Vec<_> = calls::calls().into_iter().enumerate().map(prepare).collect();
 
-            let own = connect();
-            assert_taken(&own);
-            let lock = own.mutex("child");
-            let guard = lock.lock().wait().unwrap();
-            assert_eq!(
-                block_on(lock.status()).unwrap().holders()[0].pid(),
-                Some(std::process::id())
-            );
-            guard.unlock_blocking().unwrap();
-        });
+    let state = (client, held, guards, prepared);
+    let (client, _, guards, _) = in_forked_child(state, |(client, held, guards, prepared)| {
+        for call in prepared {
+            assert_refused(call);
+        }
+        for (lock, guard) in held.iter().zip(&guards) {
+            assert!(!guard.is_held());
+            assert!(guard.lost().now_or_never().is_some());
+            assert!(block_on(guard.run(async {})).is_err());
+            assert_refused(guard.extend(Duration::from_secs(1)));
+            assert_refused(lock.lock());
+            assert_refused(lock.force_unlock());
+        }
+        assert_refused(client.close());
+        drop((client, held, guards));
+
+        let own = connect();
+        assert_taken(&own);
+        let lock = own.mutex("child");
+        let guard = lock.lock().wait().unwrap();
+        assert_eq!(block_on(lock.status()).unwrap().holders()[0].pid(), Some(std::process::id()));
+        guard.unlock_blocking().unwrap();
+    });
 
     assert_taken(&connect());
-    for guard in guards.into_iter().chain([writer.into()]) {
+    for guard in guards {
         guard.unlock_blocking().unwrap();
     }
     client.mutex("child").try_lock().wait().unwrap().unwrap().unlock_blocking().unwrap();

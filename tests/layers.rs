@@ -14,6 +14,9 @@ use syn::{
     visit::{self, Visit},
 };
 
+/// It stands in for Redis, so it lies far below the public side of `testing`.
+const IN_PROCESS_SERVER: &str = "testing::memory";
+
 /// Each may import only from the rows below its own.
 const LAYERS: &[&[&str]] = &[
     &["testing"],
@@ -21,20 +24,18 @@ const LAYERS: &[&[&str]] = &[
     &["builder"],
     &["client"],
     &["sync"],
-    &["engine", "redis", "memory"],
-    &["store", "transport"],
+    &["engine", "redis", IN_PROCESS_SERVER],
+    &["store", "transport", "telemetry"],
     &["env", "values", "Error", "ErrorKind", "Result"],
 ];
 
 /// Pairs that the rows would allow, but that must not meet.
-const APART: &[Import<&str>] = &[
-    Import { from: "engine", to: "transport" },
-    Import { from: "sync", to: "transport" },
-    Import { from: "sync", to: "redis" },
-];
+const APART: &[Import<&str>] =
+    &[Import { from: "engine", to: "transport" }, Import { from: "sync", to: "transport" }];
 
 /// The only modules that may name the crates `redis` and `deadpool_redis`.
-const KNOW_REDIS: &[&str] = &["builder", "memory", "redis", "transport", "values::pipeline"];
+const KNOW_REDIS: &[&str] =
+    &["builder", IN_PROCESS_SERVER, "redis", "transport", "values::pipeline"];
 
 /// A module or an item, from the crate's root.
 type Name = Vec<String>;
@@ -135,6 +136,10 @@ fn between_siblings(from: &[String], to: &[String]) -> Option<Import<Name>> {
         .then_some(import)
 }
 
+fn layer(name: &[String]) -> &str {
+    if name.join("::").starts_with(IN_PROCESS_SERVER) { IN_PROCESS_SERVER } else { &name[0] }
+}
+
 fn faults(sources: &BTreeMap<Name, String>) -> BTreeSet<String> {
     let (mut faults, mut imports) = (BTreeSet::new(), BTreeSet::new());
     let row = |name: &str| LAYERS.iter().position(|row| row.contains(&name));
@@ -142,17 +147,19 @@ fn faults(sources: &BTreeMap<Name, String>) -> BTreeSet<String> {
         let (mut paths, shown) = (Paths::default(), module.join("::"));
         paths.visit_file(&syn::parse_file(source).unwrap());
         for path in paths.0 {
-            let knows_redis = KNOW_REDIS.contains(&&*module[0]) || KNOW_REDIS.contains(&&*shown);
+            let knows_redis = KNOW_REDIS.contains(&layer(module)) || KNOW_REDIS.contains(&&*shown);
             if path.len() > 1 && path[0].ends_with("redis") && !knows_redis {
                 faults.insert(format!("{shown} names the crate {}", path[0]));
             }
             let Some(target) = resolve(module, &path) else { continue };
-            let (from, to) = (&*module[0], &*target[0]);
+            let (from, to) = (layer(module), layer(&target));
             let is_downward = row(from).is_some_and(|from| Some(from) < row(to));
             if from != to && (!is_downward || APART.contains(&Import { from, to })) {
                 faults.insert(format!("{shown} must not import crate::{to}"));
             }
-            imports.extend(between_siblings(module, &target));
+            if from == to {
+                imports.extend(between_siblings(module, &target));
+            }
         }
     }
     // What is left after the ends of every chain are taken off runs in circles.
@@ -179,15 +186,24 @@ fn imports_run_downward_and_never_in_a_circle() {
 
 #[test]
 fn each_kind_of_wrong_import_is_found() {
-    for (source, fault) in [
-        ("use crate::{env, sync::Guard};", "must not import crate::sync"),
-        ("fn f() { crate::redis::Stores::new(); }", "must not import crate::redis"),
-        ("use super::super::super::transport::Target;", "must not import crate::transport"),
-        ("fn f(_: Option<redis::Value>) {}", "names the crate redis"),
-        ("use crate::engine::lease::Hold;", "engine::worker imports engine::lease in a circle"),
+    for (module, source, fault) in [
+        ("engine::door", "use crate::{env, sync::Guard};", "must not import crate::sync"),
+        ("engine::door", "fn f() { crate::redis::Stores::new(); }", "must not import crate::redis"),
+        (
+            "engine::door",
+            "use super::super::transport::Target;",
+            "must not import crate::transport",
+        ),
+        ("engine::door", "fn f(_: Option<redis::Value>) {}", "names the crate redis"),
+        (
+            "redis::keys",
+            "use super::native::Native;",
+            "redis::keys imports redis::native in a circle",
+        ),
     ] {
-        let mut sources = sources(&["engine".into()]);
-        sources.insert(["engine", "worker", "retry"].map(String::from).into(), source.into());
+        let module: Name = module.split("::").map(String::from).collect();
+        let mut sources = sources(&module[..1]);
+        sources.insert(module, source.into());
         let faults = faults(&sources);
         assert!(faults.iter().any(|found| found.ends_with(fault)), "{source}: {faults:#?}");
     }

@@ -14,7 +14,7 @@ local function read(key, cursor, count)
   end
   local page = redis.pcall('HSCAN', key, cursor, 'COUNT', text(count))
   if page.err then
-    -- An ACL from before HSCAN was used, or a cursor from another server.
+    -- An ACL that lacks HSCAN, or a cursor from another server.
     page = { '0', redis.call('HGETALL', key) }
   end
   fields_left = fields_left - #page[2] / 2

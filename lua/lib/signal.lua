@@ -10,7 +10,7 @@ Signal.__index = Signal
 
 -- Removing expired entries means reading them all, so the more there are, the less often we do it.
 local FIELDS_PER_MS = 20
-local TIDY_GAP = 1000
+local PURGE_GAP = 1000
 
 -- Gives nil when the key holds something else.
 function Signal.open(key, format)
@@ -24,7 +24,7 @@ function Signal.open(key, format)
   local wakes, scanned, cursor = string.match(head[5] or '0 0 0', '^(%d+) (%d+) (.*)$')
   return setmetatable({
     key = key, format = format, exists = head[1] == format, state = head[2] or nil,
-    tidy = tonumber(head[3]) or call.now() + TIDY_GAP, horizon = tonumber(head[4]) or 0, added = {},
+    purge = tonumber(head[3]) or call.now() + PURGE_GAP, expires = tonumber(head[4]) or 0, added = {},
     -- How many passes over the entries must yet wake the watchers, and how far the present pass has come.
     wakes = tonumber(wakes), scanned = tonumber(scanned), cursor = cursor, has_cleanup_field = head[5],
   }, Signal)
@@ -43,7 +43,7 @@ function Signal:get(field)
 end
 
 function Signal:keep_until(time)
-  self.horizon = math.max(self.horizon, time)
+  self.expires = math.max(self.expires, time)
 end
 
 function Signal:put(field, deadline, entry)
@@ -71,7 +71,7 @@ function Signal:clean_page()
   end
   self.cursor, self.scanned = cursor or '0', self.scanned + math.floor(#fields / 2)
   if not cursor then
-    self.tidy = now + TIDY_GAP + math.floor(self.scanned / FIELDS_PER_MS)
+    self.purge = now + PURGE_GAP + math.floor(self.scanned / FIELDS_PER_MS)
     self.wakes, self.scanned = math.max(self.wakes - 1, 0), 0
   end
   return clients
@@ -87,19 +87,20 @@ function Signal:save(state, wake)
     -- Starting again would let frequent changes keep a pass from its end, so a whole one follows this one.
     self.wakes = self.cursor == '0' and 1 or 2
   end
-  local clients = (self.wakes > 0 or self.tidy <= call.now()) and self:clean_page() or {}
+  local clients = (self.wakes > 0 or self.purge <= call.now()) and self:clean_page() or {}
   if self.wakes > 0 or self.cursor ~= '0' then
     self.added.cleanup = text(self.wakes) .. ' ' .. text(self.scanned) .. ' ' .. self.cursor
   elseif self.has_cleanup_field then
     redis.call('HDEL', self.key, 'cleanup')
   end
-  local fields = { 'format', self.format, 'state', state, 'tidy', text(self.tidy), 'horizon', text(self.horizon) }
+  -- `tidy` is when to look for expired entries, and `horizon` is when the key expires.
+  local fields = { 'format', self.format, 'state', state, 'tidy', text(self.purge), 'horizon', text(self.expires) }
   for field, value in pairs(self.added) do
     local count = #fields
     fields[count + 1], fields[count + 2] = field, value
   end
   redis.call('HSET', self.key, unpack(fields))
-  redis.call('PEXPIREAT', self.key, text(self.horizon))
+  redis.call('PEXPIREAT', self.key, text(self.expires))
   for _, client in ipairs(clients) do
     require('inbox').send(self.key, client, 'wake ' .. self.key)
   end

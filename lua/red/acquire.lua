@@ -4,19 +4,18 @@
 -- proposal  the token that the client would like: its time in microseconds
 -- lease     in ms
 -- min_hold  how long the grant outlasts a release or a crash, in ms
--- manner    'wait' to be told of the next release, else 'try'
+-- min_hold_kept    'wait' to be told of the next release, else 'try'
 -- young     the run ids of the young nodes that the client had met before this round, separated by commas
 -- info      '<pid> <host> <label>'
 -- Replies   'granted <token>', 'busy <last token> <holder's id> <ms held> <ms left> <holder's young>'
--- luacheck: read globals TOLERANCE
 
 local call = require('call')
 local text = call.text
 
-return function(record, id, proposal, lease, min_hold, manner, young, info)
+return function(record, id, proposal, lease, min_hold, min_hold_kept, young, info)
   local now, micros = call.now()
   local holder = record.holder
-  if holder and manner == 'wait' then
+  if holder and min_hold_kept == 'wait' then
     record:add_waiter(string.match(id, '^%x+'))
   end
   if holder or record:tombstone(id) then
@@ -28,7 +27,7 @@ return function(record, id, proposal, lease, min_hold, manner, young, info)
   end
   proposal, lease, min_hold = tonumber(proposal), tonumber(lease), tonumber(min_hold)
   -- Nodes that take the same proposal have stored the same token, which saves the second round.
-  local wanted = math.abs(proposal - micros) <= TOLERANCE and proposal or micros
+  local wanted = math.abs(proposal - micros) <= layout.TOLERANCE and proposal or micros
   local token = text(math.max(wanted, record.token + 1))
   record:put_holder({
     id = id, deadline = now + math.max(lease, min_hold), token = token, since = now,

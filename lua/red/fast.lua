@@ -1,6 +1,5 @@
 -- The usual acquire and release, at half the cost of record.lua: nobody else holds or waits, and there is no minimum
 -- hold. In any other case each gives nil and writes nothing. They take the same arguments as the general ones.
--- luacheck: read globals FORMAT HOLDS HOLDER_FORMAT PLAIN_HOLDER_PATTERN TOLERANCE
 
 local call = require('call')
 local text = call.text
@@ -8,35 +7,35 @@ local text = call.text
 local function acquire(key, id, proposal, lease, min_hold, _, young, info)
   local format, last, holder, gone = unpack(redis.pcall('HMGET', key, 'format', 'token', 'holder', 'gone'))
   if holder or min_hold ~= '0' or (gone and string.find(gone, id, 1, true))
-    or (format ~= FORMAT and redis.call('EXISTS', key) == 1) then
+    or (format ~= layout.FORMAT and redis.call('EXISTS', key) == 1) then
     return nil
   end
   local now, micros = call.now()
   local wanted = tonumber(proposal)
-  if math.abs(wanted - micros) > TOLERANCE or wanted <= (tonumber(last) or 0) then
+  if math.abs(wanted - micros) > layout.TOLERANCE or wanted <= (tonumber(last) or 0) then
     return nil
   end
   local deadline = now + lease
-  holder = string.format(HOLDER_FORMAT, id, deadline, proposal, now, '0', '0', 'held') .. info
+  holder = string.format(layout.HOLDER_FORMAT, id, deadline, proposal, now, '0', '0', 'held') .. info
   if young == '' then
-    redis.call('HSET', key, 'format', FORMAT, 'token', proposal, 'holder', holder, HOLDS .. id, '1')
+    redis.call('HSET', key, 'format', layout.FORMAT, 'token', proposal, 'holder', holder, layout.HOLDS .. id, '1')
   else
-    redis.call('HSET', key, 'format', FORMAT, 'token', proposal, 'holder', holder, HOLDS .. id, '1',
+    redis.call('HSET', key, 'format', layout.FORMAT, 'token', proposal, 'holder', holder, layout.HOLDS .. id, '1',
       'young', id .. ' ' .. young)
   end
-  redis.call('PEXPIREAT', key, text(math.max(deadline, math.ceil((wanted + TOLERANCE) / 1000)) + call.retention))
+  redis.call('PEXPIREAT', key, text(math.max(deadline, math.ceil((wanted + layout.TOLERANCE) / 1000)) + call.retention))
   return 'granted ' .. proposal
 end
 
 local function release(key, id, _, doubt)
   local format, token, holder, waiters = unpack(redis.pcall('HMGET', key, 'format', 'token', 'holder', 'waiters'))
-  local its_id, deadline = string.match(holder or '', PLAIN_HOLDER_PATTERN)
+  local its_id, deadline = string.match(holder or '', layout.PLAIN_HOLDER_PATTERN)
   local now = call.now()
-  if format ~= FORMAT or its_id ~= id or waiters or doubt ~= '0' or tonumber(deadline) <= now then
+  if format ~= layout.FORMAT or its_id ~= id or waiters or doubt ~= '0' or tonumber(deadline) <= now then
     return nil
   end
-  redis.call('HDEL', key, 'holder', HOLDS .. id)
-  redis.call('PEXPIREAT', key, text(math.max(now, math.ceil((token + TOLERANCE) / 1000)) + call.retention))
+  redis.call('HDEL', key, 'holder', layout.HOLDS .. id)
+  redis.call('PEXPIREAT', key, text(math.max(now, math.ceil((token + layout.TOLERANCE) / 1000)) + call.retention))
   return 'released'
 end
 

@@ -1,15 +1,18 @@
--- What the fast path and the general code must agree on. docs/protocol.md describes the fields. This text is put
--- before each module that needs it, and has only constants, since a `require` or a function would cost every call.
--- luacheck: no unused
+-- What the fast path and the general code must agree on. docs/protocol.md describes the fields. The linker writes each
+-- value in place of its name.
 
-local FORMAT = 'red/1'
-local HOLDS = 'holds:'
+local layout = {}
+
+layout.FORMAT = 'red/1'
+layout.HOLDS = 'holds:'
 -- The field `holder` is the id, deadline, token, time of the grant, end of the minimum hold, revision and phase. Then
 -- comes the info, which is appended, since a format would end it at a NUL.
-local HOLDER_FORMAT = '%s %.0f %s %.0f %s %s %s '
-local HOLDER_PATTERN = '^(%S+) (%d+) (%d+) (%d+) (%d+) (%d+) (%l+) (.*)$'
+layout.HOLDER_FORMAT = '%s %.0f %s %.0f %s %s %s '
+layout.HOLDER_PATTERN = '^(%S+) (%d+) (%d+) (%d+) (%d+) (%d+) (%l+) (.*)$'
 -- The id and the deadline of a holder that has no minimum hold.
-local PLAIN_HOLDER_PATTERN = '^([^ ]+) (%d+) %d+ %d+ 0 '
+layout.PLAIN_HOLDER_PATTERN = '^([^ ]+) (%d+) %d+ %d+ 0 '
 -- How far from the node's clock a proposed token may be, in microseconds. Every client must agree on it.
-local TOLERANCE = 1000000
+layout.TOLERANCE = 1000000
 
+
+return layout

@@ -1,5 +1,4 @@
 -- The hash behind a red lock on one node.
--- luacheck: read globals FORMAT HOLDS HOLDER_FORMAT HOLDER_PATTERN TOLERANCE
 
 local call = require('call')
 local text = call.text
@@ -25,13 +24,13 @@ end
 
 -- Reads the record, without writing. Gives nil when the key holds something else.
 function Record.open(key)
-  local head = Record.read(key, FORMAT, 'token', 'holder', 'waiters', 'gone', 'renewal')
+  local head = Record.read(key, layout.FORMAT, 'token', 'holder', 'waiters', 'gone', 'renewal')
   if not head then
     return nil
   end
   local self = { key = key, token = tonumber(head[2]) or 0, waiters = head[4], gone = head[5], renewal = head[6] }
   if head[3] then
-    local id, deadline, token, since, kept_until, revision, phase, info = string.match(head[3], HOLDER_PATTERN)
+    local id, deadline, token, since, kept_until, revision, phase, info = string.match(head[3], layout.HOLDER_PATTERN)
     self.stored = id
     if tonumber(deadline) > call.now() then
       self.holder = {
@@ -61,7 +60,7 @@ function Record:young(id)
 end
 
 function Record:hold_count()
-  return redis.call('HGET', self.key, HOLDS .. self.holder.id)
+  return redis.call('HGET', self.key, layout.HOLDS .. self.holder.id)
 end
 
 -- A full server refuses a script only if its first write can grow memory, so this one comes first.
@@ -71,16 +70,16 @@ end
 
 -- Writes the holder and the last token, and those of the hold count, the young nodes and the serial that are given.
 function Record:put_holder(holder, holds, young, serial)
-  local value = string.format(HOLDER_FORMAT, holder.id, holder.deadline, holder.token, holder.since,
+  local value = string.format(layout.HOLDER_FORMAT, holder.id, holder.deadline, holder.token, holder.since,
     text(holder.kept_until), holder.revision, holder.phase) .. holder.info
   self.token = math.max(self.token, tonumber(holder.token))
-  local fields = { 'format', FORMAT, 'token', text(self.token), 'holder', value }
+  local fields = { 'format', layout.FORMAT, 'token', text(self.token), 'holder', value }
   local function add(field, content)
     table.insert(fields, field)
     table.insert(fields, content)
   end
   if holds then
-    add(HOLDS .. holder.id, holds)
+    add(layout.HOLDS .. holder.id, holds)
   end
   if holds and young and young ~= '' then
     add('young', holder.id .. ' ' .. young)
@@ -90,13 +89,13 @@ function Record:put_holder(holder, holds, young, serial)
   end
   redis.call('HSET', self.key, unpack(fields))
   if self.stored and self.stored ~= holder.id then
-    redis.call('HDEL', self.key, HOLDS .. self.stored)
+    redis.call('HDEL', self.key, layout.HOLDS .. self.stored)
   end
   self.holder, self.stored = holder, holder.id
 end
 
 function Record:remove_holder()
-  redis.call('HDEL', self.key, 'holder', HOLDS .. self.stored)
+  redis.call('HDEL', self.key, 'holder', layout.HOLDS .. self.stored)
   self.holder, self.stored = nil, nil
 end
 
@@ -104,7 +103,7 @@ end
 -- the last token that no vote can fall below it.
 function Record:save()
   local needed = self.holder and self.holder.deadline or call.now()
-  local expires = math.max(needed, math.ceil((self.token + TOLERANCE) / 1000)) + call.retention
+  local expires = math.max(needed, math.ceil((self.token + layout.TOLERANCE) / 1000)) + call.retention
   redis.call('PEXPIREAT', self.key, text(expires))
 end
 
@@ -117,7 +116,7 @@ end
 function Record:add_tombstone(id, reason)
   if not self:tombstone(id) then
     self.gone = require('expiring_list').put(self.gone, id, call.now() + call.retention, reason, TOMBSTONE_BYTES)
-    redis.call('HSET', self.key, 'format', FORMAT, 'gone', self.gone)
+    redis.call('HSET', self.key, 'format', layout.FORMAT, 'gone', self.gone)
   end
 end
 

@@ -1,20 +1,20 @@
 -- Ends a hold, or undoes a round, and wakes the waiters.
 --
 -- id       as given to acquire
--- manner   'unlock' honours the minimum hold, a number honours that many more ms of it at most, and 'cancel' none
+-- min_hold_kept  'unlock' keeps the minimum hold, a number keeps that many more ms of it at most, and 'cancel' none
 -- doubt    '1' when a request that can grant to this id went unanswered and may yet arrive, else '0'
 -- Replies  'released', 'absent', 'forced' (evicted earlier)
 
 local call = require('call')
 
-return function(record, id, manner, doubt)
+return function(record, id, min_hold_kept, doubt)
   local holder = record:held_by(id)
   local reply = holder and 'released' or record:tombstone(id) == 'forced' and 'forced' or 'absent'
   if not holder and doubt == '0' then
     return reply
   end
-  if holder and manner ~= 'unlock' then
-    holder.kept_until = math.min(holder.kept_until, call.now() + (tonumber(manner) or 0))
+  if holder and min_hold_kept ~= 'unlock' then
+    holder.kept_until = math.min(holder.kept_until, call.now() + (tonumber(min_hold_kept) or 0))
   end
   if holder and holder.kept_until <= call.now() then
     record:remove_holder()

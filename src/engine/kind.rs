@@ -8,6 +8,8 @@ pub(crate) enum Kind {
     Fair,
     Read,
     Upgradable,
+    /// The write beside an upgradable read.
+    Upgrade,
     Write,
     Red,
     Simple,
@@ -27,7 +29,7 @@ impl Kind {
             Self::Reentrant => "reentrant",
             Self::Fair => "fair",
             Self::Read => "read",
-            Self::Upgradable => "upgradable",
+            Self::Upgradable | Self::Upgrade => "upgradable",
             Self::Write => "write",
             Self::Red => "red",
             Self::Simple => "simple",

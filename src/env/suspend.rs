@@ -19,14 +19,14 @@ thread_local! {
 }
 
 /// Two clocks that were read together: one that counts a suspend, and one that does not.
-struct Origin {
+struct FirstReading {
     monotonic: Instant,
     boot: boot_time::Instant,
 }
 
 /// The order of the readings, here and below, keeps a delay between them from looking like a suspend.
-static ORIGIN: LazyLock<Origin> =
-    LazyLock::new(|| Origin { monotonic: Instant::now(), boot: boot_time::Instant::now() });
+static FIRST_READING: LazyLock<FirstReading> =
+    LazyLock::new(|| FirstReading { monotonic: Instant::now(), boot: boot_time::Instant::now() });
 static SUSPENDED_MICROS: AtomicU64 = AtomicU64::new(0);
 /// When the clocks were last compared. Comparing at every call would cost a third reading.
 static COMPARED_MICROS: AtomicU64 = AtomicU64::new(0);
@@ -36,9 +36,9 @@ pub(crate) fn suspended() -> Duration {
     if super::is_simulated() {
         return SIMULATED_SUSPEND.get();
     }
-    let passed = ORIGIN.boot.elapsed();
+    let passed = FIRST_READING.boot.elapsed();
     if passed >= Duration::from_micros(COMPARED_MICROS.load(SeqCst)) + RESOLUTION {
-        let asleep = passed.saturating_sub(ORIGIN.monotonic.elapsed());
+        let asleep = passed.saturating_sub(FIRST_READING.monotonic.elapsed());
         SUSPENDED_MICROS.fetch_max(asleep.as_micros() as u64, SeqCst);
         COMPARED_MICROS.store(passed.as_micros() as u64, SeqCst);
     }

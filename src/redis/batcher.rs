@@ -15,19 +15,15 @@ use redis::Value;
 use tokio::sync::oneshot;
 
 use super::{
-    args::Args,
     keys::Keys,
-    procedure::{Declares, Procedure},
-    reply::{malformed, millis, strip_unfinished},
+    reply::{malformed, strip_unfinished},
+    script::{Args, Declares, Procedure, millis},
 };
 use crate::{
     env,
     store::InFlight,
     transport::{Call, Delivery, Fault, Replicas, Response, Transport},
-    values::{
-        error::{Error, ErrorKind},
-        options::Settings,
-    },
+    values::{Error, ErrorKind, Result, Settings},
 };
 
 /// Large enough to spread a call's cost, small enough that the server's other clients hardly wait.
@@ -37,7 +33,7 @@ const SENDERS: usize = 2;
 /// A call that waits for replicas mostly idles, so more of them run together.
 const REPLICATED_SENDERS: usize = 16;
 
-pub(crate) struct Operation {
+pub(super) struct Operation {
     pub procedure: &'static Procedure,
     pub keys: Keys,
     pub args: Args,
@@ -48,7 +44,7 @@ pub(crate) struct Operation {
     pub request: Option<InFlight>,
 }
 
-pub(crate) struct Reply {
+pub(super) struct RawReply {
     pub value: Value,
     /// How many replicas have the result, when the operation asked.
     pub acknowledged: u32,
@@ -57,20 +53,20 @@ pub(crate) struct Reply {
     /// The server's time. One reply of a call has it, if the script read it.
     pub time: Option<Duration>,
     /// It stays in doubt if the reply is dropped on its way to the caller.
-    request: Option<InFlight>,
+    pub request: Option<InFlight>,
 }
 
-type Outcome = Result<Reply, Fault>;
+type Sent = Result<RawReply, Fault>;
 
-struct Pending {
+struct QueuedOperation {
     operation: Operation,
-    caller: oneshot::Sender<Outcome>,
+    caller: oneshot::Sender<Sent>,
 }
 
 /// The operations of one procedure.
 #[derive(Default)]
 struct Backlog {
-    pending: VecDeque<Pending>,
+    pending: VecDeque<QueuedOperation>,
     senders: usize,
     /// Whether a caller is sending one by itself.
     direct: bool,
@@ -88,8 +84,8 @@ pub(super) struct Batcher {
 pub(super) enum Sending {
     /// Boxed also so that the transport's deep futures do not use up the compiler's recursion limit
     /// in users' crates.
-    Direct(BoxFuture<'static, Outcome>),
-    Batched(oneshot::Receiver<Outcome>),
+    Direct(BoxFuture<'static, Sent>),
+    Batched(oneshot::Receiver<Sent>),
 }
 
 struct DirectCall {
@@ -104,16 +100,14 @@ impl Drop for DirectCall {
 }
 
 impl Sending {
-    pub async fn reply(self) -> Outcome {
-        let mut reply = match self {
+    pub async fn reply(self) -> Sent {
+        match self {
             Self::Direct(call) => call.await,
             Self::Batched(reply) => reply.await.unwrap_or_else(|_| {
                 let error = Error::new(ErrorKind::Unavailable, "the runtime is shutting down");
                 Err(Fault { error, delivery: Delivery::Unknown })
             }),
-        }?;
-        reply.request.take().into_iter().for_each(InFlight::answered);
-        Ok(reply)
+        }
     }
 }
 
@@ -144,7 +138,7 @@ impl Batcher {
             return self.direct(operation, Some(call));
         }
         let (caller, reply) = oneshot::channel();
-        backlog.pending.push_back(Pending { operation, caller });
+        backlog.pending.push_back(QueuedOperation { operation, caller });
         if backlog.senders < most_senders {
             backlog.senders += 1;
             drop(backlogs);
@@ -168,10 +162,14 @@ impl Batcher {
             let operations: Vec<_> = batch.iter().map(|pending| &pending.operation).collect();
             match self.send(&operations).await {
                 Ok(replies) => {
-                    batch.into_iter().zip(replies).for_each(|(each, reply)| each.finish(Ok(reply)));
+                    for (each, reply) in batch.into_iter().zip(replies) {
+                        each.finish(Ok(reply));
+                    }
                 }
                 Err(fault) if fault.error.kind() == ErrorKind::Unavailable => {
-                    batch.into_iter().for_each(|each| each.finish(Err(fault.clone())));
+                    for each in batch {
+                        each.finish(Err(fault.clone()));
+                    }
                     self.fail_backlog(procedure, fault.error);
                 }
                 // The error may be about one operation, such as an ACL's refusal or a write that
@@ -183,7 +181,7 @@ impl Batcher {
         }
     }
 
-    fn next_batch(&self, procedure: &'static str) -> Option<Vec<Pending>> {
+    fn next_batch(&self, procedure: &'static str) -> Option<Vec<QueuedOperation>> {
         // Dropped after the lock: a channel holds a waker, and dropping that can drop a whole task.
         let mut abandoned = Vec::new();
         let mut backlogs = self.backlogs.lock();
@@ -212,10 +210,12 @@ impl Batcher {
         let pending =
             std::mem::take(&mut self.backlogs.lock().entry(procedure).or_default().pending);
         let fault = Fault { error, delivery: Delivery::NotRun };
-        pending.into_iter().for_each(|each| each.finish(Err(fault.clone())));
+        for each in pending {
+            each.finish(Err(fault.clone()));
+        }
     }
 
-    async fn resend(&self, pending: Pending, earlier: Delivery) {
+    async fn resend(&self, pending: QueuedOperation, earlier: Delivery) {
         let outcome = self.send_one(&pending.operation).await.map_err(|fault| match earlier {
             Delivery::NotRun => fault,
             Delivery::Unknown => Fault { delivery: earlier, ..fault },
@@ -223,22 +223,21 @@ impl Batcher {
         pending.finish(outcome);
     }
 
-    async fn send_one(&self, operation: &Operation) -> Outcome {
+    async fn send_one(&self, operation: &Operation) -> Sent {
         self.send(&[operation]).await?.pop().ok_or_else(|| bad_reply(&Value::Nil))
     }
 
     /// Sends operations of one procedure as one call, and gives one reply for each.
-    async fn send(&self, operations: &[&Operation]) -> Result<Vec<Reply>, Fault> {
+    async fn send(&self, operations: &[&Operation]) -> Result<Vec<RawReply>, Fault> {
         let Some(first) = operations.first() else { return Ok(Vec::new()) };
         let mut keys = Vec::with_capacity(2 * operations.len());
         // Most arguments are the same all through a batch, and each costs the server time to read.
         let mut differs = [false; 26];
         for operation in &operations[1..] {
             let pairs = operation.args.iter().zip(first.args.iter());
-            differs
-                .iter_mut()
-                .zip(pairs)
-                .for_each(|(differs, (a, b))| *differs = *differs || a != b);
+            for (differs, (arg, first_arg)) in differs.iter_mut().zip(pairs) {
+                *differs = *differs || arg != first_arg;
+            }
         }
         let mut letters: Vec<_> = differing(b'a'..=b'z', &differs).collect();
         let mut args = Vec::with_capacity(16 + letters.len() * operations.len());
@@ -251,7 +250,8 @@ impl Batcher {
         for operation in &operations[1..] {
             args.extend(differing(operation.args.iter(), &differs));
         }
-        let (mut timeout, mut replicas) = (first.timeout, None);
+        let mut timeout = first.timeout;
+        let mut replicas = None;
         for operation in operations {
             keys.push(operation.keys.record().as_bytes());
             if first.procedure.declares == Declares::BothKeys {
@@ -278,7 +278,7 @@ impl Batcher {
         values.truncate(operations.len());
         let reply = |mut value| {
             let is_unfinished = strip_unfinished(&mut value);
-            Reply { value, acknowledged, is_unfinished, time: time.take(), request: None }
+            RawReply { value, acknowledged, is_unfinished, time: time.take(), request: None }
         };
         Ok(values.into_iter().map(reply).collect())
     }
@@ -286,20 +286,24 @@ impl Batcher {
 
 impl Operation {
     fn mark_sent(&mut self) {
-        self.request.iter_mut().for_each(|request| request.may_run = true);
+        if let Some(request) = &mut self.request {
+            request.may_run = true;
+        }
     }
 
-    fn conclude(self, outcome: Outcome) -> Outcome {
+    fn conclude(self, outcome: Sent) -> Sent {
         if let Err(Fault { delivery: Delivery::NotRun, .. }) = outcome {
-            self.request.into_iter().for_each(InFlight::answered);
+            if let Some(request) = self.request {
+                request.answered();
+            }
             return outcome;
         }
-        outcome.map(|reply| Reply { request: self.request, ..reply })
+        outcome.map(|reply| RawReply { request: self.request, ..reply })
     }
 }
 
-impl Pending {
-    fn finish(self, outcome: Outcome) {
+impl QueuedOperation {
+    fn finish(self, outcome: Sent) {
         let _ = self.caller.send(self.operation.conclude(outcome));
     }
 }

@@ -25,7 +25,7 @@ pub(super) struct ServerClock(Mutex<Seen>);
 
 #[derive(Default)]
 struct Seen {
-    last: Option<Reading>,
+    last: Option<ClockReading>,
     warned: Option<Instant>,
     greatest_token: u64,
     /// The greatest token of each record. Once it is full, it takes the place of `older_tokens`.
@@ -51,7 +51,7 @@ impl Seen {
 
 /// The server's time at some moment between two of the client's.
 #[derive(Clone, Copy)]
-struct Reading {
+struct ClockReading {
     time: Duration,
     sent: Instant,
     received: Instant,
@@ -60,7 +60,7 @@ struct Reading {
 impl ServerClock {
     /// Takes the server's time from the reply to a request made at `sent`, and warns if it stepped.
     pub fn observe(&self, server: impl Display, time: Duration, sent: Instant) {
-        let reading = Reading { time, sent, received: env::now() };
+        let reading = ClockReading { time, sent, received: env::now() };
         let mut seen = self.0.lock();
         let step = seen.last.replace(reading).and_then(|last| reading.step_since(last));
         let is_due = seen.warned.is_none_or(|warned| warned + WARNING_GAP <= reading.received);
@@ -94,14 +94,15 @@ impl ServerClock {
     }
 }
 
-impl Reading {
+impl ClockReading {
     /// In seconds, and negative for a step back. Replies may be read out of order.
     fn step_since(self, last: Self) -> Option<f64> {
         let between = |from: Instant, to: Instant| {
             to.saturating_duration_since(from).as_secs_f64()
                 - from.saturating_duration_since(to).as_secs_f64()
         };
-        let (least, most) = (between(last.received, self.sent), between(last.sent, self.received));
+        let least = between(last.received, self.sent);
+        let most = between(last.sent, self.received);
         let passed = self.time.as_secs_f64() - last.time.as_secs_f64();
         let step = passed - passed.max(least).min(most);
         (step.abs() > LEAST_STEP + DRIFT * most.abs()).then_some(step)
@@ -127,7 +128,7 @@ mod tests {
     #[test]
     fn only_a_change_that_delay_and_drift_cannot_explain_is_a_step() {
         let start = env::now();
-        let reading = |time, sent, received| Reading {
+        let reading = |time, sent, received| ClockReading {
             time: Duration::from_secs(time),
             sent: start + Duration::from_secs(sent),
             received: start + Duration::from_secs(received),

@@ -12,10 +12,10 @@ use super::keys::Keys;
 use crate::env::Spawner;
 
 #[derive(Default)]
-pub(super) struct Continuations(Mutex<HashMap<Keys, Running>>);
+pub(super) struct Continuations(Mutex<HashMap<Keys, Continuation>>);
 
 #[derive(Default)]
-struct Running {
+struct Continuation {
     /// Whether work was reported since the task last looked. Its own call may have run before that.
     asked: bool,
     ended: CancellationToken,
@@ -36,7 +36,9 @@ impl Continuations {
         }
         let ended = all.entry(keys.clone()).or_default().ended.clone();
         drop(all);
-        let (this, keys, end) = (self.clone(), keys.clone(), ended.clone().drop_guard());
+        let this = self.clone();
+        let keys = keys.clone();
+        let end = ended.clone().drop_guard();
         spawner.spawn(async move {
             let _end = end;
             while step().await || this.was_asked_again(&keys) {}

@@ -25,10 +25,10 @@ use crate::{
     env,
     store::Wake,
     transport::{Event, ShardChannels, ShardEvent, Topic, Topology},
-    values::{id::ClaimId, status::Mode},
+    values::{ClaimId, Mode},
 };
 
-pub(super) struct Inbox {
+pub(crate) struct Inbox {
     channel: String,
     subscription: Subscription,
     /// What follows a record's key in the name of this client's channel in its slot.
@@ -52,7 +52,7 @@ pub(super) struct Unwanted<'a> {
 }
 
 impl Inbox {
-    pub fn new(
+    pub(super) fn new(
         prefix: &str,
         client: &ClientId,
         topology: Option<&Arc<Topology>>,
@@ -61,7 +61,9 @@ impl Inbox {
     ) -> Arc<Self> {
         let shards = |topology: &Arc<Topology>, inbox: Weak<Self>, ping| {
             ShardChannels::new(topology.clone(), ping, move |channel, event| {
-                inbox.upgrade().inspect(|inbox| inbox.receive_from_shard(channel, event));
+                if let Some(inbox) = inbox.upgrade() {
+                    inbox.receive_from_shard(channel, event);
+                }
             })
         };
         Arc::new_cyclic(|inbox| Self {
@@ -87,7 +89,7 @@ impl Inbox {
     }
 
     /// Routes the messages for the id with this serial to `claim`, which must [`forget`](Self::forget) it in the end.
-    pub fn register<T: Recipient + 'static>(self: &Arc<Self>, serial: u64, claim: &Arc<T>) {
+    pub(super) fn register<T: Recipient + 'static>(self: &Arc<Self>, serial: u64, claim: &Arc<T>) {
         self.open();
         self.claims.lock().insert(serial, Arc::downgrade(claim) as _);
     }
@@ -154,13 +156,19 @@ impl Inbox {
                 }
             }
             Some(Message::Revoked { id }) => {
-                self.find(id).iter().for_each(|claim| claim.mailbox().recheck());
+                if let Some(claim) = self.find(id) {
+                    claim.mailbox().recheck();
+                }
             }
             Some(Message::Expires { id, after }) => {
-                self.find(id).iter().for_each(|claim| claim.expect_expiry(after));
+                if let Some(claim) = self.find(id) {
+                    claim.expect_expiry(after);
+                }
             }
             Some(Message::Again { id }) => {
-                self.find(id).inspect(|claim| claim.mailbox().deliver(News::Other(Wake::AskAgain)));
+                if let Some(claim) = self.find(id) {
+                    claim.mailbox().deliver(News::Other(Wake::AskAgain));
+                }
             }
             Some(Message::Wake { record }) => self.watches.notify(record),
             None => tracing::debug!("ignored an inbox message of an unknown form"),
@@ -172,6 +180,8 @@ impl Inbox {
         self.subscriptions.fetch_add(1, Ordering::SeqCst);
         self.watches.notify_all();
         let claims: Vec<_> = self.claims.lock().values().cloned().collect();
-        claims.iter().filter_map(Weak::upgrade).for_each(|claim| claim.mailbox().recheck());
+        for claim in claims.iter().filter_map(Weak::upgrade) {
+            claim.mailbox().recheck();
+        }
     }
 }

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 
 const QUEUE: &str = ":queue";
 /// What follows a record's key in that of its job's mark.
-pub(super) const ONCE: &str = ":once";
+pub(crate) const ONCE: &str = ":once";
 
 /// The channel that scripts publish a client's messages on.
 pub(super) fn inbox_channel(prefix: &str, client: &str) -> String {
@@ -53,28 +53,33 @@ impl Keys {
         }
         key.push('}');
         key.push_str(QUEUE);
-        Self::with_queue(key)
+        Self { second: key.into(), before: 0, after: QUEUE.len() as u32 }
     }
 
-    /// The keys whose record is exactly `record`.
-    pub fn around(record: &str) -> Self {
-        Self::with_queue(format!("{record}{QUEUE}"))
+    /// `record` and its queue.
+    pub fn with_queue(record: &str) -> Self {
+        Self::pair("", record, QUEUE)
     }
 
-    /// The same record, and `<record><suffix>`.
-    pub fn beside(&self, suffix: &str) -> Self {
-        let after = u32::try_from(suffix.len()).unwrap_or(u32::MAX);
-        Self { second: [self.record(), suffix].concat().into(), before: 0, after }
+    /// One key, which serves as both.
+    pub fn single(key: &str) -> Self {
+        Self::pair("", key, "")
     }
 
-    /// A key that the user chose, and `<lead><key>`.
-    pub fn bare(lead: &str, key: &str) -> Self {
-        let before = u32::try_from(lead.len()).unwrap_or(u32::MAX);
-        Self { second: [lead, key].concat().into(), before, after: 0 }
+    /// `record` and `<before><record><after>`.
+    pub fn pair(before: &str, record: &str, after: &str) -> Self {
+        let length = |text: &str| u32::try_from(text.len()).unwrap_or(u32::MAX);
+        let second = [before, record, after].concat().into();
+        Self { second, before: length(before), after: length(after) }
     }
 
-    fn with_queue(queue: String) -> Self {
-        Self { second: queue.into(), before: 0, after: QUEUE.len() as u32 }
+    /// The one key `<record><suffix>`.
+    pub fn suffixed(&self, suffix: &str) -> Self {
+        Self::single(&[self.record(), suffix].concat())
+    }
+
+    pub fn has_queue(&self) -> bool {
+        self.after > 0 && self.second.ends_with(QUEUE)
     }
 
     /// The name whose record is `key`, if [`new`](Self::new) could have made that key.

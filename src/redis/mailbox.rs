@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::{
     store::{Wake, Watcher},
-    values::token::Token,
+    values::Token,
 };
 
 /// A claim that gets messages.
@@ -70,7 +70,9 @@ impl Mailbox {
         mail.needs_recheck = true;
         let watcher = mail.watcher.as_ref().and_then(Weak::upgrade);
         drop(mail);
-        watcher.into_iter().for_each(Watcher::recheck);
+        if let Some(watcher) = watcher {
+            watcher.recheck();
+        }
     }
 
     /// An offer saves a round trip, so other news does not replace it.
@@ -82,7 +84,9 @@ impl Mailbox {
         }
         let waker = slot.waker.take();
         drop(mail);
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
     }
 
     pub async fn news(&self) -> News {

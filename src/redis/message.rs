@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::reply::Words;
-use crate::values::{id::ClaimId, status::Mode, token::Token};
+use crate::values::{ClaimId, Mode, Token};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Message<'a> {

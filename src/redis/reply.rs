@@ -1,19 +1,13 @@
-//! Reading the scripts' replies, which are lines of words, and writing their arguments.
+//! Reading the scripts' replies, which are lines of words.
 
-use std::{borrow::Cow, str::FromStr, time::Duration};
+use std::{str::FromStr, sync::Arc, time::Duration};
 
 use redis::Value;
 
-use crate::{
-    store::MinHold,
-    values::{
-        error::{Error, ErrorKind, Result},
-        status::{Mode, Origin},
-    },
-};
+use crate::values::{Error, ErrorKind, Mode, Origin, Result, Token};
 
 /// A cursor over one line.
-pub(super) struct Words<'a> {
+pub(crate) struct Words<'a> {
     line: &'a str,
     rest: &'a str,
 }
@@ -31,12 +25,6 @@ impl<'a> Words<'a> {
         .ok_or_else(|| malformed(reply))
     }
 
-    /// The words of a reply that must begin with `first`.
-    pub fn after(first: &str, reply: &'a Value) -> Result<Self> {
-        let mut words = Self::of(reply)?;
-        if words.word() == first { Ok(words) } else { Err(words.unexpected()) }
-    }
-
     /// The next word, which is empty at the end of the line.
     pub fn word(&mut self) -> &'a str {
         let (word, rest) = self.rest.split_once(' ').unwrap_or((self.rest, ""));
@@ -52,20 +40,12 @@ impl<'a> Words<'a> {
         self.parse().map(Duration::from_millis)
     }
 
-    /// A latch's count, which is `-` while it is not set.
-    pub fn count(&mut self) -> Result<Option<u64>> {
-        match self.word() {
-            "-" => Ok(None),
-            count => count.parse().map(Some).map_err(|_| self.unexpected()),
-        }
-    }
-
     pub fn mode(&mut self) -> Result<Mode> {
         Mode::from_word(self.word()).ok_or_else(|| self.unexpected())
     }
 
     /// The rest of the line, as `ClientId::info` wrote it.
-    pub fn origin(mut self) -> Result<Origin> {
+    pub fn origin(&mut self) -> Result<Origin> {
         Ok(Origin {
             pid: Some(self.parse()?),
             host: Some(self.word().to_owned()),
@@ -73,7 +53,7 @@ impl<'a> Words<'a> {
         })
     }
 
-    pub fn rest(self) -> &'a str {
+    pub fn rest(&self) -> &'a str {
         self.rest
     }
 
@@ -82,34 +62,130 @@ impl<'a> Words<'a> {
     }
 }
 
+/// A script's whole reply.
+pub(crate) trait FromReply: Sized + Send {
+    fn from_reply(reply: &Value) -> Result<Self>;
+
+    /// Whether it says that nothing was gained, which is true whether or not the replicas have it.
+    fn is_refusal(&self) -> bool {
+        false
+    }
+
+    fn if_unfinished(&self) -> Unfinished {
+        Unfinished::Await
+    }
+}
+
+/// What a call does while the work that its script left unfinished goes on in the background.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unfinished {
+    /// It waits a while, as the caller may end its process next.
+    Await,
+    /// It waits a while and is sent once more, as that work may change the reply.
+    Repeat,
+    Return,
+}
+
+/// A field of a reply, which takes its words off the line.
+pub(crate) trait Field: Sized {
+    fn read(words: &mut Words<'_>) -> Result<Self>;
+}
+
+macro_rules! fields {
+    ($($type:ty => $read:expr),* $(,)?) => {$(
+        impl Field for $type {
+            fn read(words: &mut Words<'_>) -> Result<Self> {
+                let read: fn(&mut Words<'_>) -> Result<Self> = $read;
+                read(words)
+            }
+        }
+    )*};
+}
+
+/// Whatever is left of the line, which may have spaces.
+#[derive(Clone)]
+pub(crate) struct Rest(pub Arc<str>);
+
+fields! {
+    u32 => |words| words.parse(),
+    u64 => |words| words.parse(),
+    i64 => |words| words.parse(),
+    String => |words| words.parse(),
+    Token => |words| words.parse(),
+    Duration => |words| words.millis(),
+    Mode => |words| words.mode(),
+    Origin => |words| words.origin(),
+    Rest => |words| Ok(Rest(words.rest().into())),
+    // A count that is not set is `-`.
+    Option<u64> => |words| match words.word() {
+        "-" => Ok(None),
+        count => count.parse().map(Some).map_err(|_| words.unexpected()),
+    },
+}
+
+/// Declares a reply of one line: its first word, and then its fields in order. Methods of
+/// [`FromReply`] may follow, in place of the defaults.
+macro_rules! reply {
+    ($(#[$meta:meta])* $vis:vis enum $name:ident {$(
+        $(#[$doc:meta])* $($word:literal)|+ => $variant:ident $({ $($field:ident: $type:ty),* $(,)? })?
+    ),* $(,)?} $($method:item)*) => {
+        $(#[$meta])*
+        $vis enum $name { $($(#[$doc])* $variant $({ $($field: $type),* })?),* }
+
+        reply!(@parse $name { $($($word)|+ => Self::$variant { $($($field),*)? }),* } $($method)*);
+    };
+    ($(#[$meta:meta])* $vis:vis struct $name:ident = $word:literal {
+        $($(#[$doc:meta])* $field:ident: $type:ty),* $(,)?
+    } $($method:item)*) => {
+        $(#[$meta])*
+        $vis struct $name { $($(#[$doc])* pub $field: $type),* }
+
+        reply!(@parse $name { $word => Self { $($field),* } } $($method)*);
+    };
+    (@parse $name:ident { $($word:pat => $($path:ident)::+ { $($field:ident),* }),* } $($method:item)*) => {
+        impl $crate::redis::reply::FromReply for $name {
+            fn from_reply(reply: &::redis::Value) -> $crate::Result<Self> {
+                let words = &mut $crate::redis::reply::Words::of(reply)?;
+                match words.word() {
+                    $($word => Ok($($path)::+ {
+                        $($field: $crate::redis::reply::Field::read(words)?),*
+                    }),)*
+                    _ => Err(words.unexpected()),
+                }
+            }
+
+            $($method)*
+        }
+    };
+}
+pub(crate) use reply;
+
+reply! {
+    /// Of a script that has nothing to report.
+    pub(crate) enum Done {
+        "done" | "noted" | "notified" | "resized" => Done,
+    }
+}
+
 /// Takes off the word that `call.reply` in `lua/lib/call.lua` may put first, and says if it was there.
 pub(super) fn strip_unfinished(reply: &mut Value) -> bool {
     const WORD: &[u8] = b"unfinished ";
-    let Value::BulkString(line) = reply else { return false };
-    line.starts_with(WORD).then(|| line.drain(..WORD.len())).is_some()
+    match reply {
+        Value::BulkString(line) if line.starts_with(WORD) => {
+            line.drain(..WORD.len());
+            true
+        }
+        _ => false,
+    }
 }
 
-pub(super) fn malformed(reply: &impl std::fmt::Debug) -> Error {
+pub(crate) fn malformed(reply: &impl std::fmt::Debug) -> Error {
     Error::new(ErrorKind::Server, format!("the server gave an unexpected reply: {reply:?}"))
 }
 
-pub(super) fn conflict(key: &str) -> Error {
+pub(crate) fn conflict(key: &str) -> Error {
     Error::new(
         ErrorKind::Conflict,
         format!("the key {key:?} holds other data, or another kind of synchronizer"),
     )
-}
-
-/// Rounds up, so that the server never gives less than was asked.
-pub(super) fn millis(duration: Duration) -> u64 {
-    duration.as_secs() * 1000 + u64::from(duration.subsec_nanos().div_ceil(1_000_000))
-}
-
-/// How a release ends a hold, as the scripts take it.
-pub(super) fn manner(min_hold: MinHold) -> Cow<'static, str> {
-    match min_hold {
-        MinHold::Waived => "cancel".into(),
-        MinHold::Honoured => "unlock".into(),
-        MinHold::AtMost(span) => millis(span).to_string().into(),
-    }
 }

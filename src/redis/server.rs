@@ -1,7 +1,6 @@
 //! One client's link to one deployment of Redis, shared by all its stores.
 
 use std::{
-    borrow::Cow,
     collections::BTreeMap,
     sync::{Arc, Weak},
 };
@@ -10,25 +9,19 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::{
-    args::{Args, args},
-    batcher::{Batcher, Operation, Reply},
+    batcher::Batcher,
     client_id::ClientId,
     clock::ServerClock,
     continuation::Continuations,
     inbox::{Inbox, Unwanted},
     keys::Keys,
-    place,
-    procedure::Procedure,
     subscription::Subscription,
 };
 use crate::{
     env::{self, RuntimeId, Spawner},
-    store::{Identity, Place, Shard},
-    transport::{Delivery, Replicas, Target, Topology, Transport},
-    values::{
-        error::{Error, ErrorKind, Result},
-        options::Settings,
-    },
+    store::{Identity, Shard},
+    transport::{Replicas, Target, Topology, Transport},
+    values::{Error, ErrorKind, Result, Settings},
 };
 
 pub(crate) struct Server {
@@ -36,14 +29,14 @@ pub(crate) struct Server {
     pub target: Arc<Target>,
     pub(super) topology: Arc<Topology>,
     pub replicas: Option<Replicas>,
-    place: Arc<Place>,
-    pub(super) client: ClientId,
+    place: Arc<str>,
+    pub client: ClientId,
     /// The client's own runtime.
     pub(super) background: Spawner,
-    pub(super) inbox: Arc<Inbox>,
+    pub inbox: Arc<Inbox>,
     /// Held while a page of a large record is read.
     pub(super) page_turn: tokio::sync::Mutex<()>,
-    continuations: Arc<Continuations>,
+    pub(super) continuations: Arc<Continuations>,
     clock: ServerClock,
     /// One for each master of a Cluster.
     shard_clocks: Mutex<BTreeMap<Shard, Arc<ServerClock>>>,
@@ -100,7 +93,7 @@ impl Server {
                 },
             );
             Self {
-                place: place::native(&target, &settings.prefix),
+                place: format!("{target} under {:?}", settings.prefix).into(),
                 settings,
                 target,
                 topology,
@@ -125,7 +118,7 @@ impl Server {
     }
 
     /// The synchronizer of this name under the client's prefix.
-    pub(super) fn identity(&self, name: &str) -> Identity {
+    pub fn identity(&self, name: &str) -> Identity {
         Identity { name: name.into(), place: self.place.clone() }
     }
 
@@ -179,54 +172,6 @@ impl Server {
         self.batcher().ok()?.transport.shard(key.as_bytes()).map(Shard::of)
     }
 
-    /// An operation with the usual timeout, which waits for no replica.
-    pub(super) fn operation(
-        &self,
-        procedure: &'static Procedure,
-        keys: &Keys,
-        args: Args,
-    ) -> Operation {
-        let timeout = self.settings.response_timeout;
-        Operation { procedure, keys: keys.clone(), args, timeout, replicas: None, request: None }
-    }
-
-    /// Starts the operation at once, so that the future need not have room for it.
-    pub(super) fn run(
-        self: &Arc<Self>,
-        operation: Operation,
-    ) -> impl Future<Output = Result<Reply>> {
-        let (keys, sent) = (operation.keys.clone(), env::now());
-        let sending = self.batcher().map(|batcher| batcher.start(operation));
-        async move {
-            let reply = sending?.reply().await.map_err(|fault| match fault.delivery {
-                Delivery::NotRun => fault.error.not_run(),
-                Delivery::Unknown => fault.error,
-            })?;
-            if let Some(time) = reply.time {
-                self.with_clock(&keys, |clock| clock.observe(&self.target, time, sent));
-            }
-            Ok(reply)
-        }
-    }
-
-    /// Starts to run `procedure` in the background until it leaves nothing unfinished. The result
-    /// waits for that, for part of a response timeout at most.
-    pub(super) fn finish(
-        self: &Arc<Self>,
-        procedure: &'static Procedure,
-        keys: &Keys,
-        kind: Cow<'static, str>,
-    ) -> impl Future<Output = ()> + use<> {
-        let (server, of_record) = (self.clone(), keys.clone());
-        let ended = self.continuations.start(&self.background, keys, move || {
-            let operation = server.operation(procedure, &of_record, args![kind]);
-            let server = server.clone();
-            async move { server.run(operation).await.is_ok_and(|reply| reply.is_unfinished) }
-        });
-        let limit = self.settings.response_timeout / 2;
-        async move { _ = env::timeout(limit, ended.cancelled()).await }
-    }
-
     /// Uses the clock of the server that has `keys`.
     pub(super) fn with_clock<T>(
         self: &Arc<Self>,
@@ -236,23 +181,5 @@ impl Server {
         let shard = self.target.is_cluster().then(|| self.shard(keys.record())).flatten();
         let clock = shard.map(|shard| self.shard_clocks.lock().entry(shard).or_default().clone());
         action(clock.as_deref().unwrap_or(&self.clock))
-    }
-
-    /// Fails unless as many replicas as the client asks for have what `reply` reports.
-    pub(super) fn check_replicated(&self, reply: &Reply) -> Result<()> {
-        self.check_acknowledged(reply.acknowledged)
-    }
-
-    pub(super) fn check_acknowledged(&self, acknowledged: u32) -> Result<()> {
-        match self.replicas {
-            Some(Replicas { count, timeout }) if acknowledged < count => Err(Error::new(
-                ErrorKind::NotReplicated,
-                format!(
-                    "{acknowledged} of {count} replicas of {} acknowledged within {timeout:?}",
-                    self.target
-                ),
-            )),
-            _ => Ok(()),
-        }
     }
 }

@@ -10,7 +10,7 @@ use tokio::task::AbortHandle;
 use crate::{
     env::Spawner,
     transport::{self, Event, Topic, Topology},
-    values::options::Settings,
+    values::Settings,
 };
 
 pub(super) struct Subscription {

@@ -7,10 +7,10 @@ use tokio::sync::Notify;
 
 /// Who waits for a hint about what. A topic is a key or a channel.
 #[derive(Default)]
-pub(super) struct Watches(Mutex<BTreeMap<Arc<str>, Vec<Arc<Notify>>>>);
+pub(crate) struct Watches(Mutex<BTreeMap<Arc<str>, Vec<Arc<Notify>>>>);
 
 /// Gets the hints about one topic, until it is dropped.
-pub(super) struct Watch {
+pub(crate) struct Watch {
     watches: Arc<Watches>,
     topic: Arc<str>,
     notify: Arc<Notify>,
@@ -19,19 +19,24 @@ pub(super) struct Watch {
 impl Watches {
     /// Make the watch before the request whose answer a hint may outdate.
     pub fn add(self: &Arc<Self>, topic: &str) -> Watch {
-        let (topic, notify) = (Arc::<str>::from(topic), Arc::<Notify>::default());
+        let topic = Arc::<str>::from(topic);
+        let notify = Arc::<Notify>::default();
         self.0.lock().entry(topic.clone()).or_default().push(notify.clone());
         Watch { watches: self.clone(), topic, notify }
     }
 
     pub fn notify(&self, topic: &str) {
         let watching = self.0.lock().get(topic).cloned();
-        watching.iter().flatten().for_each(|watch| watch.notify_one());
+        for watch in watching.iter().flatten() {
+            watch.notify_one();
+        }
     }
 
     pub fn notify_all(&self) {
         let watching: Vec<_> = self.0.lock().values().flatten().cloned().collect();
-        watching.iter().for_each(|watch| watch.notify_one());
+        for watch in watching.iter() {
+            watch.notify_one();
+        }
     }
 }
 

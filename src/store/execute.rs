@@ -3,11 +3,7 @@
 use futures::future::BoxFuture;
 
 use super::InFlight;
-use crate::values::{
-    error::Result,
-    pipeline::{Pipeline, Replies},
-    token::Token,
-};
+use crate::values::{Pipeline, Replies, Result, Token};
 
 pub(crate) trait Executor: Sync {
     /// Refuses commands that cannot be run under this lock. No I/O.

@@ -1,6 +1,7 @@
 //! The ability to hold: a lock in a store, and the claims on it.
 
 use std::{
+    any::Any,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     sync::{Arc, Weak},
     time::{Duration, Instant},
@@ -8,17 +9,11 @@ use std::{
 
 use futures::future::BoxFuture;
 
-use super::{ConditionStore, ElectionStore, Executor, Identity, InFlight};
-use crate::values::{
-    error::{Error, Result},
-    id::{ClaimId, GrantId},
-    options::Terms,
-    status::{Holder, Mode, Status},
-    token::Token,
-};
+use super::{doubt::InFlight, execute::Executor, identity::Identity};
+use crate::values::{ClaimId, Error, Holder, Mode, Result, Status, Terms, Token};
 
 /// One named lock in one store.
-pub(crate) trait LockStore: Send + Sync + 'static {
+pub(crate) trait LockStore: Any + Send + Sync {
     fn identity(&self) -> &Identity;
 
     /// Refuses terms that this kind of lock cannot honour. No I/O.
@@ -47,34 +42,6 @@ pub(crate) trait LockStore: Send + Sync + 'static {
     fn explain(&self, error: Error) -> Error {
         error
     }
-
-    /// The lock's condition of this name, if it can have conditions.
-    fn condition(&self, _name: &str) -> Option<Arc<dyn ConditionStore>> {
-        None
-    }
-
-    /// The lock as an election, if it can be one.
-    fn election(&self) -> Option<Arc<dyn ElectionStore>> {
-        None
-    }
-}
-
-pub(crate) trait SemaphoreStore: LockStore {
-    /// How many permits nobody holds.
-    fn available(&self) -> BoxFuture<'_, Result<u32>>;
-
-    /// An id under which a request takes effect once, however often it is sent.
-    fn request_id(&self) -> ClaimId;
-
-    fn resize(&self, request: ClaimId, size: Size) -> BoxFuture<'_, Result<()>>;
-}
-
-/// A semaphore's number of permits.
-#[derive(Clone, Copy)]
-pub(crate) enum Size {
-    /// It is kept while the semaphore is idle.
-    Pinned(u32),
-    WhileInUse(u32),
 }
 
 /// One attempt at a lock, from the first request until its release.
@@ -115,23 +82,9 @@ pub(crate) trait Claim: Send + Sync {
 pub(crate) trait Transferable: Sync {
     fn id(&self) -> ClaimId;
 
-    /// A claim on the same lock that belongs to no client, for a hold on its way to another process.
-    fn unowned(&self, terms: Arc<Terms>) -> Arc<dyn Claim>;
-
-    /// Moves a hold to this claim, with so much of its minimum hold.
-    fn take_over(
-        &self,
-        from: GrantId,
-        min_hold: MinHold,
-        request: InFlight,
-    ) -> BoxFuture<'_, Result<TakenOver>>;
-}
-
-pub(crate) struct TakenOver {
-    /// It is [`Answer::Busy`] if the hold has expired or moved already.
-    pub answer: Answer,
-    /// How much longer the grant outlasts a release.
-    pub kept_for: Duration,
+    /// A claim that belongs to no client, and whose acquire takes this claim's grant over with so much
+    /// of its minimum hold. It gives `Lost` if the grant has ended.
+    fn unowned_successor(&self, terms: Arc<Terms>, min_hold: MinHold) -> Arc<dyn Claim>;
 }
 
 pub(crate) trait Watcher: Send + Sync {
@@ -158,8 +111,6 @@ pub(crate) enum Ask {
 
 pub(crate) enum Answer {
     Granted(Grant),
-    /// The server granted it, but the grant cannot be relied on and must be released.
-    Unusable(Error),
     /// The claim has a place in the server's queue, which it keeps while the future lives.
     Queued(BoxFuture<'static, Wake>),
     /// The claim is spent. The future resolves when a new one is worth trying.
@@ -177,6 +128,8 @@ pub(crate) enum Wake {
 pub(crate) struct Grant {
     pub token: Option<Token>,
     pub valid_until: Instant,
+    /// How much longer it outlasts a release, if it has inherited a minimum hold.
+    pub min_hold_left: Option<Duration>,
 }
 
 /// What a renewal tells the server about a lease.

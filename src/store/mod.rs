@@ -1,19 +1,11 @@
-//! The seam between the engine and the ways that a synchronizer can be stored.
+//! The seam: what the lock engine needs of a store of locks.
 //!
-//! Each trait is one ability. Every method is one attempt and is safe to repeat: the engine does
-//! the retrying.
+//! Every method is one attempt and is safe to repeat, since the engine does the retrying. A request may
+//! arrive twice, late or never, so each names the claim that it is about, and no id is used again.
 
-mod catalog;
 mod doubt;
-mod election;
 mod execute;
 mod identity;
 mod lock;
-mod once;
-mod rate;
-mod signal;
 
-pub(crate) use self::{
-    catalog::*, doubt::*, election::*, execute::*, identity::*, lock::*, once::*, rate::*,
-    signal::*,
-};
+pub(crate) use self::{doubt::*, execute::*, identity::*, lock::*};

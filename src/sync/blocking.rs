@@ -1,6 +1,6 @@
 //! The blocking form of every call.
 
-use crate::{engine, values::error::Result};
+use crate::{engine, values::Result};
 
 /// Makes any call of this crate from code that is not async: a plain thread, `spawn_blocking` or
 /// `block_in_place`. It needs no runtime.

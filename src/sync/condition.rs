@@ -1,12 +1,38 @@
 //! The condition variable.
+//!
+//! Each notification starts a round. A waiter reads the round before it releases the lock, so it misses
+//! no notification, and sleeps until it reads another.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use super::{FairLock, Lock, Mutex, ReentrantLock, guard::Guard, waiting::Waiting};
-use crate::{
-    engine,
-    values::error::{Error, Result},
+use super::{
+    fair::FairLock, guard::Guard, lock::Lock, mutex::Mutex, named_record::NamedRecord,
+    reentrant::ReentrantLock, waiting::Waiting,
 };
+use crate::{
+    engine::{Hold, Holds, Kind, LockSet, Wait, acquire},
+    redis::{
+        reply::{Done, reply},
+        script::script,
+    },
+    store::Identity,
+    values::{ClaimId, Error, Mode, Options, Result, check_name},
+};
+
+script! {
+    struct WatchRound { client: String, info: String }
+    runs "condition/watch" on Record -> ConditionRound;
+}
+
+script! {
+    struct NotifyAll { id: ClaimId, memory: Duration }
+    runs "condition/notify" on Record and replicas -> Done;
+}
+
+reply! {
+    #[derive(Clone, PartialEq)]
+    struct ConditionRound = "round" { number: u64 }
+}
 
 /// Lets the holder of an exclusive lock sleep until another process changes what the lock protects.
 /// From [`Mutex::condition`] and its kin.
@@ -60,8 +86,8 @@ impl Condition {
     /// Drop it at any point: the lock is released, and no other waiter misses a notification.
     pub fn wait(&self, guard: Guard) -> Waiting<Guard> {
         let this = self.clone();
-        Waiting::new(|timeout| async move {
-            this.checked()?.wait(guard.0, timeout).await.map(Guard::new).map_err(Error::after_work)
+        Waiting::new(|wait| async move {
+            this.release_and_wait(guard, wait).await.map_err(Error::after_work)
         })
     }
 
@@ -75,11 +101,72 @@ impl Condition {
     /// [`NotReplicated`](crate::ErrorKind::NotReplicated) if the client asks for replicas and they
     /// do not. Calling again does no harm.
     pub async fn notify_all(&self) -> Result<()> {
-        self.checked()?.notify_all().await
+        let record = self.record()?;
+        let id = record.server.client.next_id();
+        record
+            .call(NotifyAll { id, memory: record.server.settings.repeat_window() })
+            .await
+            .map(drop)
     }
 
-    fn checked(&self) -> Result<engine::Condition<'_>> {
-        engine::Condition::new(&self.lock.0, &self.name)
+    fn record(&self) -> Result<NamedRecord> {
+        let name = &self.name;
+        let of_lock = match &self.lock.0 {
+            LockSet::One(lock) if lock.mode == Mode::Exclusive && lock.kind != Kind::Election => {
+                NamedRecord::of_lock(&lock.engine, &*lock.store)
+            }
+            _ => None,
+        };
+        let of_lock = of_lock.ok_or_else(|| {
+            Error::invalid(format!(
+                "the condition {name:?} needs a mutex, or a reentrant, fair or write lock"
+            ))
+        })?;
+        check_name(&of_lock.identity.name)?;
+        let identity =
+            Identity { name: name.clone(), place: format!("the lock {}", of_lock.identity).into() };
+        Ok(NamedRecord { identity, ..of_lock.suffixed(&format!(":condition:{name}")) })
+    }
+
+    async fn release_and_wait(&self, mut guard: Guard, wait: Wait) -> Result<Guard> {
+        let record = self.record()?;
+        let hold = guard.sole_hold("wait for a condition")?;
+        hold.check()?;
+        if let Some(why) = self.objection(hold) {
+            return Err(Error::invalid(format!("cannot wait for {}: {why}", record.identity)));
+        }
+        let options = Options::from(hold.terms());
+        let watch = WatchRound { client: record.server.client.word(), info: record.info() };
+        let mut rounds = record.follow(watch, |_| Duration::MAX, wait, "was notified");
+        let seen = rounds.next().await?;
+        // Had the server lost the hold before that read, another holder could have notified.
+        hold.register(Duration::ZERO, wait.answered()).await?;
+        // Its owner, if it has one, is to find the next hold in its place.
+        let owned = guard.0.as_mut_slice().first_mut().and_then(|hold| hold.owned.take());
+        drop(guard);
+        while rounds.next().await? == seen {}
+        drop(rounds);
+
+        let mut holds = acquire(self.lock.0.clone(), options, wait.answered(), None).await?;
+        if let (Some(owned), Holds::One(hold)) = (owned, &mut holds) {
+            owned.move_to(hold);
+        }
+        Ok(Guard::new(holds))
+    }
+
+    /// Why releasing this hold would not let a notifier in.
+    fn objection(&self, hold: &Hold) -> Option<String> {
+        if self.lock.0.as_slice().iter().any(|lock| lock.identity() != hold.identity()) {
+            Some(format!("the guard is for another lock, {}", hold.identity()))
+        } else if hold.is_reentered() {
+            Some("its owner holds the lock twice, so nobody else could enter".into())
+        } else if hold.mode != Mode::Exclusive {
+            Some("the guard is not exclusive".into())
+        } else if hold.kind() == Kind::Upgrade {
+            Some("the guard is an upgrade, whose read would keep other writers out".into())
+        } else {
+            None
+        }
     }
 }
 

@@ -1,10 +1,14 @@
 //! Leader election.
+//!
+//! The leader holds the fair lock of the name, and its value is a field of that lock's record. The value
+//! is set before the caller gets its hold, counts only while that stands, and moves with it to a ticket.
 
 use std::{
     fmt,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
+    time::{Duration, Instant},
 };
 
 use futures::{
@@ -12,16 +16,51 @@ use futures::{
     stream::{self, BoxStream},
 };
 
-use super::{Lock, guard::Guard, request::Request};
+use super::{guard::Guard, lock::Lock, named_record::NamedRecord, request::Request};
 use crate::{
-    engine::{Follower, LockSet, Member},
-    store::ElectionStore,
-    values::{
-        error::{Error, ErrorKind, Result},
-        leader::Leader,
-        options::{check_name, check_proclamation},
+    engine::{Follower, Hold, LockSet, NamedLock, OnHold, Wait},
+    redis::{
+        keys::Keys,
+        reply::{Rest, reply},
+        script::script,
     },
+    values::{ClaimId, Error, ErrorKind, GrantId, Leader, Result, Token, check_length},
 };
+
+const MAX_VALUE_BYTES: usize = 4096;
+
+script! {
+    struct ReadLeader { client: String, info: String }
+    runs "election/read" on BothKeys -> Leading;
+}
+
+script! {
+    struct Proclaim { id: ClaimId, token: Token, serial: u64, value: String }
+    runs "election/proclaim" on BothKeys and replicas -> Proclaimed;
+}
+
+reply! {
+    #[derive(Clone)]
+    enum Leading {
+        "leader" => Leader {
+            token: Token,
+            revision: u64,
+            held_for: Duration,
+            time_left: Duration,
+            pid: u32,
+            host: String,
+            value: Rest,
+        },
+        "vacant" => Vacant,
+    }
+}
+
+reply! {
+    enum Proclaimed {
+        "proclaimed" => Yes,
+        "lost" => Lost,
+    }
+}
 
 /// Chooses one leader among processes, and tells everyone who it is. From
 /// [`Client::election`](crate::Client::election).
@@ -43,11 +82,11 @@ use crate::{
 /// leadership.resign().await
 /// # }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Election {
     lock: Lock,
-    member: Member,
-    store: Arc<dyn ElectionStore>,
+    candidate: NamedLock,
+    record: NamedRecord,
 }
 
 /// The right to lead. Dropping it lets the next candidate in.
@@ -60,24 +99,26 @@ pub struct Leadership(Guard);
 pub struct Leaders(BoxStream<'static, Result<Option<Leader>>>);
 
 impl Election {
-    pub(crate) fn new(member: Member, store: Arc<dyn ElectionStore>) -> Self {
-        Self { lock: Lock(LockSet::Campaign(member.clone(), "".into())), member, store }
+    pub(crate) fn new(candidate: NamedLock, record: NamedRecord) -> Self {
+        Self { lock: Lock(with_value(&candidate, "")), candidate, record: with_watchers(record) }
     }
 
     /// Waits to become the leader, with a value of up to 4 KiB for others to read.
     pub fn campaign(&self, value: impl AsRef<str>) -> Request<'static, Leadership> {
-        Request::waiting(LockSet::Campaign(self.member.clone(), value.as_ref().into()))
+        Request::waiting(
+            check_value(value.as_ref()).map(|value| with_value(&self.candidate, value)),
+        )
     }
 
     /// Becomes the leader if nobody leads or waits to, and otherwise gives `None`.
     pub fn try_campaign(&self, value: impl AsRef<str>) -> Request<'static, Option<Leadership>> {
-        Request::trying(LockSet::Campaign(self.member.clone(), value.as_ref().into()))
+        Request::trying(check_value(value.as_ref()).map(|value| with_value(&self.candidate, value)))
     }
 
     /// Who leads now, if anyone does.
     pub async fn leader(&self) -> Result<Option<Leader>> {
-        check_name(&self.member.identity().name)?;
-        self.member.worker().call_about(self.member.identity(), || self.store.leader()).await
+        let read = ReadLeader { client: String::new(), info: String::new() };
+        Ok(self.record.call(read).await?.leader())
     }
 
     /// The present leader or vacancy, and then each change. A slow reader skips some, but never sees
@@ -90,49 +131,121 @@ impl Election {
     /// error. The stream goes on with the present state when the server is back, and ends after
     /// [`Closed`](ErrorKind::Closed) or [`InvalidInput`](ErrorKind::InvalidInput).
     pub fn watch(&self) -> Leaders {
-        if let Err(error) = check_name(&self.member.identity().name) {
-            return Leaders(stream::iter([Err(error)]).boxed());
-        }
-        let follower = Follower::new(self.member.worker().clone(), self.store.clone());
-        let watch = Watch { follower, newest: None, shown: None };
+        let read =
+            ReadLeader { client: self.record.server.client.word(), info: self.record.info() };
+        let follower = self.record.follow(read, Leading::lasts, Wait::new(None), "changed");
+        let watch = LeaderWatch { follower, newest: None, shown: None };
         let changes = stream::unfold(Some(watch), |watch| async {
             let mut watch = watch?;
             let change = watch.next_change().await;
-            let goes_on = watch.shown != Some(Err(ErrorKind::Closed));
-            Some((change, goes_on.then_some(watch)))
+            let ends =
+                matches!(watch.shown, Some(Err(ErrorKind::Closed | ErrorKind::InvalidInput)));
+            Some((change, (!ends).then_some(watch)))
         });
         Leaders(changes.fuse().boxed())
     }
 }
 
-struct Watch {
-    follower: Follower<Option<Leader>>,
-    newest: Option<Leader>,
+fn check_value(value: &str) -> Result<&str> {
+    check_length("the leader's value", value, MAX_VALUE_BYTES).map(|()| value)
+}
+
+/// The lock's record, with that of its watchers as the second key.
+fn with_watchers(record: NamedRecord) -> NamedRecord {
+    NamedRecord { keys: Keys::pair("", record.keys.record(), ":watchers"), ..record }
+}
+
+/// The lock whose every hold begins by proclaiming `value`, also as a member of a multi-lock.
+fn with_value(candidate: &NamedLock, value: &str) -> LockSet {
+    let value = Arc::<str>::from(value);
+    let on_hold: Arc<OnHold> = Arc::new(move |hold, wait| {
+        let value = value.clone();
+        Box::pin(async move { proclaim(hold, Some(&value), Some(wait)).await })
+    });
+    LockSet::One(NamedLock { on_hold: Some(on_hold), ..candidate.clone() })
+}
+
+/// Sets the hold's value, or with `None` gives up leading. With `wait`, it is the end of a request.
+async fn proclaim(hold: &Hold, value: Option<&str>, wait: Option<Wait>) -> Result<()> {
+    hold.check()?;
+    let record = NamedRecord::of_lock(&hold.engine, hold.store()).map(with_watchers);
+    let Some((record, GrantId { id, token })) = record.zip(hold.grant_id()) else {
+        return Err(Error::invalid(format!("{} is not an election", hold.identity())));
+    };
+    let serial = record.server.client.next_id().serial;
+    let value = value.map(|value| format!("={value}")).unwrap_or_default();
+    let script = Proclaim { id, token, serial, value };
+    let outcome = match wait {
+        Some(wait) => record.call_within(wait, script).await,
+        None => record.call(script).await,
+    };
+    match outcome {
+        Ok(Proclaimed::Lost) => Err(hold.revoke()),
+        outcome => hold.check().and(outcome.map(drop)),
+    }
+}
+
+impl Leading {
+    fn leader(self) -> Option<Leader> {
+        let Self::Leader { token, revision, pid, host, value, .. } = self else { return None };
+        Some(Leader { token, revision, value: value.0, host: host.into(), pid })
+    }
+
+    /// An expiry is not announced, so a watch looks again just after it is due.
+    fn lasts(&self) -> Duration {
+        match self {
+            Self::Leader { time_left, .. } => *time_left + Duration::from_millis(2),
+            Self::Vacant => Duration::MAX,
+        }
+    }
+}
+
+struct LeaderWatch {
+    follower: Follower<Leading>,
+    newest: Option<LeaderSighting>,
     shown: Option<Result<Option<Leader>, ErrorKind>>,
 }
 
-impl Watch {
+struct LeaderSighting {
+    leader: Leader,
+    /// When the last read that showed it was sent.
+    read: Instant,
+}
+
+impl LeaderWatch {
     async fn next_change(&mut self) -> Result<Option<Leader>> {
-        let age = |leader: &Leader| (leader.token, leader.revision);
         loop {
-            let mut state = self.follower.next().await;
-            // After a failover the server can be behind what it said before.
-            if let Ok(leader @ Some(_)) = &mut state {
-                if leader.as_ref().map(age) >= self.newest.as_ref().map(age) {
-                    self.newest = leader.clone();
-                } else {
-                    *leader = self
-                        .newest
-                        .clone()
-                        .filter(|newest| Some(newest.token) == leader.as_ref().map(Leader::token));
-                }
-            }
+            let state = self.follower.next().await.map(|reply| self.unless_outdated(reply));
             let seen = Some(state.clone().map_err(|error| error.kind()));
             if seen != self.shown {
                 self.shown = seen;
                 return state;
             }
         }
+    }
+
+    /// After a failover the server can be behind what it said before.
+    fn unless_outdated(&mut self, reply: Leading) -> Option<Leader> {
+        let Leading::Leader { held_for, .. } = reply else { return None };
+        let leader = reply.leader()?;
+        let read = self.follower.last_read?;
+        match &self.newest {
+            Some(LeaderSighting { leader: newest, .. })
+                if leader.token == newest.token && leader.revision < newest.revision =>
+            {
+                return Some(newest.clone());
+            }
+            // A lower token is that of an earlier leader, unless the server's clock has stepped back.
+            // Its hold then began after the last one was seen.
+            Some(newest) if leader.token < newest.leader.token => {
+                if newest.read + held_for + held_for / 100 >= read {
+                    return None;
+                }
+            }
+            _ => {}
+        }
+        self.newest = Some(LeaderSighting { leader: leader.clone(), read });
+        Some(leader)
     }
 }
 
@@ -143,8 +256,8 @@ impl Leadership {
     ///
     /// [`Lost`](ErrorKind::Lost) if the leadership has ended, and then nothing is changed.
     pub async fn proclaim(&self, value: impl AsRef<str>) -> Result<()> {
-        check_proclamation(value.as_ref())?;
-        self.set(Some(value.as_ref())).await
+        let value = check_value(value.as_ref())?;
+        proclaim(self.sole_hold("lead")?, Some(value), None).await.map_err(Error::after_work)
     }
 
     /// Tells the watchers, and lets the next candidate lead.
@@ -153,15 +266,12 @@ impl Leadership {
     ///
     /// As for [`Guard::unlock`].
     pub async fn resign(self) -> Result<()> {
-        self.set(None).await?;
-        self.0.unlock().await
-    }
-
-    async fn set(&self, value: Option<&str>) -> Result<()> {
-        for hold in self.0.0.as_slice() {
-            hold.proclaim(value).await.map_err(Error::after_work)?;
+        let hold = self.sole_hold("lead")?;
+        // An owner that has another guard goes on leading.
+        if !hold.is_reentered() {
+            proclaim(hold, None, None).await.map_err(Error::after_work)?;
         }
-        Ok(())
+        self.0.unlock().await
     }
 }
 
@@ -177,12 +287,6 @@ impl Stream for Leaders {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.0.poll_next_unpin(context)
-    }
-}
-
-impl fmt::Debug for Election {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Election").field("lock", &self.lock).finish_non_exhaustive()
     }
 }
 

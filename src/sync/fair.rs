@@ -1,6 +1,6 @@
 //! The exclusive lock with strict order.
 
-use super::Lock;
+use super::lock::Lock;
 
 /// An exclusive lock, granted strictly in order of arrival at the server. From
 /// [`Client::fair_lock`](crate::Client::fair_lock).

@@ -15,16 +15,9 @@ use futures::{
 use tokio::task::coop::unconstrained;
 
 use crate::{
-    engine,
-    engine::{Hold, Holds},
+    engine::{self, Hold, Holds},
     env,
-    values::{
-        error::{Error, ErrorKind, Result},
-        loss::Loss,
-        pipeline::{FromRedisValue, Pipeline},
-        ticket::Ticket,
-        token::Token,
-    },
+    values::{Error, ErrorKind, FromRedisValue, Loss, Pipeline, Result, Ticket, Token},
 };
 
 /// A held lock. Dropping it releases the lock in the background, from any thread.
@@ -45,6 +38,14 @@ impl Guard {
         self.0.as_slice().iter()
     }
 
+    /// `action` ends the sentence "a multi-lock cannot".
+    pub(super) fn sole_hold(&self, action: &str) -> Result<&Hold> {
+        match &self.0 {
+            Holds::One(hold) => Ok(hold),
+            Holds::All(_) => Err(Error::invalid(format!("a multi-lock cannot {action}"))),
+        }
+    }
+
     /// The fencing token of an exclusive hold.
     ///
     /// It is `None` for a read hold, a permit, a lock whose format has no token, and a multi-lock,
@@ -59,7 +60,8 @@ impl Guard {
     /// The fencing token of the member with this name. If it is on several servers, it is that of
     /// the first by address.
     pub fn token_for(&self, name: impl AsRef<str>) -> Option<Token> {
-        let (holds, name) = (self.0.as_slice(), name.as_ref());
+        let holds = self.0.as_slice();
+        let name = name.as_ref();
         let index = holds.partition_point(|hold| *hold.identity().name < *name);
         holds.get(index).filter(|hold| *hold.identity().name == *name)?.token()
     }
@@ -212,9 +214,7 @@ impl Guard {
     /// If the future is dropped, the commands may have run or may yet run. Once a later call has
     /// succeeded, they have done so or never will.
     pub async fn execute<T: FromRedisValue>(&self, pipeline: &Pipeline) -> Result<T> {
-        let Holds::One(hold) = &self.0 else {
-            return Err(Error::invalid("commands cannot run under a multi-lock"));
-        };
+        let hold = self.sole_hold("run commands")?;
         hold.execute(pipeline).await.map_err(Error::after_work)?.convert(pipeline)
     }
 
@@ -290,21 +290,13 @@ impl Guard {
     /// # Errors
     ///
     /// [`InvalidInput`](ErrorKind::InvalidInput), with the hold intact, for a lock that its owner holds
-    /// twice, an upgradable read, a multi-lock, a red, simple or Redisson lock, or a `ttl` outside 100 ms to 30 days.
+    /// twice, a multi-lock, a red, simple or Redisson lock, or a `ttl` outside 100 ms to 30 days.
     ///
     /// # Cancel safety
     ///
     /// If the future is dropped or the server fails, there is no ticket and the lock is released.
     pub async fn detach(&self, ttl: Duration) -> Result<Ticket> {
-        let Holds::One(hold) = &self.0 else {
-            return Err(Error::invalid("a multi-lock cannot be detached"));
-        };
-        let detached = hold.detach(ttl).await.map_err(Error::after_work)?;
-        Ok(Ticket {
-            name: hold.identity().name.to_string(),
-            mode: detached.mode,
-            grant_id: detached.grant_id,
-        })
+        self.sole_hold("be detached")?.detach(ttl).await.map_err(Error::after_work)
     }
 }
 

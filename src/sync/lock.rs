@@ -2,11 +2,8 @@
 
 use super::{guard::Guard, request::Request};
 use crate::{
-    engine::{LockSet, Member},
-    values::{
-        error::Result,
-        status::{Holder, Status},
-    },
+    engine::{LockSet, NamedLock},
+    values::{Holder, Result, Status},
 };
 
 /// Any lock as one concrete type, for a choice that is made in configuration, and for the members
@@ -27,19 +24,19 @@ use crate::{
 pub struct Lock(pub(crate) LockSet);
 
 impl Lock {
-    pub(crate) fn new(member: Member) -> Self {
+    pub(crate) fn new(member: NamedLock) -> Self {
         Self(LockSet::One(member))
     }
 
     /// Waits for the lock. [`Request`] has the options, the errors and what cancelling does.
     pub fn lock(&self) -> Request<'static> {
-        Request::waiting(self.0.clone())
+        Request::waiting(Ok(self.0.clone()))
     }
 
     /// Takes the lock if it is free, and gives `None` if it is busy. With a
     /// [`timeout`](Request::timeout) it waits that long first.
     pub fn try_lock(&self) -> Request<'static, Option<Guard>> {
-        Request::trying(self.0.clone())
+        Request::trying(Ok(self.0.clone()))
     }
 
     /// Who holds the lock and who waits for it. For a multi-lock, those of every member.

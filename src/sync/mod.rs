@@ -1,4 +1,10 @@
-//! The public synchronizers: documentation, and a thin front on the engine.
+//! The public synchronizers, one module each.
+//!
+//! A lock is a thin front on the engine, and carries the documentation. A latch, condition, election,
+//! job or rate limiter also has its scripts and its logic here, and calls them through a `NamedRecord`.
+//!
+//! A handle does no I/O and cannot fail, so bad input is reported by the first call. An error that
+//! comes after the caller's work began is marked `after_work`, so that no retry loop repeats that work.
 
 /// Gives a front the methods that every lock has, and its conversion to [`Lock`].
 macro_rules! inspection {
@@ -106,6 +112,8 @@ macro_rules! guard_wrapper {
 
 mod blocking;
 mod condition;
+mod deferred;
+mod describe;
 mod election;
 mod fair;
 mod guard;
@@ -114,6 +122,7 @@ mod listing;
 mod lock;
 mod multi;
 mod mutex;
+mod named_record;
 mod once;
 mod owner;
 mod rate_limiter;
@@ -153,3 +162,4 @@ pub use self::{
     simple::SimpleLock,
     waiting::Waiting,
 };
+pub(crate) use self::{describe::describe, listing::prefixes_of, named_record::NamedRecord};

@@ -1,6 +1,6 @@
 //! Several locks as one.
 
-use super::Lock;
+use super::lock::Lock;
 use crate::engine::{LockSet, arrange};
 
 /// Several locks, taken all together or not at all. From [`MultiLock::new`] or

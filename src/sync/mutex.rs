@@ -1,6 +1,6 @@
 //! The default exclusive lock.
 
-use super::Lock;
+use super::lock::Lock;
 
 /// An exclusive lock, and the fastest under contention. From [`Client::mutex`](crate::Client::mutex).
 ///

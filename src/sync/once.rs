@@ -1,18 +1,37 @@
 //! A job that runs on one caller, once.
+//!
+//! It runs under the mutex of its name, and a record beside that says until when it is done. A caller
+//! reads that again once it has the lock, since the last holder may have done the job meanwhile.
 
-use std::{fmt, ops::Deref, sync::Arc, time::Duration};
+use std::{fmt, ops::Deref, time::Duration};
 
-use super::{Lock, guard::Guard, request::Request};
+use super::{guard::Guard, lock::Lock, named_record::NamedRecord, request::Request};
 use crate::{
-    engine::{Member, block_on},
-    store::{Done, OnceState, OnceStore},
-    values::{
-        error::{Error, Result},
-        options::{LEASES, Options, check_duration, check_name},
+    engine::{NamedLock, Wait, block_on},
+    redis::{
+        keys::ONCE,
+        reply::{Done, reply},
+        script::script,
     },
+    values::{Error, LEASES, Mode, Options, Result, check_duration},
 };
 
 const DEFAULT_MEMORY: Duration = Duration::from_secs(24 * 60 * 60);
+
+script! {
+    pub(super) struct ReadMark {}
+    runs "once/read" on Record -> DoneMark;
+}
+
+script! {
+    struct MarkDone { deadline: Option<Duration>, span: Option<Duration> }
+    runs "once/mark" on Record and replicas -> Done;
+}
+
+reply! {
+    /// Both times are the server's, since 1970.
+    pub(super) struct DoneMark = "once" { done_until: Duration, server_time: Duration }
+}
 
 /// Runs a job on one of its callers, until it has succeeded. From [`Client::once`](crate::Client::once).
 ///
@@ -34,11 +53,10 @@ const DEFAULT_MEMORY: Duration = Duration::from_secs(24 * 60 * 60);
 /// }
 /// # Ok(()) }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Once {
     lock: Lock,
-    member: Member,
-    store: Arc<dyn OnceStore>,
+    record: NamedRecord,
     period: Option<Duration>,
     memory: Option<Duration>,
     /// Of the request for its lock.
@@ -78,16 +96,15 @@ pub enum Turn {
 #[must_use = "dropping it lets the next caller run the job"]
 pub struct Job {
     guard: Guard,
-    member: Member,
-    store: Arc<dyn OnceStore>,
-    done: Done,
+    record: NamedRecord,
+    mark: MarkDone,
 }
 
 impl Once {
-    pub(crate) fn new(member: Member, store: Arc<dyn OnceStore>) -> Self {
-        let lock = Lock::new(member.clone());
+    pub(crate) fn new(lock: NamedLock, record: NamedRecord) -> Self {
+        let record = record.suffixed(ONCE);
         let options = Options { timeout: Some(Duration::ZERO), ..Options::default() };
-        Self { lock, member, store, period: None, memory: None, options }
+        Self { lock: Lock::new(lock), record, period: None, memory: None, options }
     }
 
     /// Runs the job once in each period of the server's clock. 100 ms to 30 days.
@@ -185,8 +202,7 @@ impl Once {
         let guard = request.with(|options| *options = self.options.clone()).await?;
         Ok(match (self.read().await?, guard) {
             (Some(state), Some(guard)) => {
-                let (member, store) = (self.member.clone(), self.store.clone());
-                Turn::Yours(Job { guard, member, store, done: self.done(state) })
+                Turn::Yours(Job { guard, record: self.record.clone(), mark: self.success(state) })
             }
             (Some(_), None) => Turn::Running,
             (None, Some(guard)) => {
@@ -198,18 +214,16 @@ impl Once {
     }
 
     /// What the success of a run that begins at `state` means.
-    fn done(&self, state: OnceState) -> Done {
-        match self.period.map(|period| period.as_millis() as u64) {
-            Some(period) => Done::Until(Duration::from_millis(
-                (state.time.as_millis() as u64 / period + 1) * period,
-            )),
-            None => Done::For(self.memory.unwrap_or(DEFAULT_MEMORY)),
-        }
+    fn success(&self, state: DoneMark) -> MarkDone {
+        let Some(period) = self.period.map(|period| period.as_millis() as u64) else {
+            return MarkDone { deadline: None, span: Some(self.memory.unwrap_or(DEFAULT_MEMORY)) };
+        };
+        let period_end = (state.server_time.as_millis() as u64 / period + 1) * period;
+        MarkDone { deadline: Some(Duration::from_millis(period_end)), span: None }
     }
 
     fn check(&self) -> Result<()> {
-        check_name(&self.member.identity().name)?;
-        self.options.terms(self.member.mode, self.member.worker().settings().lease)?;
+        self.options.terms(Mode::Exclusive, self.record.engine.settings().lease)?;
         match (self.period, self.memory) {
             (Some(_), Some(_)) => Err(Error::invalid("set every or remember, not both")),
             (Some(period), None) => check_duration("a period", period, &LEASES),
@@ -219,10 +233,9 @@ impl Once {
     }
 
     /// The server's state, unless the job is done.
-    async fn read(&self) -> Result<Option<OnceState>> {
-        let state =
-            self.member.worker().call_about(self.member.identity(), || self.store.read()).await?;
-        Ok((state.done_until <= state.time).then_some(state))
+    async fn read(&self) -> Result<Option<DoneMark>> {
+        let state = self.record.call(ReadMark {}).await?;
+        Ok((state.done_until <= state.server_time).then_some(state))
     }
 }
 
@@ -233,10 +246,8 @@ impl Job {
     ///
     /// After [`Unavailable`](crate::ErrorKind::Unavailable) it may not be marked, and may run again.
     pub async fn complete(self) -> Result<()> {
-        let Self { guard, member, store, done } = self;
-        let marking = member.worker().call_within(None, member.identity(), || store.mark(done));
-        marking.await.map_err(Error::after_work)?;
-        release(guard).await;
+        self.record.call_within(Wait::new(None), self.mark).await.map_err(Error::after_work)?;
+        release(self.guard).await;
         Ok(())
     }
 
@@ -273,15 +284,6 @@ impl From<Job> for Guard {
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Job").field(&self.guard).finish()
-    }
-}
-
-impl fmt::Debug for Once {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Once")
-            .field("lock", &self.lock)
-            .field("period", &self.period)
-            .finish_non_exhaustive()
     }
 }
 

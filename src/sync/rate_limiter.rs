@@ -1,17 +1,46 @@
-//! The rate limiter.
+//! The rate limiter: a token bucket on the server, whose level is below zero while waiters have
+//! reserved permits that are yet to come.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::time::Duration;
 
-use super::waiting::Waiting;
+use super::{named_record::NamedRecord, waiting::Waiting};
 use crate::{
-    engine::Worker,
-    env,
-    store::{Rate, RateStore, Reserved},
-    values::{
-        error::{Error, ErrorKind, Result},
-        options::{SPANS, check_duration, check_name, check_permits},
-    },
+    engine::Wait,
+    redis::{reply::reply, script::script},
+    values::{ClaimId, Error, ErrorKind, Result, SPANS, check_duration, check_permits},
 };
+
+script! {
+    /// `longest` and `period` are in microseconds.
+    struct Reserve {
+        slot: ClaimId,
+        serial: u64,
+        count: u32,
+        longest: u128,
+        permits: u32,
+        period: u128,
+        burst: u32,
+        memory: Duration,
+    }
+    runs "rate/reserve" on Record and replicas -> Reservation;
+}
+
+script! {
+    struct ReadLevel { permits: u32, period: u128, burst: u32 }
+    runs "rate/available" on Record -> Level;
+}
+
+reply! {
+    /// Each says in how many microseconds the permits are there.
+    enum Reservation {
+        "reserved" => Made { due_in: u64 },
+        "refused" => Refused { due_in: u64 },
+    }
+}
+
+reply! {
+    struct Level = "available" { permits: u32 }
+}
 
 /// Spreads permits over time, across processes. From [`Client::rate_limiter`](crate::Client::rate_limiter).
 ///
@@ -46,11 +75,12 @@ use crate::{
 /// for a number outside 1 to 1,000,000,000, for a burst that takes over 30 days to save, and for a
 /// request of more than the burst. It gives [`Conflict`](ErrorKind::Conflict) if the name is in use
 /// by a lock or other data.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct RateLimiter {
-    worker: Arc<Worker>,
-    store: Arc<dyn RateStore>,
-    rate: Rate,
+    record: NamedRecord,
+    permits: u32,
+    period: Duration,
+    burst: u32,
 }
 
 /// The answer to [`RateLimiter::try_acquire`].
@@ -73,20 +103,15 @@ impl Admission {
 }
 
 impl RateLimiter {
-    pub(crate) fn new(
-        worker: Arc<Worker>,
-        store: Arc<dyn RateStore>,
-        permits: u32,
-        period: Duration,
-    ) -> Self {
-        Self { worker, store, rate: Rate { permits, period, burst: permits } }
+    pub(crate) fn new(record: NamedRecord, permits: u32, period: Duration) -> Self {
+        Self { record: record.suffixed(""), permits, period, burst: permits }
     }
 
     /// How many permits can be saved up and taken at once: one period's, unless set. With 1, they
     /// are spaced evenly.
     #[must_use]
     pub fn burst(self, burst: u32) -> Self {
-        Self { rate: Rate { burst, ..self.rate }, ..self }
+        Self { burst, ..self }
     }
 
     /// Waits for one permit.
@@ -102,16 +127,20 @@ impl RateLimiter {
     /// timeout or within 30 days. [`Error::retry_after`] then says when they are.
     pub fn acquire_many(&self, permits: u32) -> Waiting {
         let this = self.clone();
-        Waiting::new(move |timeout| async move {
-            let Reserved { is_taken, wait } = this.reserve(permits, timeout).await?;
-            if is_taken {
-                return this.worker.sleep(wait).await;
+        Waiting::new(move |wait| async move {
+            let NamedRecord { engine, identity, .. } = &this.record;
+            match this.reserve(permits, wait).await? {
+                Reservation::Made { due_in } => {
+                    engine.sleep(identity, Duration::from_micros(due_in)).await
+                }
+                Reservation::Refused { due_in } => {
+                    let delay = Duration::from_micros(due_in);
+                    let message = format!("the permits of {identity} are not due for {delay:?}");
+                    Err(Error::new(ErrorKind::Busy, message)
+                        .about(&identity.name)
+                        .with_retry_after(delay))
+                }
             }
-            let message =
-                format!("the permits of {} are not due for {wait:?}", this.store.identity());
-            Err(Error::new(ErrorKind::Busy, message)
-                .about(&this.store.identity().name)
-                .with_retry_after(wait))
         })
     }
 
@@ -122,33 +151,49 @@ impl RateLimiter {
 
     /// Takes this many permits if all are there now, and otherwise none.
     pub async fn try_acquire_many(&self, permits: u32) -> Result<Admission> {
-        let Reserved { is_taken, wait } = self.reserve(permits, Some(Duration::ZERO)).await?;
-        Ok(Admission { retry_after: (!is_taken).then_some(wait) })
+        let retry_after = match self.reserve(permits, Wait::new(Some(Duration::ZERO))).await? {
+            Reservation::Made { .. } => None,
+            Reservation::Refused { due_in } => Some(Duration::from_micros(due_in)),
+        };
+        Ok(Admission { retry_after })
     }
 
     /// How many permits could be taken at once.
     pub async fn available(&self) -> Result<u32> {
         self.check(1)?;
-        self.worker.call_about(self.store.identity(), || self.store.available(self.rate)).await
+        let Self { permits, period, burst, .. } = *self;
+        Ok(self
+            .record
+            .call(ReadLevel { permits, period: period.as_micros(), burst })
+            .await?
+            .permits)
     }
 
-    async fn reserve(&self, permits: u32, timeout: Option<Duration>) -> Result<Reserved> {
-        self.check(permits)?;
-        self.worker.check_process()?;
-        let (reservation, longest) = (self.store.reservation(self.rate, permits), *SPANS.end());
-        let start = env::now();
-        let send =
-            || {
-                reservation.send(timeout.map_or(longest, |timeout| {
-                    timeout.saturating_sub(env::since(start)).min(longest)
-                }))
+    async fn reserve(&self, count: u32, wait: Wait) -> Result<Reservation> {
+        self.check(count)?;
+        let NamedRecord { engine, server, identity, keys } = &self.record;
+        engine.check_process()?;
+        // Every attempt has the same slot and serial, so the permits are charged once.
+        let slot = server.client.request_slot();
+        let serial = server.client.next_id().serial;
+        let attempt = || async {
+            let reserve = Reserve {
+                slot: slot.id,
+                serial,
+                count,
+                longest: wait.time_left().min(*SPANS.end()).as_micros(),
+                permits: self.permits,
+                period: self.period.as_micros(),
+                burst: self.burst,
+                memory: server.settings.repeat_window(),
             };
-        self.worker.call_within(timeout, self.store.identity(), send).await
+            server.call(keys, &reserve).await
+        };
+        engine.call_within(identity, wait, attempt).await
     }
 
     fn check(&self, asked: u32) -> Result<()> {
-        let Rate { permits, period, burst } = self.rate;
-        check_name(&self.store.identity().name)?;
+        let Self { permits, period, burst, .. } = *self;
         check_duration("a period", period, &SPANS)?;
         [permits, burst, asked].into_iter().try_for_each(check_permits)?;
         if period * burst / permits > *SPANS.end() {
@@ -162,14 +207,5 @@ impl RateLimiter {
             )));
         }
         Ok(())
-    }
-}
-
-impl fmt::Debug for RateLimiter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RateLimiter")
-            .field("limiter", &format_args!("{}", self.store.identity()))
-            .field("rate", &self.rate)
-            .finish()
     }
 }

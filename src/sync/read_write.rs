@@ -1,12 +1,9 @@
 //! The lock that readers share.
 
-use super::{Lock, guard::Guard, request::Request};
+use super::{guard::Guard, lock::Lock, request::Request};
 use crate::{
-    engine::{Kind, LockSet, Member},
-    values::{
-        error::{Error, Result},
-        status::Mode,
-    },
+    engine::{Holds, Kind, LockSet, NamedLock},
+    values::{Error, Mode, Result},
 };
 
 /// A lock that readers share and a writer holds alone. From
@@ -52,10 +49,10 @@ pub struct WriteGuard(Guard);
 pub struct UpgradableGuard(Guard);
 
 impl ReadWriteLock {
-    pub(crate) fn new(writer: Member) -> Self {
-        let reader = Member { kind: Kind::Read, mode: Mode::Shared, ..writer.clone() };
+    pub(crate) fn new(writer: NamedLock) -> Self {
+        let reader = NamedLock { kind: Kind::Read, mode: Mode::Shared, ..writer.clone() };
         let upgradable =
-            Member { kind: Kind::Upgradable, mode: Mode::Upgradable, ..writer.clone() };
+            NamedLock { kind: Kind::Upgradable, mode: Mode::Upgradable, ..writer.clone() };
         Self {
             lock: Lock::new(writer),
             reader: Lock::new(reader),
@@ -74,24 +71,24 @@ impl ReadWriteLock {
     }
 
     /// Waits to read with the right to write later. It shares the lock with plain readers, and
-    /// excludes writers and other upgradable readers. It cannot be [detached](Guard::detach).
+    /// excludes writers and other upgradable readers.
     pub fn upgradable_read(&self) -> Request<'static, UpgradableGuard> {
-        Request::waiting(self.upgradable.clone())
+        Request::waiting(Ok(self.upgradable.clone()))
     }
 
     /// Takes an upgradable read if that needs no wait, and gives `None` otherwise.
     pub fn try_upgradable_read(&self) -> Request<'static, Option<UpgradableGuard>> {
-        Request::trying(self.upgradable.clone())
+        Request::trying(Ok(self.upgradable.clone()))
     }
 
     /// Waits to write. [`Request`] has the options, the errors and what cancelling does.
     pub fn write(&self) -> Request<'static, WriteGuard> {
-        Request::waiting(self.lock.0.clone())
+        Request::waiting(Ok(self.lock.0.clone()))
     }
 
     /// Writes if the lock is free, and gives `None` otherwise.
     pub fn try_write(&self) -> Request<'static, Option<WriteGuard>> {
-        Request::trying(self.lock.0.clone())
+        Request::trying(Ok(self.lock.0.clone()))
     }
 
     /// The read side as a [`Lock`].
@@ -162,12 +159,29 @@ impl UpgradableGuard {
     /// As for any [`Request`], and [`Lost`](crate::ErrorKind::Lost) if the read hold has ended. It
     /// takes no [`owner`](Request::owner).
     pub fn upgrade(&self) -> Request<'static, WriteGuard> {
-        Request::waiting(LockSet::upgrading(&self.0.0))
+        Request::waiting(self.write_lock())
     }
 
     /// Upgrades if there is no other reader, and gives `None` otherwise.
     pub fn try_upgrade(&self) -> Request<'static, Option<WriteGuard>> {
-        Request::trying(LockSet::upgrading(&self.0.0))
+        Request::trying(self.write_lock())
+    }
+
+    fn write_lock(&self) -> Result<LockSet> {
+        let hold = self.0.sole_hold("be upgraded")?;
+        let store = hold.upgrades().ok_or_else(|| Error::invalid("the read is not upgradable"))?;
+        Ok(LockSet::One(hold.engine.exclusive(store, Kind::Upgrade)))
+    }
+}
+
+/// For an upgradable read that was [resumed](crate::Client::resume), or taken through a [`Lock`]. Any
+/// other guard is given back.
+impl TryFrom<Guard> for UpgradableGuard {
+    type Error = Guard;
+
+    fn try_from(guard: Guard) -> Result<Self, Guard> {
+        let is_upgradable = matches!(&guard.0, Holds::One(hold) if hold.mode == Mode::Upgradable);
+        if is_upgradable { Ok(Self(guard)) } else { Err(guard) }
     }
 }
 

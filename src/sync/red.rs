@@ -1,6 +1,6 @@
 //! The exclusive lock on a majority of independent masters.
 
-use super::Lock;
+use super::lock::Lock;
 
 /// An exclusive lock that is held on a majority of independent masters, and so outlives the loss of
 /// any minority of them. From [`Quorum::red_lock`](crate::Quorum::red_lock).

@@ -1,6 +1,6 @@
 //! The lock that Java services share.
 
-use super::Lock;
+use super::lock::Lock;
 
 /// The lock that Redisson's `getLock` gives for the same name, so that Rust and Java services exclude
 /// each other. From [`Client::redisson_lock`](crate::Client::redisson_lock).

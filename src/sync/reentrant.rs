@@ -1,6 +1,6 @@
 //! The exclusive lock that requires an owner.
 
-use super::{Lock, guard::Guard, owner::Owner, request::Request};
+use super::{guard::Guard, lock::Lock, owner::Owner, request::Request};
 
 /// A [`Mutex`](crate::Mutex) that its [`Owner`] may lock again. From
 /// [`Client::reentrant_lock`](crate::Client::reentrant_lock).

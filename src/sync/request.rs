@@ -7,16 +7,12 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::FutureExt;
 
-use super::{guard::Guard, owner::Owner};
+use super::{deferred::Deferred, guard::Guard, owner::Owner};
 use crate::{
-    engine,
-    engine::{Holds, LockSet},
-    values::{
-        error::{Error, ErrorKind, Result},
-        options::Options,
-    },
+    engine::{self, Holds, LockSet, Wait, acquire},
+    values::{ErrorKind, Options, Result},
 };
 
 /// A request for a lock. Set its options, then [`run`](Self::run) work under it, or `.await` it for
@@ -50,33 +46,29 @@ use crate::{
 /// Drop it at any point: its place in the queue, or a grant on its way, is given up in the background.
 #[must_use = "a request does nothing until it is awaited"]
 pub struct Request<'o, T = Guard> {
-    stage: Stage<'o>,
+    future: Deferred<'o, RequestPlan<'o>, Holds>,
     finish: fn(Result<Guard>) -> Result<T>,
 }
 
-enum Stage<'o> {
-    Planned {
-        locks: LockSet,
-        options: Options,
-        owner: Option<&'o mut Owner>,
-    },
-    Running(BoxFuture<'o, Result<Holds>>),
-    /// It finished, or it was changed after it had started.
-    Spent,
+struct RequestPlan<'o> {
+    /// Or the bad input that kept them from being named.
+    locks: Result<LockSet>,
+    options: Options,
+    owner: Option<&'o mut Owner>,
 }
 
 impl<T> Request<'static, T> {
-    pub(crate) fn waiting(locks: LockSet) -> Self
+    pub(crate) fn waiting(locks: Result<LockSet>) -> Self
     where
         T: Wrap,
     {
-        let stage = Stage::Planned { locks, options: Options::default(), owner: None };
-        Self { stage, finish: |outcome| outcome.map(T::wrap) }
+        let plan = RequestPlan { locks, options: Options::default(), owner: None };
+        Self { future: Deferred::Planned(plan), finish: |outcome| outcome.map(T::wrap) }
     }
 }
 
 impl<T> Request<'static, Option<T>> {
-    pub(crate) fn trying(locks: LockSet) -> Self
+    pub(crate) fn trying(locks: Result<LockSet>) -> Self
     where
         T: Wrap,
     {
@@ -85,7 +77,7 @@ impl<T> Request<'static, Option<T>> {
             Err(error) if error.kind() == ErrorKind::Busy => Ok(None),
             outcome => outcome.map(T::wrap).map(Some),
         };
-        Self { stage: Stage::Planned { locks, options, owner: None }, finish }
+        Self { future: Deferred::Planned(RequestPlan { locks, options, owner: None }), finish }
     }
 }
 
@@ -146,10 +138,7 @@ impl<'o, T> Request<'o, T> {
 
     /// Makes the lock reentrant: if `owner` holds it already, this adds a hold without waiting.
     pub fn owner(mut self, owner: &'o mut Owner) -> Self {
-        match &mut self.stage {
-            Stage::Planned { owner: slot, .. } => *slot = Some(owner),
-            started => *started = Stage::Spent,
-        }
+        self.future.change(|plan| plan.owner = Some(owner));
         self
     }
 
@@ -163,10 +152,7 @@ impl<'o, T> Request<'o, T> {
     }
 
     pub(super) fn with(mut self, set: impl FnOnce(&mut Options)) -> Self {
-        match &mut self.stage {
-            Stage::Planned { options, .. } => set(options),
-            started => *started = Stage::Spent,
-        }
+        self.future.change(|plan| set(&mut plan.options));
         self
     }
 }
@@ -175,19 +161,13 @@ impl<T> Future for Request<'_, T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        if let Stage::Planned { .. } = self.stage
-            && let Stage::Planned { locks, options, owner } =
-                std::mem::replace(&mut self.stage, Stage::Spent)
-        {
-            let leases = owner.map(|owner| &mut owner.0);
-            self.stage = Stage::Running(engine::acquire(locks, options, leases).boxed());
-        }
-        let Stage::Running(future) = &mut self.stage else {
-            let message = "the request has finished, or was given an option after it had started";
-            return Poll::Ready(Err(Error::invalid(message)));
-        };
-        let outcome = ready!(future.poll_unpin(context));
-        self.stage = Stage::Spent;
+        let outcome = ready!(self.future.poll(context, |RequestPlan { locks, options, owner }| {
+            let wait = Wait::new(options.timeout);
+            match locks {
+                Ok(locks) => acquire(locks, options, wait, owner.map(|owner| &mut owner.0)).boxed(),
+                Err(error) => async { Err(error) }.boxed(),
+            }
+        }));
         Poll::Ready((self.finish)(outcome.map(Guard::new)))
     }
 }
@@ -195,7 +175,7 @@ impl<T> Future for Request<'_, T> {
 impl<T> fmt::Debug for Request<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut request = f.debug_struct("Request");
-        if let Stage::Planned { locks, options, .. } = &self.stage {
+        if let Deferred::Planned(RequestPlan { locks: Ok(locks), options, .. }) = &self.future {
             request.field("lock", locks).field("options", options);
         }
         request.finish_non_exhaustive()

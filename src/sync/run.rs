@@ -5,7 +5,7 @@ use std::borrow::Borrow;
 use super::{guard::Guard, request::Request};
 use crate::{
     engine::block_on,
-    values::{error::Result, loss::Loss},
+    values::{Loss, Result},
 };
 
 /// What became of work that was started under a lock. From [`Request::run`].

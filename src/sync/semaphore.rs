@@ -1,17 +1,33 @@
 //! The counting semaphore.
 
-use std::{fmt, sync::Arc};
-
-use super::{Lock, guard::Guard, request::Request};
+use super::{guard::Guard, lock::Lock, named_record::NamedRecord, request::Request};
 use crate::{
-    engine::{Engine, Hold, Kind, LockSet, Member},
-    store::{SemaphoreStore, Size},
-    values::{
-        error::{Error, Result},
-        options::{check_name, check_permits},
-        status::Mode,
+    engine::{Hold, LockSet, NamedLock},
+    redis::{
+        reply::{Done, Unfinished, reply},
+        script::script,
     },
+    values::{ClaimId, Error, Mode, Result, check_permits},
 };
+
+script! {
+    struct CountFree { permits: u32 }
+    runs "semaphore/available" on Record -> FreePermits;
+}
+
+script! {
+    struct Resize { id: ClaimId, permits: u32, pinned: bool }
+    runs "semaphore/resize" on BothKeys -> Done;
+}
+
+reply! {
+    struct FreePermits = "available" { count: u32 }
+
+    /// Some of the holders that it counted may have expired.
+    fn if_unfinished(&self) -> Unfinished {
+        Unfinished::Repeat
+    }
+}
 
 /// A limit on how many may enter at once. From [`Client::semaphore`](crate::Client::semaphore).
 ///
@@ -36,12 +52,12 @@ use crate::{
 /// permit.unlock().await
 /// # }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Semaphore {
     /// One permit.
     lock: Lock,
-    member: Member,
-    store: Arc<dyn SemaphoreStore>,
+    template: NamedLock,
+    record: NamedRecord,
     permits: u32,
 }
 
@@ -51,10 +67,9 @@ pub struct Semaphore {
 pub struct Permit(Guard);
 
 impl Semaphore {
-    pub(crate) fn new(engine: &Arc<Engine>, store: Arc<dyn SemaphoreStore>, permits: u32) -> Self {
-        let member =
-            Member { mode: Mode::Permits(1), ..engine.exclusive(store.clone(), Kind::Semaphore) };
-        Self { lock: Lock::new(member.clone()), member, store, permits }
+    pub(crate) fn new(lock: NamedLock, record: NamedRecord, permits: u32) -> Self {
+        let template = NamedLock { mode: Mode::Permits(1), ..lock };
+        Self { lock: Lock::new(template.clone()), template, record, permits }
     }
 
     /// Waits for one permit. [`Request`] has the options, the errors and what cancelling does.
@@ -68,7 +83,7 @@ impl Semaphore {
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) and holds nobody up. So is a wait for more
     /// than the size has shrunk to, once it reaches the head of the queue.
     pub fn acquire_many(&self, permits: u32) -> Request<'static, Permit> {
-        Request::waiting(self.locks(permits))
+        Request::waiting(Ok(self.locks(permits)))
     }
 
     /// Takes one permit if it is free and nobody waits, and gives `None` otherwise.
@@ -78,7 +93,7 @@ impl Semaphore {
 
     /// Takes `permits` permits if they are free and nobody waits, and gives `None` otherwise.
     pub fn try_acquire_many(&self, permits: u32) -> Request<'static, Option<Permit>> {
-        Request::trying(self.locks(permits))
+        Request::trying(Ok(self.locks(permits)))
     }
 
     /// How many permits nobody holds. The cost does not depend on the number of holders.
@@ -88,8 +103,7 @@ impl Semaphore {
     /// As for [`status`](Self::status).
     pub async fn available(&self) -> Result<u32> {
         check_permits(self.permits)?;
-        check_name(&self.member.identity().name)?;
-        self.member.worker().call_about(self.member.identity(), || self.store.available()).await
+        Ok(self.record.call(CountFree { permits: self.permits }).await?.count)
     }
 
     /// Changes the size on the server. Waiters that now fit enter at once. After shrinking, the
@@ -105,27 +119,20 @@ impl Semaphore {
     /// [`status`](Self::status).
     pub async fn set_permits(&self, permits: u32) -> Result<()> {
         check_permits(permits.max(1))?;
-        self.resize(Size::Pinned(permits)).await
+        let id = self.record.server.client.next_id();
+        self.record.call(Resize { id, permits, pinned: true }).await.map(drop)
     }
 
     /// Undoes [`set_permits`](Self::set_permits): the size becomes this handle's own, and is
     /// forgotten when the semaphore is idle.
     pub async fn reset_permits(&self) -> Result<()> {
         check_permits(self.permits)?;
-        self.resize(Size::WhileInUse(self.permits)).await
-    }
-
-    async fn resize(&self, size: Size) -> Result<()> {
-        check_name(&self.member.identity().name)?;
-        let request = self.store.request_id();
-        self.member
-            .worker()
-            .call_about(self.member.identity(), || self.store.resize(request, size))
-            .await
+        let id = self.record.server.client.next_id();
+        self.record.call(Resize { id, permits: self.permits, pinned: false }).await.map(drop)
     }
 
     fn locks(&self, permits: u32) -> LockSet {
-        LockSet::One(Member { mode: Mode::Permits(permits), ..self.member.clone() })
+        LockSet::One(NamedLock { mode: Mode::Permits(permits), ..self.template.clone() })
     }
 }
 
@@ -157,15 +164,6 @@ impl Permit {
             hold.downgrade(Mode::Permits(count - permits)).await.map_err(Error::after_work)?;
         }
         Ok(())
-    }
-}
-
-impl fmt::Debug for Semaphore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Semaphore")
-            .field("lock", &self.lock)
-            .field("permits", &self.permits)
-            .finish()
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use super::Lock;
-use crate::{engine::Member, values::options::SimpleOptions};
+use super::lock::Lock;
+use crate::{engine::NamedLock, values::SimpleOptions};
 
 /// The plain `SET NX PX` lock on a bare key, which redis-py's `Lock`, redsync and many others can
 /// share. From [`Client::simple_lock`](crate::Client::simple_lock).
@@ -28,11 +28,11 @@ pub struct SimpleLock {
     lock: Lock,
     options: SimpleOptions,
     /// Gives the same lock with other options.
-    open: Arc<dyn Fn(SimpleOptions) -> Member + Send + Sync>,
+    open: Arc<dyn Fn(SimpleOptions) -> NamedLock + Send + Sync>,
 }
 
 impl SimpleLock {
-    pub(crate) fn new(open: impl Fn(SimpleOptions) -> Member + Send + Sync + 'static) -> Self {
+    pub(crate) fn new(open: impl Fn(SimpleOptions) -> NamedLock + Send + Sync + 'static) -> Self {
         let options = SimpleOptions::default();
         Self { lock: Lock::new(open(options.clone())), options, open: Arc::new(open) }
     }

@@ -18,6 +18,7 @@
 //!
 //! It excludes within one process only.
 
+pub(crate) mod memory;
 mod server;
 #[doc(hidden)]
 pub mod unstable;

@@ -14,7 +14,7 @@ use percent_encoding::percent_decode;
 use crate::{
     builder::ClientBuilder,
     client::Client,
-    memory::{
+    testing::memory::{
         node::{ClientId, Node},
         route::Route,
     },

@@ -6,7 +6,7 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::Server;
-pub use crate::memory::{instance::*, node::connection::Connection};
+pub use crate::testing::memory::{instance::*, node::connection::Connection};
 use crate::{
     builder::ClientBuilder,
     env,

@@ -33,7 +33,10 @@ impl Fault {
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        fault.error
+        match fault.delivery {
+            Delivery::NotRun => fault.error.not_run(),
+            Delivery::Unknown => fault.error,
+        }
     }
 }
 

@@ -43,9 +43,9 @@ impl fmt::Display for Node {
 
 /// A part of a deployment that can fall silent by itself: a Cluster's master, or else the whole.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Shard(Option<Address>);
+pub(crate) struct ShardAddress(Option<Address>);
 
-impl Shard {
+impl ShardAddress {
     pub const WHOLE: Self = Self(None);
 }
 
@@ -107,14 +107,17 @@ impl Transport {
     }
 
     /// Where `key` is, if that is known without asking.
-    pub fn shard(&self, key: &[u8]) -> Option<Shard> {
-        let Some(cluster) = self.topology.cluster() else { return Some(Shard::WHOLE) };
-        cluster.known_master(Some(slot_of(key))).map(|master| Shard(Some(master.address.clone())))
+    pub fn shard(&self, key: &[u8]) -> Option<ShardAddress> {
+        let Some(cluster) = self.topology.cluster() else { return Some(ShardAddress::WHOLE) };
+        cluster
+            .known_master(Some(slot_of(key)))
+            .map(|master| ShardAddress(Some(master.address.clone())))
     }
 
     /// Whether `key` is on `node`, as far as is known.
     pub fn serves(&self, node: &Node, key: &[u8]) -> bool {
-        self.shard(key).is_some_and(|Shard(owner)| owner.is_none_or(|it| it == node.0.address))
+        self.shard(key)
+            .is_some_and(|ShardAddress(owner)| owner.is_none_or(|it| it == node.0.address))
     }
 
     pub async fn masters(&self, deadline: Instant) -> Result<Vec<Node>> {

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use super::{
     address::Address,
-    connection::{AddressMap, Certificates, Options, Provider, Rotation, Tls},
+    connection::{AddressMap, Certificates, ConnectOptions, Provider, Rotation, Tls},
     connector::Connector,
     hash_slot::slot_of,
 };
@@ -14,7 +14,7 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub(crate) struct Target {
     pub(super) deployment: Deployment,
-    pub(super) options: Options,
+    pub(super) options: ConnectOptions,
 }
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(super) enum Deployment {
 }
 
 impl Target {
-    pub(super) fn new(deployment: Deployment, options: Options) -> Self {
+    pub(super) fn new(deployment: Deployment, options: ConnectOptions) -> Self {
         Self { deployment, options }
     }
 

@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use self::query::Query;
 use super::{
     address::Address,
-    connection::{Login, Options},
+    connection::{ConnectOptions, Login},
     target::{Deployment, Target},
 };
 use crate::{Error, Result, values::input::unquote};
@@ -25,7 +25,7 @@ const SERVER_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum DeploymentKind {
     Standalone,
     Unix,
     Sentinel,
@@ -33,7 +33,7 @@ enum Kind {
 }
 
 struct Scheme {
-    kind: Kind,
+    kind: DeploymentKind,
     tls: bool,
 }
 
@@ -62,7 +62,7 @@ impl Target {
         let database = u32::try_from(info.redis.db)
             .map_err(|_| Error::invalid(format!("there is no database {}", info.redis.db)))?;
         let login = Login { user: info.redis.username, password: info.redis.password };
-        Ok(Self::new(Deployment::Standalone(address), Options::new(login, database, tls)?))
+        Ok(Self::new(Deployment::Standalone(address), ConnectOptions::new(login, database, tls)?))
     }
 }
 
@@ -97,7 +97,8 @@ fn parse(url: &str) -> Result<Target> {
     let kind = query.kind(scheme.kind)?;
 
     // In go-redis's form, the login before `@` is the sentinels'.
-    let is_go_sentinel = kind == Kind::Sentinel && scheme.kind == Kind::Standalone;
+    let is_go_sentinel =
+        kind == DeploymentKind::Sentinel && scheme.kind == DeploymentKind::Standalone;
     let login = if is_go_sentinel { &mut query.sentinel_login } else { &mut query.login };
     add_userinfo(login, parts.userinfo)?;
 
@@ -105,14 +106,22 @@ fn parse(url: &str) -> Result<Target> {
     let hosts = format!("{hosts},{}", query.addresses.join(","));
     let mut segments = path.split('/').filter(|segment| !segment.is_empty()).peekable();
     let deployment = match kind {
-        Kind::Unix if parts.location.is_empty() => return Err(bad("the socket's path is missing")),
-        Kind::Unix => Deployment::Standalone(Address::Unix(decode(parts.location)?.into())),
-        Kind::Standalone => match <[Address; 1]>::try_from(addresses(&hosts, SERVER_PORT)?) {
-            Ok([address]) => Deployment::Standalone(address),
-            Err(_) => return Err(bad("several hosts need redis+cluster:// or redis+sentinel://")),
-        },
-        Kind::Cluster => Deployment::Cluster { seeds: addresses(&hosts, SERVER_PORT)? },
-        Kind::Sentinel => {
+        DeploymentKind::Unix if parts.location.is_empty() => {
+            return Err(bad("the socket's path is missing"));
+        }
+        DeploymentKind::Unix => {
+            Deployment::Standalone(Address::Unix(decode(parts.location)?.into()))
+        }
+        DeploymentKind::Standalone => {
+            match <[Address; 1]>::try_from(addresses(&hosts, SERVER_PORT)?) {
+                Ok([address]) => Deployment::Standalone(address),
+                Err(_) => {
+                    return Err(bad("several hosts need redis+cluster:// or redis+sentinel://"));
+                }
+            }
+        }
+        DeploymentKind::Cluster => Deployment::Cluster { seeds: addresses(&hosts, SERVER_PORT)? },
+        DeploymentKind::Sentinel => {
             if let Some(fragment) = parts.fragment {
                 set_once(&mut query.service, service(fragment)?, "the service")?;
             }
@@ -125,12 +134,12 @@ fn parse(url: &str) -> Result<Target> {
             Deployment::Sentinel { sentinels, service: query.service.ok_or_else(no_service)? }
         }
     };
-    if kind != Kind::Unix {
+    if kind != DeploymentKind::Unix {
         for segment in segments {
             set_once(&mut query.database, database(segment)?, "the database")?;
         }
     }
-    let mut options = Options::new(query.login, query.database.unwrap_or(0), scheme.tls)?;
+    let mut options = ConnectOptions::new(query.login, query.database.unwrap_or(0), scheme.tls)?;
     options.sentinel_login = query.sentinel_login;
     Ok(Target::new(deployment, options))
 }
@@ -145,14 +154,14 @@ struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    fn split(text: &'a str, kind: Kind) -> Result<Self> {
+    fn split(text: &'a str, kind: DeploymentKind) -> Result<Self> {
         let (text, query) = split_query(text);
         if text.contains("://") {
             return Err(bad("write the scheme once, as in redis+cluster://host:port,host:port"));
         }
         // The last `@` ends the password, which may hold one too. So may a socket's path.
         let (userinfo, location) = match text.rsplit_once('@') {
-            Some(parts) if !(kind == Kind::Unix && text.starts_with('/')) => parts,
+            Some(parts) if !(kind == DeploymentKind::Unix && text.starts_with('/')) => parts,
             _ => ("", text),
         };
         let mut parts = Self { userinfo, location, query, fragment: None };
@@ -160,7 +169,7 @@ impl<'a> Parts<'a> {
         // A `#` may be part of a password or a name, so it counts only if the path has no service.
         let before_hash = location.split('#').next().unwrap_or_default();
         let path = before_hash.split_once('/').map_or("", |(_, path)| path.trim_end_matches('/'));
-        if kind == Kind::Sentinel && is_number(path) {
+        if kind == DeploymentKind::Sentinel && is_number(path) {
             let last = if query.is_empty() { &mut parts.location } else { &mut parts.query };
             if let Some((before, fragment)) = last.rsplit_once('#') {
                 *last = before;
@@ -186,7 +195,7 @@ fn memory(name: &str) -> Result<Target> {
 
 impl Target {
     pub fn in_memory(name: &str) -> Result<Self> {
-        let options = Options::new(Login::default(), 0, false)?;
+        let options = ConnectOptions::new(Login::default(), 0, false)?;
         Ok(Self::new(Deployment::Standalone(Address::Memory(name.into())), options))
     }
 }
@@ -197,7 +206,11 @@ fn bad(why: &str) -> Error {
 
 fn split_scheme(url: &str) -> Result<(Scheme, &str)> {
     let Some((scheme, rest)) = url.split_once("://").or_else(|| split_short_unix(url)) else {
-        let kind = if url.starts_with(['/', '.']) { Kind::Unix } else { Kind::Standalone };
+        let kind = if url.starts_with(['/', '.']) {
+            DeploymentKind::Unix
+        } else {
+            DeploymentKind::Standalone
+        };
         return Ok((Scheme { kind, tls: false }, url));
     };
     let scheme = scheme.to_ascii_lowercase();
@@ -205,12 +218,12 @@ fn split_scheme(url: &str) -> Result<(Scheme, &str)> {
     let tls = matches!(base, "rediss" | "valkeys") || scheme == "redis+ssl";
     let known = tls || matches!(base, "redis" | "valkey");
     let kind = match variant {
-        "" if base == "unix" => Kind::Unix,
-        "" if known => Kind::Standalone,
-        "ssl" if tls => Kind::Standalone,
-        "unix" | "socket" if known && !tls => Kind::Unix,
-        "cluster" if known => Kind::Cluster,
-        "sentinel" if known => Kind::Sentinel,
+        "" if base == "unix" => DeploymentKind::Unix,
+        "" if known => DeploymentKind::Standalone,
+        "ssl" if tls => DeploymentKind::Standalone,
+        "unix" | "socket" if known && !tls => DeploymentKind::Unix,
+        "cluster" if known => DeploymentKind::Cluster,
+        "sentinel" if known => DeploymentKind::Sentinel,
         _ => {
             return Err(bad(&format!(
                 "the scheme must be as in {SERVER_FORM}, {SENTINEL_FORM}, redis+cluster://host:6379 \

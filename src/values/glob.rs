@@ -22,7 +22,8 @@ impl Glob {
             return Err(Error::invalid("the pattern is empty: \"*\" matches every name"));
         }
         super::options::check_length("the pattern", pattern, MAX_PATTERN_BYTES)?;
-        let (mut characters, mut pieces) = (pattern.chars(), Vec::new());
+        let mut characters = pattern.chars();
+        let mut pieces = Vec::new();
         while let Some(character) = characters.next() {
             pieces.push(match character {
                 '*' => Piece::Any,
@@ -47,7 +48,8 @@ impl Glob {
 
     /// Only the latest `*` is ever widened, so the time is at most the product of the two lengths.
     pub fn matches(&self, name: &str) -> bool {
-        let (mut pieces, mut text) = (self.0.iter(), name.chars());
+        let mut pieces = self.0.iter();
+        let mut text = name.chars();
         let mut after_star = None;
         loop {
             let piece = pieces.next();
@@ -92,7 +94,8 @@ mod tests {
     proptest! {
         #[test]
         fn matching_follows_the_definition(pattern in "[a語*?]{1,6}", name in "[a語]{0,7}") {
-            let (glob, characters) = (Glob::parse(&pattern).unwrap(), Vec::from_iter(name.chars()));
+            let glob = Glob::parse(&pattern).unwrap();
+            let characters = Vec::from_iter(name.chars());
             prop_assert_eq!(glob.matches(&name), by_definition(&glob.0, &characters));
             prop_assert!(!glob.matches(&name) || name.starts_with(&glob.start()));
         }

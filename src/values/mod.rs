@@ -16,3 +16,8 @@ pub mod quorum_health;
 pub mod status;
 pub mod ticket;
 pub mod token;
+
+pub(crate) use self::{
+    credentials::*, entry::*, error::*, finding::*, glob::*, id::*, leader::*, loss::*, options::*,
+    password_file::*, pipeline::*, quorum_health::*, status::*, ticket::*, token::*,
+};

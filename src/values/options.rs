@@ -15,7 +15,6 @@ use super::{
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_VALUE_BYTES: usize = 1024;
-const MAX_PROCLAMATION_BYTES: usize = 4096;
 const MAX_PERMITS: u32 = 1_000_000_000;
 const LONGEST: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
@@ -24,7 +23,7 @@ pub(crate) const LEASES: RangeInclusive<Duration> = Duration::from_millis(100)..
 /// The range of any other time that is not a wait.
 pub(crate) const SPANS: RangeInclusive<Duration> = Duration::from_millis(1)..=LONGEST;
 
-/// The most holds that one grant passes through locally. `lua/lib/record.lua` reserves as many tokens.
+/// The most holds that one grant passes through locally. `lua/lock/lib/record.lua` reserves as many tokens.
 pub(crate) const RUN_HOLDS: u32 = 256;
 
 pub(crate) fn check_duration(
@@ -54,10 +53,6 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
         return Err(Error::invalid("the name \"\" is empty"));
     }
     check_length("the name", name, MAX_NAME_BYTES)
-}
-
-pub(crate) fn check_proclamation(value: &str) -> Result<()> {
-    check_length("the leader's value", value, MAX_PROCLAMATION_BYTES)
 }
 
 pub(crate) fn check_permits(permits: u32) -> Result<()> {
@@ -197,10 +192,24 @@ impl Options {
     }
 }
 
+impl From<&Terms> for Options {
+    fn from(terms: &Terms) -> Self {
+        Self {
+            timeout: None,
+            lease: Some(terms.lease).filter(|_| terms.renewal == Renewal::Automatic),
+            fixed_lease: Some(terms.lease).filter(|_| terms.renewal == Renewal::Manual),
+            max_hold: terms.max_hold,
+            min_hold: terms.min_hold,
+            label: terms.label.clone(),
+        }
+    }
+}
+
 impl Terms {
     /// Those of an exclusive request with no options.
     pub fn usual(lease: Duration) -> Self {
-        let (mode, renewal) = (Mode::Exclusive, Renewal::Automatic);
+        let mode = Mode::Exclusive;
+        let renewal = Renewal::Automatic;
         Self { mode, lease, renewal, max_hold: None, min_hold: None, label: None }
     }
 

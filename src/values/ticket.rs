@@ -49,7 +49,7 @@ impl Ticket {
         let [VERSION, id, token, mode, name, "end"] = fields[..] else { return None };
         let name = percent_decode_str(name).decode_utf8().ok()?.into_owned();
         check_name(&name).ok()?;
-        let mode = Mode::from_word(mode).filter(|mode| *mode != Mode::Upgradable)?;
+        let mode = Mode::from_word(mode)?;
         if let Mode::Permits(permits) = mode {
             check_permits(permits).ok()?;
         }
@@ -64,8 +64,8 @@ impl Ticket {
 impl fmt::Display for Ticket {
     /// The last field shows when a ticket was cut short.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (GrantId { id, token }, name) =
-            (self.grant_id, utf8_percent_encode(&self.name, ESCAPED));
+        let GrantId { id, token } = self.grant_id;
+        let name = utf8_percent_encode(&self.name, ESCAPED);
         write!(f, "{VERSION}.{id}.{token}.{}.{name}.end", self.mode.word())
     }
 }

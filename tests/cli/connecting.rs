@@ -96,3 +96,27 @@ fn a_list_of_urls_may_be_quoted_whole_or_one_by_one() {
         assert_eq!(outcome.code, 0, "{outcome:?}");
     }
 }
+
+#[test]
+fn a_refused_login_says_what_may_have_been_meant() {
+    let open = Server::builder().config("user app on >hunter2 ~* &* +@all").start();
+    let closed =
+        Server::builder().password("other").config("user app on >hunter2 ~* &* +@all").start();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let list = format!("list --password-file {}", file.path().display());
+    for server in [open, closed] {
+        for (user, text, advice) in [
+            ("app", "hunter2\n", "user:@host"),
+            ("app:", "hunter2 \n", "spaces or quotes"),
+            ("app:", "\"hunter2\"\n", "spaces or quotes"),
+            ("app:", "app\nhunter2\n", "second line"),
+        ] {
+            fs::write(&file, text).unwrap();
+            let outcome = Cli(format!("redis://{user}@{}", server.addr())).call(&list);
+            outcome.assert_fails(77, advice);
+            assert!(!outcome.stderr.contains("hunter2"), "{outcome:?}");
+        }
+        fs::write(&file, "hunter2\n").unwrap();
+        assert_eq!(Cli(format!("redis://app:@{}", server.addr())).call(&list).code, 0);
+    }
+}

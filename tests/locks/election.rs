@@ -156,3 +156,74 @@ fn a_value_has_up_to_4_kib_and_bad_input_changes_nothing() {
         assert_eq!(election.leader().await.unwrap().unwrap().value(), longest);
     });
 }
+
+async fn value_of(election: &redbaton::Election) -> Option<String> {
+    election.leader().await.unwrap().map(|leader| leader.value().into())
+}
+
+#[test]
+fn the_value_moves_with_a_ticket() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let election = a.election("x");
+        let ticket = election.campaign("a").await.unwrap().detach(NEVER).await.unwrap();
+        assert_eq!(value_of(&election).await.as_deref(), Some("a"));
+
+        let guard = b.resume(&ticket).await.unwrap();
+
+        let leader = election.leader().await.unwrap().unwrap();
+        assert_eq!((leader.value(), Some(leader.token())), ("a", guard.token()));
+    });
+}
+
+#[test]
+fn an_owner_leads_until_its_last_guard_resigns() {
+    run(async {
+        let Pair { a, server: _server, .. } = pair().await;
+        let election = a.election("x");
+        let mut owner = redbaton::Owner::new();
+        let outer = election.campaign("a").owner(&mut owner).await.unwrap();
+
+        election.campaign("a").owner(&mut owner).await.unwrap().resign().await.unwrap();
+
+        assert_eq!(value_of(&election).await.as_deref(), Some("a"));
+        outer.resign().await.unwrap();
+        assert_eq!(value_of(&election).await, None);
+    });
+}
+
+#[test]
+fn a_member_of_a_multi_lock_leads() {
+    run(async {
+        let Pair { a, server: _server, .. } = pair().await;
+        let election = a.election("x");
+        let members: [redbaton::Lock; 3] =
+            [a.mutex("x").into(), (&election).into(), a.mutex("y").into()];
+
+        let _guard = redbaton::MultiLock::new(members).lock().await.unwrap();
+
+        assert_eq!(value_of(&election).await.as_deref(), Some(""));
+    });
+}
+
+#[test]
+fn a_watch_shows_a_leader_whose_token_fell_with_the_servers_clock() {
+    run(async {
+        let clock = redbaton_testkit::ServerClock::new();
+        let server = clock.server().start();
+        let [a, b] = [connect(&server.url()).await, connect(&server.url()).await];
+        let mut leaders = a.election("x").watch();
+        let first = a.election("x").campaign("a").await.unwrap();
+        assert_eq!(next_leader(&mut leaders).await, "a");
+        let first_token = first.token();
+        first.resign().await.unwrap();
+        assert_eq!(next_value(&mut leaders).await, None);
+        server.run(&["DEL", "redbaton:{x}"]);
+        clock.step(-60_000, &[&server]);
+
+        let second = b.election("x").campaign("b").await.unwrap();
+
+        assert!(second.token() < first_token);
+        assert_eq!(next_leader(&mut leaders).await, "b");
+    });
+}

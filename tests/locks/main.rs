@@ -2,10 +2,12 @@
 
 mod bad_input;
 mod blocking;
+mod calls;
 mod client;
 mod closing;
 mod common;
 mod condition;
+mod door;
 mod draining;
 mod election;
 mod errors;

@@ -1,7 +1,5 @@
 //! Reads that can become writes.
 
-use std::time::Duration;
-
 use futures::future::try_join_all;
 use redbaton::{ErrorKind, Mode, Owner, Pipeline};
 use redbaton_testkit::{Cluster, Proxy, Server};
@@ -150,12 +148,36 @@ fn no_update_is_lost_between_the_read_and_the_write() {
 }
 
 #[test]
+fn it_can_be_detached_and_upgraded_by_whoever_resumes_it() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let lock = a.read_write_lock("x");
+        let reading = lock.upgradable_read().await.unwrap();
+        let writing = reading.upgrade().await.unwrap();
+
+        let ticket = reading.detach(NEVER).await.unwrap().to_string();
+        let resumed = b.resume(&ticket.parse().unwrap()).await.unwrap();
+
+        // The write that it left behind still keeps everyone out.
+        assert_eq!(lock.status().await.unwrap().holders().len(), 2);
+        assert!(is_busy(lock.reader()).await);
+        let resumed = redbaton::UpgradableGuard::try_from(resumed).unwrap();
+        assert!(resumed.try_upgrade().await.unwrap().is_none());
+        let first = writing.token();
+        writing.unlock().await.unwrap();
+        assert!(is_busy(lock.upgradable_reader()).await && !is_busy(lock.reader()).await);
+        assert!(resumed.upgrade().await.unwrap().token() > first);
+    });
+}
+
+#[test]
 fn what_it_cannot_do_is_refused() {
     run(async {
         let Pair { a, server: _server, .. } = pair().await;
         let reading = a.read_write_lock("x").upgradable_read().await.unwrap();
         assert_invalid(reading.upgrade().owner(&mut Owner::new()).await, "owner");
-        assert_invalid(reading.detach(Duration::from_secs(1)).await, "upgradable");
         assert!(reading.is_held());
+        let plain = a.read_write_lock("x").read().await.unwrap();
+        assert!(redbaton::UpgradableGuard::try_from(plain).unwrap_err().is_held());
     });
 }

@@ -54,7 +54,7 @@ async fn slow_nodes_that_have_the_holder_outweigh_a_young_majority() {
     let masters = Masters::start(5);
     let (_a, guard) = cut_off_holder(&masters).await;
     masters.0[2].restart_empty();
-    // As if the holder were of the first release, which keeps no roster.
+    // As if the holder had met no young node, and so kept no roster.
     masters.0.iter().for_each(|master| master.run(&["DEL", ROSTER]));
     masters.0.iter().for_each(|master| master.run(&["HDEL", KEY, "young"]));
 

@@ -2,12 +2,12 @@
 
 use futures::{FutureExt, future::pending};
 
-use super::scripted::{LEASE, Rig, TICK, only};
+use super::scripted::{LEASE, Rig, TICK, acquire, only};
 use crate::{
-    engine::{OwnedLeases, acquire},
+    engine::OwnedLeases,
     env,
     store::{Answer, MinHold},
-    values::options::Options,
+    values::Options,
 };
 
 #[tokio::test(start_paused = true)]

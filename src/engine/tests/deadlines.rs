@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use tokio::task::JoinHandle;
 
-use super::scripted::{LEASE, Rig, TICK};
+use super::scripted::{LEASE, Rig, TICK, acquire};
 use crate::{
-    engine::{LockSet, acquire, arrange, kind::Kind},
+    engine::{LockSet, arrange, kind::Kind},
     env,
     store::Answer,
-    values::{error::ErrorKind, options::Options},
+    values::{ErrorKind, Options},
 };
 
 const TIMEOUT: Duration = Duration::from_millis(400);

@@ -1,7 +1,7 @@
 //! When a hold ends.
 
 use super::scripted::{LEASE, Rig, TICK};
-use crate::{env, store::Validity, values::options::Options};
+use crate::{env, store::Validity, values::Options};
 
 #[tokio::test(start_paused = true)]
 async fn a_fixed_lease_ends_at_its_deadline_with_no_call() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::scripted::{LEASE, Rig, TICK};
 use crate::{
     env,
-    values::options::{Options, RUN_HOLDS},
+    values::{Options, RUN_HOLDS},
 };
 
 #[tokio::test(start_paused = true)]

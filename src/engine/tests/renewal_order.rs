@@ -2,9 +2,9 @@
 
 use super::scripted::{LEASE, RenewCall, Rig, TICK};
 use crate::{
-    engine::{Hold, worker::WINDOW},
+    engine::{Hold, renewal_queue::WINDOW},
     env,
-    values::options::Options,
+    values::Options,
 };
 
 /// As many unanswered renewals as the shard `a` has room for, and one more lease that is due.

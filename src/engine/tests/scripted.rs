@@ -16,17 +16,13 @@ use tokio::{
 };
 
 use crate::{
-    engine::{Engine, Hold, Holds, Kind, LockSet, Worker, acquire},
+    engine::{Engine, Hold, Holds, Kind, LockSet, OwnedLeases, Wait},
     env::{self, Spawner},
     store::{
-        Answer, Ask, Claim, Grant, Identity, InFlight, LockStore, Place, ReleaseArgs, Released,
-        Shard, Update, Validity, Watcher,
+        Answer, Ask, Claim, Grant, Identity, InFlight, LockStore, ReleaseArgs, Released, Shard,
+        Update, Validity, Watcher,
     },
-    values::{
-        error::{ErrorKind, Result},
-        options::{Options, Settings, Terms},
-        status::{Holder, Status},
-    },
+    values::{ErrorKind, Holder, Options, Result, Settings, Status, Terms},
 };
 
 pub const LEASE: Duration = Duration::from_secs(30);
@@ -97,7 +93,7 @@ impl Handles {
     }
 
     pub fn lock(&self, name: &str, kind: Kind) -> LockSet {
-        let place = Arc::new(Place { sort_key: String::new(), description: "a script".into() });
+        let place = "a script".into();
         let Self { engine, watchers, calls, claims } = self.clone();
         let identity = Identity { name: name.into(), place };
         LockSet::One(
@@ -114,9 +110,9 @@ impl Handles {
 
 impl Rig {
     pub fn new() -> Self {
-        let worker = Worker::on_runtime(Settings::default(), &Spawner::current().unwrap()).unwrap();
+        let engine = Engine::on_runtime(Settings::default(), &Spawner::current().unwrap()).unwrap();
         let (sender, calls) = mpsc::unbounded_channel();
-        let (engine, watchers, claims) = (Engine::new(worker), Arc::default(), Arc::default());
+        let (engine, watchers, claims) = (Arc::new(engine), Arc::default(), Arc::default());
         Self { handles: Handles { engine, watchers, calls: sender, claims }, calls }
     }
 
@@ -163,13 +159,26 @@ impl Rig {
     }
 }
 
+pub async fn acquire(
+    locks: LockSet,
+    options: Options,
+    owner: Option<&mut OwnedLeases>,
+) -> Result<Holds> {
+    let wait = Wait::new(options.timeout);
+    crate::engine::acquire(locks, options, wait, owner).await
+}
+
 pub fn only(holds: Holds) -> Hold {
     let Holds::One(hold) = holds else { panic!("not one hold") };
     hold
 }
 
 pub fn grant(lease: Duration) -> Grant {
-    Grant { token: Some("1000".parse().unwrap()), valid_until: env::now() + lease }
+    Grant {
+        token: Some("1000".parse().unwrap()),
+        valid_until: env::now() + lease,
+        min_hold_left: None,
+    }
 }
 
 impl AcquireCall {

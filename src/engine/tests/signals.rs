@@ -1,4 +1,4 @@
-//! One poller for all the waiters of a signal.
+//! One poller for all the waiters of a value.
 
 use std::sync::{
     Arc,
@@ -7,43 +7,31 @@ use std::sync::{
 
 use futures::{
     FutureExt,
-    future::{BoxFuture, pending, ready},
+    future::{pending, ready},
 };
 
 use super::scripted::{LEASE, Rig};
 use crate::{
+    engine::poller::{Observe, Observed},
     env,
-    store::{Identity, Observed, Signal},
-    values::error::Result,
 };
-
-/// Its value is the number of earlier reads.
-struct Counter {
-    identity: Identity,
-    reads: AtomicU32,
-}
-
-impl Signal<u32> for Counter {
-    fn identity(&self) -> &Identity {
-        &self.identity
-    }
-
-    fn observe(&self) -> BoxFuture<'_, Result<Observed<u32>>> {
-        let value = self.reads.fetch_add(1, Ordering::SeqCst);
-        ready(Ok(Observed { value, hint: pending().boxed() })).boxed()
-    }
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_waiter_gets_the_first_value_read_for_it_and_then_the_latest() {
     let rig = Rig::new();
     let identity = rig.mutex("a").as_slice()[0].identity().clone();
-    let counter = Arc::new(Counter { identity, reads: AtomicU32::new(0) });
-    let background = &rig.handles.engine.worker.background;
-    let reads = || counter.reads.load(Ordering::SeqCst);
-    let mut early = background.subscribe(counter.clone());
+    let counter = Arc::new(AtomicU32::new(0));
+    let reads = || counter.load(Ordering::SeqCst);
+    // Its value is the number of earlier reads.
+    let shared = counter.clone();
+    let observe: Observe<u32> = Arc::new(move || {
+        let value = shared.fetch_add(1, Ordering::SeqCst);
+        ready(Ok(Observed { value, hint: pending().boxed() })).boxed()
+    });
+    let background = &rig.handles.engine.background;
+    let mut early = background.subscribe(&identity, &observe);
     env::sleep(LEASE + LEASE / 100).await;
-    let (mut late, reads_before) = (background.subscribe(counter.clone()), reads());
+    let (mut late, reads_before) = (background.subscribe(&identity, &observe), reads());
     env::sleep(LEASE + LEASE / 100).await;
 
     assert_eq!(early.next().await.outcome.unwrap(), 0);

@@ -12,14 +12,12 @@ use shuttle::{
 };
 use tokio::{runtime::Builder, task::yield_now};
 
-use super::scripted::{Call, ClaimNumber, Handles, LEASE, Rig, TICK, only};
+use super::scripted::{Call, ClaimNumber, Handles, LEASE, Rig, TICK, acquire, only};
 use crate::{
-    engine::{Hold, acquire, mutex::switching::IS_CHECKING},
+    engine::Hold,
+    env::switching::IS_CHECKING,
     store::{Released, Validity},
-    values::{
-        error::{ErrorKind, Result},
-        options::Options,
-    },
+    values::{ErrorKind, Options, Result},
 };
 
 const ORDERS: usize = 1000;
@@ -48,7 +46,7 @@ impl Scene {
     }
 
     fn close(&self) -> Result<()> {
-        block_on(self.handles.engine.worker.close())
+        block_on(self.handles.engine.close())
     }
 
     fn spawn(&self, body: impl FnOnce(Self) + Send + 'static) -> thread::JoinHandle<()> {

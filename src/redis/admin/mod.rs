@@ -1,6 +1,6 @@
 //! What operators ask of a server as a whole.
 
-mod catalog;
 mod diagnosis;
+mod scan;
 
-pub(super) use self::{catalog::RedisCatalog, diagnosis::diagnose};
+pub(crate) use self::{diagnosis::diagnose, scan::ScanCursor};

@@ -1,53 +1,37 @@
 //! A claim on a lock in a foreign format.
 
 use std::{
-    fmt,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{Foreign, Format, LIBRARY, time_left};
+use super::{
+    Foreign, Format,
+    scripts::{ForeignAcquire, ForeignAcquired, ForeignRelease, ForeignRenew, Mark},
+    time_left,
+};
 use crate::{
     env,
     redis::{
-        args::args,
-        batcher::Operation,
-        client_id::Info,
+        call::CallOptions,
         keys::Keys,
         mailbox::{Mailbox, Recipient},
-        procedure::{Procedure, procedure},
-        reply::{Words, millis},
+        native::{Ended, Renewed},
     },
     store::{
         Answer, Ask, Claim, Grant, InFlight, LockStore, ReleaseArgs, Released, Shard, Update,
         Validity, Watcher, valid_until,
     },
-    values::{error::Result, id::ClaimId, options::Terms},
+    values::{ClaimId, Result, Terms},
 };
-
-static ACQUIRE: Procedure = procedure!("foreign/acquire", BothKeys, LIBRARY);
-static RELEASE: Procedure = procedure!("foreign/release", BothKeys, LIBRARY);
-static RENEW: Procedure = procedure!("foreign/renew", BothKeys, LIBRARY);
 
 pub(super) struct ForeignClaim<F: Format> {
     lock: Arc<Foreign<F>>,
     id: ClaimId,
     terms: Arc<Terms>,
     mailbox: Mailbox,
-}
-
-/// What the server knows a claim by.
-struct Mark<'a> {
-    id: ClaimId,
-    info: Info<'a>,
-}
-
-impl fmt::Display for Mark<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.id, self.info)
-    }
 }
 
 impl<F: Format> ForeignClaim<F> {
@@ -64,30 +48,21 @@ impl<F: Format> ForeignClaim<F> {
     }
 
     async fn ask(self: Arc<Self>, request: InFlight) -> Result<Answer> {
-        let Foreign { server, format, identity, .. } = &*self.lock;
-        server.prepare_renewal(&identity.name).await?;
+        let Foreign { server, format, identity, keys } = &*self.lock;
+        let lease = self.terms.lease;
         let value = format.value().unwrap_or_default();
-        let operation = Operation {
-            replicas: server.replicas,
-            request: Some(request),
-            ..self
-                .lock
-                .operation(&ACQUIRE, args![F::NAME, self.mark(), millis(self.terms.lease), value])
-        };
-        let (watch, sent) = (format.watch(&identity.name), env::now());
-        let reply = server.run(operation).await?;
-        let mut words = Words::of(&reply.value)?;
-        match words.word() {
-            "granted" => Ok(match server.check_replicated(&reply).and_then(|()| words.millis()) {
-                Ok(left) => {
-                    let valid_until = valid_until(sent, left.min(self.terms.lease));
-                    Answer::Granted(Grant { token: None, valid_until })
-                }
-                Err(error) => Answer::Unusable(error),
-            }),
-            "busy" => {
+        let acquire = ForeignAcquire { format: F::NAME, mark: self.mark(), lease, value };
+        let options = CallOptions { request: Some(request), timeout: None };
+        let watch = format.watch(&identity.name);
+        let sent = env::now();
+        match server.call_with(keys, &acquire, options).await? {
+            ForeignAcquired::Granted { left } => {
+                let valid_until = valid_until(sent, left.min(lease));
+                Ok(Answer::Granted(Grant { token: None, valid_until, min_hold_left: None }))
+            }
+            ForeignAcquired::Busy { pttl } => {
                 // An expiry is not announced, so look again just after it is due.
-                let expiry = time_left(&mut words)?.unwrap_or(Duration::MAX);
+                let expiry = time_left(pttl).unwrap_or(Duration::MAX);
                 let pause =
                     format.pause(server).min(expiry.saturating_add(Duration::from_millis(2)));
                 let lock = self.lock.clone();
@@ -96,28 +71,21 @@ impl<F: Format> ForeignClaim<F> {
                     let _ = env::timeout(pause, watch.notified()).await;
                 })))
             }
-            other => Err(self.lock.refusal(other, &words)),
         }
     }
 
     async fn update(&self, update: Update) -> Result<Validity> {
-        let Foreign { server, format, identity, .. } = &*self.lock;
+        let Foreign { server, format, identity, keys } = &*self.lock;
         let Update { lease, holds, revision, timeout, .. } = update;
-        let args = args![F::NAME, self.mark(), millis(lease), holds, revision];
-        let mut operation =
-            Operation { timeout, replicas: server.replicas, ..self.lock.operation(&RENEW, args) };
-        if format.value().is_none() {
-            operation.keys = Keys::bare("", &identity.name);
-        }
+        let renew = ForeignRenew { format: F::NAME, mark: self.mark(), lease, holds, revision };
+        // A key that is absent would fail the call while its slot migrates.
+        let keys = if format.value().is_some() { keys } else { &Keys::single(&identity.name) };
+        let options = CallOptions { timeout: Some(timeout), request: None };
         let sent = env::now();
-        let reply = server.run(operation).await?;
-        let mut words = Words::of(&reply.value)?;
-        match words.word() {
-            "renewed" => server.check_replicated(&reply)?,
-            "lost" => return Ok(Validity::Lost),
-            _ => return Err(words.unexpected()),
-        }
-        Ok(Validity::Until(valid_until(sent, lease)))
+        Ok(match server.call_with(keys, &renew, options).await? {
+            Renewed::Yes => Validity::Until(valid_until(sent, lease)),
+            Renewed::Lost => Validity::Lost,
+        })
     }
 }
 
@@ -144,19 +112,20 @@ impl<F: Format> Claim for ForeignClaim<F> {
 
     fn release(&self, args: ReleaseArgs) -> BoxFuture<'_, Result<Released>> {
         Box::pin(async move {
-            let Foreign { server, format, identity, .. } = &*self.lock;
-            let is_repeat = args.unanswered_since.is_some();
-            let args = args![F::NAME, self.mark(), u8::from(args.in_doubt), self.lock.channel()];
-            let reply = server.run(self.lock.operation(&RELEASE, args)).await?;
+            let Foreign { server, format, identity, keys } = &*self.lock;
+            let release = ForeignRelease {
+                format: F::NAME,
+                mark: self.mark(),
+                doubt: args.in_doubt,
+                channel: self.lock.channel(),
+            };
+            let reply = server.call(keys, &release).await?;
             format.released(&identity.name);
-            let mut words = Words::of(&reply.value)?;
-            match words.word() {
-                "released" => Ok(Released::Yes),
-                "absent" if is_repeat => Ok(Released::Yes),
-                "absent" => Ok(Released::Absent),
-                "forced" => Ok(Released::Forced),
-                _ => Err(words.unexpected()),
-            }
+            Ok(match reply {
+                Ended::Forced => Released::Forced,
+                Ended::Absent if args.unanswered_since.is_none() => Released::Absent,
+                Ended::Absent | Ended::Released => Released::Yes,
+            })
         })
     }
 

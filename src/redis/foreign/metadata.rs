@@ -11,7 +11,7 @@ use crate::{
 pub(super) fn keys(server: &Server, key: &str) -> Keys {
     let hashed = hash_tag(key.as_bytes()).map_or(Cow::Borrowed(key), String::from_utf8_lossy);
     let tag = if hashed.contains('}') { stand_in(server, key).into() } else { hashed };
-    Keys::bare(&format!("{}:{{{tag}}}:notes:", server.settings.prefix), key)
+    Keys::pair(&format!("{}:{{{tag}}}:notes:", server.settings.prefix), key, "")
 }
 
 /// A tag cannot contain `}`, so for such a key this finds a number with the same slot.

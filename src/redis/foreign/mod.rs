@@ -4,45 +4,25 @@ mod claim;
 mod metadata;
 #[cfg(feature = "redisson")]
 mod redisson;
+pub(super) mod scripts;
 mod simple;
 
 use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 
-use self::claim::ForeignClaim;
 #[cfg(feature = "redisson")]
 pub(super) use self::redisson::Channels;
 pub(super) use self::simple::Simple;
-use super::{
-    args::{Args, args},
-    batcher::Operation,
-    keys::Keys,
-    place,
-    procedure::{Module, Procedure, procedure},
-    reply::{Words, conflict},
-    server::Server,
-    watch::Watch,
+use self::{
+    claim::ForeignClaim,
+    scripts::{ForeignEvict, ForeignStatus, ReadHolder},
 };
 use crate::{
+    redis::{keys::Keys, native::Ended, reply::Words, server::Server, watch::Watch},
     store::{Claim, Identity, LockStore},
-    values::{
-        error::{Error, Result},
-        options::Terms,
-        status::{Holder, Mode, Origin, Status},
-    },
+    values::{Error, Holder, Mode, Result, Status, Terms},
 };
-
-pub(super) const LIBRARY: &[Module] = &[
-    Module { name: "call", source: include_str!("../../../lua/lib/call.lua") },
-    Module { name: "inbox", source: include_str!("../../../lua/lib/inbox.lua") },
-    Module { name: "metadata", source: include_str!("../../../lua/foreign/lib/metadata.lua") },
-    Module { name: "redisson", source: include_str!("../../../lua/foreign/lib/redisson.lua") },
-    Module { name: "simple", source: include_str!("../../../lua/foreign/lib/simple.lua") },
-];
-
-static EVICT: Procedure = procedure!("foreign/evict", BothKeys, LIBRARY);
-static STATUS: Procedure = procedure!("foreign/status", BothKeys, LIBRARY);
 
 /// How a format differs on the client. `lua/foreign/lib/<NAME>.lua` is its side on the server.
 pub(super) trait Format: Send + Sync + 'static {
@@ -90,13 +70,13 @@ pub(super) struct Foreign<F> {
 }
 
 /// Reads what `PTTL` gave, which is negative for a key that never expires.
-fn time_left(words: &mut Words) -> Result<Option<Duration>> {
-    Ok(u64::try_from(words.parse::<i64>()?).ok().map(Duration::from_millis))
+fn time_left(pttl: i64) -> Option<Duration> {
+    u64::try_from(pttl).ok().map(Duration::from_millis)
 }
 
 impl<F: Format> Foreign<F> {
     pub fn new(server: &Arc<Server>, key: &str, format: F) -> Self {
-        let place = place::foreign(&server.target, F::NAME);
+        let place = format!("{} as a {} lock", server.target, F::NAME).into();
         Self {
             identity: Identity { name: key.into(), place },
             keys: metadata::keys(server, key),
@@ -105,31 +85,8 @@ impl<F: Format> Foreign<F> {
         }
     }
 
-    /// `args` begin with the name of the format.
-    fn operation(&self, procedure: &'static Procedure, args: Args) -> Operation {
-        self.server.operation(procedure, &self.keys, args)
-    }
-
     fn channel(&self) -> &str {
         self.format.channel().unwrap_or_default()
-    }
-
-    fn refusal(&self, word: &str, words: &Words) -> Error {
-        if word == "conflict" { conflict(&self.identity.name) } else { words.unexpected() }
-    }
-
-    /// Reads the rest of a `held` reply.
-    fn holder(&self, mut words: Words) -> Result<Holder> {
-        Ok(Holder {
-            // Every attempt to evict this holder then has the same request id.
-            id: format!("{} {}", self.server.client.next_id(), words.word()),
-            mode: Mode::Exclusive,
-            hold_count: words.parse()?,
-            token: None,
-            held_for: None,
-            time_left: time_left(&mut words)?,
-            origin: words.origin().unwrap_or_else(|_| Origin::default()),
-        })
     }
 }
 
@@ -155,27 +112,29 @@ impl<F: Format> LockStore for Foreign<F> {
 
     fn status(&self) -> BoxFuture<'_, Result<Status>> {
         Box::pin(async move {
-            let reply = self.server.run(self.operation(&STATUS, args![F::NAME])).await?;
-            let mut words = Words::of(&reply.value)?;
-            match words.word() {
-                "held" => Ok(Status { holders: vec![self.holder(words)?], ..Status::default() }),
-                "free" => Ok(Status::default()),
-                other => Err(self.refusal(other, &words)),
-            }
+            let reply = self.server.call(&self.keys, &ReadHolder { format: F::NAME }).await?;
+            let ForeignStatus::Held { digest, hold_count, pttl, info } = reply else {
+                return Ok(Status::default());
+            };
+            let holder = Holder {
+                // Every attempt to evict this holder then has the same request id.
+                id: format!("{} {digest}", self.server.client.next_id()),
+                mode: Mode::Exclusive,
+                hold_count,
+                token: None,
+                held_for: None,
+                time_left: time_left(pttl),
+                origin: Words::new(&info.0).origin().unwrap_or_default(),
+            };
+            Ok(Status { holders: vec![holder], ..Status::default() })
         })
     }
 
     fn evict<'a>(&'a self, holder: &'a Holder) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
-            let mut id = Words::new(&holder.id);
-            let args = args![F::NAME, self.channel(), id.word(), id.word()];
-            let reply = self.server.run(self.operation(&EVICT, args)).await?;
-            let mut words = Words::of(&reply.value)?;
-            match words.word() {
-                "forced" => Ok(true),
-                "absent" => Ok(false),
-                _ => Err(words.unexpected()),
-            }
+            let (request, digest) = holder.id.split_once(' ').unwrap_or((&holder.id, ""));
+            let evict = ForeignEvict { format: F::NAME, channel: self.channel(), request, digest };
+            Ok(self.server.call(&self.keys, &evict).await? == Ended::Forced)
         })
     }
 }

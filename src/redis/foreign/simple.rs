@@ -9,7 +9,7 @@ use crate::{
         server::Server,
         watch::{Watch, Watches},
     },
-    values::{error::Result, options::SimpleOptions},
+    values::{Result, SimpleOptions},
 };
 
 pub(in crate::redis) struct Simple {

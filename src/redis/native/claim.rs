@@ -10,40 +10,30 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{ADVANCE, Native, NativeLock, heartbeat::Membership};
+use super::{
+    Native, NativeLock, Predecessor,
+    heartbeat::Membership,
+    scripts::{
+        Acquire, Acquired, Downgrade, Ended, ReleaseClaim, Renew, Renewed, TakeOver, TakenOver,
+        Upgrade,
+    },
+};
 use crate::{
     env,
     redis::{
-        args::{Args, args},
-        batcher::{Operation, Reply},
+        call::CallOptions,
         clock::TokenScope,
         inbox::Unwanted,
         keys::Keys,
         mailbox::{Mailbox, News, Recipient},
-        procedure::{Procedure, procedure},
-        reply::{Words, manner, millis},
         server::Server,
     },
     store::{
         Answer, Ask, Claim, Executor, Grant, InFlight, LockStore, MinHold, ReleaseArgs, Released,
-        Shard, TakenOver, Transferable, Update, Validity, Wake, Watcher, valid_until,
+        Shard, Transferable, Update, Validity, Wake, Watcher, valid_until,
     },
-    values::{
-        error::{Error, ErrorKind, Result},
-        id::{ClaimId, GrantId},
-        loss::Loss,
-        options::{RUN_HOLDS, Terms},
-        status::Mode,
-        token::Token,
-    },
+    values::{ClaimId, Error, ErrorKind, GrantId, Loss, Mode, RUN_HOLDS, Result, Terms, Token},
 };
-
-static ACQUIRE: Procedure = procedure!("acquire", BothKeys);
-static UPGRADE: Procedure = procedure!("upgrade", BothKeys);
-static RELEASE: Procedure = procedure!("release", BothKeys);
-static RENEW: Procedure = procedure!("renew", Record);
-static DOWNGRADE: Procedure = procedure!("downgrade", BothKeys);
-static TAKE_OVER: Procedure = procedure!("take_over", BothKeys);
 
 pub(super) struct NativeClaim {
     pub lock: Arc<NativeLock>,
@@ -55,11 +45,18 @@ pub(super) struct NativeClaim {
 }
 
 impl NativeClaim {
+    fn new(lock: Arc<NativeLock>, id: ClaimId, terms: Arc<Terms>) -> Arc<Self> {
+        Arc::new(Self { lock, id, terms, mailbox: Mailbox::default(), token: 0.into() })
+    }
+
+    fn grant_id(&self) -> GrantId {
+        GrantId { id: self.id, token: Token::new(self.token.load(Ordering::Relaxed)) }
+    }
+
     /// A new claim, which gets its messages for as long as it lives.
     pub fn register(lock: Arc<NativeLock>, terms: Arc<Terms>) -> Arc<Self> {
         let id = lock.server().client.next_id();
-        let claim =
-            Arc::new(Self { lock, id, terms, mailbox: Mailbox::default(), token: 0.into() });
+        let claim = Self::new(lock, id, terms);
         claim.lock.server().inbox.register(id.serial, &claim);
         claim
     }
@@ -83,92 +80,81 @@ impl NativeClaim {
         }
     }
 
-    /// An operation that can grant.
-    fn granting(&self, operation: Operation, request: InFlight) -> Operation {
-        Operation { replicas: self.lock.server().replicas, request: Some(request), ..operation }
-    }
-
-    fn request(&self, keys: &Keys, ask: Ask, sent: Instant) -> Operation {
-        let Self { lock, terms, id, .. } = self;
-        let (server, seen) = (lock.server(), self.greatest_token(keys));
-        let (lease, min_hold) = (millis(terms.lease), millis(terms.min_hold.unwrap_or_default()));
-        let stamp = if ask == Ask::Wait { server.inbox.stamp(sent) } else { 0 };
-        let info = server.client.info(terms.label.as_deref());
-        if let Some(read) = &lock.upgraded {
-            let args = args![read.id, read.token, id, lease, min_hold, stamp, info, seen];
-            return server.operation(&UPGRADE, keys, args);
-        }
-        let (mode, permits) = (terms.mode.word(), lock.permits.unwrap_or(0));
-        let is_contended = ask == Ask::Wait
-            && terms.mode == Mode::Exclusive
-            && lock.native.heartbeats.is_running(keys);
-        let args =
-            args![id, mode, lease, min_hold, permits, stamp, info, seen, u8::from(is_contended)];
-        server.operation(&ACQUIRE, keys, args)
-    }
-
-    fn grant(&self, keys: &Keys, token: Token, valid_until: Instant) -> Grant {
+    fn grant(&self, keys: &Keys, token: Token, sent: Instant, left: Duration) -> Grant {
         self.token.store(token.into(), Ordering::Relaxed);
         self.note_token(keys, token.into());
-        Grant { token: Some(token), valid_until }
+        // A minimum hold can make the grant outlast its lease, but promises the holder nothing.
+        let valid_until = valid_until(sent, left.min(self.terms.lease));
+        Grant { token: Some(token), valid_until, min_hold_left: None }
     }
 
-    /// Reads the rest of a `granted` reply.
-    fn granted(&self, keys: &Keys, sent: Instant, reply: &Reply, words: &mut Words) -> Answer {
-        let grant = self.lock.server().check_replicated(reply).and_then(|()| {
-            let token = words.parse()?;
-            let left = words.millis()?.min(self.terms.lease);
-            Ok(self.grant(keys, token, valid_until(sent, left)))
-        });
-        grant.map_or_else(Answer::Unusable, Answer::Granted)
-    }
-
-    async fn ask(
-        self: Arc<Self>,
-        ask: Ask,
-        request: InFlight,
-        second_try: Option<InFlight>,
-    ) -> Result<Answer> {
-        let Self { lock, terms, .. } = &*self;
-        let (inbox, keys) = (&lock.server().inbox, lock.keys());
-        lock.server().prepare_renewal(keys.record()).await?;
-        let (sent, subscriptions) = (env::now(), inbox.subscriptions());
-        let reply =
-            lock.server().run(self.granting(self.request(&keys, ask, sent), request)).await?;
-        let finished = lock.finish(&reply);
-        let mut words = Words::of(&reply.value)?;
-        match words.word() {
-            "granted" => Ok(self.granted(&keys, sent, &reply, &mut words)),
-            "queued" => {
-                let (place, expiry) = (words.parse()?, words.millis()?);
+    async fn ask(self: Arc<Self>, ask: Ask, request: InFlight) -> Result<Answer> {
+        let Self { ref lock, ref terms, id, .. } = *self;
+        let Terms { mode, lease, min_hold, .. } = **terms;
+        let server = lock.server();
+        let keys = lock.keys();
+        let sent = env::now();
+        let subscriptions = server.inbox.subscriptions();
+        let stamp = (ask == Ask::Wait).then(|| server.inbox.stamp(sent));
+        let info = server.client.info(terms.label.as_deref());
+        let seen = self.greatest_token(&keys);
+        let options = CallOptions { request: Some(request), timeout: None };
+        let reply = match lock.predecessor.as_deref() {
+            None => {
+                let permits = lock.permits;
+                let contended = stamp.is_some()
+                    && mode == Mode::Exclusive
+                    && lock.native.heartbeats.is_running(&keys);
+                let acquire =
+                    Acquire { id, mode, lease, min_hold, permits, stamp, info, seen, contended };
+                server.call_with(&keys, &acquire, options).await?
+            }
+            Some(&Predecessor::Read(GrantId { id: from, token })) => {
+                let upgrade = Upgrade { from, token, id, lease, min_hold, stamp, info, seen };
+                server.call_with(&keys, &upgrade, options).await?
+            }
+            Some(&Predecessor::Moving(GrantId { id: from, token }, min_hold_kept)) => {
+                let take_over =
+                    TakeOver { from, token, id, mode, lease, min_hold, info, min_hold_kept, seen };
+                let reply = server.call_with(&keys, &take_over, options).await?;
+                return self.taken_over(&keys, sent, reply).map(Answer::Granted);
+            }
+        };
+        match reply {
+            Acquired::Granted { token, left } => {
+                Ok(Answer::Granted(self.grant(&keys, token, sent, left)))
+            }
+            Acquired::Queued { place, next_expiry } => {
                 let membership = Membership::join(&self, keys.clone(), place);
-                lock.native.expect_expiry(&keys, expiry);
-                if inbox.subscriptions() != subscriptions {
+                lock.native.expect_expiry(&keys, next_expiry);
+                // An offer may have been published while there was no subscription.
+                if server.inbox.subscriptions() != subscriptions {
                     self.expect_expiry(Duration::ZERO);
                 }
                 Ok(Answer::Queued(self.wait(membership).boxed()))
             }
-            "busy" => Ok(match (finished, second_try) {
-                // Those in the way may all have expired.
-                (Some(finished), Some(request)) => {
-                    finished.await;
-                    return Box::pin(self.ask(ask, request, None)).await;
-                }
-                // A waiting claim was evicted unawares, or the queue was lost. A new one can queue.
-                (finished, _) => Answer::Busy(finished.unwrap_or_else(|| async {}.boxed())),
-            }),
-            "oversized" => Err(Error::invalid(format!(
-                "asked for {} permits of {:?}, which has {}",
-                terms.mode.word(),
+            // A waiting claim was evicted unawares, or the queue was lost. A new one can queue.
+            Acquired::Busy => Ok(Answer::Busy(async {}.boxed())),
+            Acquired::Oversized { permits } => Err(Error::invalid(format!(
+                "asked for {} permits of {:?}, which has {permits}",
+                mode.word(),
                 lock.identity.name,
-                words.rest(),
             ))),
-            "lost" => {
+            Acquired::ReadEnded => {
                 let message = format!("the upgradable read of {} has ended", lock.identity);
                 Err(Error::new(ErrorKind::Lost, message).with_loss(Loss::Revoked))
             }
-            other => Err(lock.refusal(other, &words)),
         }
+    }
+
+    fn taken_over(&self, keys: &Keys, sent: Instant, reply: TakenOver) -> Result<Grant> {
+        let TakenOver::Granted { token, left, min_hold_left } = reply else {
+            let identity = &self.lock.identity;
+            let message = format!("the ticket for {identity} has expired, or was used already");
+            return Err(Error::new(ErrorKind::Lost, message));
+        };
+        let min_hold_left = Some(min_hold_left).filter(|left| !left.is_zero());
+        Ok(Grant { min_hold_left, ..self.grant(keys, token, sent, left) })
     }
 
     /// Waits in the queue. An offer lasts one waiter timeout from its heartbeat, so it can be used as
@@ -180,17 +166,19 @@ impl NativeClaim {
         };
         let server = self.lock.server();
         let lasts = server.settings.waiter_timeout;
-        // The first release may have offered an upgradable read as a write, and an upgrade is offered
-        // only when its read has gone.
+        // An upgrade is offered only when its read has gone, which asking again finds out.
         if self.terms.is_plain()
-            && self.terms.mode != Mode::Upgradable
-            && self.lock.upgraded.is_none()
+            && self.lock.predecessor.is_none()
             && self.terms.lease >= lasts
             && server.replicas.is_none()
             && env::since(offer.heartbeat) < lasts / 2
         {
-            let until = valid_until(offer.heartbeat, lasts);
-            return Wake::Granted(self.grant(&membership.keys, offer.token, until));
+            return Wake::Granted(self.grant(
+                &membership.keys,
+                offer.token,
+                offer.heartbeat,
+                lasts,
+            ));
         }
         Wake::AskAgain
     }
@@ -202,50 +190,55 @@ impl NativeClaim {
         if !matches!(self.terms.mode, Mode::Exclusive | Mode::Shared) {
             return Ok(false);
         }
-        let status = self.lock.status().await?;
+        let status = self.lock.read_status().await?;
         let is_older = |age| valid_until(time, age) > env::now();
         let mut writers = status.holders.iter().filter(|holder| holder.mode == Mode::Exclusive);
         Ok(writers.any(|writer| writer.held_for.is_some_and(is_older)))
     }
 
     async fn update(&self, update: Update) -> Result<Validity> {
+        let Update { lease, min_hold, holds, revision, tokens_used: spent, .. } = update;
         let Some(token) = update.token else { return Ok(Validity::Lost) };
-        let (server, keys) = (self.lock.server(), self.lock.keys());
-        let (id, sent) = (self.id, env::now());
-        if let Some(mode) = update.downgrade {
-            let args = args![id, token, mode.word()];
-            let reply = server.run(server.operation(&DOWNGRADE, &keys, args)).await?;
-            self.lock.finish(&reply);
-            if !is_renewed(&reply)? {
-                return Ok(Validity::Lost);
-            }
+        let server = self.lock.server();
+        let keys = self.lock.keys();
+        let id = self.id;
+        let sent = env::now();
+        if let Some(mode) = update.downgrade
+            && server.call(&keys, &Downgrade { id, token, mode }).await? == Renewed::Lost
+        {
+            return Ok(Validity::Lost);
         }
         // A ticket's handle has no size.
         let kind = match self.terms.mode {
             Mode::Permits(_) => Mode::Permits(self.lock.permits.unwrap_or(0)),
             mode => mode,
         };
-        let args = args![
-            id,
-            kind.word(),
-            token,
-            millis(update.lease),
-            millis(update.min_hold.unwrap_or_default()),
-            update.tokens_used,
-            update.holds,
-            update.revision,
-        ];
-        let operation = Operation {
-            timeout: update.timeout,
-            replicas: server.replicas,
-            ..server.operation(&RENEW, &keys, args)
-        };
-        let reply = server.run(operation).await?;
-        if !is_renewed(&reply)? {
-            return Ok(Validity::Lost);
+        let renew = Renew { id, kind, token, lease, min_hold, spent, holds, revision };
+        let options = CallOptions { timeout: Some(update.timeout), request: None };
+        Ok(match server.call_with(&keys, &renew, options).await? {
+            Renewed::Yes => Validity::Until(valid_until(sent, lease)),
+            Renewed::Lost => Validity::Lost,
+        })
+    }
+
+    async fn end(&self, args: ReleaseArgs) -> Result<Released> {
+        let keys = self.lock.keys();
+        if args.tokens_used > 0 {
+            self.note_token(&keys, self.grant_id().token.plus(args.tokens_used).into());
         }
-        server.check_replicated(&reply)?;
-        Ok(Validity::Until(valid_until(sent, update.lease)))
+        let release = ReleaseClaim {
+            id: self.id,
+            mode: self.terms.mode,
+            spent: args.tokens_used,
+            min_hold_kept: args.min_hold,
+            doubt: args.in_doubt,
+        };
+        Ok(match (self.lock.server().call(&keys, &release).await?, args.unanswered_since) {
+            (Ended::Released, _) => Released::Yes,
+            (Ended::Forced, _) => Released::Forced,
+            (Ended::Absent, Some(sent)) if !self.had_rival_before(sent).await? => Released::Yes,
+            (Ended::Absent, _) => Released::Absent,
+        })
     }
 }
 
@@ -263,8 +256,7 @@ impl Claim for NativeClaim {
     }
 
     fn acquire(self: Arc<Self>, ask: Ask, request: InFlight) -> BoxFuture<'static, Result<Answer>> {
-        let second_try = (ask == Ask::Try).then(|| request.another());
-        self.ask(ask, request, second_try).boxed()
+        self.ask(ask, request).boxed()
     }
 
     fn renew(&self, update: Update) -> BoxFuture<'_, Result<Validity>> {
@@ -272,24 +264,7 @@ impl Claim for NativeClaim {
     }
 
     fn release(&self, args: ReleaseArgs) -> BoxFuture<'_, Result<Released>> {
-        Box::pin(async move {
-            if args.tokens_used > 0 {
-                let last = self.token.load(Ordering::Relaxed) + u64::from(args.tokens_used);
-                self.note_token(&self.lock.keys(), last);
-            }
-            let reply =
-                self.lock.run(&RELEASE, release_args(self.id, self.terms.mode, args)).await?;
-            let mut words = Words::of(&reply.value)?;
-            match words.word() {
-                "released" => Ok(Released::Yes),
-                "absent" | "conflict" => match args.unanswered_since {
-                    Some(sent) if !self.had_rival_before(sent).await? => Ok(Released::Yes),
-                    _ => Ok(Released::Absent),
-                },
-                "forced" => Ok(Released::Forced),
-                _ => Err(words.unexpected()),
-            }
-        })
+        self.end(args).boxed()
     }
 
     fn watch(&self, watcher: Weak<dyn Watcher>) {
@@ -297,22 +272,16 @@ impl Claim for NativeClaim {
     }
 
     fn upgrades(&self) -> Option<Arc<dyn LockStore>> {
-        let NativeLock { native, identity, .. } = &*self.lock;
-        let read = GrantId { id: self.id, token: Token::new(self.token.load(Ordering::Relaxed)) };
-        (self.terms.mode == Mode::Upgradable).then(|| {
-            let (native, identity) = (native.clone(), identity.clone());
-            Arc::new(NativeLock { native, identity, permits: None, upgraded: Some(read.into()) })
-                as _
-        })
+        let is_upgradable = self.terms.mode == Mode::Upgradable;
+        is_upgradable.then(|| self.lock.after(Predecessor::Read(self.grant_id())) as _)
     }
 
     fn executor(&self) -> Option<&dyn Executor> {
         Some(self)
     }
 
-    /// The first release would resume an upgradable read beside its write, and let readers in.
     fn transferable(&self) -> Option<&dyn Transferable> {
-        (self.terms.mode != Mode::Upgradable).then_some(self)
+        Some(self)
     }
 }
 
@@ -322,48 +291,9 @@ impl Transferable for NativeClaim {
     }
 
     /// No claim of this client has the serial 0, so its drop forgets none of them.
-    fn unowned(&self, terms: Arc<Terms>) -> Arc<dyn Claim> {
-        let id = ClaimId { client: env::unique_id(), serial: 0 };
-        Arc::new(Self {
-            lock: self.lock.clone(),
-            id,
-            terms,
-            mailbox: Mailbox::default(),
-            token: 0.into(),
-        })
-    }
-
-    fn take_over(
-        &self,
-        from: GrantId,
-        min_hold: MinHold,
-        request: InFlight,
-    ) -> BoxFuture<'_, Result<TakenOver>> {
-        Box::pin(async move {
-            let (server, keys) = (self.lock.server(), self.lock.keys());
-            server.prepare_renewal(keys.record()).await?;
-            let (terms, sent) = (&self.terms, env::now());
-            let args = args![
-                from.id,
-                from.token,
-                self.id,
-                terms.mode.word(),
-                millis(terms.lease),
-                millis(terms.min_hold.unwrap_or_default()),
-                server.client.info(terms.label.as_deref()),
-                manner(min_hold),
-                self.greatest_token(&keys),
-            ];
-            let operation = self.granting(server.operation(&TAKE_OVER, &keys, args), request);
-            let reply = server.run(operation).await?;
-            let mut words = Words::of(&reply.value)?;
-            let answer = match words.word() {
-                "granted" => self.granted(&keys, sent, &reply, &mut words),
-                "lost" => Answer::Busy(async {}.boxed()),
-                _ => return Err(words.unexpected()),
-            };
-            Ok(TakenOver { answer, kept_for: words.millis().unwrap_or_default() })
-        })
+    fn unowned_successor(&self, terms: Arc<Terms>, min_hold: MinHold) -> Arc<dyn Claim> {
+        let lock = self.lock.after(Predecessor::Moving(self.grant_id(), min_hold));
+        Self::new(lock, ClaimId { client: env::unique_id(), serial: 0 }, terms)
     }
 }
 
@@ -390,31 +320,9 @@ impl Native {
         Unwanted { record, id, mode }: Unwanted<'_>,
     ) {
         // The message may be a late one, for a claim that was held and whose release never arrived.
-        let args = ReleaseArgs {
-            tokens_used: RUN_HOLDS,
-            min_hold: MinHold::Honoured,
-            ..ReleaseArgs::default()
-        };
-        let keys = Keys::around(record);
-        let operation = server.operation(&RELEASE, &keys, release_args(id, mode, args));
-        server.background.clone().spawn(async move {
-            if server.run(operation).await.is_ok_and(|reply| reply.is_unfinished) {
-                drop(server.finish(&ADVANCE, &keys, mode.word()));
-            }
-        });
+        let min_hold_kept = MinHold::Honoured;
+        let release = ReleaseClaim { id, mode, spent: RUN_HOLDS, min_hold_kept, doubt: false };
+        let keys = Keys::with_queue(record);
+        server.background.clone().spawn(async move { drop(server.call(&keys, &release).await) });
     }
-}
-
-fn is_renewed(reply: &Reply) -> Result<bool> {
-    let mut words = Words::of(&reply.value)?;
-    match words.word() {
-        "renewed" => Ok(true),
-        "lost" => Ok(false),
-        _ => Err(words.unexpected()),
-    }
-}
-
-fn release_args(id: ClaimId, mode: Mode, args: ReleaseArgs) -> Args {
-    let doubt = if args.in_doubt { "1" } else { "0" };
-    args![id, mode.word(), args.tokens_used, manner(args.min_hold), doubt]
 }

@@ -6,10 +6,7 @@
 use redis::Arg;
 
 use self::KeysAt::*;
-use crate::values::{
-    error::{Error, Result},
-    pipeline::Pipeline,
-};
+use crate::values::{Error, Pipeline, Result};
 
 /// Lua's `unpack` fails near 8,000.
 const MAX_WORDS: usize = 5_000;
@@ -84,7 +81,8 @@ pub(super) struct Commands<'a> {
 impl<'a> Commands<'a> {
     pub fn of(pipeline: &'a Pipeline) -> Result<Self> {
         let mut commands = Self { words: Vec::new(), keys: Vec::new() };
-        let (mut count, mut bytes) = (0, 0);
+        let mut count = 0;
+        let mut bytes = 0;
         for command in pipeline.cmd_iter() {
             count += command.args_iter().len();
             if count > MAX_WORDS {
@@ -150,7 +148,8 @@ mod tests {
 
     #[test]
     fn the_server_finds_the_same_keys_in_every_command_that_it_has() {
-        let (server, mut checked) = (Server::start(), 0);
+        let server = Server::start();
+        let mut checked = 0;
         for name in COMMANDS.iter().flat_map(|(_, names)| names.split(' ')) {
             let name = if name == "XGROUP" { "XGROUP DESTROY" } else { name };
             let name = if name == "XINFO" { "XINFO GROUPS" } else { name };

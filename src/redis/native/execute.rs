@@ -1,8 +1,8 @@
-//! Sending a holder's own commands to `lua/execute.lua`.
+//! Sending a holder's own commands to `lua/lock/execute.lua`.
 //!
 //! They pass by the batcher, whose operations have a fixed number of keys and text for arguments.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::LazyLock, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use redis::Value;
@@ -16,18 +16,17 @@ use crate::{
     env,
     redis::{
         keys::Keys,
-        procedure::{Procedure, procedure},
-        reply::{malformed, millis},
+        linker::{LIBRARY, link, lua},
+        reply::malformed,
+        script::millis,
     },
     store::{Executed, Execution, Executor, InFlight},
-    transport::{Call, Delivery, Response, hash_tag},
-    values::{
-        error::{Error, ErrorKind, Result},
-        pipeline::{Pipeline, Replies, wanted_replies},
-    },
+    transport::{Call, Delivery, Response, Script, hash_tag},
+    values::{Error, ErrorKind, Pipeline, Replies, Result, wanted_replies},
 };
 
-static EXECUTE: Procedure = procedure!("execute", Record);
+static EXECUTE: LazyLock<Script> =
+    LazyLock::new(|| Script::new(link(LIBRARY, lua!("lock/execute"))));
 
 impl Executor for NativeClaim {
     fn check_commands(&self, pipeline: &Pipeline) -> Result<()> {
@@ -104,7 +103,7 @@ impl NativeClaim {
         }
         let elsewhere = self.key_elsewhere(&commands);
         let names = if elsewhere.is_some() { 2 } else { 1 };
-        let call = Call { script: &EXECUTE.script, keys: &keys, args: &args, names };
+        let call = Call { script: &EXECUTE, keys: &keys, args: &args, names };
 
         let batcher = server.batcher()?;
         request.may_run = true;

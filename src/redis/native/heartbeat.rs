@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    ops::RangeInclusive,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,37 +9,27 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{ADVANCE, Native, claim::NativeClaim};
+use super::{Native, claim::NativeClaim, scripts::KeepWaiting};
 use crate::{
     env,
-    redis::{
-        args::args,
-        keys::Keys,
-        mailbox::News,
-        procedure::{Procedure, procedure},
-        reply::{Words, conflict},
-        server::Server,
-        watch::Watch,
-    },
+    redis::{keys::Keys, mailbox::News, watch::Watch},
     store::Wake,
-    values::{error::Result, status::Mode},
+    values::Mode,
 };
-
-static HEARTBEAT: Procedure = procedure!("heartbeat", BothKeys);
 
 #[derive(Default)]
 pub(super) struct Heartbeats(Mutex<HashMap<Keys, Heartbeat>>);
 
 /// It outlives its last waiter until its next beat, so a busy name does not start a task per wait.
 struct Heartbeat {
-    waiters: BTreeMap<u64, Waiter>,
+    waiters: BTreeMap<u64, QueuedClaim>,
     next_beat: Instant,
     /// Notified when `next_beat` moves earlier.
     earlier: Arc<Notify>,
 }
 
 #[derive(Clone)]
-struct Waiter {
+struct QueuedClaim {
     claim: Arc<NativeClaim>,
     /// Its place in the server's queue.
     place: u64,
@@ -53,13 +42,6 @@ pub(super) struct Membership {
     pub keys: Keys,
 }
 
-/// What a heartbeat learns.
-struct QueueState {
-    /// The places that may still be in the queue.
-    places: RangeInclusive<u64>,
-    expiry: Duration,
-}
-
 impl Heartbeats {
     /// Whether this client has waited on these keys since the last beat.
     pub fn is_running(&self, keys: &Keys) -> bool {
@@ -70,12 +52,12 @@ impl Heartbeats {
         self.0.lock().get_mut(keys).map(action)
     }
 
-    /// Schedules the next beat and gives a waiter's mode, or ends the heartbeat if it has none.
+    /// Schedules the next beat and gives the kind of record, or ends the heartbeat if it has none.
     fn begin_beat(&self, keys: &Keys, next_beat: Instant) -> Option<Mode> {
         let mut heartbeats = self.0.lock();
         let heartbeat = heartbeats.get_mut(keys)?;
         heartbeat.next_beat = next_beat;
-        let mode = heartbeat.waiters.values().next().map(|waiter| waiter.claim.lock.any_mode());
+        let mode = heartbeat.waiters.values().next().map(|waiter| waiter.claim.lock.kind());
         if mode.is_none() {
             heartbeats.remove(keys);
         }
@@ -113,13 +95,15 @@ impl Native {
             heartbeat.next_beat = due.filter(|due| *due < heartbeat.next_beat)?;
             Some(heartbeat.earlier.clone())
         });
-        earlier.inspect(|earlier| earlier.notify_one());
+        if let Some(earlier) = earlier {
+            earlier.notify_one();
+        }
     }
 }
 
 impl Membership {
     pub fn join(claim: &Arc<NativeClaim>, keys: Keys, place: u64) -> Self {
-        let waiter = Waiter { claim: claim.clone(), place, since: env::now() };
+        let waiter = QueuedClaim { claim: claim.clone(), place, since: env::now() };
         let native = &claim.lock.native;
         native.with_heartbeat(&keys, |heartbeat| heartbeat.waiters.insert(claim.id.serial, waiter));
         Self { claim: claim.clone(), keys }
@@ -148,12 +132,15 @@ async fn keep_alive(native: Arc<Native>, keys: Keys, earlier: Arc<Notify>, watch
             () = env::sleep_until(due) => {}
         }
         let sent = env::now();
-        let Some(mode) = heartbeats.begin_beat(&keys, sent + server.settings.heartbeat()) else {
+        let Some(kind) = heartbeats.begin_beat(&keys, sent + server.settings.heartbeat()) else {
             return;
         };
+        let beat =
+            KeepWaiting { client: server.client.word(), kind, stamp: server.inbox.stamp(sent) };
         // Boxed, as most of these tasks end before their first beat.
-        let queue = Box::pin(beat(server, &keys, mode, sent)).await;
-        let is_queued = |place| queue.as_ref().is_ok_and(|queue| queue.places.contains(&place));
+        let queue = Box::pin(server.call(&keys, &beat)).await;
+        let is_queued =
+            |place| queue.as_ref().is_ok_and(|queue| (queue.first..=queue.last).contains(&place));
         let woken = heartbeats.with(&keys, |heartbeat| -> Vec<_> {
             // The reply says nothing of a waiter that queued after it was sent.
             let known = heartbeat.waiters.values().filter(|waiter| waiter.since <= sent);
@@ -165,25 +152,9 @@ async fn keep_alive(native: Arc<Native>, keys: Keys, earlier: Arc<Notify>, watch
             waiter.claim.mailbox.deliver(News::Other(wake));
         }
         if let Ok(queue) = &queue
-            && *queue.places.end() > 0
+            && queue.last > 0
         {
-            native.expect_expiry(&keys, queue.expiry);
+            native.expect_expiry(&keys, queue.next_expiry);
         }
-    }
-}
-
-async fn beat(server: &Arc<Server>, keys: &Keys, mode: Mode, sent: Instant) -> Result<QueueState> {
-    let args = args![server.client.word(), mode.word(), server.inbox.stamp(sent)];
-    let reply = server.run(server.operation(&HEARTBEAT, keys, args)).await?;
-    if reply.is_unfinished {
-        drop(server.finish(&ADVANCE, keys, mode.word()));
-    }
-    let mut words = Words::of(&reply.value)?;
-    match words.word() {
-        "waiting" => {
-            Ok(QueueState { places: words.parse()?..=words.parse()?, expiry: words.millis()? })
-        }
-        "conflict" => Err(conflict(keys.record())),
-        _ => Err(words.unexpected()),
     }
 }

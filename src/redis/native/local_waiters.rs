@@ -5,36 +5,40 @@ use std::collections::HashMap;
 use super::NativeLock;
 use crate::{
     redis::{
-        args::args,
-        keys::Keys,
-        pages::read_pages,
-        procedure::{Procedure, procedure},
-        reply::Words,
+        pages::{Page, read_pages},
+        reply::{Done, reply},
+        script::script,
     },
-    values::error::Result,
+    values::Result,
 };
 
-static REPORT: Procedure = procedure!("local_waiters_report", Record);
-static READ: Procedure = procedure!("local_waiters_read", Record);
+const SUFFIX: &str = ":waiting";
+
+script! {
+    struct ReportLocalWaiters { client: String, count: usize }
+    runs "lock/local_waiters_report" on Record -> Done;
+}
+
+script! {
+    struct ReadLocalWaiters { cursor: String }
+    runs "lock/local_waiters_read" on Record -> Page<ClientWaiters>;
+}
+
+reply! {
+    struct ClientWaiters = "waiter" { client: String, count: u32 }
+}
 
 impl NativeLock {
-    fn local_waiters_keys(&self) -> Keys {
-        Keys::around(self.keys().beside(":waiting").second())
-    }
-
     pub(super) async fn write_local_waiters(&self, count: usize) -> Result<()> {
-        let (server, keys) = (self.server(), self.local_waiters_keys());
-        let args = args![server.client.word(), count];
-        server.run(server.operation(&REPORT, &keys, args)).await.map(drop)
+        let report = ReportLocalWaiters { client: self.server().client.word(), count };
+        self.server().call(&self.keys().suffixed(SUFFIX), &report).await.map(drop)
     }
 
     pub(super) async fn read_local_waiters(&self) -> Result<usize> {
-        let mut by_client = HashMap::<String, u32>::new();
-        for line in read_pages(self.server(), &READ, &self.local_waiters_keys(), args![]).await? {
-            let mut words = Words::of(&line)?;
-            words.word();
-            by_client.insert(words.word().to_owned(), words.parse()?);
-        }
-        Ok(by_client.into_values().map(|count| count as usize).fold(0, usize::saturating_add))
+        let keys = self.keys().suffixed(SUFFIX);
+        let lines = read_pages(self.server(), &keys, |cursor| ReadLocalWaiters { cursor }).await?;
+        // Pages may repeat a client.
+        let counts: HashMap<_, _> = lines.iter().map(|line| (&line.client, line.count)).collect();
+        Ok(counts.into_values().map(|count| count as usize).fold(0, usize::saturating_add))
     }
 }

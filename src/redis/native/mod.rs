@@ -6,105 +6,80 @@ mod execute;
 mod heartbeat;
 mod local_waiters;
 mod plan;
+mod scripts;
 mod status;
 
 use std::sync::Arc;
 
 use futures::{FutureExt, future::BoxFuture};
 
-use self::{claim::NativeClaim, heartbeat::Heartbeats};
-use super::{
-    args::{Args, args},
-    batcher::Reply,
-    condition::RedisCondition,
-    election::RedisElection,
-    keys::Keys,
-    pages::read_pages,
-    procedure::{Procedure, procedure},
-    reply::{Words, conflict},
-    server::Server,
-};
+pub(super) use self::scripts::{Ended, Renewed};
+use self::{claim::NativeClaim, heartbeat::Heartbeats, scripts::Evict};
 use crate::{
-    store::{Claim, ConditionStore, ElectionStore, Identity, LockStore, SemaphoreStore, Size},
-    values::{
-        error::{Error, Result},
-        id::{ClaimId, GrantId},
-        options::{Terms, check_permits},
-        status::{Holder, Mode, Status},
-    },
+    redis::{keys::Keys, server::Server},
+    store::{Claim, Identity, LockStore, MinHold},
+    values::{GrantId, Holder, Mode, Result, Status, Terms, Ticket, check_permits},
 };
-
-static ADVANCE: Procedure = procedure!("advance", BothKeys);
-static AVAILABLE: Procedure = procedure!("available", Record);
-static EVICT: Procedure = procedure!("evict", BothKeys);
-static RESIZE: Procedure = procedure!("resize", BothKeys);
-static STATUS: Procedure = procedure!("status", Record);
 
 /// What a client's native locks share.
-pub(super) struct Native {
+pub(crate) struct Native {
     pub server: Arc<Server>,
     heartbeats: Heartbeats,
 }
 
-pub(super) struct NativeLock {
+#[derive(Clone)]
+pub(crate) struct NativeLock {
     native: Arc<Native>,
     identity: Identity,
-    /// For a semaphore, the size to give it if the server has none.
+    /// For a semaphore, the size of its handle.
     permits: Option<u32>,
-    /// The upgradable read that its claims write beside. Boxed, as there may be very many locks.
-    upgraded: Option<Box<GrantId>>,
+    /// Boxed, as there may be very many locks.
+    predecessor: Option<Box<Predecessor>>,
+}
+
+/// A grant that a lock's claims start from, in place of joining the back of the queue.
+#[derive(Clone, Copy)]
+enum Predecessor {
+    /// An upgradable read, beside which they write.
+    Read(GrantId),
+    /// One that they take over, with so much of its minimum hold.
+    Moving(GrantId, MinHold),
 }
 
 impl Native {
-    pub fn new(server: &Arc<Server>) -> Arc<Self> {
+    pub(super) fn new(server: &Arc<Server>) -> Arc<Self> {
         Arc::new(Self { server: server.clone(), heartbeats: Heartbeats::default() })
     }
 
     pub fn lock(self: &Arc<Self>, name: &str, permits: Option<u32>) -> Arc<NativeLock> {
         let identity = self.server.identity(name);
-        Arc::new(NativeLock { native: self.clone(), identity, permits, upgraded: None })
+        Arc::new(NativeLock { native: self.clone(), identity, permits, predecessor: None })
+    }
+
+    /// The lock whose claim takes over the hold that a ticket stands for.
+    pub fn resuming(self: &Arc<Self>, ticket: &Ticket) -> Arc<NativeLock> {
+        let moving = Predecessor::Moving(ticket.grant_id, MinHold::Honoured);
+        self.lock(&ticket.name, None).after(moving)
     }
 }
 
 impl NativeLock {
-    fn server(&self) -> &Arc<Server> {
+    pub fn server(&self) -> &Arc<Server> {
         &self.native.server
     }
 
     /// Made for each call, as a client may keep very many locks.
-    fn keys(&self) -> Keys {
+    pub fn keys(&self) -> Keys {
         Keys::new(&self.server().settings.prefix, &self.identity.name)
     }
 
-    /// Tells a script which kind of record to expect.
-    fn any_mode(&self) -> Mode {
+    fn after(&self, predecessor: Predecessor) -> Arc<Self> {
+        Arc::new(Self { predecessor: Some(predecessor.into()), ..self.clone() })
+    }
+
+    /// Tells a script which kind of record to expect, and the size of a semaphore's handle.
+    fn kind(&self) -> Mode {
         self.permits.map_or(Mode::Exclusive, Mode::Permits)
-    }
-
-    /// Waits a while for what the script leaves unfinished, as the caller may end its process next.
-    fn run(
-        &self,
-        procedure: &'static Procedure,
-        args: Args,
-    ) -> impl Future<Output = Result<Reply>> {
-        let reply = self.server().run(self.server().operation(procedure, &self.keys(), args));
-        async move {
-            let reply = reply.await?;
-            if let Some(finished) = self.finish(&reply) {
-                finished.await;
-            }
-            Ok(reply)
-        }
-    }
-
-    /// Goes on with what `reply` left unfinished, if anything. The result need not be awaited.
-    fn finish(&self, reply: &Reply) -> Option<BoxFuture<'static, ()>> {
-        let finish = || self.server().finish(&ADVANCE, &self.keys(), self.any_mode().word());
-        reply.is_unfinished.then(|| finish().boxed())
-    }
-
-    fn refusal(&self, word: &str, words: &Words) -> Error {
-        if word == "conflict" { conflict(self.keys().record()) } else { words.unexpected() }
     }
 }
 
@@ -122,15 +97,7 @@ impl LockStore for NativeLock {
     }
 
     fn status(&self) -> BoxFuture<'_, Result<Status>> {
-        Box::pin(async move {
-            let args = args![self.any_mode().word()];
-            let mut status =
-                status::parse(&read_pages(self.server(), &STATUS, &self.keys(), args).await?)?;
-            if self.permits.is_none() && !status.holders.is_empty() {
-                status.local_waiters = self.read_local_waiters().await?;
-            }
-            Ok(status)
-        })
+        self.read_status().boxed()
     }
 
     fn report_local_waiters(&self, count: usize) -> BoxFuture<'_, Result<()>> {
@@ -139,59 +106,8 @@ impl LockStore for NativeLock {
 
     fn evict<'a>(&'a self, holder: &'a Holder) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
-            let token = holder.token.map_or(0, u64::from);
-            let reply = self.run(&EVICT, args![holder.id, self.any_mode().word(), token]).await?;
-            let mut words = Words::of(&reply.value)?;
-            match words.word() {
-                "forced" => Ok(true),
-                "absent" => Ok(false),
-                other => Err(self.refusal(other, &words)),
-            }
-        })
-    }
-
-    fn election(&self) -> Option<Arc<dyn ElectionStore>> {
-        Some(Arc::new(RedisElection::new(self.server(), &self.identity.name)))
-    }
-
-    fn condition(&self, name: &str) -> Option<Arc<dyn ConditionStore>> {
-        Some(Arc::new(RedisCondition::new(self.server(), &self.identity, name)))
-    }
-}
-
-impl SemaphoreStore for NativeLock {
-    fn available(&self) -> BoxFuture<'_, Result<u32>> {
-        Box::pin(async {
-            let count = || self.run(&AVAILABLE, args![self.any_mode().word()]);
-            let mut reply = count().await?;
-            if reply.is_unfinished {
-                reply = count().await?;
-            }
-            let mut words = Words::of(&reply.value)?;
-            match words.word() {
-                "available" => words.parse(),
-                other => Err(self.refusal(other, &words)),
-            }
-        })
-    }
-
-    fn request_id(&self) -> ClaimId {
-        self.server().client.next_id()
-    }
-
-    fn resize(&self, request: ClaimId, size: Size) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async move {
-            let (permits, pinned) = match size {
-                Size::Pinned(permits) => (permits, "1"),
-                Size::WhileInUse(permits) => (permits, "0"),
-            };
-            let args = args![request, permits, pinned];
-            let reply = self.run(&RESIZE, args).await?;
-            let mut words = Words::of(&reply.value)?;
-            match words.word() {
-                "resized" => Ok(()),
-                other => Err(self.refusal(other, &words)),
-            }
+            let evict = Evict { id: &holder.id, mode: self.kind(), token: holder.token };
+            Ok(self.server().call(&self.keys(), &evict).await? == Ended::Forced)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! A holder's commands in the form that `lua/execute.lua` takes, and what they can do to their keys.
+//! A holder's commands in the form that `lua/lock/execute.lua` takes, and what they can do to their keys.
 //!
 //! A command that these lists lack counts as one that writes and can remove its keys, which is
 //! always safe.
@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::commands::{Commands, keys_of};
-use crate::values::error::Result;
+use crate::values::Result;
 
 /// A word of this length gets an argument of its own, which spares the script a copy. The shorter
 /// ones share one, since ElastiCache Serverless takes only 3,999 arguments.

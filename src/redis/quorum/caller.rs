@@ -43,7 +43,9 @@ impl<'a> Caller<'a> {
             if let Err(error) = outcome {
                 // They would otherwise time out one batch at a time.
                 let queue = mem::take(&mut node.outbox.lock().queue);
-                queue.iter().for_each(|request| node.fail(request, &error));
+                for request in queue.iter() {
+                    node.fail(request, &error);
+                }
             }
         }
     }
@@ -95,7 +97,9 @@ impl<'a> Caller<'a> {
         {
             self.deliver(&batch[0], Ok(Vote::Roster(String::new())), None);
         }
-        batch.iter().for_each(|request| self.node.fail(request, &error));
+        for request in batch.iter() {
+            self.node.fail(request, &error);
+        }
         if error.is_outage() { Err(error) } else { Ok(()) }
     }
 
@@ -110,7 +114,9 @@ impl<'a> Caller<'a> {
             let outcomes = join_all(rest[..count].chunks(1).map(|one| self.send(one)));
             rest = &rest[count..];
             if let Some(outage) = outcomes.await.into_iter().find_map(Result::err) {
-                rest.iter().for_each(|request| self.node.fail(request, &outage));
+                for request in rest.iter() {
+                    self.node.fail(request, &outage);
+                }
                 return Err(outage);
             }
         }
@@ -159,7 +165,9 @@ impl<'a> Caller<'a> {
             if let Some(known) = &mut *self.node.known_process.lock() {
                 known.connection = None;
             }
-            sent.iter().for_each(|request| request.operation.note(index, Err(fault.delivery)));
+            for request in sent.iter() {
+                request.operation.note(index, Err(fault.delivery));
+            }
         }
         outcome
     }

@@ -26,11 +26,7 @@ use crate::{
         Answer, Ask, Claim, Grant, InFlight, LockStore, ReleaseArgs, Released, Shard, Update,
         Validity, Watcher, valid_until,
     },
-    values::{
-        error::{Error, ErrorKind, Result},
-        options::Terms,
-        token::Token,
-    },
+    values::{Error, ErrorKind, Result, Terms, Token},
 };
 
 /// How many rounds one acquire may take. Two tries that split the vote come back at random within
@@ -148,7 +144,7 @@ impl RedClaim {
         nodes.last_token.fetch_max(token.into(), SeqCst);
         let valid_until = valid_until(request.created, self.terms.lease);
         nodes.holds.lock().insert(round.serial, valid_until);
-        Ok(RoundResult::Granted(Grant { token: Some(token), valid_until }))
+        Ok(RoundResult::Granted(Grant { token: Some(token), valid_until, min_hold_left: None }))
     }
 
     /// A win is still provisional only if the nodes that it waited for have had their time.

@@ -10,10 +10,7 @@ use super::{
 use crate::{
     Error, Result, env,
     redis::keys::Keys,
-    values::{
-        error::{NodeCause, NodeFailure},
-        quorum_health::QuorumHealth,
-    },
+    values::{NodeCause, NodeFailure, QuorumHealth},
 };
 
 impl Nodes {

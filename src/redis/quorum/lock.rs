@@ -11,11 +11,7 @@ use super::{claim::RedClaim, nodes::Nodes, operation::RedOperation, tally::VoteC
 use crate::{
     redis::keys::Keys,
     store::{Claim, Identity, LockStore},
-    values::{
-        error::{Error, ErrorKind, NodeCause, NodeFailure, Result},
-        options::Terms,
-        status::{Holder, Status},
-    },
+    values::{Error, ErrorKind, Holder, NodeCause, NodeFailure, Result, Status, Terms},
 };
 
 pub(crate) struct Red {

@@ -44,7 +44,7 @@ mod roster_exchange;
 pub(super) mod round;
 pub(super) mod tally;
 
-pub(super) use self::node_status::node_status;
+pub(crate) use self::node_status::node_status;
 pub(crate) use self::{
     lock::Red,
     nodes::{Nodes, same_server},

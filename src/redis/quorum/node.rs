@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 
 use super::{
     broadcast::Broadcast, known_process::KnownProcess, nodes::Nodes, operation::RedOperation,
-    protocol::Vote, retries::Retries, roster_exchange::RosterExchange,
+    protocol::Vote, retries::FailedReleases, roster_exchange::RosterExchange,
 };
 use crate::{Error, ErrorKind, env, redis::clock::ServerClock, transport::Topology};
 
@@ -41,7 +41,7 @@ pub(super) struct Outbox {
     pub queue: VecDeque<Arc<Broadcast>>,
     /// The length at which the queue is next searched for requests that are no longer needed.
     purge_at: usize,
-    pub retries: Retries,
+    pub retries: FailedReleases,
     pub wants_roster: bool,
     /// Whether the call in flight has requests from the queue.
     pub is_busy: bool,
@@ -135,7 +135,9 @@ impl QuorumNode {
         let closed = Outbox { is_closed: true, ..Outbox::default() };
         let outbox = mem::replace(&mut *self.outbox.lock(), closed);
         self.topology.close();
-        outbox.queue.iter().for_each(|request| self.skip(request));
+        for request in &outbox.queue {
+            self.skip(request);
+        }
         self.work.notify_one();
     }
 }

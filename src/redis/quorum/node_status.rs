@@ -2,22 +2,28 @@
 
 use std::sync::Arc;
 
-use super::protocol::{LIBRARY, Vote};
+use redis::Value;
+
+use super::protocol::{RED_LIBRARY, Vote};
 use crate::{
-    redis::{
-        args::args,
-        keys::Keys,
-        procedure::{Procedure, procedure},
-        server::Server,
-    },
-    values::{error::Result, status::Status},
+    redis::{keys::Keys, reply::FromReply, script::script, server::Server},
+    values::{Result, Status},
 };
 
-static NODE_STATUS: Procedure = procedure!("red/node_status", Record, LIBRARY);
+script! {
+    struct ReadNodeHolder {}
+    runs "red/node_status" with RED_LIBRARY on Record -> Vote;
+}
 
-pub(in crate::redis) async fn node_status(server: &Arc<Server>, keys: &Keys) -> Result<Status> {
-    let reply = server.run(server.operation(&NODE_STATUS, keys, args![])).await?;
-    let holders = match Vote::parse(&reply.value, keys.record())? {
+impl FromReply for Vote {
+    /// A conflict, which is all that the key is needed for, never gets this far.
+    fn from_reply(reply: &Value) -> Result<Self> {
+        Self::parse(reply, "")
+    }
+}
+
+pub(crate) async fn node_status(server: &Arc<Server>, keys: &Keys) -> Result<Status> {
+    let holders = match server.call(keys, &ReadNodeHolder {}).await? {
         Vote::Holder(view) => vec![view.holder],
         _ => Vec::new(),
     };

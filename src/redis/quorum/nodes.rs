@@ -24,10 +24,9 @@ use super::{
 use crate::{
     Error, Result,
     env::{self, Spawner},
-    redis::{client_id::ClientId, inbox::Inbox, place, reply::millis, subscription::Subscription},
-    store::Place,
+    redis::{client_id::ClientId, inbox::Inbox, script::millis, subscription::Subscription},
     transport::{Target, Topology},
-    values::options::Settings,
+    values::Settings,
 };
 
 pub(crate) struct Nodes {
@@ -35,7 +34,7 @@ pub(crate) struct Nodes {
     /// Its response timeout is how long one node may take over one call.
     pub(super) settings: Settings,
     pub max_lease: Duration,
-    pub place: Arc<Place>,
+    pub place: Arc<str>,
     pub(super) client: ClientId,
     pub(super) inbox: Arc<Inbox>,
     /// The arguments that open every call.
@@ -63,6 +62,10 @@ impl Nodes {
         max_lease: Duration,
         background: &Spawner,
     ) -> Arc<Self> {
+        // The place is the same however the nodes were listed.
+        let mut addresses: Vec<_> = targets.iter().map(ToString::to_string).collect();
+        addresses.sort();
+        let place = format!("the quorum of {} under {:?}", addresses.join(", "), settings.prefix);
         let client = ClientId::new();
         let topologies: Vec<_> =
             targets.iter().map(|target| Topology::new(target.clone(), background)).collect();
@@ -74,7 +77,7 @@ impl Nodes {
                 .map(|(at, it)| QuorumNode::new(at, it))
                 .collect(),
             max_lease,
-            place: place::quorum(&targets, &settings.prefix),
+            place: place.into(),
             inbox: Inbox::new(&settings.prefix, &client, None, subscription, |_| {}),
             client,
             header: [settings.retention, settings.waiter_timeout].map(|it| millis(it).to_string()),
@@ -188,7 +191,9 @@ impl Nodes {
         let skipped: Vec<_> = self.all.iter().map(|node| node.enqueue(&request)).collect();
         drop(sequence);
         for (node, skipped) in self.all.iter().zip(skipped) {
-            skipped.iter().for_each(|request| node.skip(request));
+            for request in skipped.iter() {
+                node.skip(request);
+            }
             node.work.notify_one();
         }
         request

@@ -1,23 +1,23 @@
 //! The operations that a client sends to a node, and what their outcomes show the node to have.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use super::{
     protocol::Vote,
     round::{HoldStage, VoteRound},
 };
 use crate::{
-    redis::reply::{manner, millis},
+    redis::script::{Arg, millis},
     store::{Ask, ReleaseArgs, Update},
     transport::Delivery,
-    values::{options::Terms, token::Token},
+    values::{Terms, Token},
 };
 
 /// Numbers are written out once, for all the nodes.
 pub(in crate::redis) enum RedOperation {
     Acquire { round: Arc<VoteRound>, args: [String; 4] },
     Renew { round: Arc<VoteRound>, args: [String; 6], may_grant: bool },
-    Release { round: Arc<VoteRound>, manner: Cow<'static, str> },
+    Release { round: Arc<VoteRound>, min_hold_kept: String },
     Evict { id: String },
     Status,
     Roster { entries: Arc<str> },
@@ -53,7 +53,9 @@ impl RedOperation {
     }
 
     pub fn release(round: &Arc<VoteRound>, args: ReleaseArgs) -> Self {
-        Self::Release { round: round.clone(), manner: manner(args.min_hold) }
+        let mut min_hold_kept = String::new();
+        args.min_hold.write(&mut min_hold_kept);
+        Self::Release { round: round.clone(), min_hold_kept }
     }
 
     /// Whether its outcome depends on which nodes are known to have restarted.
@@ -94,12 +96,18 @@ impl RedOperation {
                 push(&args.each_ref().map(String::as_str));
                 push(&[&round.roster.young, if grants { &round.info } else { "" }]);
             }
-            Self::Release { round, manner } => {
+            Self::Release { round, min_hold_kept } => {
                 let state = round.progress.lock().nodes[node];
                 if !state.needs_release() {
                     return false;
                 }
-                push(&["release", "3", &round.id, manner, if state.in_doubt { "1" } else { "0" }]);
+                push(&[
+                    "release",
+                    "3",
+                    &round.id,
+                    min_hold_kept,
+                    if state.in_doubt { "1" } else { "0" },
+                ]);
             }
             Self::Evict { id } => push(&["evict", "1", id]),
             Self::Status => push(&["status", "0"]),

@@ -9,40 +9,30 @@ use redis::Value;
 
 use crate::{
     redis::{
-        procedure::{Module, link},
+        linker::{Library, library, link, lua},
         reply::{Words, conflict, malformed},
     },
     transport::{Script, reply_error},
-    values::{
-        error::Result,
-        status::{Holder, Mode},
-        token::Token,
-    },
+    values::{Holder, Mode, Result, Token},
 };
 
-/// Opens each module that reads or writes the record, since a `require` would cost every call.
-macro_rules! with_layout {
-    ($file:literal) => {
-        concat!(include_str!("../../../lua/red/layout.lua"), include_str!($file))
-    };
-}
-
-pub(in crate::redis) const LIBRARY: &[Module] = &[
-    Module { name: "call", source: include_str!("../../../lua/lib/call.lua") },
-    Module { name: "fast", source: with_layout!("../../../lua/red/fast.lua") },
-    Module { name: "inbox", source: include_str!("../../../lua/lib/inbox.lua") },
-    Module { name: "record", source: with_layout!("../../../lua/red/record.lua") },
-    Module { name: "expiring_list", source: include_str!("../../../lua/red/expiring_list.lua") },
-    Module { name: "acquire", source: with_layout!("../../../lua/red/acquire.lua") },
-    Module { name: "release", source: include_str!("../../../lua/red/release.lua") },
-    Module { name: "renew", source: include_str!("../../../lua/red/renew.lua") },
-    Module { name: "evict", source: include_str!("../../../lua/red/evict.lua") },
-    Module { name: "status", source: include_str!("../../../lua/red/status.lua") },
-    Module { name: "roster", source: include_str!("../../../lua/red/roster.lua") },
-];
+pub(in crate::redis) const RED_LIBRARY: Library = library!(
+    "red/layout";
+    "lib/call",
+    "red/fast",
+    "lib/inbox",
+    "red/record",
+    "red/expiring_list",
+    "red/acquire",
+    "red/release",
+    "red/renew",
+    "red/evict",
+    "red/status",
+    "red/roster",
+);
 
 pub(in crate::redis) static SCRIPT: LazyLock<Script> =
-    LazyLock::new(|| Script::new(link(LIBRARY, include_str!("../../../lua/red/batch.lua"))));
+    LazyLock::new(|| Script::new(link(RED_LIBRARY, lua!("red/batch"))));
 
 /// How much of a run id is kept and stored: 48 random bits.
 const RUN_ID_LENGTH: usize = 12;

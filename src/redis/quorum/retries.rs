@@ -11,14 +11,14 @@ const PAUSE: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub(super) struct Retries {
+pub(super) struct FailedReleases {
     /// By the serials of their rounds, since the engine may repeat a release too.
     releases: BTreeMap<u64, Arc<Broadcast>>,
     /// Whether the node has refused one since the last were taken.
     was_refused: bool,
 }
 
-impl Retries {
+impl FailedReleases {
     pub fn push(&mut self, serial: u64, release: &Arc<Broadcast>, error: &Error) {
         self.releases.entry(serial).or_insert_with(|| release.clone());
         self.was_refused |= error.is_refusal();

@@ -3,7 +3,7 @@
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::roster::Summary;
-use crate::values::id::ClaimId;
+use crate::values::ClaimId;
 
 pub(in crate::redis) struct VoteRound {
     pub serial: u64,

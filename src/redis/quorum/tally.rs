@@ -9,11 +9,7 @@ use super::{
 };
 use crate::{
     store::Released,
-    values::{
-        error::{Error, Result},
-        status::Holder,
-        token::Token,
-    },
+    values::{Error, Holder, Result, Token},
 };
 
 #[derive(Clone, Copy)]

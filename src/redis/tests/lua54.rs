@@ -9,7 +9,7 @@ use redis::{Connection, ConnectionLike, Value};
 
 use crate::redis::{
     foreign,
-    procedure::{LIBRARY, link},
+    linker::{LIBRARY, link},
 };
 
 pub struct Lua54 {
@@ -97,7 +97,8 @@ fn the_other_scripts_run_under_lua_5_4() {
     let server = redbaton_testkit::Server::start();
     let (mut connection, mut lua) = (server.connection().unwrap(), Lua54::start());
     let mut check = |name: &str, keys: &[&str], args: &[&str], expected: &str| {
-        let library = if name.starts_with("foreign") { foreign::LIBRARY } else { LIBRARY };
+        let library =
+            if name.starts_with("foreign") { foreign::scripts::FOREIGN_LIBRARY } else { LIBRARY };
         let path = format!("{}/lua/{name}.lua", env!("CARGO_MANIFEST_DIR"));
         let source = link(library, &std::fs::read_to_string(path).unwrap());
         let args: Vec<_> = ["90000", "50000", ""].iter().chain(args).map(|&it| it.into()).collect();
@@ -109,19 +110,19 @@ fn the_other_scripts_run_under_lua_5_4() {
     };
 
     let latch = ["app:{latch}"];
-    check("latch_set", &latch, &["a-1", NEVER, "1", "90000"], "set");
-    let round = check("latch_read", &latch, &["a", "0", "1 host "], "latch").remove(2);
-    check("describe", &latch, &[""], "latch 1");
-    check("latch_count_down", &latch, &["a-2", NEVER, &round], "counted");
-    check("wake_watchers", &latch, &["latch/1"], "done");
+    check("latch/set", &latch, &["a-1", NEVER, "1", "90000"], "set");
+    let round = check("latch/read", &latch, &["a", "1 host "], "latch").remove(2);
+    check("admin/describe", &latch, &[""], "latch 1");
+    check("latch/count_down", &latch, &["a-2", NEVER, &round], "counted");
+    check("watchers/wake", &latch, &[], "done");
 
     let condition = ["app:{lock}:condition:c"];
-    let round = check("condition_watch", &condition, &["a", "0", "1 host "], "round").remove(1);
-    check("condition_notify", &condition, &["a-9", "90000"], "notified");
-    check("condition_notify", &condition, &["a-10", "90000"], "notified");
-    assert_ne!(check("condition_watch", &condition, &["a", &round, "1 host "], "round")[1], round);
+    let round = check("condition/watch", &condition, &["a", "1 host "], "round").remove(1);
+    check("condition/notify", &condition, &["a-9", "90000"], "notified");
+    check("condition/notify", &condition, &["a-10", "90000"], "notified");
+    assert_ne!(check("condition/watch", &condition, &["a", "1 host "], "round")[1], round);
 
-    check("available", &["app:{semaphore}"], &["10"], "available 10");
+    check("semaphore/available", &["app:{semaphore}"], &["10"], "available 10");
 
     for (format, value) in [("simple", ""), ("simple", "own"), ("redisson", "")] {
         let name = format!("{format}{value}");

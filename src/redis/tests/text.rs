@@ -7,12 +7,7 @@ use uuid::Uuid;
 use super::seeded;
 use crate::{
     redis::{keys::Keys, message::Message},
-    values::{
-        error::ErrorKind,
-        id::{ClaimId, GrantId},
-        status::Mode,
-        ticket::Ticket,
-    },
+    values::{ClaimId, ErrorKind, GrantId, Mode, Ticket},
 };
 
 /// Mostly the characters that mean something in a key.
@@ -50,7 +45,7 @@ proptest! {
         prop_assert_eq!(percent_decode_str(tag).decode_utf8()?, name);
         prop_assert_eq!(keys.record(), format!("{prefix}:{{{tag}}}"));
         prop_assert_eq!(keys.second(), format!("{prefix}:{{{tag}}}:queue"));
-        prop_assert_eq!(Keys::around(keys.record()), keys);
+        prop_assert_eq!(Keys::with_queue(keys.record()), keys);
     }
 
     #[test]

@@ -9,6 +9,7 @@ use crate::{
         fault::unavailable,
         replies::{code, reply_error},
     },
+    values::input::unquote,
 };
 
 #[derive(Clone, Default, PartialEq)]
@@ -41,15 +42,29 @@ impl Login {
             if may_echo { "an error, not shown since it may hold the password" } else { text };
         if says(&["without any password", "no password is set"]) {
             let reply = "ERR AUTH called without any password";
-            denied(address, "it has no password, but one was given", reply)
+            denied(address, &self.with_advice("it has no password, but one was given"), reply)
         } else if reply_error(address, text).kind() == ErrorKind::Denied
             || says(&["wrong number of arguments", "invalid password"])
         {
-            denied(address, "wrong user or password", shown)
+            denied(address, &self.with_advice("wrong user or password"), shown)
         } else {
             // Such as a managed service that cannot reach its identity provider.
             unavailable(address, format_args!("it answered AUTH with {shown}")).passing()
         }
+    }
+
+    /// Adds what may have been meant. A password is always sent as it stands, since it may be right.
+    fn with_advice(&self, why: &str) -> String {
+        let password = self.password.as_deref().unwrap_or_default();
+        let mut why = why.to_owned();
+        if unquote(password) != password || password.contains('\n') {
+            why += "; the password has spaces or quotes around it, or a second line";
+        }
+        if self.user.is_none() {
+            why += "; to log in as a user, write user:password@host, or user:@host if the password \
+                    is given apart";
+        }
+        why
     }
 }
 

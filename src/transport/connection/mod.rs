@@ -46,7 +46,7 @@ pub(super) use self::{
     host::{Host, ServerKind, SlotsCheck},
     link::LinkRequest,
     login::Login,
-    options::{Options, ServerRole},
+    options::{ConnectOptions, ServerRole},
     rotation::Rotation,
     tls::Tls,
 };

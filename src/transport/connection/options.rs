@@ -9,7 +9,7 @@ use super::{address_map::AddressMap, login::Login, rotation::Rotation, tls::Tls}
 use crate::transport::connector::{Connector, Network};
 
 #[derive(Clone)]
-pub(in crate::transport) struct Options {
+pub(in crate::transport) struct ConnectOptions {
     pub connector: Arc<dyn Connector>,
     pub tls: Option<Tls>,
     pub login: Login,
@@ -37,7 +37,7 @@ pub(in crate::transport) enum ServerRole {
     ClusterNode,
 }
 
-impl Options {
+impl ConnectOptions {
     pub fn new(login: Login, database: u32, tls: bool) -> crate::Result<Self> {
         Ok(Self {
             connector: Arc::new(Network),

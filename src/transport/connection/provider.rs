@@ -18,7 +18,7 @@ use super::login::Login;
 use crate::{
     Error, ErrorKind, Result,
     env::{self, Backoff, watch},
-    values::{credentials::Credentials, error::BoxError},
+    values::{BoxError, Credentials},
 };
 
 /// How long a call may take. It doubles with each that takes longer, so that a slow one gets through.

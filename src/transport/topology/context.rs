@@ -13,7 +13,7 @@ use crate::{
     env::{self, Spawner, watch},
     transport::{
         address::Address,
-        connection::{Host, Options, ServerRole, SlotsCheck},
+        connection::{ConnectOptions, Host, ServerRole, SlotsCheck},
     },
 };
 
@@ -21,7 +21,7 @@ use crate::{
 const OUTAGE_GAP: Duration = Duration::from_secs(3);
 
 pub(in crate::transport) struct Context {
-    options: Arc<Options>,
+    options: Arc<ConnectOptions>,
     background: Spawner,
     pub stopped: CancellationToken,
     /// Told when a Cluster's slot map should be read again at once.
@@ -45,7 +45,7 @@ impl FailureRun {
 }
 
 impl Context {
-    pub fn new(options: &Options, background: &Spawner) -> Arc<Self> {
+    pub fn new(options: &ConnectOptions, background: &Spawner) -> Arc<Self> {
         Arc::new(Self {
             options: Arc::new(options.clone()),
             background: background.clone(),
@@ -109,7 +109,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn failures_a_timeout_apart_are_one_outage_unless_the_master_was_reached() {
-        let mut options = Options::new(Default::default(), 0, false).unwrap();
+        let mut options = ConnectOptions::new(Default::default(), 0, false).unwrap();
         options.patience = Duration::from_secs(20);
         let context = Context::new(&options, &Spawner::current().unwrap());
         context.note_failure();

@@ -1,6 +1,8 @@
 //! The options after a URL's `?`, in our own spelling and in other clients'.
 
-use super::{INSECURE, Kind, SENTINEL_FORM, bad, database, decode, service, set_once, set_text};
+use super::{
+    DeploymentKind, INSECURE, SENTINEL_FORM, bad, database, decode, service, set_once, set_text,
+};
 use crate::{Error, Result, transport::connection::Login};
 
 /// How other clients tune their own connections. No lock depends on these, so a URL that is shared
@@ -80,17 +82,17 @@ impl Query {
     }
 
     /// The kind of deployment. go-redis has one scheme for all, and tells them apart by their options.
-    pub fn kind(&self, scheme: Kind) -> Result<Kind> {
+    pub fn kind(&self, scheme: DeploymentKind) -> Result<DeploymentKind> {
         let has_addresses = !self.addresses.is_empty();
         match scheme {
-            Kind::Sentinel => Ok(scheme),
-            Kind::Standalone if self.has_master_name => Ok(Kind::Sentinel),
+            DeploymentKind::Sentinel => Ok(scheme),
+            DeploymentKind::Standalone if self.has_master_name => Ok(DeploymentKind::Sentinel),
             _ if self.service.is_some() => {
                 Err(bad(&format!("a service needs Sentinel's scheme, as in {SENTINEL_FORM}")))
             }
             _ if self.sentinel_login != Login::default() => Err(unknown_option()),
-            Kind::Unix if has_addresses => Err(bad("a socket has no further addresses")),
-            Kind::Standalone if has_addresses => Ok(Kind::Cluster),
+            DeploymentKind::Unix if has_addresses => Err(bad("a socket has no further addresses")),
+            DeploymentKind::Standalone if has_addresses => Ok(DeploymentKind::Cluster),
             _ => Ok(scheme),
         }
     }

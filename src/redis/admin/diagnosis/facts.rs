@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use redis::{InfoDict, Value};
 
 use super::master::Master;
-use crate::{env, values::error::Result};
+use crate::{env, values::Result};
 
 const PINGS: usize = 9;
 pub(super) const KVROCKS_SYNC: &str = "rocksdb.write_options.sync";

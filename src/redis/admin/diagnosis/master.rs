@@ -6,7 +6,7 @@ use crate::{
     env,
     redis::{keys::Keys, server::Server},
     transport::{Node, Transport},
-    values::error::{Error, ErrorKind, Result},
+    values::{Error, ErrorKind, Result},
 };
 
 /// Enough, even for a master that has one slot of 16,384.

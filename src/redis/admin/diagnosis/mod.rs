@@ -15,17 +15,12 @@ use self::{facts::Facts, master::Master, rights::Harm};
 use crate::{
     env,
     redis::{keys::Keys, native::Native, server::Server},
-    values::{
-        error::Result,
-        finding::{Finding, Verdict},
-        options::Options,
-        status::Mode,
-    },
+    values::{Finding, Mode, Options, Result, Verdict},
 };
 
 const TRIAL_LEASE: Duration = Duration::from_secs(30);
 
-pub(in crate::redis) async fn diagnose(native: &Arc<Native>) -> Result<Vec<Finding>> {
+pub(crate) async fn diagnose(native: &Arc<Native>) -> Result<Vec<Finding>> {
     let server = &native.server;
     let transport = &server.batcher()?.transport;
     let deadline = env::now() + server.settings.response_timeout;

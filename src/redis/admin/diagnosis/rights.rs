@@ -7,10 +7,10 @@ use crate::{
     env,
     redis::keys::inbox_channel,
     transport::{self, Topic, error_kind},
-    values::error::{Error, ErrorKind, Result},
+    values::{Error, ErrorKind, Result},
 };
 
-const PROBE: &str = include_str!("../../../../lua/rights.lua");
+const PROBE: &str = include_str!("../../../../lua/admin/rights.lua");
 
 /// Stands in for a command when it is the keys that are refused.
 pub(super) const KEYS: &str = "the keys";
@@ -110,12 +110,12 @@ async fn command_or_keys(master: &Master<'_>, command: &str, script: &str) -> Re
 #[cfg(test)]
 mod tests {
     use super::PROBE;
-    use crate::redis::procedure::{LIBRARY, link};
+    use crate::redis::linker::{LIBRARY, link};
 
     #[test]
     fn the_probe_tries_every_command_that_taking_a_lock_uses() {
-        let source = link(LIBRARY, include_str!("../../../../lua/acquire.lua"))
-            + include_str!("../../../../lua/upgrade.lua");
+        let source = link(LIBRARY, include_str!("../../../../lua/lock/acquire.lua"))
+            + include_str!("../../../../lua/lock/upgrade.lua");
         let calls: Vec<_> = source.split("call('").skip(1).collect();
         assert!(calls.len() > 10);
         let commands = calls.iter().filter_map(|call| call.split('\'').next());

@@ -6,10 +6,7 @@ use crate::{
     env,
     redis::native::NativeLock,
     store::{Answer, Ask, Claim, Doubt, LockStore, ReleaseArgs, Wake},
-    values::{
-        error::{Error, ErrorKind, Result},
-        options::Terms,
-    },
+    values::{Error, ErrorKind, Result, Terms},
 };
 
 /// How long a waiter took to hear of a release, or `None` if it had not heard within `patience`.
@@ -41,12 +38,10 @@ async fn hand_off(
     let wrong = |what: &str| Err(Error::new(ErrorKind::Server, what));
     match holder.clone().acquire(Ask::Try, Doubt::default().request()).await? {
         Answer::Granted(_) => {}
-        Answer::Unusable(error) => return Err(error),
         _ => return wrong("a free lock was not granted"),
     }
     let wake = match waiter.clone().acquire(Ask::Wait, Doubt::default().request()).await? {
         Answer::Queued(wake) => wake,
-        Answer::Unusable(error) => return Err(error),
         _ => return wrong("a held lock did not make a second caller wait"),
     };
     let start = env::now();

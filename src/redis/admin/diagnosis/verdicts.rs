@@ -7,8 +7,9 @@ use super::{
     rights::{Harm, KEYS, Refusal},
 };
 use crate::values::{
-    error::{Error, ErrorKind},
-    finding::{Severity, Severity::*, Verdict},
+    Error, ErrorKind,
+    Severity::{self, *},
+    Verdict,
 };
 
 const OLDEST_VERSION: [u32; 2] = [6, 2];

@@ -7,8 +7,8 @@ use super::{
     server::{Bug, Data, EPOCH, KEY, Server, bug, claim_id, ticks, time},
 };
 use crate::{
-    redis::{procedure::LIBRARY, reply::Words},
-    values::id::ClaimId,
+    redis::{linker::LIBRARY, reply::Words},
+    values::ClaimId,
 };
 
 const MISSED: &str = "a waiter missed a notification";
@@ -83,8 +83,8 @@ impl Condition {
     }
 
     fn watch(&self, data: &Data, tick: u8) -> Outcome {
-        let args = format!("{}|0|1 host ", claim_id(WAITER).client.simple());
-        let ran = self.server.call(data, tick, "condition_watch", &[KEY], 1, &args);
+        let args = format!("{}|1 host ", claim_id(WAITER).client.simple());
+        let ran = self.server.call(data, tick, "condition/watch", &[KEY], 1, &args);
         let mut words = Words::of(&ran.replies[0]).unwrap();
         assert_eq!(words.word(), "round");
         Outcome { round: words.parse().unwrap(), has_woken: false, data: ran.data }
@@ -98,7 +98,7 @@ impl Condition {
             let ran = self.server.call(
                 data,
                 tick,
-                "condition_notify",
+                "condition/notify",
                 &[KEY],
                 1,
                 &format!("{id}|{}", ticks(1)),

@@ -7,8 +7,8 @@ use super::{
     server::{Bug, Data, EPOCH, KEY, Server, bug, claim_id, ticks, time},
 };
 use crate::{
-    redis::{procedure::LIBRARY, reply::Words},
-    values::id::ClaimId,
+    redis::{linker::LIBRARY, reply::Words},
+    values::ClaimId,
 };
 
 const APPLIED_TWICE: &str = "a change took effect twice";
@@ -121,10 +121,10 @@ impl Latch {
             let ran = self.server.call(
                 &state.data,
                 state.tick,
-                "latch_read",
+                "latch/read",
                 &[KEY],
                 WATCH,
-                &format!("{client}|0|1 host "),
+                &format!("{client}|1 host "),
             );
             let mut words = Words::of(&ran.replies[0]).unwrap();
             assert_eq!(words.word(), "latch");
@@ -144,10 +144,10 @@ impl Latch {
             let deadline = time(change.tick + 1).as_millis();
             let (script, args) = match change.call {
                 Call::Set(count) => {
-                    ("latch_set", format!("{id}|{deadline}|{count}|{}", ticks(TTL)))
+                    ("latch/set", format!("{id}|{deadline}|{count}|{}", ticks(TTL)))
                 }
                 Call::CountDown => {
-                    ("latch_count_down", format!("{id}|{deadline}|{}", change.round))
+                    ("latch/count_down", format!("{id}|{deadline}|{}", change.round))
                 }
             };
             let ran = self.server.call(&state.data, state.tick, script, &[KEY], 1, &args);

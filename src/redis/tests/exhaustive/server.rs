@@ -7,9 +7,9 @@ use uuid::Uuid;
 
 use super::search::{Cache, Shared};
 use crate::{
-    redis::procedure::{Module, link},
+    redis::linker::{Library, link},
     testing::unstable::{Bytes, Instance, Keyspace, Reply},
-    values::id::ClaimId,
+    values::ClaimId,
 };
 
 pub const KEY: &str = "p:{name}";
@@ -31,7 +31,7 @@ pub fn bug(replace: &'static str, with: &'static str) -> Option<Bug> {
 }
 
 pub struct Server {
-    library: &'static [Module],
+    library: Library,
     bug: Option<Bug>,
     instance: RefCell<Instance>,
     digests: RefCell<BTreeMap<&'static str, String>>,
@@ -45,12 +45,7 @@ pub struct Ran {
 }
 
 impl Server {
-    pub fn new(
-        name: &str,
-        started: Duration,
-        library: &'static [Module],
-        bug: Option<Bug>,
-    ) -> Self {
+    pub fn new(name: &str, started: Duration, library: Library, bug: Option<Bug>) -> Self {
         let mut instance = Instance::new(name, started);
         let subscriber = instance.open();
         instance.execute(subscriber, &["PSUBSCRIBE", "*"].map(bytes), started);

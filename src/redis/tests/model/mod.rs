@@ -24,7 +24,7 @@ use self::{
     steps::{Action, Step, steps},
 };
 use super::{lua54::Lua54, seeded};
-use crate::values::status::Mode;
+use crate::values::Mode;
 
 const LONGEST_LEASE: u64 = 2000;
 
@@ -253,8 +253,8 @@ impl Run<'_> {
         if self.rig.limits == Limits::Lifted {
             return Ok(());
         }
-        let (mode, micros) = (self.mode(1), self.reference.micros);
-        prop_assert!((0..1000).any(|_| self.rig.advance(mode, micros) == "done"), "it never ends");
+        let micros = self.reference.micros;
+        prop_assert!((0..1000).any(|_| self.rig.advance(micros) == "done"), "it never ends");
         self.rig.stored().check_finished(self.reference.now())?;
         self.compare_status()
     }

@@ -7,7 +7,7 @@ use super::{
     request::{Claim, INFO, Id, Request},
     rig::RECORD,
 };
-use crate::values::{options::RUN_HOLDS, status::Mode};
+use crate::values::{Mode, RUN_HOLDS};
 
 pub const RETENTION: u64 = 3000;
 pub const WAITER_TIMEOUT: u64 = 500;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::values::status::Mode;
+use crate::values::Mode;
 
 pub const INFO: &str = "1 host a label";
 
@@ -87,8 +87,8 @@ macro_rules! words {
     ($($word:expr),*) => { vec![$($word.to_string()),*] };
 }
 
-pub const STATUS: Script = script!("status", 1);
-pub const ADVANCE: Script = script!("advance", 2);
+pub const STATUS: Script = script!("lock/status", 1);
+pub const ADVANCE: Script = script!("lock/advance", 2);
 
 impl Request {
     pub fn claim(&self) -> Claim {
@@ -106,14 +106,14 @@ impl Request {
 
     pub fn script(&self) -> Script {
         match self {
-            Self::Acquire { .. } => script!("acquire", 2),
-            Self::Release { .. } => script!("release", 2),
-            Self::Renew { .. } => script!("renew", 1),
-            Self::Downgrade { .. } => script!("downgrade", 2),
-            Self::Heartbeat { .. } => script!("heartbeat", 2),
-            Self::Evict { .. } => script!("evict", 2),
-            Self::TakeOver { .. } => script!("take_over", 2),
-            Self::Resize { .. } => script!("resize", 2),
+            Self::Acquire { .. } => script!("lock/acquire", 2),
+            Self::Release { .. } => script!("lock/release", 2),
+            Self::Renew { .. } => script!("lock/renew", 1),
+            Self::Downgrade { .. } => script!("lock/downgrade", 2),
+            Self::Heartbeat { .. } => script!("lock/heartbeat", 2),
+            Self::Evict { .. } => script!("lock/evict", 2),
+            Self::TakeOver { .. } => script!("lock/take_over", 2),
+            Self::Resize { .. } => script!("semaphore/resize", 2),
         }
     }
 

@@ -11,10 +11,10 @@ use super::{
 };
 use crate::{
     redis::{
-        procedure::{LIBRARY, link},
+        linker::{LIBRARY, link},
         tests::lua54::Lua54,
     },
-    values::status::Mode,
+    values::Mode,
 };
 
 pub const RECORD: &str = "app:{name}";
@@ -84,8 +84,8 @@ impl Rig {
         self.call(STATUS, vec![vec![mode.word().into(), String::new()]], micros).replies.remove(0)
     }
 
-    pub fn advance(&mut self, mode: Mode, micros: u64) -> String {
-        self.call(ADVANCE, vec![vec![mode.word().into()]], micros).replies.remove(0)
+    pub fn advance(&mut self, micros: u64) -> String {
+        self.call(ADVANCE, vec![Vec::new()], micros).replies.remove(0)
     }
 
     pub fn stored(&mut self) -> Stored {

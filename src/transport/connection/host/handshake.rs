@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::atomic::Ordering::Relaxed};
 use redis::{InfoDict, Pipeline, RedisError, Value};
 use tokio::io::AsyncWriteExt;
 
-use super::{Host, Login, Options, ServerRole};
+use super::{ConnectOptions, Host, Login, ServerRole};
 use crate::{
     Error, ErrorKind, Result,
     transport::{
@@ -65,7 +65,7 @@ impl From<HandshakeError> for Error {
 impl Host {
     pub(super) async fn handshake(&self, peer: &Peer) -> Result<ReadyStream> {
         let Some(rotation) = self.rotation() else {
-            let Options { login, sentinel_login, .. } = &*self.options;
+            let ConnectOptions { login, sentinel_login, .. } = &*self.options;
             let login = if self.role == ServerRole::Sentinel { sentinel_login } else { login };
             return Ok(self.handshake_as(peer, login).await?);
         };

@@ -25,7 +25,7 @@ use self::handshake::ReadyStream;
 pub(in crate::transport) use self::handshake::{ServerKind, SlotsCheck};
 use super::{
     login::Login,
-    options::{Options, ServerRole},
+    options::{ConnectOptions, ServerRole},
     rotation::{RETRY_PAUSE, Rotation},
 };
 use crate::{
@@ -45,7 +45,7 @@ pub(in crate::transport) struct Host {
     pub address: Address,
     /// Where to connect: the same, unless the user has mapped it.
     pub reachable: Address,
-    options: Arc<Options>,
+    options: Arc<ConnectOptions>,
     role: ServerRole,
     check_slots: Option<SlotsCheck>,
     /// Told whenever the client changes to another address.
@@ -67,7 +67,7 @@ struct InUse {
 
 impl Host {
     pub fn new(
-        options: Arc<Options>,
+        options: Arc<ConnectOptions>,
         address: Address,
         role: ServerRole,
         check_slots: Option<SlotsCheck>,

@@ -9,7 +9,7 @@ use super::{
     server::{Bug, Data, EPOCH, KEY, Server, TICK, claim_id, ticks, time},
 };
 use crate::{
-    redis::{message::Message, procedure::LIBRARY, reply::Words},
+    redis::{linker::LIBRARY, message::Message, reply::Words},
     testing::unstable::Value,
 };
 
@@ -255,6 +255,7 @@ impl Locks {
             Role::Permits(count) => (count.to_string(), PERMITS),
             _ => ("exclusive".into(), 0),
         };
+        let kind = if permits > 0 { permits.to_string() } else { mode.clone() };
         let (id, ticket, lease) = (claim_id(client), claim_id(TICKET), ticks(LEASE));
         let take_over =
             |from, token, to| format!("{from}|{token}|{to}|{mode}|{lease}|0|1 host |unlock|0");
@@ -263,27 +264,29 @@ impl Locks {
                 // The first client takes the general way into the queue, and the others the fast one.
                 let (stamp, contended) = (stamp + 1, u8::from(mode == "exclusive" && client > 0));
                 (
-                    "acquire",
+                    "lock/acquire",
                     format!("{id}|{mode}|{lease}|0|{permits}|{stamp}|1 host |0|{contended}"),
                 )
             }
             Request::Upgrade { stamp, token } => {
                 let read = claim_id(client - 1);
-                ("upgrade", format!("{read}|{token}|{id}|{lease}|0|{}|1 host |0", stamp + 1))
+                ("lock/upgrade", format!("{read}|{token}|{id}|{lease}|0|{}|1 host |0", stamp + 1))
             }
             Request::Heartbeat { stamp } => {
-                ("heartbeat", format!("{}|{mode}|{}", id.client.simple(), stamp + 1))
+                ("lock/heartbeat", format!("{}|{kind}|{}", id.client.simple(), stamp + 1))
             }
-            Request::Renew { token } => ("renew", format!("{id}|{mode}|{token}|{lease}|0|0|1|0")),
-            Request::Downgrade { token } => ("downgrade", format!("{id}|{token}|shared")),
-            Request::Detach { token } => ("take_over", take_over(id, token, ticket)),
-            Request::Resume { token } => ("take_over", take_over(ticket, token, id)),
+            Request::Renew { token } => {
+                ("lock/renew", format!("{id}|{kind}|{token}|{lease}|0|0|1|0"))
+            }
+            Request::Downgrade { token } => ("lock/downgrade", format!("{id}|{token}|shared")),
+            Request::Detach { token } => ("lock/take_over", take_over(id, token, ticket)),
+            Request::Resume { token } => ("lock/take_over", take_over(ticket, token, id)),
             Request::Release { in_doubt } => {
-                ("release", format!("{id}|{mode}|0|unlock|{}", u8::from(in_doubt)))
+                ("lock/release", format!("{id}|{mode}|0|unlock|{}", u8::from(in_doubt)))
             }
-            Request::Decline => ("release", format!("{id}|{mode}|256|unlock|0")),
+            Request::Decline => ("lock/release", format!("{id}|{mode}|256|unlock|0")),
         };
-        let keys = &[KEY, "p:{name}:queue"][..if script == "renew" { 1 } else { 2 }];
+        let keys = &[KEY, "p:{name}:queue"][..if script == "lock/renew" { 1 } else { 2 }];
         let ran = self.server.call(&state.data, state.tick, script, keys, LEASE, &args);
 
         let mut words = Words::of(&ran.replies[0]).unwrap();

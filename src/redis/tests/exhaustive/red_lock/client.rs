@@ -17,12 +17,7 @@ use crate::{
     },
     store::{Ask, ReleaseArgs, Update},
     transport::Delivery,
-    values::{
-        error::{ErrorKind, Result},
-        options::Options,
-        status::Mode,
-        token::Token,
-    },
+    values::{ErrorKind, Mode, Options, Result, Token},
 };
 
 pub const NODES: usize = 3;

@@ -13,8 +13,8 @@ use super::{
     server::{Bug, Data, EPOCH, KEY, Server, TICK, time},
 };
 use crate::{
-    redis::quorum::protocol::{Ballot, LIBRARY, NodeProcess, Vote},
-    values::token::Token,
+    redis::quorum::protocol::{Ballot, NodeProcess, RED_LIBRARY, Vote},
+    values::Token,
 };
 
 const TWO_HOLDERS: &str = "two clients hold the lock";
@@ -114,7 +114,7 @@ impl RedLock {
         let started = if bounds.is_young { EPOCH } else { EPOCH - 100 * TICK };
         let starts = [started; NODES].into_iter().chain((0..=bounds.ticks).map(time));
         let server = |(name, started): (usize, _)| {
-            Server::new(&name.to_string(), started, LIBRARY, bounds.bug)
+            Server::new(&name.to_string(), started, RED_LIBRARY, bounds.bug)
         };
         let servers: Vec<_> = starts.enumerate().map(server).collect();
         Self {

@@ -1,0 +1,104 @@
+-- Takes a lock or permits, or joins the queue. Sent again, it reports where the claim stands.
+--
+-- Keys       the record, the queue's list
+-- id         the claim: '<client>-<serial>'
+-- mode       'exclusive', 'shared', 'upgradable', or a number of permits
+-- lease      in ms
+-- min_hold   how long the grant outlasts a release or a crash, in ms
+-- permits    the size of the claim's handle on a semaphore; '0' for a lock
+-- stamp      '0' to stay out of the queue; else a number that a handed-off grant echoes
+-- info       '<pid> <host> <label>'
+-- seen       the greatest token that the client has had from this server, or '0'
+-- contended  '1' if the claim is exclusive, will wait, and is likely to have to; else '0'. It only saves work
+-- Replies    'granted <token> <ms left>', 'queued <place> <ms until a holder may expire>', 'busy',
+--            'oversized <permits>', 'conflict'
+
+local call = require('call')
+local text = call.text
+
+-- The common case, without the cost of loading the queue: a lock that nobody holds or waits for.
+local function take_idle(key, head, id, mode, lease, info, seen)
+  if head[3] or head.err or (head[1] ~= layout.LOCK and redis.call('EXISTS', key) == 1) then
+    return nil
+  end
+  local now, micros = call.now()
+  local token, deadline = text(math.max(micros, (head[2] or 0) + 1, seen + 1)), now + lease
+  redis.call('HSET', key, 'format', layout.LOCK, 'token', token, 'state', id, layout.HOLDS .. id, '1',
+    layout.HOLDER .. id,
+    string.format(layout.HOLDER_FORMAT, text(deadline), mode, token, text(now), '0', '0', 'held') .. info)
+  redis.call('PEXPIREAT', key, text(deadline + call.retention))
+  return 'granted ' .. token .. ' ' .. lease
+end
+
+local function decide(queue, claim, stamp)
+  local record, now = queue.record, call.now()
+  local holder = record:holder(claim.id)
+  if holder and holder.deadline <= now then
+    record:remove_holder(holder)
+    queue:advance()
+    holder = nil
+  end
+  if holder and holder.phase ~= 'kept' then
+    if holder.phase == 'offered' then
+      holder.phase, holder.deadline, holder.since, holder.min_hold = 'held', claim.deadline, now, claim.min_hold
+    end
+    -- Written even when unchanged: WAIT vouches only for what its own connection wrote.
+    record:put_holder(holder)
+    return 'granted ' .. holder.token .. ' ' .. text(holder.deadline - now)
+  end
+  if holder or record:tombstone(claim.id) then
+    return 'busy'
+  end
+  if record:is_oversized(claim.mode) then
+    queue:cancel(claim.id)
+    return 'oversized ' .. text(record.permits)
+  end
+  if record.waiting == 0 and record:admits(claim.mode) then
+    return 'granted ' .. record:grant(claim).token .. ' ' .. text(claim.deadline - now)
+  end
+  if stamp == '0' or queue:is_list_lost() then
+    return 'busy'
+  end
+  local waiter = queue:waiter(claim.id)
+  if not waiter and not queue:claim_list() then
+    return 'conflict'
+  end
+  local place = waiter and waiter.place or queue:push(claim.id, claim.mode, claim.info)
+  queue:heartbeat(string.match(claim.id, '^%x+'), stamp)
+  return 'queued ' .. text(place) .. ' ' .. queue:time_to_expiry()
+end
+
+local function acquire(key, list, id, mode, lease, min_hold, permits, stamp, info, seen, contended)
+  local reply = contended == '1' and require('fast_enqueue')(key, list, id, stamp, info, seen)
+  if reply then
+    return reply
+  end
+  local head = permits == '0' and redis.pcall('HMGET', key, 'format', 'token', 'state') or nil
+  reply = head and min_hold == '0' and mode ~= 'upgradable' and take_idle(key, head, id, mode, lease, info, seen)
+  if reply then
+    return reply
+  end
+  local queue = require('queue').open(key, list, mode, head)
+  if not queue then
+    return 'conflict'
+  end
+  local record = queue.record
+  if record.used + record.waiting > 0 then
+    -- A full server turns away new claims, but one that it has already must be able to take its grant.
+    local known = redis.call('HMGET', key, layout.HOLDER .. id, layout.WAITER .. id)
+    if known[1] or known[2] then
+      record:allow_when_full()
+    end
+  end
+  record:raise_token(seen)
+  record:note_size(permits)
+  queue:catch_up()
+  reply = decide(queue, {
+    id = id, mode = mode, min_hold = tonumber(min_hold), phase = 'held', info = info,
+    deadline = call.now() + math.max(tonumber(lease), tonumber(min_hold)),
+  }, stamp)
+  queue:save()
+  return queue:reply(reply)
+end
+
+return call.each(acquire, 2, 9)

@@ -1,0 +1,260 @@
+-- The hash behind a lock or a semaphore: its fields and their encoding. docs/protocol.md describes them.
+
+local call = require('call')
+local text = call.text
+
+local Record = {}
+Record.__index = Record
+
+-- A client may use this many tokens past the one it was granted, for local hand-offs.
+local RUN = 256
+
+-- What `state` gives as its next expiry and purge during a cleanup. Both are then due, which keeps the fast paths out.
+local CLEANING = 1
+
+-- How long a semaphore whose size was set outlasts its last use. Unlike PERSIST, this needs no further right.
+local TEN_YEARS = 10 * 365 * 24 * 3600 * 1000
+
+local function weight(mode)
+  return tonumber(mode) or 1
+end
+
+-- Zero stands for "never".
+local function earlier(time, other)
+  return (time == 0 or other < time) and other or time
+end
+
+Record.weight, Record.earlier = weight, earlier
+
+function Record.parse_holder(id, value)
+  local deadline, mode, token, since, min_hold, revision, phase, info = string.match(value, layout.HOLDER_PATTERN)
+  return {
+    id = id, deadline = tonumber(deadline), mode = mode, token = token, since = tonumber(since),
+    min_hold = tonumber(min_hold), revision = tonumber(revision), phase = phase, info = info,
+  }
+end
+
+function Record.parse_waiter(value)
+  local zero, place, mode, info = string.match(value, layout.WAITER_PATTERN)
+  return { place = tonumber(place), mode = zero == '' and mode or 'upgradable', info = info }
+end
+
+function Record:put_waiter(id, place, mode, info)
+  place = text(place)
+  if mode == 'upgradable' then
+    place, mode = '0' .. place, 'exclusive'
+  end
+  redis.call('HSET', self.key, layout.WAITER .. id, string.format(layout.WAITER_FORMAT, place, mode) .. info)
+  self.waiting = self.waiting + 1
+end
+
+-- During a cleanup, `expiry` and `purge` are the earliest deadlines met or written since it began.
+local function resume_cleanup(self)
+  local expiry, purge, started, fields, cursor = string.match(redis.call('HGET', self.key, 'cleanup') or '',
+    '^(%d+) (%d+) %d+ (%d+) (%d+) (.*)$')
+  if cursor then
+    self.cleanup = { started = tonumber(started), fields = tonumber(fields), cursor = cursor }
+    self.expiry, self.purge = tonumber(expiry), tonumber(purge)
+  end
+end
+
+-- Reads the record for a claim in `mode`, without writing. Without a mode it takes either kind.
+-- Gives nil when the key holds something else.
+-- `head` saves a read if the caller has just made it.
+function Record.open(key, mode, head)
+  head = head or redis.pcall('HMGET', key, 'format', 'token', 'state', 'permits', 'pinned', 'disputed')
+  local format = tonumber(mode or head[4] or '') and layout.SEMAPHORE or layout.LOCK
+  if head.err and not string.find(head.err, 'WRONGTYPE', 1, true) then
+    error(head)
+  end
+  if head[1] ~= format and (head.err or redis.call('EXISTS', key) == 1) then
+    return nil
+  end
+  local self = setmetatable({
+    key = key, format = format, exists = head[1] == format, token = tonumber(head[2]) or 0,
+    permits = tonumber(head[4]), mode = 'free', used = 0, waiting = 0, first = 0, last = 0,
+    expiry = 0, purge = 0, last_deadline = 0, is_pinned = head[5], disputed = head[6],
+  }, Record)
+  local state = head[3]
+  if state then
+    local held_as, used, waiting, first, last, expiry, purge, last_deadline = string.match(state, layout.STATE_PATTERN)
+    if held_as then
+      self.mode, self.used, self.waiting = held_as, tonumber(used), tonumber(waiting)
+      self.first, self.last = tonumber(first), tonumber(last)
+      self.expiry, self.purge, self.last_deadline = tonumber(expiry), tonumber(purge), tonumber(last_deadline)
+      if self.purge == CLEANING and self.expiry == CLEANING then
+        resume_cleanup(self)
+      end
+    else
+      -- The short form: the id of a holder that is alone on the record.
+      local holder = self:holder(state)
+      if holder then
+        self.mode, self.used = holder.mode, 1
+        self.expiry, self.last_deadline = holder.deadline, holder.deadline
+      end
+    end
+  end
+  return self
+end
+
+-- Whether a cleanup is under way, or `time` has come and calls for one.
+function Record:is_due(time)
+  return self.cleanup ~= nil or (time > 0 and time <= call.now())
+end
+
+-- Makes the next token greater than one that a client has seen, in case the server's clock has stepped back.
+function Record:raise_token(seen)
+  self.token = math.max(self.token, tonumber(seen))
+end
+
+-- A full server refuses a script only if its first write can grow memory, so this one comes first.
+function Record:allow_when_full()
+  redis.call('HDEL', self.key, '')
+end
+
+function Record:holder(id)
+  local value = redis.call('HGET', self.key, layout.HOLDER .. id)
+  return value and Record.parse_holder(id, value) or nil
+end
+
+-- The holder that was granted `token`, unless it has expired or let go.
+function Record:live_holder(id, token)
+  local holder = self:holder(id)
+  if holder and holder.token == token and holder.phase ~= 'kept' and holder.deadline > call.now() then
+    return holder
+  end
+end
+
+-- The token of the task that has the grant now, as far as its client has reported local hand-offs.
+function Record:present_token(holder)
+  local handed = holder.mode == 'exclusive' and redis.call('HGET', self.key, 'handed') or ''
+  local granted, present = string.match(handed, '^(%d+) (%d+)$')
+  return granted == holder.token and present or holder.token
+end
+
+-- Hears from a handle of a semaphore with this size. The stored size gives way once no handle has confirmed it for the
+-- retention. A greater size also waits until every claim of that time has ended or confirmed it.
+function Record:note_size(size)
+  size = tonumber(size)
+  if not size or size == 0 or self.is_pinned or (size == self.permits and not self.disputed) then
+    return
+  end
+  local lower_at, raise_at = string.match(self.disputed or '', '^(%d+) (%d+)$')
+  local due = self.permits and tonumber(size < self.permits and lower_at or raise_at)
+  if not self.permits or size == self.permits or (due and due <= call.now()) then
+    redis.call('HSET', self.key, 'permits', text(size))
+    if self.disputed then
+      redis.call('HDEL', self.key, 'disputed')
+    end
+    self.permits = size
+  elseif not due then
+    lower_at = call.now() + call.retention
+    redis.call('HSET', self.key, 'disputed', text(lower_at) .. ' ' .. text(math.max(lower_at, self.last_deadline)))
+  end
+end
+
+-- Whether a claim in `mode` could never fit. A size of 0 is a pause, which waiters sit out.
+function Record:is_oversized(mode)
+  return self.permits ~= nil and self.permits > 0 and weight(mode) > self.permits
+end
+
+-- Whether a claim in `mode` can join the present holders.
+function Record:admits(mode)
+  if self.permits then
+    return self.used + weight(mode) <= self.permits
+  end
+  if self.mode == 'shared' and mode == 'upgradable' then
+    return not self:holder(redis.call('HGET', self.key, 'upgradable') or '')
+  end
+  return self.used == 0 or (mode == 'shared' and self.mode == 'shared')
+end
+
+-- Writes a holder, and its hold count when that is given.
+function Record:put_holder(holder, holds)
+  local value = string.format(layout.HOLDER_FORMAT, text(holder.deadline), holder.mode, holder.token,
+    text(holder.since), text(holder.min_hold), text(holder.revision), holder.phase) .. holder.info
+  if holds then
+    redis.call('HSET', self.key, layout.HOLDER .. holder.id, value, layout.HOLDS .. holder.id, holds)
+  else
+    redis.call('HSET', self.key, layout.HOLDER .. holder.id, value)
+  end
+  if self.expiry == 0 or holder.deadline < self.expiry then
+    self.expiry, self.next_to_expire = holder.deadline, holder
+  end
+  self.last_deadline = math.max(self.last_deadline, holder.deadline)
+end
+
+-- Adds a holder under the next token. `holder` brings its id, mode, deadline, min_hold, phase and info.
+function Record:grant(holder)
+  local now, micros = call.now()
+  self.token = math.max(micros, self.token + 1)
+  holder.token, holder.since, holder.revision = text(self.token), now, 0
+  if holder.mode == 'upgradable' then
+    -- It holds as any reader does, and this field names it for as long as it holds.
+    holder.mode = 'shared'
+    redis.call('HSET', self.key, 'upgradable', holder.id)
+  end
+  -- An upgradable read that moves to a ticket may have its write beside it.
+  if self.mode ~= 'exclusive' then
+    self.mode = self.permits and 'permits' or holder.mode
+  end
+  self.used = self.used + weight(holder.mode)
+  self.newest = holder.mode == 'exclusive' and holder.id
+  self:put_holder(holder, '1')
+  return holder
+end
+
+-- Removes a holder that used `spent` tokens past its own. One that did not say may have used a whole run.
+function Record:remove_holder(holder, spent)
+  redis.call('HDEL', self.key, layout.HOLDER .. holder.id, layout.HOLDS .. holder.id,
+    holder.mode == 'exclusive' and 'executed' or '')
+  self.token = math.max(self.token, holder.token + (spent or RUN))
+  self.used, self.has_lost_holder = self.used - weight(holder.mode), true
+  if self.used == 0 then
+    self.mode, self.expiry = 'free', 0
+  elseif holder.mode == 'exclusive' then
+    -- It was an upgrade, and its reader stays.
+    self.mode = 'shared'
+  end
+end
+
+-- Leaves a tombstone, which turns away a late acquire under this id. The first reason stands.
+function Record:add_tombstone(id, reason)
+  local expiry = call.now() + call.retention
+  redis.call('HSETNX', self.key, layout.TOMBSTONE .. id, text(expiry) .. ' ' .. reason)
+  self.purge = earlier(self.purge, expiry)
+end
+
+-- The reason on this id's tombstone, if it has one.
+function Record:tombstone(id)
+  local value = (self.purge > 0 or self.cleanup) and redis.call('HGET', self.key, layout.TOMBSTONE .. id)
+  return value and string.match(value, '%l+$')
+end
+
+-- Writes the summary back and sets the expiry. Gives the expiry for the queue's list.
+function Record:save()
+  local now = call.now()
+  if self.used == 0 and self.waiting == 0 then
+    self.last_deadline = now
+  end
+  local pass = self.cleanup
+  if self.used == 0 and self.waiting == 0 and self.purge == 0 and not pass then
+    redis.call('HSET', self.key, 'format', self.format, 'token', text(self.token))
+    redis.call('HDEL', self.key, 'state', 'newest')
+  else
+    local state = string.format(layout.STATE_FORMAT, self.mode, text(self.used), text(self.waiting), text(self.first),
+      text(self.last), text(pass and CLEANING or self.expiry), text(pass and CLEANING or self.purge),
+      text(self.last_deadline))
+    redis.call('HSET', self.key, 'format', self.format, 'token', text(self.token), 'state', state,
+      unpack(self.newest and { 'newest', self.newest } or {}))
+  end
+  if pass then
+    redis.call('HSET', self.key, 'cleanup', string.format('%.0f %.0f %.0f %.0f %.0f %s', self.expiry, self.purge,
+      self.token, pass.started, pass.fields, pass.cursor))
+  end
+  local expires = text(math.max(self.last_deadline, now) + call.retention)
+  redis.call('PEXPIREAT', self.key, self.is_pinned and text(now + TEN_YEARS) or expires)
+  return expires
+end
+
+return Record

@@ -1,0 +1,149 @@
+//! The way in: checks a request, then takes each lock by re-entry, local hand-off or the server.
+
+use std::{pin::pin, slice, sync::Arc};
+
+use super::{
+    contend::contend,
+    door::about,
+    hold::Hold,
+    kind::Kind,
+    local_queue::{Handoff, Position},
+    multi::take_all,
+    named_lock::{LockSet, NamedLock},
+    reentry::OwnedLeases,
+    release::WITHDRAWAL_GRACE,
+    wait::{Awaited, Reachability, Wait},
+};
+use crate::{
+    env,
+    telemetry::WaitMetrics,
+    values::{Error, Options, Result, Terms},
+};
+
+/// What a guard owns.
+pub(crate) enum Holds {
+    One(Hold),
+    /// Never empty, and in the order of their names.
+    All(Box<[Hold]>),
+}
+
+impl Holds {
+    pub fn as_slice(&self) -> &[Hold] {
+        match self {
+            Self::One(hold) => slice::from_ref(hold),
+            Self::All(holds) => holds,
+        }
+    }
+
+    pub fn as_mut_slice(&mut self) -> &mut [Hold] {
+        match self {
+            Self::One(hold) => slice::from_mut(hold),
+            Self::All(holds) => holds,
+        }
+    }
+}
+
+pub(crate) async fn acquire(
+    locks: LockSet,
+    options: Options,
+    wait: Wait,
+    owner: Option<&mut OwnedLeases>,
+) -> Result<Holds> {
+    let first = locks.admit()?;
+    let is_multi = matches!(locks, LockSet::All(_));
+    let metrics = WaitMetrics::begin(if is_multi { "multi" } else { first.kind.label() });
+    let owned = owner.as_deref();
+    let work = async {
+        let outcome = match &locks {
+            LockSet::One(lock) => {
+                take(lock, &lock.terms(&options)?, wait, owned).await.map(Holds::One)
+            }
+            LockSet::All(members) => {
+                Box::pin(take_all(members, &options, wait, owned)).await.map(Holds::All)
+            }
+        };
+        // A server that answers gets the time to hear that the request has given up, so that the
+        // caller's next call does not meet it.
+        if outcome.as_ref().is_err_and(|error| !error.is_outage()) {
+            let _ = Box::pin(env::timeout(WITHDRAWAL_GRACE, flush(locks.as_slice()))).await;
+        }
+        outcome
+    };
+    let outcome = first.engine.host(pin!(work)).await;
+    metrics.end(outcome.as_ref().err());
+    let mut holds = outcome.map_err(|error| about(error, (!is_multi).then(|| first.identity())))?;
+    if let Some(owner) = owner {
+        for hold in holds.as_mut_slice() {
+            owner.record(hold);
+        }
+    }
+    Ok(holds)
+}
+
+async fn flush(locks: &[NamedLock]) {
+    for lock in locks {
+        lock.background().releases.flush(lock.identity()).await;
+    }
+}
+
+/// Takes one lock.
+pub(super) async fn take(
+    lock: &NamedLock,
+    terms: &Arc<Terms>,
+    wait: Wait,
+    owner: Option<&OwnedLeases>,
+) -> Result<Hold> {
+    let explain = |error| lock.store.explain(error);
+    let reentered = match owner {
+        Some(_) if lock.kind == Kind::Upgrade => {
+            return Err(Error::invalid("an upgrade takes no owner: it belongs to its read"));
+        }
+        // A ticket stands for one grant, whatever else its owner holds.
+        Some(owner) if lock.kind != Kind::Ticket => owner.reenter(lock.identity(), terms)?,
+        _ => None,
+    };
+    let hold = match reentered {
+        Some(hold) => {
+            Box::pin(hold.register(terms.lease, wait)).await.map_err(explain)?;
+            hold
+        }
+        None => take_anew(lock, terms, wait).await.map_err(explain)?,
+    };
+    if let Some(on_hold) = &lock.on_hold {
+        on_hold(&hold, wait.answered()).await?;
+    }
+    hold.confirm(terms);
+    Ok(hold)
+}
+
+/// Takes a lock from the server, or from another task of this client.
+async fn take_anew(lock: &NamedLock, terms: &Arc<Terms>, wait: Wait) -> Result<Hold> {
+    let background = lock.background();
+    background.registry.check_accepting()?;
+    let enter = |sharing| background.queues.enter(&lock.store, sharing, wait.ask, background);
+    let position = lock.sharing(terms).and_then(enter);
+    // A task in a local queue hears nothing itself, so it goes by what the first one hears.
+    let queue = position.as_ref().map(Position::queue);
+    let unshared = Reachability::default();
+    let server = queue.as_ref().map_or(&unshared, |queue| &queue.server);
+    // An async fn keeps room for its argument twice, so it is given a pointer.
+    let work = pin!(async {
+        let turn = match position {
+            None => None,
+            Some(position) => match position.handoff().await {
+                Handoff::Turn(turn) => Some(turn),
+                Handoff::Hold(hold) => {
+                    hold.wait_for_token().await;
+                    return Ok(hold);
+                }
+                Handoff::Failed(error) => return Err(error),
+            },
+        };
+        // Boxed, so that a task which only waits for a local hand-off stays small.
+        Box::pin(contend(lock, terms, wait, server, turn)).await
+    });
+    let hold = wait.bound(background, Awaited::Lock, Some(lock.identity()), server, work).await?;
+    // Checked once the lease is listed, so either a drain waits for it or this sees the drain.
+    background.registry.check_accepting()?;
+    Ok(hold)
+}

@@ -1,0 +1,236 @@
+//! A client's engine, and its own thread, which renews and releases whatever the application's
+//! runtime is doing.
+
+use std::{
+    future::poll_fn,
+    io,
+    pin::pin,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use futures::future::{BoxFuture, OptionFuture};
+use tokio::{runtime::Builder, sync::oneshot};
+
+use super::{
+    blocking::is_blocked,
+    local_queue::LocalQueues,
+    poller::Pollers,
+    registry::{Registry, SUSPEND_CHECK},
+    release::{Release, Releases},
+    renewal_queue::RenewalQueue,
+};
+use crate::{
+    env::{self, Mutex, Process, Spawner},
+    store::ReleaseArgs,
+    values::{Error, ErrorKind, Result, Settings, Terms},
+};
+
+/// How long dropping the last handle waits for releases that are on their way.
+const FLUSH: Duration = Duration::from_secs(1);
+
+/// One client's state. Background tasks own this, and users' handles own the [`Engine`] around it.
+pub(super) struct Background {
+    pub settings: Settings,
+    /// Those of an exclusive request with no options, which very many claims may share.
+    pub usual_terms: Arc<Terms>,
+    pub spawner: Spawner,
+    pub registry: Registry,
+    pub releases: Releases,
+    pub renewals: RenewalQueue,
+    pub queues: Arc<LocalQueues>,
+    pub pollers: Pollers,
+    /// Whether it runs on the application's runtime, whose clock may be paused.
+    is_guest: bool,
+    process: Process,
+}
+
+/// Keeps the background running. Only users' handles and guards own it, so it ends with the last.
+pub(crate) struct Engine {
+    pub(super) background: Arc<Background>,
+    stop: Option<oneshot::Sender<Cleanup>>,
+    thread: Option<JoinHandle<()>>,
+    cleanup: Mutex<Cleanup>,
+}
+
+/// What the background waits for after the releases.
+type Cleanup = Option<BoxFuture<'static, ()>>;
+
+impl Background {
+    fn start(settings: Settings, spawner: Spawner, is_guest: bool) -> io::Result<Arc<Self>> {
+        let background = Arc::new(Self {
+            usual_terms: Terms::usual(settings.lease).into(),
+            settings,
+            registry: Registry::default(),
+            releases: Releases::default(),
+            renewals: RenewalQueue::start(&spawner),
+            queues: Arc::default(),
+            pollers: Pollers::default(),
+            spawner,
+            is_guest,
+            process: Process::current()?,
+        });
+        let shared = background.clone();
+        // On a user's paused clock the checks would only make a long sleep slow.
+        let can_suspend = !is_guest || env::is_simulated();
+        let longest_sleep = if can_suspend { SUSPEND_CHECK } else { Duration::MAX };
+        background.spawner.spawn(async move { shared.registry.run_timers(longest_sleep).await });
+        Ok(background)
+    }
+
+    /// Whether the caller is a forked child. There every claim and connection is the parent's, the
+    /// client's thread is missing, and any of its mutexes may be locked for good.
+    pub(super) fn has_forked(&self) -> bool {
+        self.process.has_forked()
+    }
+
+    /// The time that its timers go by, from any thread.
+    pub(super) fn now(&self) -> Instant {
+        let _entered = self.is_guest.then(|| self.spawner.enter());
+        env::now()
+    }
+
+    async fn run_until(&self, stop: oneshot::Receiver<Cleanup>) {
+        let cleanup = OptionFuture::from(stop.await.ok().flatten());
+        let flush = async {
+            self.releases.finished().await;
+            cleanup.await
+        };
+        let _ = env::timeout(FLUSH, flush).await;
+    }
+}
+
+impl Engine {
+    pub fn on_thread(settings: Settings) -> Result<Self> {
+        let (stop, stopped) = oneshot::channel();
+        let (started, background) = std::sync::mpsc::channel();
+        // Built on its thread, because a runtime must not be dropped in async code.
+        let run = move || {
+            let start = Builder::new_current_thread().enable_all().build().and_then(|runtime| {
+                let background = Background::start(settings, runtime.handle().into(), false)?;
+                let _ = started.send(Ok(background.clone()));
+                runtime.block_on(background.run_until(stopped));
+                runtime.shutdown_background();
+                Ok(())
+            });
+            if let Err(cause) = start {
+                let _ = started.send(Err(cause));
+            }
+        };
+        let thread =
+            thread::Builder::new().name("redbaton".into()).spawn(run).map_err(cannot_start)?;
+        let background =
+            background.recv().map_err(io::Error::other).flatten().map_err(cannot_start)?;
+        Ok(Self { background, stop: Some(stop), thread: Some(thread), cleanup: Mutex::default() })
+    }
+
+    /// Runs on the application's runtime, so as to share its clock.
+    #[cfg(any(test, feature = "testing"))]
+    pub fn on_runtime(settings: Settings, runtime: &Spawner) -> Result<Self> {
+        let (stop, stopped) = oneshot::channel();
+        let mut spawner = runtime.clone();
+        let scope = spawner.scope();
+        let background = Background::start(settings, spawner, true).map_err(cannot_start)?;
+        let shared = background.clone();
+        runtime.spawn(async move {
+            let _scope = scope;
+            shared.run_until(stopped).await;
+        });
+        Ok(Self { background, stop: Some(stop), thread: None, cleanup: Mutex::default() })
+    }
+
+    /// Makes `work` the end of the flush, for a store whose releases go on after they are confirmed.
+    /// What it owns is never dropped in a forked child.
+    pub fn finish_with(&self, work: impl Future<Output = ()> + Send + 'static) {
+        *self.cleanup.lock() = Some(Box::pin(work));
+    }
+
+    pub fn spawner(&self) -> &Spawner {
+        &self.background.spawner
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.background.settings
+    }
+
+    pub fn check_process(&self) -> Result<()> {
+        if !self.background.has_forked() {
+            return Ok(());
+        }
+        let message = "the client belongs to the parent process: make a new one after a fork";
+        Err(Error::new(ErrorKind::Closed, message))
+    }
+
+    /// Runs `work` on the caller's tokio runtime, or with this one's timers and I/O if it has none.
+    pub async fn host<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut work = pin!(work);
+        poll_fn(|context| {
+            self.check_process()?;
+            let has_runtime = Spawner::current().is_some() && !is_blocked();
+            let _entered = (!has_runtime).then(|| self.spawner().enter());
+            work.as_mut().poll(context)
+        })
+        .await
+    }
+
+    /// Ends every wait, and gives the holds until `timeout` to end. The caller closes next.
+    pub async fn drain(&self, timeout: Duration) -> Result<()> {
+        self.host(async {
+            env::timeout(timeout, self.background.registry.drain()).await.map_err(|_| {
+                Error::new(ErrorKind::Busy, format!("a lock was still held after {timeout:?}"))
+            })
+        })
+        .await
+    }
+
+    /// Ends every hold and every wait, and waits until the server has been told.
+    pub async fn close(&self) -> Result<()> {
+        let background = &self.background;
+        self.host(async {
+            // Another close must not find everything released before this one has begun.
+            let listing = background.releases.hold_open();
+            let open = background.registry.close();
+            for lease in open.leases {
+                lease.close();
+            }
+            // Their requests may never be polled again, or may be about to send.
+            for claim in open.attempts {
+                let args = ReleaseArgs { in_doubt: true, ..ReleaseArgs::default() };
+                drop(Release::new(background, claim, args));
+            }
+            drop(listing);
+            let limit = background.call_limit();
+            if background.releases.confirmed_within(limit).await {
+                return Ok(());
+            }
+            let message =
+                format!("not every release was confirmed within {limit:?}: the rest will expire");
+            Err(Error::new(ErrorKind::Unavailable, message))
+        })
+        .await
+    }
+}
+
+impl Drop for Engine {
+    /// Blocks for the flush, or a program that returns from `main` would leave its locks taken.
+    fn drop(&mut self) {
+        if self.background.has_forked() {
+            let parts = (self.stop.take(), self.thread.take(), self.cleanup.get_mut().take());
+            return std::mem::forget((parts, self.background.clone()));
+        }
+        if let Some(stop) = self.stop.take() {
+            let _ = stop.send(self.cleanup.get_mut().take());
+        }
+        // A waker that is dropped on the client's thread can own the last handle.
+        if let Some(thread) = self.thread.take()
+            && thread.thread().id() != thread::current().id()
+        {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn cannot_start(cause: io::Error) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("cannot start the client's thread: {cause}"))
+}

@@ -1,0 +1,332 @@
+//! A hold: one guard's share of a lease.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::{sync::oneshot, task::yield_now};
+
+use super::{
+    background::Engine,
+    hold_table::{Expiry, HoldId, HoldState},
+    kind::Kind,
+    lease::{Changed, HAND_OFF_TIME, Lease},
+    lease_state::LeaseState,
+    local_queue::Handoff,
+    reentry::OwnedLease,
+    renewal::{CatchUp, Extension},
+    wait::Wait,
+};
+use crate::{
+    env,
+    store::{Identity, LockStore, Released},
+    values::{Error, GrantId, LEASES, Loss, Mode, RUN_HOLDS, Result, Terms, Token, check_duration},
+};
+
+pub(crate) struct Hold {
+    pub(super) lease: Arc<Lease>,
+    pub(super) id: HoldId,
+    pub mode: Mode,
+    /// Which local hand-off of the lease this is.
+    pub(super) run: u32,
+    /// How its owner, if it has one, finds it again.
+    pub owned: Option<OwnedLease>,
+    /// Whether dropping it has nothing left to do.
+    is_done: bool,
+    pub engine: Arc<Engine>,
+}
+
+/// What became of a hold that left.
+enum Departure {
+    Lost(Error),
+    /// The lease is unchanged, and the next local task has it.
+    HandedOn(oneshot::Sender<Handoff>, HoldId),
+    /// The server must hear of it: by a release, or by an update if other holds stay.
+    Left,
+}
+
+/// Who tells the server that a hold has left.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Messenger {
+    Caller,
+    Background,
+}
+
+impl Hold {
+    pub(super) fn new(
+        engine: Arc<Engine>,
+        lease: Arc<Lease>,
+        id: HoldId,
+        mode: Mode,
+        run: u32,
+    ) -> Self {
+        Self { lease, id, mode, run, owned: None, is_done: false, engine }
+    }
+
+    pub fn identity(&self) -> &Identity {
+        self.lease.identity()
+    }
+
+    pub fn store(&self) -> &dyn LockStore {
+        self.lease.claim.store()
+    }
+
+    /// What the server knows it by, on a lock whose holds can move.
+    pub fn grant_id(&self) -> Option<GrantId> {
+        Some(GrantId { id: self.lease.claim.transferable()?.id(), token: self.lease.token? })
+    }
+
+    /// The server has said that it no longer has the hold. Gives the error for that.
+    pub fn revoke(&self) -> Error {
+        self.lease.lose(Loss::Revoked);
+        self.check().err().unwrap_or_else(|| self.lease.error(Loss::Revoked))
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.lease.kind
+    }
+
+    pub fn token(&self) -> Option<Token> {
+        self.lease.token.filter(|_| self.mode == Mode::Exclusive).map(|token| token.plus(self.run))
+    }
+
+    /// Until when the hold stands, or why it does not.
+    fn validity(&self) -> Result<Instant, Loss> {
+        if self.lease.background.has_forked() {
+            return Err(Loss::Closed);
+        }
+        let state = self.lease.state.lock();
+        let now = self.now();
+        let valid_until = state.end();
+        let hold = state.holds.get(self.id).ok_or(Loss::Expired)?;
+        // Another hold may keep a fixed one past its end, but can go at any moment.
+        let promised = match hold.expiry {
+            Expiry::Fixed(end) => end.max(now).min(valid_until),
+            Expiry::Renewed(_) => valid_until,
+        };
+        match (hold.loss, hold.limit) {
+            (Some(loss), _) => Err(loss),
+            _ if valid_until <= now => Err(Loss::Expired),
+            (_, Some(limit)) if limit <= now => Err(Loss::MaxHold),
+            (_, limit) => Ok(limit.map_or(promised, |limit| limit.min(promised))),
+        }
+    }
+
+    /// The time that it goes by, from any thread.
+    pub fn now(&self) -> Instant {
+        self.lease.background.now()
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.validity().is_ok()
+    }
+
+    pub fn loss(&self) -> Option<Loss> {
+        self.validity().err()
+    }
+
+    /// For a hold that has ended, a time in the past.
+    pub fn valid_until(&self) -> Instant {
+        self.validity().unwrap_or(self.lease.granted)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.engine.check_process()?;
+        let Err(loss) = self.validity() else { return Ok(()) };
+        Err(self.lease.error_of(self.lease.state.lock().holds.get(self.id), loss))
+    }
+
+    /// Resolves when the hold is lost, and never if it is released first.
+    pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
+        let subscribe = |state: &mut LeaseState, _| {
+            if !state.stands(self.id) {
+                return None;
+            }
+            state.holds.update(self.id, |hold| hold.signal.get_or_insert_default().subscribe())
+        };
+        let signal =
+            self.engine.check_process().ok().and_then(|()| self.lease.change(subscribe).value);
+        async move {
+            if let Some(mut signal) = signal
+                && signal.wait_for(|is_lost| *is_lost).await.is_err()
+            {
+                std::future::pending().await
+            }
+        }
+    }
+
+    /// Refuses a lease that this kind of lock could not have been given at the start.
+    pub fn check_extension(&self, lease: Duration) -> Result<()> {
+        check_duration("an extension", lease, &LEASES)?;
+        self.lease.claim.store().check(&Terms { lease, ..self.lease.claim.terms().clone() })
+    }
+
+    pub async fn extend(&self, lease: Duration) -> Result<()> {
+        self.check()?;
+        let extension = Some(Extension { hold: self.id, lease });
+        let outcome =
+            self.engine.call(self.identity(), || self.lease.update_server(extension)).await;
+        self.check().and(outcome)
+    }
+
+    /// Keeps only what `mode` needs. The server follows once no other hold needs more.
+    pub async fn downgrade(&mut self, mode: Mode) -> Result<()> {
+        self.engine.check_process()?;
+        self.mode = mode;
+        self.lease.change(|state, _| {
+            state.holds.update(self.id, |hold| hold.mode = mode);
+            state.recount();
+        });
+        let _catch_up = CatchUp(&self.lease);
+        self.extend(Duration::ZERO).await
+    }
+
+    /// For an upgradable read, the lock that grants writes beside it.
+    pub fn upgrades(&self) -> Option<Arc<dyn LockStore>> {
+        self.lease.claim.upgrades()
+    }
+
+    /// Puts the hold on new terms, which count from now. [`register`](Self::register) follows.
+    pub(super) fn adopt(&self, terms: &Terms) {
+        self.lease.change(|state, now| {
+            state.holds.update(self.id, |hold| hold.set_terms(terms, now));
+            state.ask_min_hold(self.id, terms, now);
+        });
+    }
+
+    /// Has the server confirm the hold, with any local changes, for at least `lease`.
+    pub async fn register(&self, lease: Duration, wait: Wait) -> Result<()> {
+        let attempt = || self.lease.update_server(Some(Extension { hold: self.id, lease }));
+        let outcome = self.engine.call_within(self.identity(), wait, attempt).await;
+        self.check().and(outcome)
+    }
+
+    /// The caller is about to get the hold, so its minimum hold now binds.
+    pub(super) fn confirm(&self, terms: &Terms) {
+        if terms.min_hold.is_some()
+            && let Some(kept) = &mut self.lease.state.lock().min_hold
+        {
+            kept.confirm(self.id);
+        }
+    }
+
+    /// Has the release free the lock at once.
+    pub fn waive_min_hold(&self) {
+        if !self.lease.background.has_forked()
+            && let Some(min_hold) = &mut self.lease.state.lock().min_hold
+        {
+            min_hold.waive();
+        }
+    }
+
+    pub async fn unlock(mut self) -> Result<()> {
+        self.engine.check_process()?;
+        let Changed { value: departure, release } = self.leave(Messenger::Caller);
+        // While other holds stay, a drop of this future must still have the server told.
+        self.is_done = release.is_some() || !matches!(departure, Departure::Left);
+        match (departure, release) {
+            (Departure::Lost(error), _) => Err(error),
+            (Departure::HandedOn(next, id), _) => {
+                self.hand_on(next, id);
+                Ok(())
+            }
+            (Departure::Left, Some(release)) => {
+                let released = self.engine.host(Box::pin(release.send())).await;
+                match released.map_err(|error| error.about(&self.identity().name))? {
+                    Released::Yes => Ok(()),
+                    Released::Absent | Released::Forced => Err(self.lease.error(Loss::Revoked)),
+                }
+            }
+            (Departure::Left, None) => {
+                Box::pin(self.engine.call(self.identity(), || self.lease.update_server(None)))
+                    .await?;
+                let state = self.lease.state.lock();
+                let is_revoked = !state.is_live()
+                    && state.holds.iter().any(|hold| hold.loss == Some(Loss::Revoked));
+                if is_revoked { Err(self.lease.error(Loss::Revoked)) } else { Ok(()) }
+            }
+        }
+    }
+
+    fn leave(&self, sender: Messenger) -> Changed<Departure> {
+        // Dropping it wakes whoever waits for its loss, which must not happen under the mutex.
+        let mut removed: Option<HoldState> = None;
+        self.lease.change(|state, now| {
+            removed = state.holds.remove(self.id);
+            if let Some(hold) = &removed {
+                hold.stopwatch.stop(self.lease.kind.label(), now);
+                if let Some(loss) = hold.loss {
+                    return Departure::Lost(self.lease.error_of(Some(hold), loss));
+                }
+                if let Some(next) = self.successor(state, now) {
+                    state.run += 1;
+                    // Once the run is over the server hears who has the lock, for `status` and `evict`.
+                    state.renewal.revision += 1;
+                    state.renewal.due = state.renewal.due.min(self.lease.granted + HAND_OFF_TIME);
+                    let id = state.holds.add(self.lease.claim.terms(), now);
+                    return Departure::HandedOn(next, id);
+                }
+                state.recount();
+            }
+            if sender == Messenger::Background && state.is_behind() {
+                state.renewal.due = now;
+            }
+            Departure::Left
+        })
+    }
+
+    /// The local task that gets this lease next, if the run may go on.
+    fn successor(&self, state: &LeaseState, now: Instant) -> Option<oneshot::Sender<Handoff>> {
+        // A minimum hold, or commands that may yet arrive, belong to this holder. Only a release on
+        // the server keeps them from the next.
+        let may_go_on = state.holds.is_empty()
+            && state.run < RUN_HOLDS
+            && now - self.lease.granted < HAND_OFF_TIME
+            && state.mode == Mode::Exclusive
+            && state.min_hold.is_none()
+            && state.executions.as_ref().is_none_or(|calls| !calls.is_in_doubt());
+        state.turn.as_ref().filter(|_| may_go_on)?.next()
+    }
+
+    fn hand_on(&self, next: oneshot::Sender<Handoff>, id: HoldId) {
+        let engine = self.engine.clone();
+        let lease = self.lease.clone();
+        // If that task has gone, the hold is dropped here and so passes on again.
+        let _ =
+            next.send(Handoff::Hold(Self::new(engine, lease, id, Mode::Exclusive, self.run + 1)));
+    }
+
+    /// Tokens count microseconds, and must not outrun the server's clock in case it loses its data.
+    pub(super) async fn wait_for_token(&self) {
+        let due = self.lease.granted + Duration::from_micros(self.run.into());
+        // The last hold was not early, so this is a microsecond at most: far less than a timer's tick.
+        if env::now() < due {
+            yield_now().await;
+            if env::now() < due {
+                Box::pin(env::sleep_until(due)).await;
+            }
+        }
+    }
+
+    /// Whether its owner holds the lock more than once.
+    pub fn is_reentered(&self) -> bool {
+        self.lease.state.lock().has_other_holds(self.id)
+    }
+
+    /// The terms on which its lease was granted.
+    pub fn terms(&self) -> &Terms {
+        self.lease.claim.terms()
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if !self.is_done
+            && !self.lease.background.has_forked()
+            && let Departure::HandedOn(next, id) = self.leave(Messenger::Background).value
+        {
+            self.hand_on(next, id);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! A lease: one grant from the server, and the holds that share it.
+//!
+//! All changes go through [`Lease::change`], which first applies the passing of time and afterwards
+//! sets the timer or ends the lease. The clock is read under the mutex, so a hold that was once
+//! seen to have lapsed can never be extended.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{
+    attempt::{Attempt, AttemptStage},
+    background::{Background, Engine},
+    hold::Hold,
+    hold_table::HoldState,
+    kind::Kind,
+    lease_state::LeaseState,
+    local_queue::LocalTurn,
+    registry::EntryId,
+    release::Release,
+};
+use crate::{
+    env::{self, Mutex},
+    store::{Claim, Grant, Identity, MinHold, ReleaseArgs},
+    telemetry,
+    values::{Error, ErrorKind, Loss, Result, Token},
+};
+
+/// How long a hand-off goes without a call to the server, so that a short hold costs no round trip.
+///
+/// A grant from the queue is confirmed after this long, which gives it its whole lease. A client's
+/// tasks may pass a grant among themselves for this long, and the server then hears who has it.
+pub(super) const HAND_OFF_TIME: Duration = Duration::from_millis(10);
+
+pub(super) struct Lease {
+    pub background: Arc<Background>,
+    pub claim: Arc<dyn Claim>,
+    pub id: EntryId,
+    pub kind: Kind,
+    pub token: Option<Token>,
+    /// Whether an acquire under the claim's id went unanswered.
+    pub in_doubt: bool,
+    /// When the grant reached this client.
+    pub granted: Instant,
+    pub state: Mutex<LeaseState>,
+}
+
+/// The result of a change, and the release that it calls for. Dropping that sends it.
+pub(super) struct Changed<T> {
+    pub value: T,
+    pub release: Option<Release>,
+}
+
+impl Attempt {
+    /// Turns a granted attempt into a lease with one hold.
+    pub fn into_hold(
+        mut self,
+        engine: &Arc<Engine>,
+        kind: Kind,
+        grant: Grant,
+        turn: Option<LocalTurn>,
+    ) -> Result<Hold> {
+        let now = env::now();
+        let terms = self.claim.terms();
+        let mut state = LeaseState::new(
+            terms,
+            grant.valid_until,
+            turn.filter(LocalTurn::lasts_through_lease),
+            now,
+        );
+        if self.stage == AttemptStage::Offered {
+            state.renewal.due = state.renewal.due.min(now + HAND_OFF_TIME);
+        }
+        let id = state.holds.add(terms, now);
+        let timer = state.next_event();
+        state.timer = Some(timer);
+        if let Some(span) = terms.min_hold.max(grant.min_hold_left) {
+            state.min_hold.get_or_insert_default().promise(now + span);
+        }
+        let lease = Arc::new(Lease {
+            background: self.background.clone(),
+            claim: self.claim.clone(),
+            id: self.id,
+            kind,
+            token: grant.token,
+            in_doubt: self.doubt.is_raised(),
+            granted: now,
+            state: Mutex::new(state),
+        });
+        self.background.registry.promote(self.id, lease.clone(), timer)?;
+        self.stage = AttemptStage::HandedOver;
+        let hold = Hold::new(engine.clone(), lease.clone(), id, terms.mode, 0);
+        // Last, since a suspicion that came with the grant has the lease checked at once.
+        self.claim.watch(Arc::downgrade(&lease) as _);
+        tracing::debug!(name = ?lease.identity().name, token = ?grant.token, "granted");
+        Ok(hold)
+    }
+}
+
+impl Lease {
+    pub fn identity(&self) -> &Identity {
+        self.claim.store().identity()
+    }
+
+    pub fn change<T>(&self, action: impl FnOnce(&mut LeaseState, Instant) -> T) -> Changed<T> {
+        let mut state = self.state.lock();
+        let now = self.background.now();
+        let losses = state.expire(now);
+        let value = action(&mut state, now);
+        let was_live = state.timer.is_some();
+        let mut release = None;
+        let mut turn = None;
+        // A lease that has ended has no timer, and stays so.
+        if let Some(old) = state.timer {
+            state.timer = state.is_live().then(|| state.next_event());
+            if state.timer.is_none() {
+                // Made while the registry has the lease, so that a close finds one or the other.
+                release = self.release(&state, now);
+                turn = state.turn.take();
+            }
+            if state.timer != Some(old) {
+                self.background.registry.set_timer(self.id, old, state.timer);
+            }
+        }
+        let notices = std::mem::take(&mut state.notices);
+        let has_ended = was_live && state.timer.is_none();
+        // A waker can run any code, even the drop of a guard, so none is woken under the mutex.
+        drop(state);
+        for notice in notices {
+            if let Some(group) = notice.group {
+                group.lose(self, notice.loss);
+            }
+            if let Some(signal) = notice.signal {
+                signal.send_replace(true);
+            }
+        }
+        for loss in losses {
+            self.report(loss);
+        }
+        if has_ended {
+            self.background.registry.lease_ended();
+        }
+        // Passed on after the release, so that the next task does not queue behind this claim.
+        if let Some((release, turn)) = release.as_mut().zip(turn) {
+            release.attach(turn);
+        }
+        Changed { value, release }
+    }
+
+    fn release(&self, state: &LeaseState, now: Instant) -> Option<Release> {
+        // The server is about to expire it, and a release would cut a fixed lease short.
+        if now >= state.valid_until && state.renewal.longest.is_zero() && !self.in_doubt {
+            return None;
+        }
+        let min_hold = self.min_hold(state, now);
+        let args = ReleaseArgs {
+            tokens_used: state.run,
+            min_hold,
+            in_doubt: self.in_doubt,
+            ..ReleaseArgs::default()
+        };
+        let mut release = Release::new(&self.background, self.claim.clone(), args);
+        release.outlast(state.renewal.longest);
+        Some(release)
+    }
+
+    pub fn min_hold(&self, state: &LeaseState, now: Instant) -> MinHold {
+        state.min_hold.as_ref().map_or(MinHold::Honoured, |kept| kept.binding(self.granted, now))
+    }
+
+    /// Ends every hold.
+    pub fn lose(&self, loss: Loss) {
+        if self.change(|state, _| state.lose_all(loss)).value {
+            self.report(loss);
+        }
+    }
+
+    fn report(&self, loss: Loss) {
+        let name = &self.identity().name;
+        let cause = loss.explanation();
+        if loss == Loss::Closed {
+            return tracing::debug!(?name, cause, "a hold ended");
+        }
+        tracing::warn!(?name, cause, "a hold was lost");
+        telemetry::lost(self.kind.label(), loss.label());
+    }
+
+    /// The error for a lost hold. In a multi-lock it names the member that was lost first.
+    pub fn error_of(&self, hold: Option<&HoldState>, loss: Loss) -> Error {
+        let cause = hold.and_then(|hold| hold.group.as_ref()?.cause.get());
+        cause.cloned().unwrap_or_else(|| self.error(loss))
+    }
+
+    pub fn error(&self, loss: Loss) -> Error {
+        let kind = if loss == Loss::Closed { ErrorKind::Closed } else { ErrorKind::Lost };
+        let identity = self.identity();
+        Error::new(kind, format!("the hold on {identity} was lost: {loss}"))
+            .about(&identity.name)
+            .with_loss(loss)
+    }
+}

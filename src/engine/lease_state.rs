@@ -1,0 +1,187 @@
+//! What changes in a lease: its holds, its deadline, and how far the server is behind.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::watch;
+
+use super::{
+    execute::Executions,
+    group::Group,
+    hold_table::{HoldId, HoldTable},
+    local_queue::LocalTurn,
+    min_hold::MinHoldState,
+};
+use crate::values::{Loss, Mode, Terms};
+
+pub(super) struct LeaseState {
+    pub valid_until: Instant,
+    pub holds: HoldTable,
+    /// How many times it was handed on locally.
+    pub run: u32,
+    pub turn: Option<LocalTurn>,
+    /// What the holds need, which is less than was granted after a downgrade.
+    pub mode: Mode,
+    pub min_hold: Option<Box<MinHoldState>>,
+    /// Made when a hold first runs commands.
+    pub executions: Option<Arc<Executions>>,
+    pub renewal: RenewalState,
+    /// Its timer in the registry, until it ends.
+    pub timer: Option<Instant>,
+    /// To be delivered once the mutex is free.
+    pub notices: Vec<LossNotice>,
+}
+
+/// How far the server is behind.
+pub(super) struct RenewalState {
+    /// Rises with each change that the server should hear of.
+    pub revision: u64,
+    pub acknowledged: u64,
+    /// When to renew in the background, if a hold needs that or the server is behind.
+    pub due: Instant,
+    pub in_background: bool,
+    /// The least mode that the server has confirmed.
+    pub mode: Mode,
+    /// The most time that a renewal has asked for, which the server may have granted.
+    pub longest: Duration,
+}
+
+/// Who must hear that a hold was lost.
+pub(super) struct LossNotice {
+    pub loss: Loss,
+    pub signal: Option<watch::Sender<bool>>,
+    pub group: Option<Arc<Group>>,
+}
+
+impl LeaseState {
+    /// A grant with no hold yet.
+    pub fn new(terms: &Terms, valid_until: Instant, turn: Option<LocalTurn>, now: Instant) -> Self {
+        Self {
+            valid_until,
+            holds: HoldTable::default(),
+            run: 0,
+            turn,
+            mode: terms.mode,
+            min_hold: None,
+            executions: None,
+            renewal: RenewalState {
+                revision: 0,
+                acknowledged: 0,
+                due: Self::renewal_time(valid_until, now),
+                in_background: false,
+                mode: terms.mode,
+                longest: Duration::ZERO,
+            },
+            timer: None,
+            notices: Vec::new(),
+        }
+    }
+
+    /// Whether any hold still stands.
+    pub fn is_live(&self) -> bool {
+        self.holds.needs().holds > 0
+    }
+
+    pub fn stands(&self, id: HoldId) -> bool {
+        self.holds.get(id).is_some_and(|hold| hold.loss.is_none())
+    }
+
+    pub fn has_other_holds(&self, id: HoldId) -> bool {
+        self.holds.needs().holds > u32::from(self.stands(id))
+    }
+
+    fn mark_lost(&mut self, id: HoldId, loss: Loss) {
+        let notice = self.holds.update(id, |hold| {
+            hold.loss = Some(loss);
+            LossNotice { loss, signal: hold.signal.take(), group: hold.group.clone() }
+        });
+        self.notices.extend(notice);
+    }
+
+    /// Says whether any hold was still live.
+    pub fn lose_all(&mut self, loss: Loss) -> bool {
+        if !self.is_live() {
+            return false;
+        }
+        let live = self.holds.iter().filter(|hold| hold.loss.is_none());
+        for id in live.map(|hold| hold.id).collect::<Vec<_>>() {
+            self.mark_lost(id, loss);
+        }
+        true
+    }
+
+    /// Ends one hold if it stands. The owner's others go on.
+    pub fn lose_one(&mut self, id: HoldId, loss: Loss, now: Instant) {
+        if self.stands(id) {
+            self.mark_lost(id, loss);
+            self.recount();
+            self.renewal.due = now;
+        }
+    }
+
+    /// Applies the passing of time, and gives the losses that it brings.
+    pub fn expire(&mut self, now: Instant) -> Vec<Loss> {
+        if now >= self.end() && self.lose_all(Loss::Expired) {
+            return vec![Loss::Expired];
+        }
+        let mut losses = Vec::new();
+        while let Some(limit) = self.holds.needs().limit.filter(|limit| limit.at <= now) {
+            self.lose_one(limit.hold, Loss::MaxHold, now);
+            losses.push(Loss::MaxHold);
+        }
+        losses
+    }
+
+    /// When every hold ends unless the lease is renewed or extended. A fixed hold lasts for as long
+    /// as any other hold needs the lease, but gains nothing from one that has gone.
+    pub fn end(&self) -> Instant {
+        let needs = self.holds.needs();
+        match needs.fixed_end {
+            Some(end) if needs.renewed_lease.is_none() => end.min(self.valid_until),
+            _ => self.valid_until,
+        }
+    }
+
+    /// Has the next renewal ask for the minimum hold of `terms`, on behalf of `hold`.
+    pub fn ask_min_hold(&mut self, hold: HoldId, terms: &Terms, now: Instant) {
+        if let Some(span) = terms.min_hold {
+            self.min_hold.get_or_insert_default().ask(hold, now + span);
+        }
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.renewal.acknowledged < self.renewal.revision
+    }
+
+    /// Notes that a hold has gone while others stay.
+    pub fn recount(&mut self) {
+        self.renewal.revision += 1;
+        // The server keeps an upgradable read as one until it ends.
+        if self.mode != Mode::Upgradable {
+            self.mode = self.holds.needs().mode.unwrap_or(self.mode);
+        }
+    }
+
+    /// When to renew next: two more tries fit in before the lease runs out.
+    pub fn renewal_time(valid_until: Instant, now: Instant) -> Instant {
+        now + valid_until.saturating_duration_since(now) / 3
+    }
+
+    pub fn wants_renewal(&self) -> bool {
+        let is_renewed = self.holds.needs().renewed_lease.is_some();
+        !self.renewal.in_background && (self.is_behind() || is_renewed)
+    }
+
+    pub fn next_event(&self) -> Instant {
+        let mut next = self.end();
+        if let Some(limit) = self.holds.needs().limit {
+            next = next.min(limit.at);
+        }
+        if self.wants_renewal() {
+            next = next.min(self.renewal.due);
+        }
+        next
+    }
+}

@@ -1,0 +1,241 @@
+//! Local hand-off: the tasks of one client queue here, and only the first competes on the server.
+
+use std::{
+    borrow::Borrow,
+    collections::{BTreeMap, HashMap, HashSet},
+    hash::{Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::sync::oneshot;
+
+use super::{
+    background::Background,
+    hold::Hold,
+    local_waiters::{LocalWaiters, report},
+    wait::Reachability,
+};
+use crate::{
+    env::Mutex,
+    store::{Ask, Identity, LockStore},
+    values::{Error, ErrorKind, Terms},
+};
+
+#[derive(Default)]
+pub(super) struct LocalQueues(Mutex<Queues>);
+
+#[derive(Default)]
+struct Queues {
+    /// A queue is here exactly while a [`LocalTurn`] at it exists.
+    all: HashSet<Keyed>,
+    /// Those that have had a waiter, and where to report their number.
+    contended: HashMap<Keyed, Arc<dyn LockStore>>,
+    is_reporting: bool,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct QueueKey {
+    identity: Identity,
+    sharing: Sharing,
+}
+
+/// Why requests for one lock can share a queue.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Sharing {
+    /// Any of them could use another's lease. The turn lasts as long as that lease.
+    Lease(Arc<Terms>),
+    /// They would all poll the server at this interval. The turn ends with the grant.
+    Polling(Duration),
+}
+
+pub(super) struct LocalQueue {
+    key: QueueKey,
+    /// What the task whose turn it is hears, on behalf of those behind it.
+    pub server: Reachability,
+    /// Made for the first task that waits: most queues never have one.
+    waiters: Mutex<Option<Box<Waiters>>>,
+}
+
+#[derive(Default)]
+struct Waiters {
+    senders: BTreeMap<u64, oneshot::Sender<Handoff>>,
+    last: u64,
+}
+
+/// What reaches a waiting task. If that task has gone, dropping the handoff passes it on.
+pub(super) enum Handoff {
+    Hold(Hold),
+    Turn(LocalTurn),
+    Failed(Error),
+}
+
+/// The right to compete on the server, and then to hold. Dropping it gives it to the next task.
+pub(super) struct LocalTurn {
+    queues: Arc<LocalQueues>,
+    queue: Arc<LocalQueue>,
+}
+
+/// A place in a queue.
+pub(super) struct LocalWaiter {
+    queue: Arc<LocalQueue>,
+    /// `None` once it has left the queue.
+    number: Option<u64>,
+    handoff: oneshot::Receiver<Handoff>,
+}
+
+pub(super) enum Position {
+    First(LocalTurn),
+    Behind(LocalWaiter),
+}
+
+impl LocalQueues {
+    /// Gives `None` to a try that finds the queue taken: only the server can say that it is busy.
+    /// Nor does a try take a turn at polling, as it can last several rounds and tells those behind nothing.
+    pub fn enter(
+        self: &Arc<Self>,
+        store: &Arc<dyn LockStore>,
+        sharing: Sharing,
+        ask: Ask,
+        background: &Background,
+    ) -> Option<Position> {
+        if ask == Ask::Try && matches!(sharing, Sharing::Polling(_)) {
+            return None;
+        }
+        let key = QueueKey { identity: store.identity().clone(), sharing };
+        let mut queues = self.0.lock();
+        let Some(queue) = queues.all.get(&key).map(|Keyed(queue)| queue.clone()) else {
+            let queue = Arc::new(LocalQueue {
+                key,
+                server: Reachability::default(),
+                waiters: Mutex::default(),
+            });
+            queues.all.insert(Keyed(queue.clone()));
+            return Some(Position::First(LocalTurn { queues: self.clone(), queue }));
+        };
+        if ask == Ask::Try {
+            return None;
+        }
+        let (sender, handoff) = oneshot::channel();
+        let number = queue.waiters.lock().get_or_insert_default().push(sender);
+        if number == 1 {
+            queues.contended.insert(Keyed(queue.clone()), store.clone());
+            if !std::mem::replace(&mut queues.is_reporting, true) {
+                drop(queues);
+                background.spawner.spawn(report(self.clone(), background.settings.heartbeat()));
+            }
+        }
+        Some(Position::Behind(LocalWaiter { queue, number: Some(number), handoff }))
+    }
+
+    /// How many tasks wait for each lock. With `may_stop`, gives `None` if there is nothing to
+    /// report, and the next waiter then starts another reporter.
+    pub(super) fn count_waiters(&self, may_stop: bool) -> Option<BTreeMap<Identity, LocalWaiters>> {
+        let mut queues = self.0.lock();
+        let mut counts = BTreeMap::new();
+        for (Keyed(queue), store) in &queues.contended {
+            let count = queue.waiters.lock().as_ref().map_or(0, |waiters| waiters.senders.len());
+            if count > 0 {
+                let none = || LocalWaiters { store: store.clone(), count: 0 };
+                counts.entry(queue.key.identity.clone()).or_insert_with(none).count += count;
+            }
+        }
+        queues.is_reporting = !may_stop || !queues.contended.is_empty();
+        queues.is_reporting.then_some(counts)
+    }
+}
+
+impl Waiters {
+    /// Gives the waiter's number, from 1.
+    fn push(&mut self, sender: oneshot::Sender<Handoff>) -> u64 {
+        self.last += 1;
+        self.senders.insert(self.last, sender);
+        self.last
+    }
+}
+
+impl Position {
+    pub fn queue(&self) -> Arc<LocalQueue> {
+        match self {
+            Self::First(LocalTurn { queue, .. }) | Self::Behind(LocalWaiter { queue, .. }) => {
+                queue.clone()
+            }
+        }
+    }
+
+    pub async fn handoff(self) -> Handoff {
+        match self {
+            Self::First(turn) => Handoff::Turn(turn),
+            Self::Behind(mut waiter) => {
+                let handoff = (&mut waiter.handoff).await;
+                waiter.number = None;
+                handoff.unwrap_or_else(|_| Handoff::Failed(ErrorKind::Closed.into()))
+            }
+        }
+    }
+}
+
+impl LocalTurn {
+    pub fn lasts_through_lease(&self) -> bool {
+        matches!(self.queue.key.sharing, Sharing::Lease(_))
+    }
+
+    /// Takes the next task out of the queue.
+    pub fn next(&self) -> Option<oneshot::Sender<Handoff>> {
+        self.queue.waiters.lock().as_mut()?.senders.pop_first().map(|(_, waiter)| waiter)
+    }
+
+    /// Ends the wait of every task behind, which would otherwise each sit out the outage in turn.
+    pub fn fail_all(&self, error: &Error) {
+        while let Some(waiter) = self.next() {
+            let _ = waiter.send(Handoff::Failed(error.clone()));
+        }
+    }
+}
+
+impl Drop for LocalTurn {
+    fn drop(&mut self) {
+        let mut queues = self.queues.0.lock();
+        let Some(next) = self.next() else {
+            queues.all.remove(&self.queue.key);
+            let _store = queues.contended.remove(&self.queue.key);
+            drop(queues);
+            return;
+        };
+        drop(queues);
+        let _ = next
+            .send(Handoff::Turn(Self { queues: self.queues.clone(), queue: self.queue.clone() }));
+    }
+}
+
+impl Drop for LocalWaiter {
+    fn drop(&mut self) {
+        let Some(number) = self.number else { return };
+        // Dropping the sender wakes its task, which must not happen under the mutex.
+        let _sender =
+            self.queue.waiters.lock().as_mut().and_then(|all| all.senders.remove(&number));
+    }
+}
+
+/// A queue that a set finds by its key.
+struct Keyed(Arc<LocalQueue>);
+
+impl Borrow<QueueKey> for Keyed {
+    fn borrow(&self) -> &QueueKey {
+        &self.0.key
+    }
+}
+
+impl Hash for Keyed {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.key.hash(state);
+    }
+}
+
+impl PartialEq for Keyed {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.key == other.0.key
+    }
+}
+
+impl Eq for Keyed {}

@@ -1,0 +1,132 @@
+//! Taking several locks together.
+//!
+//! Every client takes members in one order, and waits for a member only while it holds nothing
+//! later in that order. So no cycle can form, and each wait is a fair place in one queue.
+
+use std::sync::Arc;
+
+use futures::future::{join_all, try_join_all};
+use tokio::task::coop::unconstrained;
+
+use super::{
+    acquire::take,
+    group::Group,
+    hold::Hold,
+    named_lock::NamedLock,
+    reentry::OwnedLeases,
+    wait::{Wait, busy},
+};
+use crate::{
+    store::Ask,
+    values::{ErrorKind, Mode, Options, Renewal, Result, Terms},
+};
+
+/// How many members are tried at once after a wait. It doubles while they are free, so the tries
+/// that are given back stay in proportion to those that are kept.
+const WINDOW_AFTER_WAIT: usize = 8;
+
+/// How many members a try takes one by one. Of two tries that each took part of what the other
+/// wants, neither would win. One by one, whichever is ahead does.
+const TRIED_IN_TURN: usize = 16;
+
+/// Puts members in the global order. Of those that repeat, the strongest mode stays.
+pub(crate) fn arrange(mut members: Vec<NamedLock>) -> Arc<[NamedLock]> {
+    let is_weak = |member: &NamedLock| member.mode != Mode::Exclusive;
+    // The sorts are stable, so the last decides most.
+    members.sort_by_key(|member| member.on_hold.is_none());
+    members.sort_by(|a, b| a.identity().cmp(b.identity()).then(is_weak(a).cmp(&is_weak(b))));
+    members.dedup_by(|later, kept| {
+        later.identity() == kept.identity() && kept.mode.covers(later.mode)
+    });
+    members.into()
+}
+
+struct Want<'a> {
+    member: &'a NamedLock,
+    terms: Arc<Terms>,
+    /// The terms until all are held: renewed, with no clock running.
+    meanwhile: Arc<Terms>,
+}
+
+pub(super) async fn take_all(
+    members: &[NamedLock],
+    options: &Options,
+    mut wait: Wait,
+    owner: Option<&OwnedLeases>,
+) -> Result<Box<[Hold]>> {
+    let mut wants = Vec::with_capacity(members.len());
+    for member in members {
+        let terms = member.terms(options)?;
+        let meanwhile = Terms {
+            renewal: Renewal::Automatic,
+            max_hold: None,
+            min_hold: None,
+            ..(*terms).clone()
+        };
+        let meanwhile = if meanwhile == *terms { terms.clone() } else { meanwhile.into() };
+        wants.push(Want { member, terms, meanwhile });
+    }
+    loop {
+        let holds = take_in_order(&wants, wait, owner).await?;
+        wait = wait.answered();
+        // One may have been lost during the wait for a later one.
+        if let Err(lost) = Group::tie(&holds) {
+            if wait.time_left().is_zero() {
+                return Err(lost);
+            }
+            continue;
+        }
+        let timed = || holds.iter().zip(&wants).filter(|(_, want)| !want.terms.is_plain());
+        for (hold, want) in timed() {
+            hold.adopt(&want.terms);
+        }
+        unconstrained(try_join_all(
+            timed().map(|(hold, want)| hold.register(want.terms.lease, wait)),
+        ))
+        .await?;
+        for (hold, want) in timed() {
+            hold.confirm(&want.terms);
+        }
+        return Ok(holds.into());
+    }
+}
+
+async fn take_in_order(
+    wants: &[Want<'_>],
+    wait: Wait,
+    owner: Option<&OwnedLeases>,
+) -> Result<Vec<Hold>> {
+    let mut holds = Vec::with_capacity(wants.len());
+    let mut window = wants.len();
+    while let Some(next) = wants.get(holds.len()) {
+        if !holds.is_empty() && wait.ask == Ask::Wait && wait.time_left().is_zero() {
+            return Err(busy(next.member.identity()));
+        }
+        let step = if holds.is_empty() { wait } else { wait.answered() };
+        let in_turn = wait.ask == Ask::Try && holds.len() < TRIED_IN_TURN;
+        let tries = wants.iter().skip(holds.len()).take(if in_turn { 1 } else { window });
+        let tries = tries.map(|want| take(want.member, &want.meanwhile, step.probe(), owner));
+        let mut obstacle = None;
+        // tokio's budget would make each pass poll every reply and take only a few.
+        for outcome in unconstrained(join_all(tries)).await {
+            match outcome {
+                Ok(hold) if obstacle.is_none() => holds.push(hold),
+                Ok(beyond_obstacle) => drop(beyond_obstacle),
+                Err(error) if error.kind() == ErrorKind::Busy || error.is_outage() => {
+                    obstacle.get_or_insert(error);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        window = window.saturating_mul(2);
+        if let (Some(error), Some(want)) = (obstacle, wants.get(holds.len())) {
+            if wait.time_left().is_zero() {
+                return Err(error);
+            }
+            let step = if error.is_outage() { wait.unanswered() } else { wait.answered() };
+            holds.push(take(want.member, &want.meanwhile, step, owner).await?);
+            window = WINDOW_AFTER_WAIT;
+        }
+    }
+    Ok(holds)
+}

@@ -1,0 +1,93 @@
+//! What a request is for: one lock, or several.
+
+use std::{fmt, slice, sync::Arc};
+
+use futures::future::BoxFuture;
+
+use super::{
+    background::{Background, Engine},
+    hold::Hold,
+    kind::Kind,
+    local_queue::Sharing,
+    wait::Wait,
+};
+use crate::{
+    store::{Identity, LockStore},
+    values::{Error, Mode, Options, Result, Terms},
+};
+
+/// One lock, and the way in which it is asked for.
+#[derive(Clone)]
+pub(crate) struct NamedLock {
+    pub engine: Arc<Engine>,
+    pub store: Arc<dyn LockStore>,
+    pub kind: Kind,
+    pub mode: Mode,
+    /// It runs on each new hold before the caller gets that. If it fails, so does the request.
+    pub on_hold: Option<Arc<OnHold>>,
+}
+
+pub(crate) type OnHold = dyn Fn(&Hold, Wait) -> BoxFuture<'_, Result<()>> + Send + Sync;
+
+#[derive(Clone, Debug)]
+pub(crate) enum LockSet {
+    One(NamedLock),
+    /// As [`arrange`](super::arrange) left them.
+    All(Arc<[NamedLock]>),
+}
+
+impl Engine {
+    pub fn exclusive(self: &Arc<Self>, store: Arc<dyn LockStore>, kind: Kind) -> NamedLock {
+        NamedLock { engine: self.clone(), store, kind, mode: Mode::Exclusive, on_hold: None }
+    }
+}
+
+impl NamedLock {
+    pub fn identity(&self) -> &Identity {
+        self.store.identity()
+    }
+
+    pub(super) fn background(&self) -> &Arc<Background> {
+        &self.engine.background
+    }
+
+    /// What a request on these terms can share with the client's other requests.
+    pub(super) fn sharing(&self, terms: &Arc<Terms>) -> Option<Sharing> {
+        if self.kind.hands_off_locally() && terms.is_plain() {
+            return Some(Sharing::Lease(terms.clone()));
+        }
+        self.store.poll_interval().map(Sharing::Polling)
+    }
+
+    /// Checks a request's options before any I/O.
+    pub fn terms(&self, options: &Options) -> Result<Arc<Terms>> {
+        let terms = options.terms(self.mode, self.background().settings.lease)?;
+        self.store.check(&terms)?;
+        let usual = &self.background().usual_terms;
+        Ok(if terms == **usual { usual.clone() } else { terms.into() })
+    }
+}
+
+impl LockSet {
+    pub fn as_slice(&self) -> &[NamedLock] {
+        match self {
+            Self::One(lock) => slice::from_ref(lock),
+            Self::All(members) => members,
+        }
+    }
+
+    /// The first lock, once every one has been let through its client's door.
+    pub(super) fn admit(&self) -> Result<&NamedLock> {
+        for lock in self.as_slice() {
+            lock.engine.admit(Some(lock.identity()))?;
+        }
+        let first = self.as_slice().first();
+        first.ok_or_else(|| Error::invalid("a multi-lock needs at least one member"))
+    }
+}
+
+impl fmt::Debug for NamedLock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.label(), self.identity())
+    }
+}

@@ -1,0 +1,276 @@
+//! The list of a client's claims, and the timers of those that are leases.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    hash::{BuildHasher, RandomState},
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use futures::future::BoxFuture;
+use tokio::sync::Notify;
+
+use crate::{
+    env::{self, Mutex},
+    store::{Claim, Identity},
+    values::{Error, ErrorKind, Result},
+};
+
+/// How many timers fire before the renewals that they started get to run.
+const BURST: usize = 256;
+
+/// Timers stand still while the host is suspended, so the clock is read this often during a lease.
+pub(super) const SUSPEND_CHECK: Duration = Duration::from_millis(500);
+
+/// A lease, as the background knows it. By its own type it would lead back here in a circle, and the
+/// proof that a guard is `Send` would use up the recursion limit of users' crates.
+pub(super) trait Timed: Send + Sync {
+    fn claim(&self) -> &dyn Claim;
+
+    /// Its timer has fired, and must be moved.
+    fn tick(self: Arc<Self>);
+
+    fn renew(self: Arc<Self>) -> BoxFuture<'static, ()>;
+
+    /// The client is closing.
+    fn close(&self);
+}
+
+#[derive(Default)]
+pub(super) struct Registry {
+    entries: Mutex<Entries>,
+    hasher: RandomState,
+    /// Notified when a timer is set before `Entries::wake_at`.
+    earlier: Notify,
+    /// A [`Phase`]. It is closed under `entries`, so that no claim is added after the close has listed them.
+    phase: AtomicU8,
+    phase_changed: Notify,
+    /// Notified when the last lease of a draining client ends.
+    emptied: Notify,
+}
+
+/// How far a client has come in shutting down. Zero is open.
+#[derive(Clone, Copy)]
+pub(super) enum Phase {
+    /// Holders go on, and nobody new gets in.
+    Draining = 1,
+    Closed = 2,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct EntryId(u64);
+
+#[derive(Default)]
+struct Entries {
+    last: EntryId,
+    /// The claims that are not yet leases.
+    attempts: BTreeMap<EntryId, Arc<dyn Claim>>,
+    /// Every lease has one timer here until it ends.
+    timers: BTreeMap<Timer, Arc<dyn Timed>>,
+    /// When the timers' task wakes next by itself.
+    wake_at: Option<Instant>,
+    snapshot: Option<Snapshot>,
+    /// How many holds are on their way to a ticket. Their leases have ended already.
+    detaching: usize,
+}
+
+/// Keeps a drain waiting, as a lease does.
+pub(super) struct Detaching<'a>(&'a Registry);
+
+impl Drop for Detaching<'_> {
+    fn drop(&mut self) {
+        self.0.entries.lock().detaching -= 1;
+        self.0.lease_ended();
+    }
+}
+
+impl Entries {
+    fn is_drained(&self) -> bool {
+        self.timers.is_empty() && self.detaching == 0
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Timer {
+    due: Instant,
+    id: EntryId,
+}
+
+/// What was left when the registry closed.
+#[derive(Default)]
+pub(super) struct OpenClaims {
+    pub attempts: Vec<Arc<dyn Claim>>,
+    pub leases: Vec<Arc<dyn Timed>>,
+}
+
+/// The locks that had a lease, by their hashes. It only serves a warning, and is shared by the
+/// waiters that ask at about the same time.
+struct Snapshot {
+    taken: Instant,
+    locks: HashSet<u64>,
+}
+
+enum Due {
+    Now(Vec<Arc<dyn Timed>>),
+    Later(Option<Instant>),
+}
+
+impl Registry {
+    fn has_reached(&self, phase: Phase) -> bool {
+        self.phase.load(Ordering::SeqCst) >= phase as u8
+    }
+
+    fn refusal(&self) -> Error {
+        if self.has_reached(Phase::Closed) {
+            return ErrorKind::Closed.into();
+        }
+        Error::new(ErrorKind::Closed, "the client is draining, and takes no new requests")
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        if self.has_reached(Phase::Closed) { Err(self.refusal()) } else { Ok(()) }
+    }
+
+    pub fn check_accepting(&self) -> Result<()> {
+        if self.has_reached(Phase::Draining) { Err(self.refusal()) } else { Ok(()) }
+    }
+
+    /// Waits for the phase, and gives the error for the calls that it ends.
+    pub async fn reached(&self, phase: Phase) -> Error {
+        loop {
+            let changed = self.phase_changed.notified();
+            if self.has_reached(phase) {
+                return self.refusal();
+            }
+            changed.await;
+        }
+    }
+
+    /// Ends the waits, and then waits until no lease is left.
+    pub(super) async fn drain(&self) {
+        self.phase.fetch_max(Phase::Draining as u8, Ordering::SeqCst);
+        self.phase_changed.notify_waiters();
+        loop {
+            let emptied = self.emptied.notified();
+            if self.entries.lock().is_drained() {
+                return;
+            }
+            emptied.await;
+        }
+    }
+
+    pub fn begin_detach(&self) -> Detaching<'_> {
+        self.entries.lock().detaching += 1;
+        Detaching(self)
+    }
+
+    /// Refuses new claims, and gives those that are left to end.
+    pub(super) fn close(&self) -> OpenClaims {
+        let mut entries = self.entries.lock();
+        if self.phase.swap(Phase::Closed as u8, Ordering::SeqCst) == Phase::Closed as u8 {
+            return OpenClaims::default();
+        }
+        let attempts = std::mem::take(&mut entries.attempts).into_values().collect();
+        let leases = entries.timers.values().cloned().collect();
+        drop(entries);
+        self.phase_changed.notify_waiters();
+        OpenClaims { attempts, leases }
+    }
+
+    pub fn add(&self, claim: &Arc<dyn Claim>) -> Result<EntryId> {
+        let mut entries = self.entries.lock();
+        self.check_open()?;
+        let id = EntryId(entries.last.0 + 1);
+        entries.last = id;
+        entries.attempts.insert(id, claim.clone());
+        Ok(id)
+    }
+
+    /// Fails if a close got to the claim first, and so releases it.
+    pub fn remove(&self, id: EntryId) -> Result<()> {
+        let claim = self.entries.lock().attempts.remove(&id);
+        claim.map(drop).ok_or_else(|| ErrorKind::Closed.into())
+    }
+
+    /// Lists a claim as a lease, with its first timer.
+    pub fn promote(&self, id: EntryId, lease: Arc<dyn Timed>, due: Instant) -> Result<()> {
+        let mut entries = self.entries.lock();
+        self.check_open()?;
+        entries.attempts.remove(&id);
+        self.start_timer(&mut entries, Timer { due, id }, lease);
+        Ok(())
+    }
+
+    /// Moves a lease's timer, or removes the lease.
+    pub fn set_timer(&self, id: EntryId, old: Instant, new: Option<Instant>) {
+        let mut entries = self.entries.lock();
+        if let Some((lease, due)) = entries.timers.remove(&Timer { due: old, id }).zip(new) {
+            self.start_timer(&mut entries, Timer { due, id }, lease);
+        }
+    }
+
+    /// Tells a drain that a lease has ended. It wakes a task, so the caller must hold no mutex.
+    pub fn lease_ended(&self) {
+        if self.has_reached(Phase::Draining) && self.entries.lock().is_drained() {
+            self.emptied.notify_waiters();
+        }
+    }
+
+    /// Whether the lock had a lease at some moment since `since`.
+    pub(super) fn held_since(&self, identity: &Identity, since: Instant) -> bool {
+        let mut entries = self.entries.lock();
+        let recent = entries.snapshot.take().filter(|snapshot| snapshot.taken > since);
+        let snapshot = recent.unwrap_or_else(|| {
+            let held = entries.timers.values().map(|lease| lease.claim().store().identity());
+            Snapshot {
+                taken: env::now(),
+                locks: held.map(|held| self.hasher.hash_one(held)).collect(),
+            }
+        });
+        entries.snapshot.insert(snapshot).locks.contains(&self.hasher.hash_one(identity))
+    }
+
+    /// Fires the leases' timers, for as long as the client lives.
+    pub(super) async fn run_timers(&self, longest_sleep: Duration) {
+        loop {
+            match self.due() {
+                Due::Now(leases) => {
+                    leases.into_iter().for_each(Timed::tick);
+                    tokio::task::yield_now().await;
+                }
+                Due::Later(Some(time)) => {
+                    let sleep = time.saturating_duration_since(env::now()).min(longest_sleep);
+                    let _ = env::timeout(sleep, self.earlier.notified()).await;
+                }
+                Due::Later(None) => self.earlier.notified().await,
+            }
+        }
+    }
+
+    /// The timers' task is woken only if it would oversleep, so a short hold costs no switch of threads.
+    fn start_timer(&self, entries: &mut Entries, timer: Timer, lease: Arc<dyn Timed>) {
+        entries.timers.insert(timer, lease);
+        if entries.wake_at.is_none_or(|time| timer.due < time) {
+            entries.wake_at = Some(timer.due);
+            self.earlier.notify_one();
+        }
+    }
+
+    /// Gives some leases that are due, or else the time to look again.
+    fn due(&self) -> Due {
+        let mut entries = self.entries.lock();
+        let now = env::now();
+        let due = entries.timers.iter().take_while(|(timer, _)| timer.due <= now).take(BURST);
+        let leases: Vec<_> = due.map(|(_, lease)| lease.clone()).collect();
+        if !leases.is_empty() {
+            return Due::Now(leases);
+        }
+        // A time whose timer has gone is kept, or the next lock would wake the task again.
+        let first = entries.timers.first_key_value().map(|(timer, _)| timer.due);
+        entries.wake_at = first.into_iter().chain(entries.wake_at.filter(|time| *time > now)).min();
+        Due::Later(entries.wake_at)
+    }
+}

@@ -1,0 +1,226 @@
+//! Getting a release to the server, whatever becomes of the task that asked for it.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::sync::Notify;
+
+use super::{background::Background, door::Retries, wait::Reachability};
+use crate::{
+    env::{self, Mutex},
+    store::{Claim, Doubt, Identity, ReleaseArgs, Released},
+    values::Result,
+};
+
+/// The longest that a call waits for its client's background releases of the same lock.
+pub(super) const WITHDRAWAL_GRACE: Duration = Duration::from_millis(200);
+
+/// A client's releases that are on their way.
+#[derive(Default)]
+pub(super) struct Releases {
+    count: AtomicUsize,
+    serial: AtomicU64,
+    /// For each lock, the background releases that have yet to make their first attempt.
+    unsent: Mutex<HashMap<Identity, BTreeSet<u64>>>,
+    progress: Notify,
+    /// Whether one was given up, or outlasted a close, once the client had begun to close.
+    unconfirmed: AtomicBool,
+}
+
+/// Counts as a release on its way.
+pub(super) struct HeldOpen<'a>(&'a Releases);
+
+/// A release that is owed. [`send`](Self::send) it, or drop it to send it in the background.
+pub(super) struct Release(Option<OwedRelease>);
+
+struct OwedRelease {
+    background: Arc<Background>,
+    claim: Arc<dyn Claim>,
+    args: ReleaseArgs,
+    /// Set if it is needed only while an acquire is in doubt, which may prove never to have been sent.
+    only_in: Option<Doubt>,
+    /// By this long after the release began, the server has expired the claim by itself.
+    longest_lease: Duration,
+    /// Dropped after the first attempt.
+    attached: Option<Box<dyn Send>>,
+    /// Its number in `Releases::unsent`.
+    serial: Option<u64>,
+}
+
+impl Releases {
+    async fn until(&self, condition: impl Fn() -> bool) {
+        loop {
+            let progress = self.progress.notified();
+            if condition() {
+                return;
+            }
+            progress.await;
+        }
+    }
+
+    pub(super) async fn finished(&self) {
+        self.until(|| self.count.load(Ordering::SeqCst) == 0).await;
+    }
+
+    /// Waits for every release of a client that is closing, and says whether all were confirmed.
+    pub(super) async fn confirmed_within(&self, limit: Duration) -> bool {
+        if env::timeout(limit, self.finished()).await.is_err() {
+            self.unconfirmed.store(true, Ordering::SeqCst);
+        }
+        !self.unconfirmed.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn hold_open(&self) -> HeldOpen<'_> {
+        self.count.fetch_add(1, Ordering::SeqCst);
+        HeldOpen(self)
+    }
+
+    fn end_one(&self) {
+        if self.count.fetch_sub(1, Ordering::SeqCst) == 1 {
+            self.progress.notify_waiters();
+        }
+    }
+
+    /// Lets this lock's background releases go first, so that a task which drops a guard and then
+    /// tries the lock does not find itself in the way.
+    pub async fn flush(&self, identity: &Identity) {
+        let last = self.unsent.lock().get(identity).and_then(|unsent| unsent.last().copied());
+        let Some(last) = last else { return };
+        let are_sent = || {
+            let unsent = self.unsent.lock();
+            unsent.get(identity).and_then(BTreeSet::first).is_none_or(|first| *first > last)
+        };
+        let _ = env::timeout(WITHDRAWAL_GRACE, self.until(are_sent)).await;
+    }
+}
+
+impl Drop for HeldOpen<'_> {
+    fn drop(&mut self) {
+        self.0.end_one();
+    }
+}
+
+impl Release {
+    pub fn new(background: &Arc<Background>, claim: Arc<dyn Claim>, args: ReleaseArgs) -> Self {
+        background.releases.count.fetch_add(1, Ordering::SeqCst);
+        let terms = claim.terms();
+        let lease = terms.lease.max(terms.min_hold.unwrap_or_default());
+        Self(Some(OwedRelease {
+            longest_lease: lease.max(background.settings.waiter_timeout),
+            background: background.clone(),
+            claim,
+            args,
+            only_in: None,
+            attached: None,
+            serial: None,
+        }))
+    }
+
+    pub fn only_in(&mut self, doubt: Doubt) {
+        if let Some(pending) = &mut self.0 {
+            pending.only_in = Some(doubt);
+        }
+    }
+
+    /// The server may have been asked to keep the claim for this long.
+    pub fn outlast(&mut self, lease: Duration) {
+        if let Some(pending) = &mut self.0 {
+            pending.longest_lease = pending.longest_lease.max(lease);
+        }
+    }
+
+    /// Keeps `value` until the first attempt has ended.
+    pub fn attach(&mut self, value: impl Send + 'static) {
+        if let Some(pending) = &mut self.0 {
+            pending.attached = Some(Box::new(value));
+        }
+    }
+
+    /// The claim has ended on the server by other means.
+    pub fn cancel(mut self) {
+        self.0 = None;
+    }
+
+    /// Sends it on the caller's runtime. After an outage error it goes on in the background.
+    pub async fn send(mut self) -> Result<Released> {
+        let Some(pending) = &mut self.0 else { return Ok(Released::Absent) };
+        let outcome = pending.run(pending.background.call_limit()).await;
+        if !outcome.as_ref().is_err_and(|error| error.is_outage()) {
+            self.0 = None;
+        }
+        outcome
+    }
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        let Some(mut pending) = self.0.take() else { return };
+        let background = pending.background.clone();
+        if background.has_forked() {
+            return std::mem::forget(pending);
+        }
+        let serial = background.releases.serial.fetch_add(1, Ordering::Relaxed);
+        let identity = pending.claim.store().identity().clone();
+        background.releases.unsent.lock().entry(identity).or_default().insert(serial);
+        pending.serial = Some(serial);
+        background.spawner.spawn(async move {
+            if let Err(error) = pending.run(pending.longest_lease).await {
+                if pending.background.registry.check_open().is_err() {
+                    pending.background.releases.unconfirmed.store(true, Ordering::SeqCst);
+                }
+                let name = &pending.claim.store().identity().name;
+                tracing::warn!(?name, %error, "a release failed, so the claim is left to expire");
+            }
+        });
+    }
+}
+
+impl OwedRelease {
+    async fn run(&mut self, limit: Duration) -> Result<Released> {
+        let server = Reachability::default();
+        let mut retries = Retries::new(&server, limit);
+        loop {
+            if self.only_in.as_ref().is_some_and(|doubt| !doubt.is_raised()) {
+                return Ok(Released::Absent);
+            }
+            let sent = env::now();
+            let outcome = self.claim.release(self.args).await;
+            self.mark_sent();
+            let Err(error) = outcome else { return outcome };
+            if error.may_have_run() {
+                self.args.unanswered_since.get_or_insert(sent);
+            }
+            retries.after(sent, error).await?;
+        }
+    }
+
+    fn mark_sent(&mut self) {
+        if let Some(serial) = self.serial.take() {
+            let releases = &self.background.releases;
+            let identity = self.claim.store().identity();
+            let mut unsent = releases.unsent.lock();
+            if let Some(serials) = unsent.get_mut(identity) {
+                serials.remove(&serial);
+                if serials.is_empty() {
+                    unsent.remove(identity);
+                }
+            }
+            drop(unsent);
+            releases.progress.notify_waiters();
+        }
+        self.attached = None;
+    }
+}
+
+impl Drop for OwedRelease {
+    fn drop(&mut self) {
+        self.mark_sent();
+        self.background.releases.end_one();
+    }
+}

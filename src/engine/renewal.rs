@@ -1,0 +1,158 @@
+//! Telling the server about a lease: more time, a new hold count, a downgrade.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{FutureExt, future::BoxFuture};
+
+use super::{hold_table::HoldId, lease::Lease, lease_state::LeaseState, registry::Timed};
+use crate::{
+    env::{self, jitter},
+    store::{Claim, Update, Validity, Watcher, valid_until},
+    telemetry,
+    values::{ErrorKind, Loss, Result},
+};
+
+/// A renewal gives up on a silent connection early enough to try another, but not sooner than this.
+const LEAST_TIMEOUT: Duration = Duration::from_millis(150);
+
+/// A hold's wish that the lease last at least so long from now.
+#[derive(Clone, Copy)]
+pub(super) struct Extension {
+    pub hold: HoldId,
+    pub lease: Duration,
+}
+
+/// Its drop leaves to the background whatever a caller failed to tell the server.
+pub(super) struct CatchUp<'a>(pub &'a Lease);
+
+impl Drop for CatchUp<'_> {
+    fn drop(&mut self) {
+        if !self.0.background.has_forked() {
+            self.0.change(|state, now| {
+                if state.is_behind() {
+                    state.renewal.due = now;
+                }
+            });
+        }
+    }
+}
+
+impl Lease {
+    /// One attempt at bringing the server up to date. It succeeds when there is nothing more to do,
+    /// even if that is because the lease was lost.
+    pub async fn update_server(&self, extension: Option<Extension>) -> Result<()> {
+        let sent = env::now();
+        let at_least = extension.map_or(Duration::ZERO, |asked| asked.lease);
+        let update = self.change(|state, now| {
+            if !state.is_live() {
+                return None;
+            }
+            let update = self.update(state, at_least, now);
+            // Noted before it is sent: the server may grant this though no answer comes.
+            let asked = update.lease.max(update.min_hold.unwrap_or_default());
+            state.renewal.longest = state.renewal.longest.max(asked);
+            Some(update)
+        });
+        let Some(update) = update.value else { return Ok(()) };
+        let Validity::Until(until) = self.claim.renew(update).await? else {
+            // If a release got there first no hold is left, so no false alarm is raised.
+            self.lose(Loss::Revoked);
+            return Ok(());
+        };
+        self.change(|state, now| {
+            // A hold that may have been seen to lapse must not come back.
+            if now >= state.valid_until {
+                return;
+            }
+            state.valid_until = state.valid_until.max(until);
+            if let Some(asked) = extension {
+                state.holds.update(asked.hold, |hold| hold.extend(valid_until(sent, at_least)));
+            }
+            state.renewal.acknowledged = state.renewal.acknowledged.max(update.revision);
+            if let Some(mode) = update.downgrade.filter(|mode| state.renewal.mode.covers(*mode)) {
+                state.renewal.mode = mode;
+            }
+            let next = LeaseState::renewal_time(state.valid_until, now);
+            state.renewal.due = if state.is_behind() { now } else { next };
+        });
+        Ok(())
+    }
+
+    /// What the server should hear now.
+    pub fn update(&self, state: &LeaseState, at_least: Duration, now: Instant) -> Update {
+        let needs = state.holds.needs();
+        let left = state.valid_until.saturating_duration_since(now);
+        Update {
+            token: self.token,
+            lease: needs.renewed_lease.unwrap_or_default().max(at_least),
+            min_hold: state
+                .min_hold
+                .as_ref()
+                .and_then(|kept| kept.left(now, |id| state.stands(id))),
+            holds: needs.holds,
+            tokens_used: state.run,
+            revision: state.renewal.revision,
+            downgrade: Some(state.mode).filter(|mode| *mode != state.renewal.mode),
+            timeout: (left / 3).max(LEAST_TIMEOUT).min(self.background.settings.response_timeout),
+        }
+    }
+
+    /// The timer's attempt. A failure sets the timer again, until the lease runs out.
+    async fn renew_in_background(self: Arc<Self>) {
+        let outcome = self.update_server(None).await;
+        let is_live = self.change(|state, now| {
+            state.renewal.in_background = false;
+            if outcome.is_err() {
+                // The tries come closer together as the lease runs out.
+                let left = state.valid_until.saturating_duration_since(now);
+                let delay = (left / 8).clamp(Duration::from_millis(10), Duration::from_secs(1));
+                state.renewal.due = now + jitter(delay);
+            }
+            state.is_live()
+        });
+        if let Err(error) = outcome
+            && is_live.value
+            && error.kind() != ErrorKind::Closed
+        {
+            tracing::warn!(name = ?self.identity().name, %error, "a renewal failed");
+            telemetry::renewal_failed(self.kind.label());
+        }
+    }
+}
+
+impl Timed for Lease {
+    fn claim(&self) -> &dyn Claim {
+        &*self.claim
+    }
+
+    fn tick(self: Arc<Self>) {
+        let due = self.change(|state, now| {
+            let is_due = state.is_live() && state.wants_renewal() && state.renewal.due <= now;
+            state.renewal.in_background |= is_due;
+            is_due.then_some(state.valid_until)
+        });
+        if let Some(valid_until) = due.value {
+            self.background.renewals.push(self.clone(), valid_until);
+        }
+    }
+
+    fn renew(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        self.renew_in_background().boxed()
+    }
+
+    fn close(&self) {
+        self.lose(Loss::Closed);
+    }
+}
+
+impl Watcher for Lease {
+    fn recheck(self: Arc<Self>) {
+        self.change(|state, now| {
+            state.renewal.revision += 1;
+            state.renewal.due = now;
+        });
+    }
+}

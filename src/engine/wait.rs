@@ -1,0 +1,200 @@
+//! How long a request waits, and what it says when it stops.
+
+use std::{
+    future::pending,
+    time::{Duration, Instant},
+};
+
+use super::{background::Background, door::about, registry::Phase};
+use crate::{
+    env::{self, Mutex},
+    store::{Ask, Identity},
+    values::{Error, ErrorKind, Result},
+};
+
+/// The least time that a timed request gives the server to answer at all. Without it, a timeout
+/// shorter than a round trip would report a healthy server as unavailable.
+const FIRST_ANSWER: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wait {
+    pub ask: Ask,
+    deadline: Option<Deadline>,
+    /// Whether the server answered the request's previous step.
+    was_answered: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Deadline {
+    at: Instant,
+    /// The end of [`FIRST_ANSWER`], which all the steps of a request share.
+    first_answer_by: Instant,
+}
+
+/// What a wait is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Awaited {
+    Lock,
+    /// Its text ends the sentence of a timeout, such as "reached zero".
+    Change(&'static str),
+    /// A drain ends the other two, but lets this go on.
+    Reply,
+}
+
+/// What a request has heard from the server, which tells a busy lock from an unreachable one.
+#[derive(Default)]
+pub(super) struct Reachability(Mutex<Heard>);
+
+#[derive(Default)]
+enum Heard {
+    #[default]
+    Nothing,
+    Answer,
+    Outage(Box<Outage>),
+}
+
+struct Outage {
+    since: Instant,
+    error: Error,
+}
+
+impl Reachability {
+    pub fn answered(&self) {
+        *self.0.lock() = Heard::Answer;
+    }
+
+    /// Notes that an attempt begun at `began` failed, and gives the length of the outage.
+    pub fn failed(&self, began: Instant, error: Error) -> Duration {
+        let mut heard = self.0.lock();
+        let since = if let Heard::Outage(outage) = &*heard { outage.since } else { began };
+        *heard = Heard::Outage(Box::new(Outage { since, error }));
+        env::since(since)
+    }
+}
+
+pub(super) fn busy(identity: &Identity) -> Error {
+    Error::new(ErrorKind::Busy, format!("{identity} is busy")).about(&identity.name)
+}
+
+impl Wait {
+    pub fn new(timeout: Option<Duration>) -> Self {
+        if timeout == Some(Duration::ZERO) {
+            return Self { ask: Ask::Try, deadline: None, was_answered: false };
+        }
+        // Anything beyond a century is for ever, and would overflow a timer.
+        let timeout = timeout.filter(|timeout| timeout.as_secs() < 100 * 365 * 24 * 60 * 60);
+        let deadline = timeout.map(|timeout| {
+            let now = env::now();
+            Deadline { at: now + timeout, first_answer_by: now + FIRST_ANSWER }
+        });
+        Self { ask: Ask::Wait, deadline, was_answered: false }
+    }
+
+    /// For the step after one that the server answered. If the deadline cuts it short, the time
+    /// went on waiting for a lock, and the server is not to blame.
+    pub fn answered(self) -> Self {
+        Self { was_answered: true, ..self }
+    }
+
+    pub fn unanswered(self) -> Self {
+        Self { was_answered: false, ..self }
+    }
+
+    /// One attempt, within the same deadline.
+    pub fn probe(self) -> Self {
+        Self { ask: Ask::Try, ..self }
+    }
+
+    /// How long to keep trying through an outage.
+    pub(super) fn outage_limit(self, background: &Background) -> Duration {
+        if self.ask == Ask::Try { Duration::ZERO } else { background.settings.outage_limit }
+    }
+
+    /// Until the deadline. A try has none.
+    pub fn time_left(self) -> Duration {
+        match self.deadline {
+            _ if self.ask == Ask::Try => Duration::ZERO,
+            Some(deadline) => deadline.at.saturating_duration_since(env::now()),
+            None => Duration::MAX,
+        }
+    }
+
+    /// Runs `work` until the deadline passes or the client shuts down.
+    pub(super) async fn bound<T>(
+        self,
+        background: &Background,
+        awaited: Awaited,
+        subject: Option<&Identity>,
+        server: &Reachability,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let last_phase = if awaited == Awaited::Reply { Phase::Closed } else { Phase::Draining };
+        let expiry = async {
+            let Some(identity) = subject else { return pending().await };
+            let start = env::now();
+            if awaited == Awaited::Lock {
+                self.warn_of_deadlock(background, identity, start).await;
+            }
+            self.expire(awaited, identity, server, start).await
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = work => outcome,
+            error = background.registry.reached(last_phase) => Err(error),
+            error = expiry => Err(error),
+        };
+        outcome.map_err(|error| about(error, subject))
+    }
+
+    async fn warn_of_deadlock(self, background: &Background, identity: &Identity, start: Instant) {
+        let waited = background.settings.waiter_timeout;
+        if self.deadline.is_some_and(|deadline| deadline.at <= start + waited) {
+            return;
+        }
+        env::sleep_until(start + waited).await;
+        if background.registry.held_since(identity, start + waited / 2) {
+            tracing::warn!(
+                name = ?identity.name,
+                ?waited,
+                "still waiting behind a holder of the same client; \
+                 if that is this very task, it needs an Owner to re-enter"
+            );
+        }
+    }
+
+    /// Waits for the deadline, and gives the error that says why it was reached.
+    async fn expire(
+        self,
+        awaited: Awaited,
+        identity: &Identity,
+        server: &Reachability,
+        start: Instant,
+    ) -> Error {
+        let Some(deadline) = self.deadline else { return pending().await };
+        env::sleep_until(deadline.at).await;
+        loop {
+            let is_patient = env::now() < deadline.first_answer_by;
+            // The time went on earlier steps, and this one was given too little to blame the server.
+            let was_cut_short = self.was_answered && env::since(start) < FIRST_ANSWER / 2;
+            match &*server.0.lock() {
+                Heard::Outage(outage) => return outage.error.clone(),
+                Heard::Answer => return awaited.timed_out(identity),
+                Heard::Nothing if is_patient => {}
+                Heard::Nothing if was_cut_short => return awaited.timed_out(identity),
+                Heard::Nothing => {
+                    let message = format!("no answer about {identity} before the timeout");
+                    return Error::new(ErrorKind::Unavailable, message);
+                }
+            }
+            env::sleep(Duration::from_millis(2)).await;
+        }
+    }
+}
+
+impl Awaited {
+    pub fn timed_out(self, identity: &Identity) -> Error {
+        let Self::Change(change) = self else { return busy(identity) };
+        let message = format!("the timeout ran out before {identity} {change}");
+        Error::new(ErrorKind::Busy, message).about(&identity.name)
+    }
+}

@@ -1,0 +1,155 @@
+//! The one way to call a script, with all that every caller would otherwise have to remember.
+
+use std::{mem, sync::Arc, time::Duration};
+
+use redis::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    batcher::{Operation, RawReply},
+    keys::Keys,
+    reply::{Done, FromReply, Unfinished, conflict},
+    script::ScriptCall,
+    server::Server,
+};
+use crate::{
+    env,
+    redis::script::script,
+    store::InFlight,
+    transport::Replicas,
+    values::{Error, ErrorKind, Result},
+};
+
+script! {
+    struct Advance {}
+    runs "lock/advance" on BothKeys -> Done;
+}
+
+script! {
+    struct WakeWatchers {}
+    runs "watchers/wake" on Record -> Done;
+}
+
+#[derive(Default)]
+pub(super) struct CallOptions {
+    /// How long to wait for the reply, if not for the response timeout.
+    pub timeout: Option<Duration>,
+    /// Given if the script can grant.
+    pub request: Option<InFlight>,
+}
+
+impl Server {
+    /// Makes one attempt at a script.
+    pub async fn call<S: ScriptCall>(
+        self: &Arc<Self>,
+        keys: &Keys,
+        script: &S,
+    ) -> Result<S::Reply> {
+        self.call_with(keys, script, CallOptions::default()).await
+    }
+
+    pub(super) async fn call_with<S: ScriptCall>(
+        self: &Arc<Self>,
+        keys: &Keys,
+        script: &S,
+        options: CallOptions,
+    ) -> Result<S::Reply> {
+        if options.request.is_some() {
+            self.prepare_renewal(keys.record()).await?;
+        }
+        let mut may_repeat = true;
+        loop {
+            let raw = self.send(self.operation(keys, script, &options)).await?;
+            let finished = raw.is_unfinished.then(|| self.finish(keys));
+            let reply = self.interpret::<S>(keys, raw)?;
+            let then = reply.if_unfinished();
+            let Some(finished) = finished.filter(|_| then != Unfinished::Return) else {
+                return Ok(reply);
+            };
+            let limit = self.settings.response_timeout / 2;
+            let _ = Box::pin(env::timeout(limit, finished.cancelled())).await;
+            if then == Unfinished::Await || !mem::take(&mut may_repeat) {
+                return Ok(reply);
+            }
+        }
+    }
+
+    fn operation<S: ScriptCall>(
+        &self,
+        keys: &Keys,
+        script: &S,
+        options: &CallOptions,
+    ) -> Operation {
+        Operation {
+            procedure: S::procedure(),
+            keys: keys.clone(),
+            args: script.args(),
+            timeout: options.timeout.unwrap_or(self.settings.response_timeout),
+            replicas: self.replicas.filter(|_| S::procedure().is_replicated),
+            request: options.request.as_ref().map(InFlight::another),
+        }
+    }
+
+    /// Starts the operation at once, so that the future need not have room for it.
+    fn send(self: &Arc<Self>, operation: Operation) -> impl Future<Output = Result<RawReply>> {
+        let keys = operation.keys.clone();
+        let sent = env::now();
+        let sending = self.batcher().map(|batcher| batcher.start(operation));
+        async move {
+            let reply = sending?.reply().await?;
+            if let Some(time) = reply.time {
+                self.with_clock(&keys, |clock| clock.observe(&self.target, time, sent));
+            }
+            Ok(reply)
+        }
+    }
+
+    /// A request stays in doubt if its reply cannot be read or relied on. Whatever it may have been
+    /// granted is then released.
+    fn interpret<S: ScriptCall>(&self, keys: &Keys, raw: RawReply) -> Result<S::Reply> {
+        let outcome = if matches!(&raw.value, Value::BulkString(line) if line == b"conflict") {
+            Err(conflict(keys.record()))
+        } else {
+            let reply = S::Reply::from_reply(&raw.value)?;
+            if S::procedure().is_replicated && !reply.is_refusal() {
+                self.check_acknowledged(raw.acknowledged)?;
+            }
+            Ok(reply)
+        };
+        if let Some(request) = raw.request {
+            request.answered();
+        }
+        outcome
+    }
+
+    /// Goes on with unfinished work in the background. The result is cancelled when none is left.
+    fn finish(self: &Arc<Self>, keys: &Keys) -> CancellationToken {
+        let server = self.clone();
+        let of_record = keys.clone();
+        self.continuations.start(&self.background, keys, move || {
+            let options = CallOptions::default();
+            let operation = match of_record.has_queue() {
+                true => server.operation(&of_record, &Advance {}, &options),
+                false => {
+                    server.operation(&Keys::single(of_record.second()), &WakeWatchers {}, &options)
+                }
+            };
+            let server = server.clone();
+            async move { server.send(operation).await.is_ok_and(|reply| reply.is_unfinished) }
+        })
+    }
+
+    /// Fails unless as many replicas as the client asks for have acknowledged.
+    pub(super) fn check_acknowledged(&self, acknowledged: u32) -> Result<()> {
+        match self.replicas {
+            Some(Replicas { count, timeout }) if acknowledged < count => Err(Error::new(
+                ErrorKind::NotReplicated,
+                format!(
+                    "{acknowledged} of {count} replicas of {} acknowledged within {timeout:?}",
+                    self.target
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+}

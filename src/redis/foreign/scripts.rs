@@ -1,0 +1,86 @@
+//! The scripts in `lua/foreign/`. Each file says what its arguments and replies mean.
+
+use std::time::Duration;
+
+use crate::{
+    redis::{
+        client_id::Info,
+        linker::{Library, library},
+        native::{Ended, Renewed},
+        reply::{Rest, reply},
+        script::{Arg, script},
+    },
+    values::ClaimId,
+};
+
+pub(in crate::redis) const FOREIGN_LIBRARY: Library = library!(
+    ; "lib/call", "lib/inbox", "foreign/lib/metadata", "foreign/lib/redisson", "foreign/lib/simple",
+);
+
+/// What the server knows a claim by.
+pub(super) struct Mark<'a> {
+    pub id: ClaimId,
+    pub info: Info<'a>,
+}
+
+impl Arg for Mark<'_> {
+    fn write(&self, text: &mut String) {
+        self.id.write(text);
+        text.push(' ');
+        self.info.write(text);
+    }
+}
+
+script! {
+    pub(super) struct ForeignAcquire<'a> { format: &'a str, mark: Mark<'a>, lease: Duration, value: &'a str }
+    runs "foreign/acquire" with FOREIGN_LIBRARY on BothKeys and replicas -> ForeignAcquired;
+}
+
+script! {
+    pub(super) struct ForeignRenew<'a> {
+        format: &'a str,
+        mark: Mark<'a>,
+        lease: Duration,
+        holds: u32,
+        revision: u64,
+    }
+    runs "foreign/renew" with FOREIGN_LIBRARY on BothKeys and replicas -> Renewed;
+}
+
+script! {
+    pub(super) struct ForeignRelease<'a> { format: &'a str, mark: Mark<'a>, doubt: bool, channel: &'a str }
+    runs "foreign/release" with FOREIGN_LIBRARY on BothKeys -> Ended;
+}
+
+script! {
+    pub(super) struct ForeignEvict<'a> {
+        format: &'a str,
+        channel: &'a str,
+        request: &'a str,
+        digest: &'a str,
+    }
+    runs "foreign/evict" with FOREIGN_LIBRARY on BothKeys -> Ended;
+}
+
+script! {
+    pub(super) struct ReadHolder<'a> { format: &'a str }
+    runs "foreign/status" with FOREIGN_LIBRARY on BothKeys -> ForeignStatus;
+}
+
+reply! {
+    pub(super) enum ForeignAcquired {
+        "granted" => Granted { left: Duration },
+        "busy" => Busy { pttl: i64 },
+    }
+
+    fn is_refusal(&self) -> bool {
+        matches!(self, Self::Busy { .. })
+    }
+}
+
+reply! {
+    pub(super) enum ForeignStatus {
+        "held" => Held { digest: String, hold_count: u32, pttl: i64, info: Rest },
+        "free" => Free,
+    }
+}

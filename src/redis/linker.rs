@@ -1,0 +1,83 @@
+//! The Lua files, compiled in and linked into scripts.
+
+use std::collections::BTreeMap;
+
+/// What the scripts of redbaton's own formats can `require`.
+pub(crate) const LIBRARY: Library = library!(
+    "lock/lib/layout";
+    "lib/call",
+    "lock/lib/fast_enqueue",
+    "lock/lib/fast_hand_off",
+    "lock/lib/record",
+    "lock/lib/queue",
+    "lib/inbox",
+    "lock/lib/cleanup",
+    "lib/scan",
+    "lock/lib/compact",
+    "lib/signal",
+    "rate/lib/bucket",
+    "latch/lib/latch",
+);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Library {
+    /// Lines of `layout.NAME = value`.
+    pub layout: &'static str,
+    pub modules: &'static [Module],
+}
+
+pub(crate) struct Module {
+    /// Within `lua/`. It is required by its last part.
+    pub path: &'static str,
+    pub source: &'static str,
+}
+
+/// The text of `lua/<path>.lua`.
+macro_rules! lua {
+    ($path:literal) => {
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/lua/", $path, ".lua"))
+    };
+}
+
+/// A [`Library`] of a layout, if there is one, and modules.
+macro_rules! library {
+    ($($layout:literal)?; $($path:literal),+ $(,)?) => {
+        $crate::redis::linker::Library {
+            layout: concat!($($crate::redis::linker::lua!($layout))?),
+            modules: &[$($crate::redis::linker::Module {
+                path: $path,
+                source: $crate::redis::linker::lua!($path),
+            }),+],
+        }
+    };
+}
+pub(crate) use {library, lua};
+
+/// Redis has no `require`, so this supplies one. A module's body runs only when it is first
+/// required, which keeps an operation's common case from paying for the whole library.
+pub(crate) fn link(library: Library, operation: &str) -> String {
+    let mut source = String::from(
+        "local loaded, require = {}\n\
+         local function load_module(name)\n",
+    );
+    for Module { path, source: body } in library.modules {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        source.push_str(&format!("if name == '{name}' then\n{body}end\n"));
+    }
+    source.push_str(
+        "end\n\
+         require = function(name)\n\
+         loaded[name] = loaded[name] or load_module(name)\n\
+         return loaded[name]\n\
+         end\n",
+    );
+    source.push_str(operation);
+
+    let definitions = library.layout.lines().filter(|line| line.starts_with("layout."));
+    let constants: BTreeMap<_, _> = definitions.filter_map(|line| line.split_once(" = ")).collect();
+    // Backwards, so that a name is replaced before any that it begins with.
+    for (name, value) in constants.into_iter().rev() {
+        source = source.replace(name, value);
+    }
+    source
+}

@@ -1,0 +1,167 @@
+//! The scripts in `lua/lock/`. Each file says what its arguments and replies mean.
+
+use std::time::Duration;
+
+use crate::{
+    redis::{
+        client_id::Info,
+        reply::{Unfinished, reply},
+        script::script,
+    },
+    store::MinHold,
+    values::{ClaimId, Mode, Token},
+};
+
+script! {
+    pub(super) struct Acquire<'a> {
+        id: ClaimId,
+        mode: Mode,
+        lease: Duration,
+        min_hold: Option<Duration>,
+        permits: Option<u32>,
+        stamp: Option<u64>,
+        info: Info<'a>,
+        seen: u64,
+        contended: bool,
+    }
+    runs "lock/acquire" on BothKeys and replicas -> Acquired;
+}
+
+script! {
+    pub(super) struct Upgrade<'a> {
+        from: ClaimId,
+        token: Token,
+        id: ClaimId,
+        lease: Duration,
+        min_hold: Option<Duration>,
+        stamp: Option<u64>,
+        info: Info<'a>,
+        seen: u64,
+    }
+    runs "lock/upgrade" on BothKeys and replicas -> Acquired;
+}
+
+script! {
+    pub(super) struct TakeOver<'a> {
+        from: ClaimId,
+        token: Token,
+        id: ClaimId,
+        mode: Mode,
+        lease: Duration,
+        min_hold: Option<Duration>,
+        info: Info<'a>,
+        min_hold_kept: MinHold,
+        seen: u64,
+    }
+    runs "lock/take_over" on BothKeys and replicas -> TakenOver;
+}
+
+script! {
+    pub(super) struct Renew {
+        id: ClaimId,
+        kind: Mode,
+        token: Token,
+        lease: Duration,
+        min_hold: Option<Duration>,
+        spent: u32,
+        holds: u32,
+        revision: u64,
+    }
+    runs "lock/renew" on Record and replicas -> Renewed;
+}
+
+script! {
+    pub(super) struct Downgrade { id: ClaimId, token: Token, mode: Mode }
+    runs "lock/downgrade" on BothKeys -> Renewed;
+}
+
+script! {
+    pub(super) struct ReleaseClaim {
+        id: ClaimId,
+        mode: Mode,
+        spent: u32,
+        min_hold_kept: MinHold,
+        doubt: bool,
+    }
+    runs "lock/release" on BothKeys -> Ended;
+}
+
+script! {
+    pub(super) struct Evict<'a> { id: &'a str, mode: Mode, token: Option<Token> }
+    runs "lock/evict" on BothKeys -> Ended;
+}
+
+script! {
+    pub(super) struct KeepWaiting { client: String, kind: Mode, stamp: u64 }
+    runs "lock/heartbeat" on BothKeys -> QueueState;
+}
+
+reply! {
+    pub(super) enum Acquired {
+        "granted" => Granted { token: Token, left: Duration },
+        "queued" => Queued { place: u64, next_expiry: Duration },
+        "busy" => Busy,
+        "oversized" => Oversized { permits: u32 },
+        "lost" => ReadEnded,
+    }
+
+    fn is_refusal(&self) -> bool {
+        !matches!(self, Self::Granted { .. })
+    }
+
+    /// Those in the way of a claim that was turned away may all have expired.
+    fn if_unfinished(&self) -> Unfinished {
+        if let Self::Busy = self { Unfinished::Repeat } else { Unfinished::Return }
+    }
+}
+
+reply! {
+    pub(super) enum TakenOver {
+        "granted" => Granted { token: Token, left: Duration, min_hold_left: Duration },
+        "lost" => Lost,
+    }
+
+    fn is_refusal(&self) -> bool {
+        matches!(self, Self::Lost)
+    }
+}
+
+reply! {
+    #[derive(PartialEq)]
+    pub(in crate::redis) enum Renewed {
+        "renewed" => Yes,
+        "lost" => Lost,
+    }
+
+    fn is_refusal(&self) -> bool {
+        *self == Self::Lost
+    }
+
+    /// The lease is running out meanwhile.
+    fn if_unfinished(&self) -> Unfinished {
+        Unfinished::Return
+    }
+}
+
+reply! {
+    #[derive(PartialEq)]
+    pub(in crate::redis) enum Ended {
+        "released" => Released,
+        "absent" => Absent,
+        "forced" => Forced,
+    }
+}
+
+reply! {
+    pub(super) struct QueueState = "waiting" {
+        /// These two bound the places that may still be in the queue.
+        first: u64,
+        last: u64,
+        next_expiry: Duration,
+    }
+
+    /// The next heartbeat must not be held up.
+    fn if_unfinished(&self) -> Unfinished {
+        Unfinished::Return
+    }
+}

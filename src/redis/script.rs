@@ -1,0 +1,170 @@
+//! Declaring a script: its file, its named arguments and its reply.
+
+use std::{fmt::Write, iter, sync::LazyLock, time::Duration};
+
+use smallvec::SmallVec;
+
+use super::{
+    client_id::Info,
+    linker::{Library, link},
+    reply::FromReply,
+};
+use crate::{
+    store::MinHold,
+    transport::Script,
+    values::{ClaimId, Mode, Token},
+};
+
+/// Room for those of a usual acquire.
+const CAPACITY: usize = 160;
+/// As many as any script takes.
+const MOST: usize = 10;
+
+/// The arguments of one call of a script. [`script!`] implements it.
+pub(crate) trait ScriptCall: Sync {
+    type Reply: FromReply;
+
+    fn procedure() -> &'static Procedure;
+
+    fn args(&self) -> Args;
+}
+
+/// A linked script. It takes a batch, as `lua/lib/call.lua` describes.
+pub(crate) struct Procedure {
+    pub name: &'static str,
+    pub script: LazyLock<Script>,
+    pub declares: Declares,
+    /// Whether it writes what a failover must not lose, and so waits for the client's `replicas`.
+    pub is_replicated: bool,
+}
+
+/// The keys that an operation declares.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Declares {
+    Record,
+    BothKeys,
+}
+
+/// Declares the arguments of `lua/<path>.lua`, in the order and under the names of its parameters.
+/// It is linked with the usual library, unless it runs `with` another.
+macro_rules! script {
+    (
+        $(#[$meta:meta])*
+        $vis:vis struct $name:ident $(<$life:lifetime>)? { $($field:ident: $type:ty),* $(,)? }
+        runs $path:literal $(with $library:ident)? on $declares:ident $(and $replicas:ident)? -> $reply:ty;
+    ) => {
+        $(#[$meta])*
+        $vis struct $name $(<$life>)? { $(pub $field: $type),* }
+
+        impl $(<$life>)? $crate::redis::script::ScriptCall for $name $(<$life>)? {
+            type Reply = $reply;
+
+            fn procedure() -> &'static $crate::redis::script::Procedure {
+                use $crate::redis::{linker::lua, script::*};
+                static PROCEDURE: Procedure = Procedure {
+                    name: $path,
+                    declares: Declares::$declares,
+                    is_replicated: matches!(stringify!($($replicas)?).as_bytes(), b"replicas"),
+                    script: std::sync::LazyLock::new(|| {
+                        let parameters = concat!($(", ", stringify!($field),)* ")");
+                        load([$($library,)? $crate::redis::linker::LIBRARY][0], lua!($path), parameters)
+                    }),
+                };
+                &PROCEDURE
+            }
+
+            fn args(&self) -> $crate::redis::script::Args {
+                $crate::redis::script::Args::of(&[$(&self.$field),*])
+            }
+        }
+    };
+}
+pub(crate) use script;
+
+pub(crate) fn load(library: Library, source: &str, parameters: &str) -> Script {
+    debug_assert!(source.contains(parameters), "no function ends in {parameters:?}:\n{source}");
+    Script::new(link(library, source))
+}
+
+/// A value as the scripts take it.
+pub(crate) trait Arg {
+    fn write(&self, text: &mut String);
+}
+
+macro_rules! displayed_args {
+    ($($type:ty),*) => {$(
+        impl Arg for $type {
+            fn write(&self, text: &mut String) {
+                let _infallible = write!(text, "{self}");
+            }
+        }
+    )*};
+}
+
+displayed_args!(&str, String, u32, u64, u128, usize, Token, ClaimId, Info<'_>);
+
+impl Arg for Duration {
+    fn write(&self, text: &mut String) {
+        millis(*self).write(text);
+    }
+}
+
+impl Arg for bool {
+    fn write(&self, text: &mut String) {
+        text.push(if *self { '1' } else { '0' });
+    }
+}
+
+impl Arg for Mode {
+    fn write(&self, text: &mut String) {
+        text.push_str(&self.word());
+    }
+}
+
+impl Arg for MinHold {
+    fn write(&self, text: &mut String) {
+        match self {
+            Self::Waived => text.push_str("cancel"),
+            Self::Honoured => text.push_str("unlock"),
+            Self::AtMost(span) => span.write(text),
+        }
+    }
+}
+
+/// A number that is absent is 0.
+impl<T: Arg> Arg for Option<T> {
+    fn write(&self, text: &mut String) {
+        match self {
+            Some(number) => number.write(text),
+            None => text.push('0'),
+        }
+    }
+}
+
+/// The arguments of one operation, written into one buffer.
+pub(crate) struct Args {
+    text: String,
+    /// Where each ends in `text`.
+    ends: SmallVec<[u32; MOST]>,
+}
+
+impl Args {
+    pub fn of(values: &[&dyn Arg]) -> Self {
+        let mut args = Self { text: String::with_capacity(CAPACITY), ends: SmallVec::new() };
+        for value in values {
+            value.write(&mut args.text);
+            args.ends.push(u32::try_from(args.text.len()).unwrap_or(u32::MAX));
+        }
+        args
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let spans = iter::once(&0).chain(&self.ends).zip(&self.ends);
+        spans.filter_map(|(start, end)| self.text.as_bytes().get(*start as usize..*end as usize))
+    }
+}
+
+/// Rounds up, so that the server never gives less than was asked.
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_secs() * 1000 + u64::from(duration.subsec_nanos().div_ceil(1_000_000))
+}
