@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     future::ready,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -23,6 +23,7 @@ use crate::{
     clock::{Rate, ms},
     history::{Recorder, time},
     plan::{FaultKind, Plan},
+    world::{ClientId, SharedWorld},
 };
 
 /// What all clients share.
@@ -31,6 +32,8 @@ pub struct Shared {
     pub recorder: Recorder,
     pub board: Board,
     pub is_finishing: AtomicBool,
+    /// When the last client with the larger semaphores ends, once a deploy has begun.
+    pub deployed: OnceLock<Duration>,
     counters: Mutex<BTreeMap<String, Counter>>,
 }
 
@@ -48,6 +51,7 @@ impl Shared {
             recorder,
             board: Board::default(),
             is_finishing: false.into(),
+            deployed: OnceLock::new(),
             counters: Mutex::default(),
         }
     }
@@ -58,22 +62,49 @@ pub struct Machine {
     pub pauses: AtomicU32,
     /// A dead one records nothing, so its holds count for as long as their guards had promised.
     pub is_dead: AtomicBool,
+    client: ClientId,
+    world: SharedWorld,
     shared: Arc<Shared>,
     born: Duration,
     /// What its monotonic clock showed then.
     first_reading: Instant,
     rate: Rate,
+    /// How much that clock has left out.
+    suspended: Mutex<Duration>,
 }
 
 impl Machine {
-    pub fn new(shared: Arc<Shared>, born: Duration, rate: Rate) -> Self {
+    pub fn new(client: ClientId, world: SharedWorld, shared: Arc<Shared>, rate: Rate) -> Self {
+        let born = world.lock().now;
         let first_reading = tokio::time::Instant::now().into_std();
-        Self { pauses: 0.into(), is_dead: false.into(), shared, born, first_reading, rate }
+        Self {
+            pauses: 0.into(),
+            is_dead: false.into(),
+            client,
+            world,
+            shared,
+            born,
+            first_reading,
+            rate,
+            suspended: Mutex::default(),
+        }
     }
 
     /// What its monotonic clock shows at a true time, in whole milliseconds.
     pub fn clock_at(&self, now: Duration) -> tokio::time::Instant {
-        (self.first_reading + ms(self.rate.counted(now - self.born).as_millis() as u64)).into()
+        (self.first_reading + self.counted(now - self.born) - self.suspended()).into()
+    }
+
+    pub fn stop_clock(&self, true_time: Duration) {
+        *self.suspended.lock() += self.counted(true_time);
+    }
+
+    pub fn suspended(&self) -> Duration {
+        *self.suspended.lock()
+    }
+
+    fn counted(&self, true_time: Duration) -> Duration {
+        ms(self.rate.counted(true_time).as_millis() as u64)
     }
 }
 
@@ -83,7 +114,7 @@ impl Environment for Machine {
     }
 
     fn time_of(&self, reading: Instant) -> Time {
-        time(self.born + self.rate.true_time(reading - self.first_reading))
+        time(self.born + self.rate.true_time(reading + self.suspended() - self.first_reading))
     }
 
     fn next_id(&self) -> HoldId {
@@ -107,6 +138,8 @@ impl Environment for Machine {
                 !faults.is_empty()
             }
             ErrorKind::Server => faults.contains(&FaultKind::RefuseWrites),
+            // Two of its addresses lead to one server.
+            ErrorKind::InvalidInput => faults.contains(&FaultKind::Misroute),
             _ => false,
         }
     }
@@ -128,5 +161,17 @@ impl Environment for Machine {
 
     fn pauses(&self) -> u32 {
         self.pauses.load(Relaxed)
+    }
+
+    fn has_lost_all(&self) -> bool {
+        let world = self.world.lock();
+        matches!(&world.nodes[..], [node] if !node.is_up && node.has_lost_data)
+            && world.open_links(self.client).is_empty()
+    }
+
+    fn lowered_by(&self) -> Option<Time> {
+        let Shared { plan, deployed, .. } = &*self.shared;
+        let settling = 2 * (plan.longest_claim() + plan.retention) + plan.longest_fault;
+        deployed.get().map(|deployed| time(*deployed + settling))
     }
 }

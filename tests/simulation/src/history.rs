@@ -119,6 +119,7 @@ impl fmt::Display for Line {
             Note::Event(Event::Ended { id, .. }) => write!(f, "#{id} ended"),
             Note::Event(event) => event.fmt(f),
             Note::Stalled(span) => write!(f, "waited for nothing since {}", Millis(span.from)),
+            Note::Suspect(span, what) => write!(f, "{what}, since {}", Millis(span.from)),
             Note::Remark(text) => f.write_str(text),
         }
     }

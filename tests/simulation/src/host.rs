@@ -46,12 +46,17 @@ impl Host {
         let (born, rate) = (world.lock().now, Rate::draw(rng, shared.plan.clocks_drift));
         let wall_clock = WallClock { origin: EPOCH, rate };
         unstable::simulate(wall_clock.read(born));
+        unstable::simulate_suspend(Duration::ZERO);
         let plan = &shared.plan;
-        let machine = Arc::new(Machine::new(shared.clone(), born, rate));
+        let machine = Arc::new(Machine::new(id, world.clone(), shared.clone(), rate));
+        let mut settings = plan.settings();
+        if shared.deployed.get().is_some() {
+            settings.permits = settings.least_permits;
+        }
         let mut host = Self {
             id,
             wall_clock,
-            process: Process::new(connect(id, world, plan), plan.settings(), machine.clone()),
+            process: Process::new(connect(id, world, plan), settings, machine.clone()),
             machine,
             shared: shared.clone(),
             paused_until: born,
@@ -77,6 +82,7 @@ impl Host {
             return;
         }
         unstable::simulate(self.wall_clock.read(now));
+        unstable::simulate_suspend(self.machine.suspended());
         let reading = self.machine.clock_at(now);
         self.runtime.block_on(async {
             // A slow clock now and then shows the same millisecond twice, and a fast one skips one.
@@ -94,10 +100,21 @@ impl Host {
         self.machine.pauses.fetch_add(1, Relaxed);
     }
 
+    /// A pause that is under way ends first.
+    pub fn suspend(&mut self, now: Duration, until: Duration) {
+        self.machine.stop_clock(until.saturating_sub(now.max(self.paused_until)));
+        self.pause(until);
+    }
+
     pub fn close(&mut self) {
         let process = self.process.clone();
         // It fails during an outage.
         self.spawn(async move { _ = process.close().await });
+    }
+
+    pub fn drain(&mut self) {
+        let process = self.process.clone();
+        self.spawn(async move { _ = process.drain().await });
     }
 
     pub fn spawn(&mut self, work: impl Future<Output = ()> + Send + 'static) {
@@ -107,15 +124,6 @@ impl Host {
     pub fn has_finished(&self) -> bool {
         self.tasks.iter().all(JoinHandle::is_finished)
     }
-
-    pub fn open_connections(&self) -> usize {
-        self.world
-            .lock()
-            .links
-            .values()
-            .filter(|link| link.client == self.id && link.is_open_at_client())
-            .count()
-    }
 }
 
 impl Drop for Host {
@@ -123,13 +131,9 @@ impl Drop for Host {
     fn drop(&mut self) {
         self.machine.is_dead.store(true, Relaxed);
         let mut world = self.world.lock();
-        let links: Vec<_> = world
-            .links
-            .iter()
-            .filter(|(_, link)| link.client == self.id)
-            .map(|(id, _)| *id)
-            .collect();
-        links.into_iter().for_each(|link| world.close_at_client(link));
+        for link in world.open_links(self.id) {
+            world.close_at_client(link);
+        }
     }
 }
 

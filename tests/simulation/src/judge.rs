@@ -1,11 +1,11 @@
-//! Judges a history with the torture suite's checker, and adds the check on progress that virtual time allows.
+//! Judges a history with the torture suite's checker, and adds the checks that virtual time allows.
 
 use std::{collections::BTreeMap, fmt::Write, time::Duration};
 
 use redbaton_torture::{
     checker::{Rule, Rules, Verdict, Violation, check},
     clock::{Span, Time},
-    history::{Event, Fault, Note},
+    history::{Event, Fault, Harm, Note},
     workload::patience,
 };
 
@@ -92,21 +92,66 @@ fn verdict(plan: &Plan, lines: &[Line], length: usize) -> Verdict {
         (rules.lease, rules.waiter_timeout) = (ms(3_600_000), ms(3_600_000));
     }
     let mut verdict = check(&events, &struck, rules);
-    for line in &lines[..length] {
-        if let Item::Note(Note::Stalled(span)) = line.item
-            && !is_overslept(lines, &line.subject, span)
-            && let stall = unexcused(plan, lines, span)
-            && stall > patience(plan.round_trip(), &line.subject)
-        {
-            let detail = format!("{} was free for {stall:?} while it was waited for", line.subject);
-            verdict.violations.push(Violation { rule: Rule::Anomaly, detail });
-        }
+    if faults(lines).any(|(kind, _)| kind == FaultKind::Reboot) {
+        // Once the data is lost, only the clocks keep tokens rising.
+        verdict
+            .violations
+            .retain(|violation| !matches!(violation.rule, Rule::Tokens | Rule::Store));
     }
+    let complaints = lines[..length].iter().filter_map(|line| complaint(plan, lines, line));
+    verdict.violations.extend(complaints);
     verdict
 }
 
+fn complaint(plan: &Plan, lines: &[Line], line: &Line) -> Option<Violation> {
+    let (rule, detail) = match line.item {
+        Item::Note(Note::Stalled(span)) if !is_overslept(lines, &line.subject, span) => {
+            let stall = unexcused(plan, lines, span);
+            if stall <= patience(plan.round_trip(), &line.subject) {
+                return None;
+            }
+            (
+                Rule::Anomaly,
+                format!("{} was free for {stall:?} while it was asked for", line.subject),
+            )
+        }
+        Item::Note(Note::Suspect(span, ref what)) if !is_disturbed(plan, lines, span) => {
+            (Rule::Reference, what.clone())
+        }
+        Item::Note(Note::Event(Event::Overslept { life })) if !may_lose_write(lines, life) => {
+            (Rule::Once, "a notification was lost, though no failover lost it".into())
+        }
+        _ => return None,
+    };
+    Some(Violation { rule, detail })
+}
+
+/// Whether a failover may have lost a write that was made within `span`, and kept what was there before.
+fn may_lose_write(lines: &[Line], span: Span) -> bool {
+    faults(lines).any(|(kind, fault)| {
+        matches!(kind, FaultKind::Failover | FaultKind::SplitBrain)
+            && fault.harm > Harm::Unacknowledged
+            && fault.span.touches(span)
+    })
+}
+
+/// Whether a fault may have kept a live client from its server within `span`.
+fn is_disturbed(plan: &Plan, lines: &[Line], span: Span) -> bool {
+    use FaultKind::*;
+    faults(lines).any(|(kind, fault)| {
+        let aftermath = match kind {
+            CrashClient | CloseClient | DrainClient | LowerPermits | StepClientClock => {
+                return false;
+            }
+            PauseClient => plan.response_timeout,
+            _ => aftermath(plan, kind),
+        };
+        span.touches(Span { from: fault.span.from, to: fault.span.to + aftermath })
+    })
+}
+
 /// Whether a waiter that had missed its notification was counted during the stall. It never asked
-/// for the lock, and the checker judges whether the notification could be lost.
+/// for the lock, and the missed notification is judged by itself.
 fn is_overslept(lines: &[Line], subject: &str, stall: Span) -> bool {
     lines.iter().filter(|line| *line.subject == *subject).any(|line| {
         matches!(line.item, Item::Note(Note::Event(Event::Overslept { life }))
@@ -114,26 +159,31 @@ fn is_overslept(lines: &[Line], subject: &str, stall: Span) -> bool {
     })
 }
 
-/// How much of a stall came after every fault, and its consequences, had ended.
-fn unexcused(plan: &Plan, lines: &[Line], stall: Span) -> Duration {
+/// How long a fault's consequences can last.
+fn aftermath(plan: &Plan, kind: FaultKind) -> Duration {
+    use FaultKind::*;
     // A dead client costs its lease or its waiter timeout, and the next heartbeat finds that out.
     let death = plan.longest_claim().mul_f64(1.01) + plan.waiter_timeout / 5;
-    let aftermath = |kind| match kind {
-        FaultKind::FlushScripts | FaultKind::StepClientClock => Duration::ZERO,
-        FaultKind::CrashClient | FaultKind::CloseClient => death,
+    match kind {
+        FlushScripts | StepClientClock => Duration::ZERO,
+        CrashClient | CloseClient | DrainClient | LowerPermits => death,
         // A subscription that has fallen silent takes some seconds to be noticed and replaced.
         _ => 2 * death + 4 * plan.response_timeout + ms(5_000),
-    };
+    }
+}
+
+/// How much of a stall came after every fault, and its consequences, had ended.
+fn unexcused(plan: &Plan, lines: &[Line], stall: Span) -> Duration {
     let earlier = faults(lines).filter(|(_, fault)| fault.span.from <= stall.to);
     stall.to.since(
-        earlier.map(|(kind, fault)| fault.span.to + aftermath(kind)).fold(stall.from, Time::max),
+        earlier
+            .map(|(kind, fault)| fault.span.to + aftermath(plan, kind))
+            .fold(stall.from, Time::max),
     )
 }
 
 #[cfg(test)]
 mod tests {
-    use redbaton_torture::history::Harm;
-
     use super::*;
 
     fn at(seconds: u64) -> Time {
@@ -145,11 +195,11 @@ mod tests {
     }
 
     /// The rules that a stall breaks, beside a waiter that slept from second 2 to second 500 of a run.
-    fn broken(harm: Harm, subject: &str, stall: Span) -> Vec<Rule> {
+    fn broken(kind: FaultKind, subject: &str, stall: Span) -> Vec<Rule> {
         let life = Span { from: at(1), to: at(2) };
-        let fault = Fault { what: String::new(), span: life, harm };
+        let fault = Fault { what: String::new(), span: life, harm: Harm::Holds };
         let lines = vec![
-            line(at(1), "", Item::Fault(FaultKind::Failover, fault)),
+            line(at(1), "", Item::Fault(kind, fault)),
             line(at(500), "condition-0", Item::Note(Note::Event(Event::Overslept { life }))),
             line(stall.to, subject, Item::Note(Note::Stalled(stall))),
         ];
@@ -159,15 +209,15 @@ mod tests {
     #[test]
     fn a_missed_notification_is_not_also_a_stall() {
         let stall = Span { from: at(3), to: at(500) + Duration::from_nanos(1) };
-        assert_eq!(broken(Harm::Unacknowledged, "condition-0", stall), []);
-        assert_eq!(broken(Harm::Nothing, "condition-0", stall), [Rule::Once]);
+        assert_eq!(broken(FaultKind::Failover, "condition-0", stall), []);
+        assert_eq!(broken(FaultKind::StepServerClockForward, "condition-0", stall), [Rule::Once]);
     }
 
     #[test]
     fn a_missed_notification_excuses_no_other_stall() {
         let (during, after) =
             (Span { from: at(3), to: at(500) }, Span { from: at(501), to: at(900) });
-        assert_eq!(broken(Harm::Unacknowledged, "condition-1", during), [Rule::Anomaly]);
-        assert_eq!(broken(Harm::Unacknowledged, "condition-0", after), [Rule::Anomaly]);
+        assert_eq!(broken(FaultKind::Failover, "condition-1", during), [Rule::Anomaly]);
+        assert_eq!(broken(FaultKind::Failover, "condition-0", after), [Rule::Anomaly]);
     }
 }

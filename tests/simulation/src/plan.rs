@@ -41,18 +41,31 @@ pub enum FaultKind {
     LostReplies,
     CrashClient,
     PauseClient,
+    /// As `PauseClient`, but its monotonic clock stands still.
+    SuspendClient,
     CloseClient,
+    DrainClient,
+    /// A deploy replaces every client by one whose semaphores are smaller.
+    LowerPermits,
     StepClientClock,
     StepServerClockBack,
     StepServerClockForward,
     RefuseWrites,
+    /// One node of a quorum refuses writes from now on.
+    RefuseWritesForGood,
     FlushScripts,
     Restart,
     RestartEmpty,
+    /// Nodes of a quorum restart empty, and their clocks are then set back to before their start.
+    Reboot,
+    /// A client's addresses for some nodes of a quorum lead to another of the nodes.
+    Misroute,
     /// A master crashes, and a replica that lags takes over.
     Failover,
     /// As `Failover`, but the old master goes on serving.
     SplitBrain,
+    /// A sentinel hears of no failover. One address leads to any of the sentinels, which list no others.
+    StaleSentinel,
     MigrateSlot,
     ForceUnlock,
 }
@@ -77,6 +90,8 @@ pub struct Plan {
     pub pause: Duration,
     /// One request in this many does each unusual thing, such as giving up or re-entering.
     pub rarity: u32,
+    /// Whether many holds last for several leases.
+    pub has_long_holds: bool,
 
     /// The default lease, which no request exceeds.
     pub lease: Duration,
@@ -97,17 +112,24 @@ pub struct Plan {
 impl FaultKind {
     /// In eighths. Few seeds can have these faults at all, so most of those do.
     fn odds(self, usual: u8) -> u8 {
-        let is_rare = matches!(self, Self::Failover | Self::SplitBrain | Self::MigrateSlot);
+        let is_rare = matches!(
+            self,
+            Self::Failover | Self::SplitBrain | Self::MigrateSlot | Self::LowerPermits
+        );
         if is_rare && usual > 0 { usual.max(6) } else { usual }
     }
 
-    fn fits(self, topology: Topology, regime: Regime) -> bool {
+    fn fits(self, topology: Topology, regime: Regime, kinds: &[Kind]) -> bool {
         match self {
             // Tokens rise only if the clock steps back by less than an outage that loses data.
             Self::StepServerClockBack => regime == Regime::Safe,
             Self::StepServerClockForward | Self::ForceUnlock => regime == Regime::Lossy,
             Self::RestartEmpty => regime == Regime::Lossy || topology.is_quorum(),
             Self::Failover | Self::SplitBrain => regime != Regime::Safe && topology.replicas() > 0,
+            Self::StaleSentinel => regime != Regime::Safe && topology == Topology::Sentinel,
+            Self::Reboot => regime == Regime::Safe && topology.is_quorum(),
+            Self::RefuseWritesForGood | Self::Misroute => topology.is_quorum(),
+            Self::LowerPermits => kinds.contains(&Kind::Semaphore),
             Self::MigrateSlot => topology == Topology::Cluster,
             _ => true,
         }
@@ -156,7 +178,14 @@ impl Plan {
         };
         let eighths = pick(rng, &[0, 1, 2, 4, 4, 6, 8]);
         let mut faults: Vec<_> = FaultKind::value_variants().to_vec();
-        faults.retain(|fault| fault.fits(topology, regime) && rng.u8(..8) < fault.odds(eighths));
+        faults.retain(|fault| {
+            fault.fits(topology, regime, &kinds) && rng.u8(..8) < fault.odds(eighths)
+        });
+        if faults.contains(&FaultKind::Reboot) {
+            // A new client could take the nodes for a new deployment.
+            use FaultKind::{CloseClient, CrashClient, DrainClient};
+            faults.retain(|fault| !matches!(fault, CrashClient | CloseClient | DrainClient));
+        }
         let lease = ms(pick(rng, &[100, 100, 200, 200, 500, 500, 1_000, 3_000, 30_000]));
         let latency = Duration::from_micros(pick(rng, &[100, 400, 400, 1_500, 4_000]));
         let plan = Self {
@@ -172,6 +201,7 @@ impl Plan {
             hold: ms(pick(rng, &[0, 2, 10, 50])),
             pause: ms(pick(rng, &[0, 5, 50, 400])),
             rarity: pick(rng, &[3, 8, 8, 50]),
+            has_long_holds: false,
             lease,
             waiter_timeout: ms(pick(rng, &[100, 200, 500, 5_000])),
             retention: ms(pick(rng, &[100, 1_000, 1_000, 10_000])),
@@ -183,7 +213,29 @@ impl Plan {
             longest_fault: ms(pick(rng, &[30, 250, 250, 1_000])),
             fault_gap: ms(pick(rng, &[3, 15, 15, 50, 150, 500])),
         };
-        if rng.u8(..2) == 0 { plan.on_many_names(rng) } else { plan }
+        match rng.u8(..5) {
+            0 | 1 => plan.on_many_names(rng),
+            2 => plan.with_long_holds(rng),
+            _ => plan,
+        }
+    }
+
+    /// Holds that live on their renewals, often with nobody waiting, and faults that outlast a lease.
+    fn with_long_holds(self, rng: &mut Rng) -> Self {
+        Self {
+            duration: ms(6_000),
+            clients: rng.usize(2..=3),
+            tasks: 1,
+            names: pick(rng, &[1, 1, 3]),
+            pause: ms(pick(rng, &[50, 400])),
+            rarity: 3,
+            has_long_holds: true,
+            lease: ms(pick(rng, &[100, 200, 500])),
+            retention: ms(100),
+            longest_fault: ms(1_000),
+            fault_gap: ms(pick(rng, &[50, 150, 500])),
+            ..self
+        }
     }
 
     /// Many busy tasks that seldom meet, so that faults strike full batches and pipelines.
@@ -209,20 +261,34 @@ impl Plan {
             hold: self.hold,
             pause: self.pause,
             rarity: self.rarity,
-            long_hold: 2 * self.lease.min(ms(400)),
-            long_hold_rarity: 16,
+            long_hold: if self.has_long_holds {
+                5 * self.lease + 3 * self.retention
+            } else {
+                2 * self.lease.min(ms(400))
+            },
+            long_hold_rarity: if self.has_long_holds { 1 } else { 16 },
         }
     }
 
     pub fn settings(&self) -> Settings {
+        use FaultKind::*;
         Settings {
             lease: self.lease,
             permits: self.permits,
+            least_permits: if self.faults.contains(&LowerPermits) {
+                self.permits.div_ceil(2)
+            } else {
+                self.permits
+            },
             grace: self.grace(),
             round_trip: Some(self.round_trip()),
+            loss_delay: if self.faults.contains(&SuspendClient) { ms(1_000) } else { ms(2) },
             has_faults: !self.faults.is_empty(),
             may_lose_votes: self.topology.is_quorum()
-                && self.faults.contains(&FaultKind::RestartEmpty),
+                && self
+                    .faults
+                    .iter()
+                    .any(|fault| matches!(fault, RestartEmpty | Reboot | Misroute)),
         }
     }
 

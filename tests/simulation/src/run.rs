@@ -71,7 +71,8 @@ fn simulate(plan: &Plan, capture: &mut Option<Vec<Command>>) -> Outcome {
     judge(plan, recorder.take(), commands)
 }
 
-/// With every guard gone and the clients still open, every key must expire. Closing then ends every connection.
+/// With every guard gone and the clients still open, every key must expire and the calls must stop.
+/// Closing then ends every connection.
 fn check_litter(scene: &mut Scene, plan: &Plan, recorder: &Recorder) {
     // Nothing is timed any more.
     const STRIDE: Duration = ms(10);
@@ -82,8 +83,17 @@ fn check_litter(scene: &mut Scene, plan: &Plan, recorder: &Recorder) {
         let keys: Vec<_> = keys.iter().map(|key| String::from_utf8_lossy(key)).collect();
         recorder.anomaly(format!("keys were left after {limit:?}: {keys:?}"));
     }
+    let is_quiet = |scene: &Scene| {
+        let world = scene.world.lock();
+        world.now - world.last_script > ms(1_500)
+    };
+    if !run_until(scene, STRIDE, limit, is_quiet) {
+        recorder.anomaly(format!("idle clients still called scripts after {limit:?}"));
+    }
     scene.hosts.iter_mut().for_each(Host::close);
-    let is_closed = |scene: &Scene| scene.hosts.iter().all(|host| host.open_connections() == 0);
+    let is_closed = |scene: &Scene| {
+        scene.hosts.iter().all(|host| scene.world.lock().open_links(host.id).is_empty())
+    };
     if !run_until(scene, STRIDE, ms(5_000), is_closed) {
         recorder.anomaly("a closed client kept a connection".into());
     }
@@ -109,6 +119,9 @@ fn step(scene: &mut Scene, stride: Duration) -> Duration {
     let now = scene.world.lock().now;
     scene.hosts.iter_mut().for_each(|host| host.run(now));
     scene.world.lock().run_until(now + stride);
+    for anomaly in scene.world.lock().anomalies.drain(..) {
+        scene.shared.recorder.anomaly(anomaly);
+    }
     scene.shared.recorder.set_time(now + stride);
     now + stride
 }

@@ -176,6 +176,7 @@ fn compare(kind: Kind, seed: u64) -> usize {
         hold: Duration::from_millis(10),
         pause: Duration::from_millis(20),
         rarity: 4,
+        has_long_holds: false,
         lease: Duration::from_millis(150),
         waiter_timeout: Duration::from_millis(100),
         retention: Duration::from_millis(100),

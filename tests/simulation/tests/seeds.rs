@@ -12,11 +12,11 @@ fn history(seed: u64) -> String {
 }
 
 fn is_contended(plan: &Plan) -> bool {
-    plan.names <= 2
+    plan.names <= 2 && !plan.has_long_holds
 }
 
 fn is_spread(plan: &Plan) -> bool {
-    !is_contended(plan)
+    plan.names > 2 && !plan.has_long_holds
 }
 
 /// The first such plan that has many kinds of fault, and is small enough for a debug build.
@@ -63,4 +63,10 @@ fn the_first_seeds_on_few_names_keep_the_guarantees() {
 #[ignore = "slow: run by scripts/test --all"]
 fn the_first_seeds_on_many_names_keep_the_guarantees() {
     run_first(6, is_spread);
+}
+
+#[test]
+#[ignore = "slow: run by scripts/test --all"]
+fn the_first_seeds_with_long_holds_keep_the_guarantees() {
+    run_first(6, |plan| plan.has_long_holds);
 }

@@ -23,7 +23,7 @@ pub fn up_to(rng: &mut Rng, most: Duration) -> Duration {
 }
 
 /// A reading of `CLOCK_MONOTONIC`, in nanoseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub u64);
 
 impl Time {

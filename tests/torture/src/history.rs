@@ -81,9 +81,14 @@ pub enum Event {
         least: u64,
         most: u64,
     },
-    /// A condition's waiter was notified within this time, and never woke.
+    /// A condition's waiter never woke, though a call that notified it succeeded within this time.
     Overslept {
         life: Span,
+    },
+    /// A promise was broken. Only a fault that does harm within this time excuses that.
+    Broken {
+        life: Span,
+        what: String,
     },
     /// The store took a write. `read` is the value that the writer had read, and `replaced` the one it overwrote.
     Wrote {
@@ -106,6 +111,8 @@ pub enum Note {
     Event(Event),
     /// Somebody waited for all this time, though nothing stood in the way.
     Stalled(Span),
+    /// Something that only a fault within this time can explain.
+    Suspect(Span, String),
     /// Only for the reader.
     Remark(String),
 }
@@ -115,7 +122,7 @@ pub enum Note {
 pub enum Harm {
     /// None: everything is promised.
     Nothing,
-    /// Writes that no replica acknowledged may be lost: places in a queue, count-downs and notifications, but no hold.
+    /// Writes that no replica acknowledged may be lost: places in a queue and count-downs, but no hold.
     Unacknowledged,
     /// The server may forget a hold that is still valid.
     Holds,
@@ -151,6 +158,7 @@ impl fmt::Display for Event {
                 write!(f, "counted {} {} {seen} {least} {most}", life.from, life.to)
             }
             Self::Overslept { life } => write!(f, "overslept {} {}", life.from, life.to),
+            Self::Broken { life, what } => write!(f, "broken {} {} {what}", life.from, life.to),
             Self::Wrote { id, at, read, replaced } => {
                 write!(f, "wrote {id} {at} {read} {replaced}")
             }
@@ -215,6 +223,10 @@ impl FromStr for Event {
                 most: f.take()?,
             },
             "overslept" => Self::Overslept { life: Span { from: f.take()?, to: f.take()? } },
+            "broken" => Self::Broken {
+                life: Span { from: f.take()?, to: f.take()? },
+                what: f.0.collect::<Vec<_>>().join(" "),
+            },
             "wrote" => {
                 Self::Wrote { id: f.take()?, at: f.take()?, read: f.take()?, replaced: f.take()? }
             }

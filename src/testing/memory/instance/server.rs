@@ -100,7 +100,8 @@ pub(super) fn hello(call: &mut Call<'_>, args: &[Bytes]) -> Result {
 /// Gives every field that the library reads, whichever section is asked for.
 pub(super) fn info(call: &mut Call<'_>, _: &[Bytes]) -> Result {
     let instance = &call.instance;
-    let uptime = call.now.as_secs().saturating_sub(instance.started.as_secs());
+    // As on a real server, it is negative once the clock is set back past the start.
+    let uptime = call.now.as_secs().cast_signed() - instance.started.as_secs().cast_signed();
     Ok(Reply::text(format!(
         "# Server\r\nredis_version:{VERSION}\r\nrun_id:{}\r\nuptime_in_seconds:{uptime}\r\n\
          maxmemory:0\r\nmaxmemory_policy:noeviction\r\naof_enabled:0\r\nconnected_slaves:{}\r\n",

@@ -9,7 +9,7 @@ use crate::{
     clock::{EPOCH, ms, up_to},
     host::Host,
     plan::{FaultKind, pick},
-    world::{Direction, Partition},
+    world::{ClientId, Direction, Misroute, Partition},
 };
 
 impl Nemesis {
@@ -39,12 +39,8 @@ impl Nemesis {
     ) -> Option<Strike> {
         let (client, spares_some) = (self.some_host(scene)?.id, self.rng.bool());
         let world = &mut *scene.world.lock();
-        let links = world
-            .links
-            .iter()
-            .filter(|(_, link)| link.client == client && link.is_open_at_client());
-        let links: Vec<_> =
-            links.map(|(id, _)| *id).filter(|_| !spares_some || self.rng.bool()).collect();
+        let mut links = world.open_links(client);
+        links.retain(|_| !spares_some || self.rng.bool());
         for id in &links {
             let link = world.links.get_mut(id)?;
             let not_before = &mut link.not_before[Direction::Requests as usize];
@@ -72,17 +68,66 @@ impl Nemesis {
         Strike::harmless(format!("c{}", host.id), until)
     }
 
-    /// The process ends at `until`, whether or not it has finished closing.
-    pub(super) fn close_client(&mut self, scene: &mut Scene, until: Duration) -> Option<Strike> {
+    pub(super) fn suspend_client(&mut self, scene: &mut Scene, until: Duration) -> Option<Strike> {
         let host = self.some_host(scene)?;
-        let client = host.id;
-        host.close();
-        self.at(until, move |scene| {
-            if scene.hosts.extract_if(.., |host| host.id == client).count() > 0 {
+        host.suspend(self.now, until);
+        Strike::harmless(format!("c{}", host.id), until)
+    }
+
+    pub(super) fn stop_client(
+        &mut self,
+        kind: FaultKind,
+        scene: &mut Scene,
+        until: Duration,
+    ) -> Option<Strike> {
+        let host = self.some_host(scene)?;
+        if kind == FaultKind::DrainClient {
+            host.drain()
+        } else {
+            host.close()
+        }
+        self.replace(host.id, until);
+        Strike::harmless(format!("c{}", host.id), until)
+    }
+
+    /// Replaces the clients one by one, so that the semaphores are never idle.
+    pub(super) fn deploy(&mut self, scene: &mut Scene, until: Duration) -> Option<Strike> {
+        scene.shared.deployed.set(until).ok()?;
+        for host in &scene.hosts {
+            let time = self.later(self.now).min(until);
+            self.replace(host.id, time);
+        }
+        Strike::harmless("in every client".into(), until)
+    }
+
+    /// The process ends at that time, whatever it is doing.
+    fn replace(&mut self, client: ClientId, time: Duration) {
+        self.at(time, move |scene| {
+            if let Some(index) = scene.hosts.iter().position(|host| host.id == client) {
+                scene.hosts.remove(index);
                 scene.start_host();
             }
         });
-        Strike::harmless(format!("c{client}"), until)
+    }
+
+    pub(super) fn misroute(&mut self, scene: &mut Scene, until: Duration) -> Option<Strike> {
+        let client = self.some_host(scene)?.id;
+        let world = &mut *scene.world.lock();
+        if world.misroutes.iter().any(|misroute| misroute.client == client) {
+            return None;
+        }
+        let to = self.rng.usize(..world.nodes.len());
+        let from = self.some_nodes(world);
+        let what = format!("of c{client} from nodes {from:?} to n{to}");
+        world.reset_links(|link| {
+            link.client == client && link.node != to && from.contains(&link.node)
+        });
+        world.misroutes.push(Misroute { client, from, to });
+        self.change_world_at(until, move |world| {
+            world.misroutes.retain(|misroute| misroute.client != client);
+            world.reset_links(|link| link.client == client && link.node != link.dialled);
+        });
+        Strike::harmless(what, until)
     }
 
     /// Nothing is promised about a client's wall clock.

@@ -71,9 +71,11 @@ impl Strike {
 
 impl Nemesis {
     pub fn new(plan: &Plan, mut rng: Rng) -> Self {
+        // Time for the clients to meet every node.
+        let calm = if plan.faults.contains(&FaultKind::Reboot) { ms(100) } else { Duration::ZERO };
         Self {
             plan: plan.clone(),
-            next_strike: up_to(&mut rng, plan.fault_gap),
+            next_strike: calm + up_to(&mut rng, plan.fault_gap),
             rng,
             now: Duration::ZERO,
             healed: Duration::ZERO,
@@ -111,14 +113,20 @@ impl Nemesis {
             Partition => self.partition(scene, until),
             Reset | LateRequests | LostReplies => self.spoil_connections(kind, scene, until),
             CrashClient => self.crash_client(scene, until),
+            SuspendClient => self.suspend_client(scene, until),
             PauseClient => self.pause_client(scene, until),
-            CloseClient => self.close_client(scene, until),
+            CloseClient | DrainClient => self.stop_client(kind, scene, until),
+            LowerPermits => self.deploy(scene, until),
+            Misroute => self.misroute(scene, until),
             StepClientClock => self.step_client_clock(scene),
             ForceUnlock => self.force_unlock(scene),
             StepServerClockBack => self.step_clock_back(&mut scene.world.lock()),
             StepServerClockForward => self.step_clock_forward(&mut scene.world.lock()),
             RefuseWrites => self.refuse_writes(&mut scene.world.lock(), until),
             FlushScripts => self.flush_scripts(&mut scene.world.lock()),
+            RefuseWritesForGood => self.refuse_writes_for_good(&mut scene.world.lock()),
+            StaleSentinel => self.isolate_sentinel(&mut scene.world.lock(), until),
+            Reboot => self.reboot(&mut scene.world.lock(), until),
             Restart | RestartEmpty => self.restart(kind, &mut scene.world.lock(), until),
             Failover | SplitBrain => self.fail_over(kind, &mut scene.world.lock(), until),
             MigrateSlot => self.migrate_slot(&mut scene.world.lock(), until),

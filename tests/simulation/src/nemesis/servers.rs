@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use redbaton::testing::unstable::{Keyspace, Refusal, slot_of};
+use redbaton::testing::unstable::{Refusal, slot_of};
 use redbaton_torture::history::Harm;
 
 use super::{Nemesis, Strike};
@@ -26,6 +26,7 @@ pub(super) struct Notes {
     young_until: BTreeMap<NodeId, Duration>,
     /// Until then one of those nodes may have forgotten a hold.
     forgetful_until: Duration,
+    has_refusing_node: bool,
 }
 
 impl Nemesis {
@@ -83,6 +84,38 @@ impl Nemesis {
         Strike::harmless(format!("n{node} {refusal:?}"), until)
     }
 
+    pub(super) fn refuse_writes_for_good(&mut self, world: &mut World) -> Option<Strike> {
+        if std::mem::replace(&mut self.servers.has_refusing_node, true) {
+            return None;
+        }
+        let node = self.some_master(world);
+        let refusal = pick(&mut self.rng, &[Refusal::Misconfigured, Refusal::NoReplicas]);
+        world.nodes[node].instance.refusal = Some(refusal);
+        Strike::harmless(format!("n{node} {refusal:?}"), self.now)
+    }
+
+    /// The clients' connections to the sentinels are reset too, so that the balancer leads them anew.
+    pub(super) fn isolate_sentinel(
+        &mut self,
+        world: &mut World,
+        until: Duration,
+    ) -> Option<Strike> {
+        let sentinels = world.sentinels.clone();
+        world.reset_links(|link| sentinels.contains(&link.node));
+        let node = pick(&mut self.rng, &sentinels);
+        // It must outlast a failover.
+        let until = until + 2 * self.plan.longest_fault;
+        if world.isolated_sentinel.is_none() {
+            world.isolated_sentinel = Some(node);
+            self.change_world_at(until, move |world| {
+                world.isolated_sentinel = None;
+                world.inform(node);
+            });
+            return Strike::harmless(format!("n{node}"), until);
+        }
+        Strike::harmless("goes on".into(), self.now)
+    }
+
     pub(super) fn flush_scripts(&mut self, world: &mut World) -> Option<Strike> {
         let node = self.some_master(world);
         world.nodes[node].instance.call(&[b"SCRIPT"[..].into(), b"FLUSH"[..].into()], self.now);
@@ -95,10 +128,11 @@ impl Nemesis {
         world: &mut World,
         until: Duration,
     ) -> Option<Strike> {
-        let (node, is_empty) = (self.some_master(world), kind == FaultKind::RestartEmpty);
+        let node = self.some_master(world);
+        let is_empty = kind == FaultKind::RestartEmpty;
         // No process restarts within the few microseconds by which tokens can be ahead of the clock.
         let until = until + TICK;
-        let harm = if !world.nodes[node].is_up {
+        let harm = if !world.nodes[node].is_up || self.servers.changing_until >= self.now {
             return None;
         } else if world.topology.is_quorum() {
             self.harm_to_quorum(world, node, is_empty, until)?
@@ -107,13 +141,31 @@ impl Nemesis {
             if is_empty { Harm::Holds } else { Harm::Nothing }
         };
         world.crash(node);
-        self.change_world_at(until, move |world| {
-            if is_empty {
-                world.nodes[node].instance.keyspace = Keyspace::default();
-            }
-            world.restart(node);
-        });
+        world.nodes[node].has_lost_data = is_empty;
+        self.change_world_at(until, move |world| world.restart(node));
         Some(Strike { what: format!("n{node}"), until, harm })
+    }
+
+    /// Any number of nodes. No hold can overlap, as every client has met them and so can tell that they restarted.
+    /// Each clock is put right again while its node is too young to vote.
+    pub(super) fn reboot(&mut self, world: &mut World, latest: Duration) -> Option<Strike> {
+        let until = self.later(latest + TICK);
+        self.begin_change(until)?;
+        let mut nodes = self.some_nodes(world);
+        nodes.retain(|node| world.nodes[*node].is_up);
+        for &node in &nodes {
+            let step = ms(self.rng.u64(1_000..10_000));
+            let started = self.later(self.now).min(latest) + TICK;
+            let corrected = until.min(started + self.plan.lease * 9 / 10);
+            world.crash(node);
+            world.nodes[node].has_lost_data = true;
+            self.change_world_at(started, move |world| {
+                world.restart(node);
+                world.nodes[node].clock.origin -= step;
+            });
+            self.change_world_at(corrected, move |world| world.nodes[node].clock.origin += step);
+        }
+        Strike::harmless(format!("nodes {nodes:?}"), until)
     }
 
     /// A node that has lost its data does no harm, unless most nodes have just restarted.

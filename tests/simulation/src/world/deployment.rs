@@ -10,10 +10,10 @@ use redbaton::testing::unstable::{
     Address, ClusterView, Instance, Monitor, Role, SlotRange, Snapshot,
 };
 
-use super::{Node, NodeId, World};
+use super::{ClientId, Node, NodeId, World};
 use crate::{
     clock::{EPOCH, Rate, WallClock, up_to},
-    plan::{Plan, Topology},
+    plan::{FaultKind, Plan, Topology},
 };
 
 const SERVICE: &str = "locks";
@@ -30,6 +30,13 @@ pub struct Shard {
     /// A replica that gets nothing.
     pub lagging: Option<NodeId>,
     in_flight: VecDeque<Update>,
+}
+
+/// A client has known since then of a master of this epoch.
+#[derive(Default)]
+pub(super) struct Sighting {
+    epoch: u64,
+    since: Duration,
 }
 
 struct Update {
@@ -71,6 +78,8 @@ impl World {
                 instance,
                 clock,
                 is_up: true,
+                has_lost_data: false,
+                epochs: if index % size == 0 { vec![0] } else { Vec::new() },
                 has_changed: true,
                 sessions: BTreeMap::new(),
             }
@@ -84,6 +93,12 @@ impl World {
             moved_slots: BTreeMap::new(),
             links: BTreeMap::new(),
             partitions: Vec::new(),
+            misroutes: Vec::new(),
+            has_balancer: plan.faults.contains(&FaultKind::StaleSentinel),
+            isolated_sentinel: None,
+            anomalies: Vec::new(),
+            last_script: Duration::ZERO,
+            newest_masters: BTreeMap::new(),
             capture: None,
             commands: 0,
             in_flight: BTreeMap::new(),
@@ -107,7 +122,8 @@ impl World {
                 vec![format!("redis+cluster://{}", masters.collect::<Vec<_>>().join(","))]
             }
             Topology::Sentinel => {
-                let sentinels: Vec<_> = self.sentinels.iter().map(address).collect();
+                let known = if self.has_balancer { &self.sentinels[..1] } else { &self.sentinels };
+                let sentinels: Vec<_> = known.iter().map(address).collect();
                 vec![format!("redis+sentinel://{}/{SERVICE}", sentinels.join(","))]
             }
         }
@@ -115,18 +131,18 @@ impl World {
 
     /// Tells a node how things stand. Until then it goes by what it was told last.
     pub fn inform(&mut self, node: NodeId) {
+        if self.isolated_sentinel == Some(node) {
+            return;
+        }
         let address = |node: &NodeId| self.nodes[*node].address.clone();
         let role = if self.sentinels.contains(&node) {
+            let others =
+                self.sentinels.iter().filter(|other| **other != node && !self.has_balancer);
             Role::Sentinel(Monitor {
                 service: SERVICE.into(),
                 master: address(&self.shards[0].master),
                 epoch: self.shards[0].epoch,
-                others: self
-                    .sentinels
-                    .iter()
-                    .filter(|other| **other != node)
-                    .map(address)
-                    .collect(),
+                others: others.map(address).collect(),
             })
         } else if self.shards.iter().any(|shard| shard.master == node) {
             Role::Master
@@ -136,6 +152,18 @@ impl World {
         self.nodes[node].instance.set_role(role);
         self.nodes[node].has_changed = true;
         self.show_slots(node, BTreeMap::new());
+    }
+
+    /// A client that has used one master must not connect to an earlier one, whatever a sentinel says.
+    pub(super) fn check_master(&mut self, client: ClientId, node: NodeId, connected: Duration) {
+        let epochs = &self.nodes[node].epochs;
+        let (Some(&first), Some(&last)) = (epochs.first(), epochs.last()) else { return };
+        let newest = self.newest_masters.entry(client).or_default();
+        if first > newest.epoch {
+            *newest = Sighting { epoch: first, since: self.now };
+        } else if last < newest.epoch && connected > newest.since {
+            self.anomalies.push(format!("c{client} went back to the replaced master n{node}"));
+        }
     }
 
     /// Tells a node of a cluster who serves each slot, and which are in migration.
@@ -181,6 +209,7 @@ impl World {
         shard.in_flight.clear();
         (shard.master, shard.lagging) = (replica, None);
         shard.epoch += 1;
+        self.nodes[replica].epochs.push(shard.epoch);
         self.inform(replica);
     }
 

@@ -10,13 +10,16 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use redbaton::testing::unstable::{Address, Bytes, Instance, SessionId};
+use redbaton::testing::unstable::{Address, Bytes, Instance, Keyspace, SessionId};
 
-use self::network::{Arrival, LinkId, Packet};
 pub use self::{
     deployment::Shard,
-    network::{Direction, Link, Partition},
+    network::{Direction, Link, Misroute, Partition},
     stream::connect,
+};
+use self::{
+    deployment::Sighting,
+    network::{Arrival, LinkId, Packet},
 };
 use crate::{clock::WallClock, plan::Topology};
 
@@ -38,9 +41,19 @@ pub struct World {
     pub moved_slots: BTreeMap<u16, usize>,
     pub links: BTreeMap<LinkId, Link>,
     pub partitions: Vec<Partition>,
+    pub misroutes: Vec<Misroute>,
+    /// Whether one address leads to any of the sentinels.
+    pub has_balancer: bool,
+    /// It goes on saying what it said.
+    pub isolated_sentinel: Option<NodeId>,
+    /// What clients did that they must not.
+    pub anomalies: Vec<String>,
     /// What the first node was sent, if that is wanted.
     pub capture: Option<Vec<Command>>,
     pub commands: u64,
+    /// When a script was last called.
+    pub last_script: Duration,
+    newest_masters: BTreeMap<ClientId, Sighting>,
     in_flight: BTreeMap<Arrival, Packet>,
     /// Counts links and packets.
     serial: u64,
@@ -53,6 +66,10 @@ pub struct Node {
     pub instance: Instance,
     pub clock: WallClock,
     pub is_up: bool,
+    /// Whether its next start is without its data.
+    pub has_lost_data: bool,
+    /// Those in which it has been its shard's master.
+    pub epochs: Vec<u64>,
     /// Whether its replicas have yet to be sent its data.
     pub has_changed: bool,
     sessions: BTreeMap<SessionId, LinkId>,
@@ -82,6 +99,9 @@ impl World {
 
     pub fn restart(&mut self, node: NodeId) {
         let node = &mut self.nodes[node];
+        if std::mem::take(&mut node.has_lost_data) {
+            node.instance.keyspace = Keyspace::default();
+        }
         node.instance.restart(node.clock.read(self.now));
         (node.is_up, node.has_changed) = (true, true);
     }

@@ -5,6 +5,7 @@ use std::{collections::VecDeque, net::SocketAddr, task::Waker, time::Duration};
 use redbaton::testing::unstable::{Output, SessionId, parse_request};
 
 use super::{ClientId, Command, NodeId, World};
+use crate::plan::Topology;
 
 pub type LinkId = u64;
 
@@ -18,6 +19,9 @@ pub enum Direction {
 pub struct Link {
     pub client: ClientId,
     pub node: NodeId,
+    /// The node whose address the client gave.
+    pub dialled: NodeId,
+    opened: Duration,
     /// By direction: nothing that is sent from now on arrives earlier.
     pub not_before: [Duration; 2],
     /// Whether all that the server sends is lost.
@@ -45,6 +49,13 @@ pub struct Partition {
     pub until: Duration,
 }
 
+/// Leads a client's new connections for some nodes to another.
+pub struct Misroute {
+    pub client: ClientId,
+    pub from: Vec<NodeId>,
+    pub to: NodeId,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Arrival {
     time: Duration,
@@ -67,14 +78,29 @@ impl Link {
 impl World {
     /// `None` if nothing listens there.
     pub(super) fn open(&mut self, client: ClientId, address: SocketAddr) -> Option<LinkId> {
-        let node =
-            self.nodes.iter().position(|node| node.is_up && node.address.port == address.port())?;
+        let dialled = self.nodes.iter().position(|node| node.address.port == address.port())?;
+        let node = match self
+            .misroutes
+            .iter()
+            .find(|it| it.client == client && it.from.contains(&dialled))
+        {
+            Some(misroute) => misroute.to,
+            None if self.has_balancer && self.sentinels.contains(&dialled) => {
+                *self.rng.choice(&self.sentinels)?
+            }
+            None => dialled,
+        };
+        if !self.nodes[node].is_up {
+            return None;
+        }
         let session = self.nodes[node].instance.open();
         self.serial += 1;
         self.nodes[node].sessions.insert(session, self.serial);
         let link = Link {
             client,
             node,
+            dialled,
+            opened: self.now,
             not_before: [self.now; 2],
             is_mute: false,
             session: Some(session),
@@ -83,6 +109,20 @@ impl World {
         };
         self.links.insert(self.serial, link);
         Some(self.serial)
+    }
+
+    pub fn open_links(&self, client: ClientId) -> Vec<LinkId> {
+        let links =
+            self.links.iter().filter(|(_, link)| link.client == client && link.is_open_at_client());
+        links.map(|(id, _)| *id).collect()
+    }
+
+    pub fn reset_links(&mut self, is_chosen: impl Fn(&Link) -> bool) {
+        let links: Vec<_> =
+            self.links.iter().filter(|(_, link)| is_chosen(link)).map(|(id, _)| *id).collect();
+        for id in links {
+            self.reset(id);
+        }
     }
 
     pub(super) fn send(&mut self, id: LinkId, direction: Direction, bytes: Option<Vec<u8>>) {
@@ -167,17 +207,26 @@ impl World {
         let Some(session) = link.session else { return };
         let (node, mut rest) = (&mut self.nodes[link.node], &link.unparsed[..]);
         let time = node.clock.read(self.now);
+        let mut has_script = false;
         while !node.instance.is_blocked(session)
             && let Ok(words) = parse_request(&mut rest)
         {
             node.instance.execute(session, &words, time);
             node.has_changed = true;
             self.commands += 1;
+            has_script |= words[0].starts_with(b"EVAL");
             if let (Some(capture), 0) = (&mut self.capture, link.node) {
                 capture.push(Command { time, words });
             }
         }
         link.unparsed.drain(..link.unparsed.len() - rest.len());
+        if has_script {
+            self.last_script = self.now;
+            let Link { client, node, opened, .. } = *link;
+            if self.topology == Topology::Sentinel {
+                self.check_master(client, node, opened);
+            }
+        }
     }
 
     /// Ends a node's waits that are over, and sends all that it has to say.

@@ -39,6 +39,8 @@ pub enum Rule {
     Order,
     /// A hold ended before its promised time, a count-down did not count exactly once, or a notification was lost.
     Once,
+    /// A call did not do what the reference says.
+    Reference,
     /// A worker panicked, got stuck, overran a deadline, met an impossible error or left something behind.
     Anomaly,
 }
@@ -139,8 +141,13 @@ pub fn check(events: &[Event], faults: &[Fault], rules: Rules) -> Verdict {
                     }
                 }
             }
-            Event::Overslept { life } => {
+            Event::Broken { life, ref what } => {
                 if !excuses.touch(Harm::Unacknowledged, life) {
+                    verdict.flag(Rule::Reference, what.clone());
+                }
+            }
+            Event::Overslept { life } => {
+                if !excuses.touch(Harm::Holds, life) {
                     verdict.flag(Rule::Once, format!("a notification was lost: {life:?}"));
                 }
             }

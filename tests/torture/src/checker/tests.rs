@@ -150,7 +150,12 @@ fn early_losses_wrong_counts_and_anomalies_are_flagged() {
     let counted = |seen| [Event::Counted { life: Span::at(ms(9)), seen, least: 2, most: 3 }];
     assert_eq!(broken(&[], &counted(2), &[]), []);
     assert_eq!(broken(&[], &counted(1), &[]), [Rule::Once]);
-    assert_eq!(broken(&[], &[Event::Overslept { life: Span::at(ms(9)) }], &[]), [Rule::Once]);
+    let life = Span::at(ms(9));
+    let failover = [fault(Harm::Unacknowledged, 1, 99)];
+    assert_eq!(broken(&[], &[Event::Overslept { life }], &failover), [Rule::Once]);
+    let promise = [Event::Broken { life, what: "no ticket".into() }];
+    assert_eq!(broken(&[], &promise, &[]), [Rule::Reference]);
+    assert_eq!(broken(&[], &promise, &failover), []);
 
     assert_eq!(
         broken(&[], &[Event::Anomaly("a key\nis left".into())], &[fault(Harm::TwoMasters, 1, 99)]),

@@ -158,8 +158,10 @@ fn workload_settings(settings: &Settings) -> workload::Settings {
     workload::Settings {
         lease: settings.lease,
         permits: RULES.permits,
+        least_permits: RULES.permits,
         grace: GRACE / 2,
         round_trip: None,
+        loss_delay: ms(750),
         has_faults: true,
         may_lose_votes: false,
     }

@@ -6,13 +6,14 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::{
-    held::{Asking, Held},
+    held::Held,
+    promise::Asking,
     request::{Target, Terms, request},
     stall::{Presence, Role},
     task::{Task, patiently},
 };
 use crate::{
-    clock::{Span, Time, ms},
+    clock::{Span, ms},
     history::{Entry, Event, Note},
 };
 
@@ -23,8 +24,8 @@ pub(super) struct Sleeper {
 
 enum Sleep {
     Asleep,
-    /// From this time on it waits for the lock.
-    Notified(Time, #[expect(dead_code, reason = "it counts until it is dropped")] Presence),
+    /// By a call that took this time. Since then it waits for the lock.
+    Notified(Span, #[expect(dead_code, reason = "it counts until it is dropped")] Presence),
     Over,
 }
 
@@ -65,11 +66,14 @@ pub async fn take_turn(task: &mut Task) -> bool {
 
 async fn notify(task: &mut Task, target: &Target, sleeper: &Sleeper) {
     task.note(Note::Remark(format!("notifies #{}", sleeper.condition)));
+    let from = task.now();
     let condition = target.lock.condition(&sleeper.condition);
     let notified =
         task.maybe_cancel(condition.notify_all()).await.and_then(|result| task.accept(result));
     if notified.is_some() && matches!(*sleeper.state.lock(), Sleep::Asleep) {
-        *sleeper.state.lock() = Sleep::Notified(task.now(), Presence::new(task, Role::Waiter));
+        let call = Span { from, to: task.now() };
+        let notified = Sleep::Notified(call, Presence::new(task, Role::Waiter));
+        *sleeper.state.lock() = notified;
     }
 }
 
@@ -82,7 +86,7 @@ async fn wait(task: &mut Task, target: &Target, held: Held) -> Option<Held> {
     }));
     witness.note(Note::Remark(format!("#{} sleeps", asking.id)));
     witness.state.lock().sleepers.push(awake.0.clone());
-    let (from, limit) = (witness.now(), task.rarely().then(|| task.up_to(ms(600))));
+    let limit = task.rarely().then(|| task.up_to(ms(600)));
     let waiting = target.lock.condition(&awake.0.condition).wait(held.end());
     let woken = async {
         match limit {
@@ -94,14 +98,17 @@ async fn wait(task: &mut Task, target: &Target, held: Held) -> Option<Held> {
         // Nobody may be left to notify it.
         loop {
             sleep(ms(300)).await;
-            let notified =
-                if let Sleep::Notified(at, _) = *awake.0.state.lock() { Some(at) } else { None };
+            let notified = if let Sleep::Notified(call, _) = *awake.0.state.lock() {
+                Some(call)
+            } else {
+                None
+            };
             match notified {
                 None => return,
                 Some(_) if !witness.is_finishing() => {}
-                Some(to) => {
+                Some(life) => {
                     patiently(witness.settings().grace, pending::<()>()).await;
-                    return witness.record(Event::Overslept { life: Span { from, to } });
+                    return witness.record(Event::Overslept { life });
                 }
             }
         }

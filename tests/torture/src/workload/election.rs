@@ -4,7 +4,7 @@ use redbaton::{Election, Leader, Leadership};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    held::{Asking, Member},
+    promise::{Asking, Member},
     request::{Terms, attempt},
     stall::{Presence, Role},
     task::Task,
@@ -21,10 +21,10 @@ pub async fn take_turn(task: &mut Task) -> bool {
         watch(task, &election).await;
         return false;
     }
-    let asking = Asking::new(task, &Member::only(&task.name, Mode::Exclusive), Entry::Direct);
+    let mut asking = Asking::new(task, &Member::only(&task.name, Mode::Exclusive), Entry::Direct);
     let (from, terms) = (task.now(), Terms::draw(task));
     let campaign = terms.apply(election.campaign("0"), None);
-    let Some(leadership) = attempt(task, asking.id, terms, campaign).await else { return false };
+    let Some(leadership) = attempt(task, &mut asking, terms, campaign).await else { return false };
     let mut promise = asking.promise(&leadership);
 
     let proclaimed = proclaim(task, &leadership).await;

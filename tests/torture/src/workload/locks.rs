@@ -1,14 +1,18 @@
 //! One turn at anything that gives a guard.
 
-use redbaton::Owner;
-use tokio::time::{sleep, timeout};
+use redbaton::{ErrorKind, Owner};
+use tokio::time::sleep;
 
 use super::{
     Kind,
-    held::{Asking, Fence, Held, Member},
-    request::{SHORTEST_LEASE, Target, Terms, request},
+    held::Held,
+    inspect,
+    promise::{Asking, Fence, Member},
+    request::{Target, Terms, request},
+    scoped,
     stall::{Presence, Role},
     task::Task,
+    ticket,
 };
 use crate::{
     clock::ms,
@@ -21,6 +25,10 @@ pub async fn take_turn(task: &mut Task) -> bool {
         return write_then_read(task).await.is_some();
     }
     let (target, mut terms) = (Target::draw(task), Terms::draw(task));
+    // As a plain lock, a semaphore gives one permit.
+    if !matches!(target.members[0].mode, Mode::Permits(2..)) && task.rarely() {
+        return scoped::take_turn(task, &target, terms).await;
+    }
     let re_enters = match task.kind {
         Kind::Ticket => false,
         Kind::Reentrant => task.rng.bool(),
@@ -35,27 +43,39 @@ pub async fn take_turn(task: &mut Task) -> bool {
     };
 
     if target.is_fifo && task.rng.u8(..8) == 0 {
-        look_at_queue(task, &target).await;
+        inspect::look_at_queue(task, &target, &mut held, terms.label.is_some()).await;
     }
     if task.kind != Kind::Red && task.rarely() && task.rarely() {
-        list(task).await;
+        inspect::list(task).await;
     }
     if task.rarely() {
-        let lease = task.up_to(task.settings().lease).max(SHORTEST_LEASE);
-        let extended = task.maybe_cancel(held.guard.extend(lease)).await;
-        extended.and_then(|result| task.accept(result));
-        held.observe();
+        held.extend(task).await;
     }
     if let Some(owner) = &mut owner {
         held = re_enter(task, &target, owner, held).await;
     }
     work(task, &mut held).await;
+    inspect::look_for_lost(task, &target, &held).await;
+    // A fault can hold up the report of a hand-off within a client.
+    let may_evict =
+        terms.limit.is_none() && (target.entry == Entry::Direct || !task.settings().has_faults);
     if task.kind == Kind::Ticket {
-        hand_over(task, &target, held).await;
+        ticket::hand_over(task, &target, held).await;
+    } else if may_evict && task.rarely() {
+        evict_too_late(task, &target, held).await;
     } else {
         held.release(task).await;
     }
     true
+}
+
+/// Evicts a holder that has gone. The history shows it if that strikes the next one.
+async fn evict_too_late(task: &mut Task, target: &Target, held: Held) {
+    let holder = inspect::find(task, target, &held).await;
+    held.release(task).await;
+    if let Some(holder) = holder {
+        task.accept(target.lock.evict(&holder).await);
+    }
 }
 
 /// Takes the lock, and keeps it until it is lost. Says whether it got in.
@@ -76,7 +96,7 @@ pub async fn lead(task: &mut Task) -> bool {
 pub async fn work(task: &mut Task, held: &mut Held) {
     let fence = held.promise.fence.clone().filter(|_| task.is_long_turn || task.rarely());
     let Some(Fence { name, token }) = fence else { return held.stay(task).await };
-    let id = held.promise.id;
+    let id = held.promise.id();
     let read = task.process.env.access(&name, token, None).await;
     held.stay(task).await;
     let mut event = None;
@@ -92,6 +112,17 @@ async fn re_enter(task: &mut Task, target: &Target, owner: &mut Owner, mut outer
     if matches!(target.members[0].mode, Mode::Permits(_)) {
         return outer;
     }
+    if target.members[0].mode == Mode::Shared && task.kind == Kind::ReadWrite && task.rarely() {
+        let write =
+            task.process.client().read_write_lock(&task.name).try_write().owner(owner).await;
+        let refusal = write.err().map(|error| error.kind());
+        if outer.observe()
+            && refusal != Some(ErrorKind::WouldDeadlock)
+            && !task.process.is_stopping()
+        {
+            task.anomaly(format!("a reader that asked to write got {refusal:?}"));
+        }
+    }
     let reader = (task.kind == Kind::ReadWrite && task.rng.bool()).then(|| Target::reader(task));
     let target = reader.as_ref().unwrap_or(target);
     let (asking, terms) =
@@ -106,24 +137,6 @@ async fn re_enter(task: &mut Task, target: &Target, owner: &mut Owner, mut outer
     inner.release(task).await;
     outer.observe();
     outer
-}
-
-/// Records the order of the waiters, whose labels are their ids.
-async fn look_at_queue(task: &Task, target: &Target) {
-    let Ok(status) = timeout(SHORTEST_LEASE, target.lock.status()).await else { return };
-    if let Some(status) = task.accept(status) {
-        let ids =
-            status.waiters().iter().filter_map(|waiter| waiter.label()?.parse().ok()).collect();
-        task.record(Event::Queued { name: task.name.to_string(), at: task.now(), ids });
-    }
-}
-
-/// Only an error can be judged, as what is listed may have changed by the time that it arrives.
-async fn list(task: &Task) {
-    let mut listing = task.process.client().list("*");
-    let read_all =
-        async { while listing.next().await.and_then(|entry| task.accept(entry)).is_some() {} };
-    _ = timeout(SHORTEST_LEASE, read_all).await;
 }
 
 async fn write_then_read(task: &mut Task) -> Option<()> {
@@ -142,28 +155,4 @@ async fn write_then_read(task: &mut Task) -> Option<()> {
     work(task, &mut held).await;
     held.release(task).await;
     Some(())
-}
-
-/// Detaches the hold, and resumes its ticket twice at once, as a job queue that delivers twice would.
-async fn hand_over(task: &mut Task, target: &Target, held: Held) {
-    let _holding = Presence::new(task, Role::Holder);
-    let (guard, ttl) = (held.end(), task.up_to(task.settings().lease).max(SHORTEST_LEASE));
-    let Some(ticket) = task.maybe_cancel(guard.detach(ttl)).await else { return };
-    drop(guard);
-    let Some(ticket) = task.accept(ticket) else { return };
-    task.pause(task.habits.hold, false).await;
-    let witness = task.witness.clone();
-    let resume = async || {
-        let asking = Asking::new(&witness, &target.members, Entry::Resumed);
-        witness
-            .accept(witness.process.client().resume(&ticket).await)
-            .map(|guard| asking.granted(guard))
-    };
-    let Some(resumed) = task.maybe_cancel(async { tokio::join!(resume(), resume()) }).await else {
-        // The ticket may or may not have been used, so it may keep the lock for its whole life.
-        return sleep(ttl.mul_f64(1.02)).await;
-    };
-    for held in <[_; 2]>::from(resumed).into_iter().flatten() {
-        held.release(task).await;
-    }
 }

@@ -5,15 +5,20 @@ mod condition;
 mod election;
 mod execute;
 mod held;
+mod inspect;
 mod kind;
 mod latch;
 mod locks;
 mod once;
 mod process;
+mod promise;
 mod rate;
 mod request;
+mod scoped;
+mod semaphore;
 mod stall;
 mod task;
+mod ticket;
 mod upgradable;
 
 pub use self::{
@@ -27,11 +32,12 @@ pub use self::{
 impl Task {
     /// Takes turns. Once the faults have healed, it stops after it has got in once more.
     pub async fn run(mut self) {
+        let kind = self.kind;
         let task = &mut self;
-        while !task.process.is_closed() {
+        while !task.process.is_stopping() {
             let is_last = task.is_finishing();
             task.is_long_turn = task.rarely() && task.rng.u32(..task.habits.long_hold_rarity) == 0;
-            let got_in = match task.kind {
+            let got_in = match kind {
                 Kind::Latch => latch::take_turn(task).await,
                 Kind::Condition => condition::take_turn(task).await,
                 Kind::Election => election::take_turn(task).await,
@@ -39,6 +45,7 @@ impl Task {
                 Kind::Once => once::take_turn(task).await,
                 Kind::Rate => rate::take_turn(task).await,
                 Kind::Upgradable if task.rng.bool() => upgradable::take_turn(task).await.is_some(),
+                Kind::Semaphore if task.rarely() => semaphore::take_turn(task).await.is_some(),
                 Kind::Leader => locks::lead(task).await,
                 _ => locks::take_turn(task).await,
             };

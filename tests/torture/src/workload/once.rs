@@ -1,11 +1,11 @@
-//! A job that is remembered for a short time, and so runs again and again.
+//! A job that is remembered for a short time, or has a short period, and so runs again and again.
 
 use std::time::Duration;
 
 use redbaton::Turn;
 
 use super::{
-    held::{Asking, Member},
+    promise::{Asking, Member},
     task::Task,
 };
 use crate::{
@@ -13,12 +13,16 @@ use crate::{
     history::{Entry, Mode},
 };
 
+/// Also the period.
 const MEMORY: Duration = ms(100);
 
 /// A success that the server has recorded.
 #[derive(Clone, Copy)]
 pub(super) struct Completion {
-    asked: Time,
+    /// When its run was asked for.
+    began: Time,
+    /// No run that follows it can begin within `MEMORY` of this time.
+    bars_from: Option<Time>,
     returned: Time,
     /// Whether the job's lock was valid until then, so that no other run can have been under way.
     was_alone: bool,
@@ -27,39 +31,43 @@ pub(super) struct Completion {
 /// Says whether it ran the job, or found it done.
 pub async fn take_turn(task: &mut Task) -> bool {
     let patience = if task.rng.bool() { Duration::ZERO } else { task.up_to(ms(600)) };
-    let once = task.process.client().once(&task.name).remember(MEMORY).wait_up_to(patience);
+    let once = task.process.client().once(&task.name).wait_up_to(patience);
+    let has_period = task.name.ends_with(['0', '2', '4', '6', '8']);
+    let once = if has_period { once.every(MEMORY) } else { once.remember(MEMORY) };
     let asking = Asking::new(task, &Member::only(&task.name, Mode::Exclusive), Entry::Relayed);
-    let asked = task.now();
+    let began = task.now();
     let job = match task.maybe_cancel(once.begin()).await.and_then(|turn| task.accept(turn)) {
         Some(Turn::Yours(job)) => job,
         Some(Turn::Done) => {
-            check_done(task, asked);
+            check_done(task, began);
             return true;
         }
         _ => return false,
     };
     let mut promise = asking.promise(&job);
     let last = task.state.lock().completion;
-    if let Some(last) = last
-        && (last.was_alone && job.is_held() || last.returned < asked)
-        && task.now().since(last.asked) < MEMORY.mul_f64(0.95)
+    let last = last.filter(|last| last.was_alone && job.is_held() || last.returned < began);
+    if let Some(from) = last.and_then(|last| last.bars_from)
+        && task.now().since(from) < MEMORY.mul_f64(0.95)
     {
-        task.counted(last.asked, 2, 1..=1);
+        task.broken(from, "a job that was done ran again".into());
     }
     task.pause(task.habits.hold, false).await;
 
-    if task.rng.u8(..4) > 0 {
+    if task.rng.bool() {
         promise.with(job.into()).release(task).await;
         return true;
     }
     promise.observe(&job);
-    let (asked, until) = (task.now(), promise.until());
+    let (asked, until) = (task.now(), promise.until);
     drop(promise);
     task.state.lock().completing = Some(asked);
     if task.maybe_cancel(job.complete()).await.and_then(|result| task.accept(result)).is_some() {
         let returned = task.now();
+        // Where a period ends is unknown, but a whole one lies between the last run and the next.
+        let bars_from = if has_period { last.map(|last| last.began) } else { Some(asked) };
         task.state.lock().completion =
-            Some(Completion { asked, returned, was_alone: returned < until });
+            Some(Completion { began, bars_from, returned, was_alone: returned < until });
     }
     true
 }

@@ -53,6 +53,16 @@ pub trait Environment: Send + Sync {
     fn pauses(&self) -> u32 {
         0
     }
+
+    /// Whether it is certain that the server has lost every hold, and that nothing sent until now will be answered.
+    fn has_lost_all(&self) -> bool {
+        false
+    }
+
+    /// From when every semaphore must have the size that was lowered, if one was.
+    fn lowered_by(&self) -> Option<Time> {
+        None
+    }
 }
 
 /// What the tasks must know of a run.
@@ -62,10 +72,14 @@ pub struct Settings {
     pub lease: Duration,
     /// The size of a semaphore, and a rate limiter's burst.
     pub permits: u32,
+    /// The least that a deploy may lower that to. No request asks for more.
+    pub least_permits: u32,
     /// How long a task may take to get in once the faults have healed. Only a hang should come near it.
     pub grace: Duration,
     /// In virtual time, the longest that a round trip takes without a fault. In real time nothing bounds that.
     pub round_trip: Option<Duration>,
+    /// How long `lost()` may take once `is_held()` is false.
+    pub loss_delay: Duration,
     pub has_faults: bool,
     /// Whether a red lock can be left short of its majority, though nobody else gets it.
     pub may_lose_votes: bool,
@@ -83,6 +97,8 @@ pub(super) struct Name {
     /// When a job's completion was last asked for, and the last that is known to have been recorded.
     pub completing: Option<Time>,
     pub completion: Option<Completion>,
+    /// The calls of `execute` that said that they had not run.
+    pub not_run: BTreeSet<HoldId>,
     pub admissions: VecDeque<Admission>,
 }
 
@@ -104,11 +120,19 @@ pub struct Process {
     /// The holds that have not ended in the history.
     pub(super) holds: Mutex<BTreeSet<HoldId>>,
     is_closed: AtomicBool,
+    is_draining: AtomicBool,
 }
 
 impl Process {
     pub fn new(service: Service, settings: Settings, env: Arc<dyn Environment>) -> Arc<Self> {
-        Arc::new(Self { env, service, settings, holds: Mutex::default(), is_closed: false.into() })
+        Arc::new(Self {
+            env,
+            service,
+            settings,
+            holds: Mutex::default(),
+            is_closed: false.into(),
+            is_draining: false.into(),
+        })
     }
 
     pub(super) fn client(&self) -> &Client {
@@ -127,6 +151,19 @@ impl Process {
             Service::Client(client) => client.close().await,
             Service::Quorum(quorum) => quorum.close().await,
         }
+    }
+
+    /// The holds go on in the history, so it shows if this ends one early.
+    pub async fn drain(&self) -> Result<()> {
+        self.is_draining.store(true, Relaxed);
+        match &self.service {
+            Service::Client(client) => client.drain(Duration::MAX).await,
+            Service::Quorum(quorum) => quorum.drain(Duration::MAX).await,
+        }
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.is_closed() || self.is_draining.load(Relaxed)
     }
 
     pub(super) fn is_closed(&self) -> bool {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use redbaton::ErrorKind;
+
 use super::task::Task;
 use crate::clock::{Time, ms};
 
@@ -25,10 +27,21 @@ pub async fn take_turn(task: &mut Task) -> bool {
     let (count, asked) = (task.rng.u32(1..=burst), task.now());
     let result = if task.rarely() {
         let result = task.maybe_cancel(limiter.try_acquire_many(count)).await;
+        if let Some(Ok(admission)) = &result
+            && admission.is_admitted() == admission.retry_after().is_some()
+        {
+            task.anomaly(format!("{admission:?} is wrong about when to try again"));
+        }
         result.map(|result| result.map(|admission| admission.is_admitted()))
     } else {
         let timeout = if task.rarely() { task.up_to(ms(100)) } else { ms(10_000) };
         let result = task.maybe_cancel(limiter.acquire_many(count).timeout(timeout)).await;
+        if let Some(Err(error)) = &result
+            && error.kind() == ErrorKind::Busy
+            && error.retry_after().is_none()
+        {
+            task.anomaly(format!("a refusal does not say when to try again: {error}"));
+        }
         result.map(|result| result.map(|()| true))
     };
     let is_admitted = result.and_then(|result| task.accept(result)) == Some(true);

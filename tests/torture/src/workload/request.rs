@@ -6,7 +6,8 @@ use redbaton::{ErrorKind, Guard, Lock, MultiLock, Owner, Request, Result};
 
 use super::{
     Kind, Service,
-    held::{Asking, Held, Member},
+    held::Held,
+    promise::{Asking, Member},
     stall::{Presence, Role},
     task::Task,
 };
@@ -17,7 +18,7 @@ use crate::{
 
 pub const SHORTEST_LEASE: Duration = ms(100);
 /// The longest `min_hold` that a request asks for.
-pub const MIN_HOLD: Duration = ms(10);
+const MIN_HOLD: Duration = ms(100);
 
 /// What one request asks for.
 pub struct Target {
@@ -48,7 +49,7 @@ pub enum Limit {
 impl Target {
     pub fn draw(task: &mut Task) -> Self {
         let (process, name, permits) =
-            (task.process.clone(), task.name.clone(), task.settings().permits);
+            (task.process.clone(), task.name.clone(), task.settings().least_permits);
         let one = |lock: Lock, mode, entry, is_fifo| Self {
             lock,
             members: vec![Member { name: name.to_string(), mode }],
@@ -80,7 +81,7 @@ impl Target {
                     0 => task.rng.u32(1..=permits),
                     _ => 1,
                 };
-                fifo(client.semaphore(&name, permits).into(), Mode::Permits(count))
+                fifo(client.semaphore(&name, task.settings().permits).into(), Mode::Permits(count))
             }
             (Kind::Simple, _) => unordered(client.simple_lock(&name).into()),
             (Kind::Redisson, _) => unordered(client.redisson_lock(&name).into()),
@@ -161,7 +162,7 @@ impl Terms {
 /// Makes one request, which may be dropped halfway.
 pub async fn request(
     task: &mut Task,
-    asking: Asking,
+    mut asking: Asking,
     target: &Target,
     terms: Terms,
     owner: Option<&mut Owner>,
@@ -184,26 +185,31 @@ pub async fn request(
             (_, true) => terms.apply(target.lock.try_lock(), owner).await?.ok_or_else(busy),
         }
     };
-    attempt(task, asking.id, terms, call).await.map(|guard| asking.granted(guard))
+    attempt(task, &mut asking, terms, call).await.map(|guard| asking.granted(guard))
 }
 
 /// Awaits a call that was made on these terms, or drops it halfway.
 pub async fn attempt<T>(
     task: &mut Task,
-    id: HoldId,
+    asking: &mut Asking,
     terms: Terms,
     call: impl Future<Output = Result<T>>,
 ) -> Option<T> {
     let witness = task.witness.clone();
-    witness.note(Note::Remark(describe(id, terms)));
-    let _waiting = Presence::new(&witness, Role::Waiter);
+    asking.limit = terms.limit.or(asking.limit);
+    witness.note(Note::Remark(describe(asking.id, terms)));
+    let waiting = Presence::new(&witness, Role::Waiter);
     let timed = async {
         match terms.timeout {
             Some(limit) => witness.on_time(limit, call).await,
             None => call.await,
         }
     };
-    witness.accept(task.maybe_cancel(timed).await?)
+    let result = task.maybe_cancel(timed).await?;
+    if terms.is_try && result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy) {
+        waiting.was_refused();
+    }
+    witness.accept(result)
 }
 
 fn describe(id: HoldId, terms: Terms) -> String {

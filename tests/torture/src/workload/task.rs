@@ -32,11 +32,10 @@ const FIRST_ANSWER: Duration = ms(250);
 const WITHDRAWAL: Duration = ms(200);
 /// The timers' resolution, and a fast clock's skipped tick.
 const SLACK: Duration = ms(3);
-/// How late anything may be in real time.
-pub const OVERRUN: Duration = ms(750);
+/// How far past its timeout a call may run in real time.
+const OVERRUN: Duration = ms(750);
 
 pub struct Task {
-    pub kind: Kind,
     pub rng: Rng,
     pub(super) habits: Habits,
     /// Whether this turn's hold is one of the long ones.
@@ -61,6 +60,7 @@ pub struct Habits {
 #[derive(Clone)]
 pub struct Witness {
     pub process: Arc<Process>,
+    pub kind: Kind,
     pub name: Arc<str>,
     pub(super) state: Arc<Mutex<Name>>,
     pub who: Arc<str>,
@@ -106,6 +106,11 @@ impl Witness {
         self.record(Event::Counted { life, seen, least, most });
     }
 
+    /// Records a broken promise, which stands unless the server may have lost a write since `from`.
+    pub fn broken(&self, from: Time, what: String) {
+        self.record(Event::Broken { life: Span { from, to: self.now() }, what });
+    }
+
     pub fn anomaly(&self, text: String) {
         self.record(Event::Anomaly(text));
     }
@@ -118,7 +123,7 @@ impl Witness {
         };
         let is_possible = match error.kind() {
             ErrorKind::Busy | ErrorKind::Lost => true,
-            ErrorKind::Closed => self.process.is_closed(),
+            ErrorKind::Closed => self.process.is_stopping(),
             _ => self.process.env.explains(&error),
         };
         let text = format!("{:?}: {error}", error.kind());
@@ -128,6 +133,25 @@ impl Witness {
             self.anomaly(format!("an unexpected error, {text}"))
         }
         None
+    }
+
+    /// As `accept`, for a call on a hold that was promised `until` then. A drain must not refuse it, and its error
+    /// must not have a caller do the work again.
+    pub fn accept_as_holder<T>(&self, until: Time, result: Result<T>) -> Option<T> {
+        if let Err(error) = &result
+            && error.is_retryable()
+        {
+            self.anomaly(format!("a holder's error is retryable: {error}"));
+        }
+        if let Err(error) = &result
+            && error.kind() == ErrorKind::Closed
+            && self.now() < until
+            && !self.process.is_closed()
+            && !self.settings().may_lose_votes
+        {
+            self.broken(self.now(), format!("a drain refused a holder's call: {error}"));
+        }
+        self.accept(result)
     }
 
     /// Awaits a call that was given `limit` as its timeout. It must neither overrun that, nor be busy any sooner.
@@ -156,7 +180,7 @@ impl Witness {
         };
         let is_early = failure == Some(ErrorKind::Busy) && took < limit;
         let is_late = took > limit.max(FIRST_ANSWER) + withdrawal + SLACK;
-        if is_early || is_late && self.process.env.pauses() == pauses {
+        if (is_early || is_late) && self.process.env.pauses() == pauses {
             self.anomaly(format!("a call with a timeout of {limit:?} took {took:?}"));
         }
         result
@@ -175,9 +199,14 @@ impl Task {
         rng: Rng,
     ) -> Self {
         let name = format!("{kind:?}-{group}").to_lowercase().into();
-        let witness =
-            Witness { process: process.clone(), state: board.name(&name), name, who: who.into() };
-        Self { kind, rng, habits, is_long_turn: false, witness }
+        let witness = Witness {
+            process: process.clone(),
+            kind,
+            state: board.name(&name),
+            name,
+            who: who.into(),
+        };
+        Self { rng, habits, is_long_turn: false, witness }
     }
 
     /// Whether to do an unusual thing. Never once the faults have healed, so that the last turn is a plain one.

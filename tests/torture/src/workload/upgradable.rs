@@ -1,8 +1,8 @@
 //! Upgradable reads, among the readers and writers of their name.
 
 use super::{
-    held::{Asking, Member},
     locks::work,
+    promise::{Asking, Member, UPGRADE_RIGHT},
     request::{Terms, attempt},
     task::Task,
 };
@@ -11,20 +11,20 @@ use crate::history::{Entry, Mode};
 /// Gives `None` unless it got to write.
 pub async fn take_turn(task: &mut Task) -> Option<()> {
     let lock = task.process.client().read_write_lock(&task.name);
-    // It excludes its own kind, as if it also held a second lock alone.
     let members = [
         Member { name: task.name.to_string(), mode: Mode::Shared },
-        Member { name: format!("{}u", task.name), mode: Mode::Exclusive },
+        Member { name: format!("{}{UPGRADE_RIGHT}", task.name), mode: Mode::Exclusive },
     ];
-    let (asking, terms) = (Asking::new(task, &members, Entry::Direct), Terms::draw(task));
+    let mut asking = Asking::new(task, &members, Entry::Direct);
+    let terms = Terms::draw(task);
     let reading =
-        attempt(task, asking.id, terms, terms.apply(lock.upgradable_read(), None)).await?;
+        attempt(task, &mut asking, terms, terms.apply(lock.upgradable_read(), None)).await?;
     let mut promise = asking.promise(&reading);
     task.pause(task.habits.hold, false).await;
 
-    let asking = Asking::upgrading(&promise, &Member::only(&task.name, Mode::Exclusive));
+    let mut asking = Asking::upgrading(&promise, &Member::only(&task.name, Mode::Exclusive));
     let terms = Terms::draw_patience(task);
-    let writing = attempt(task, asking.id, terms, terms.apply(reading.upgrade(), None)).await;
+    let writing = attempt(task, &mut asking, terms, terms.apply(reading.upgrade(), None)).await;
     promise.observe(&reading);
     let mut read = promise.with(reading.into());
     let Some(writing) = writing else {
@@ -37,7 +37,7 @@ pub async fn take_turn(task: &mut Task) -> Option<()> {
 
     let (first, mut second) = if task.rng.bool() { (write, read) } else { (read, write) };
     first.release(task).await;
-    second.keep(task.up_to(task.habits.hold)).await;
+    second.stay(task).await;
     second.release(task).await;
     Some(())
 }
