@@ -61,7 +61,7 @@ pub async fn take_turn(task: &mut Task) -> bool {
         terms.limit.is_none() && (target.entry == Entry::Direct || !task.settings().has_faults);
     if task.kind == Kind::Ticket {
         ticket::hand_over(task, &target, held).await;
-    } else if may_evict && task.rarely() {
+    } else if may_evict && task.very_rarely() {
         evict_too_late(task, &target, held).await;
     } else {
         held.release(task).await;

@@ -36,12 +36,13 @@ impl Task {
         let task = &mut self;
         while !task.process.is_stopping() {
             let is_last = task.is_finishing();
-            task.is_long_turn = task.rarely() && task.rng.u32(..task.habits.long_hold_rarity) == 0;
+            task.is_long_turn = task.very_rarely();
             let got_in = match kind {
                 Kind::Latch => latch::take_turn(task).await,
                 Kind::Condition => condition::take_turn(task).await,
                 Kind::Election => election::take_turn(task).await,
                 Kind::Execute => execute::take_turn(task).await,
+                Kind::Once if task.rarely() => once::run(task).await,
                 Kind::Once => once::take_turn(task).await,
                 Kind::Rate => rate::take_turn(task).await,
                 Kind::Upgradable if task.rng.bool() => upgradable::take_turn(task).await.is_some(),

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use redbaton::Turn;
+use redbaton::{Once, Outcome, Turn};
+use tokio::time::sleep;
 
 use super::{
     promise::{Asking, Member},
+    stall::{Presence, Role},
     task::Task,
 };
 use crate::{
@@ -28,12 +30,49 @@ pub(super) struct Completion {
     was_alone: bool,
 }
 
-/// Says whether it ran the job, or found it done.
-pub async fn take_turn(task: &mut Task) -> bool {
+fn has_period(task: &Task) -> bool {
+    task.name.ends_with(['0', '2', '4', '6', '8'])
+}
+
+fn once(task: &mut Task) -> Once {
     let patience = if task.rng.bool() { Duration::ZERO } else { task.up_to(ms(600)) };
     let once = task.process.client().once(&task.name).wait_up_to(patience);
-    let has_period = task.name.ends_with(['0', '2', '4', '6', '8']);
-    let once = if has_period { once.every(MEMORY) } else { once.remember(MEMORY) };
+    if has_period(task) { once.every(MEMORY) } else { once.remember(MEMORY) }
+}
+
+/// Does it all in one call, which must report what became of the work. Says whether it gave an outcome.
+pub async fn run(task: &mut Task) -> bool {
+    let once = once(task);
+    let duration = task.hold_time();
+    let succeeds = task.rng.bool();
+    let witness = task.witness.clone();
+    let mut has_started = false;
+    let work = async {
+        has_started = true;
+        let _holding = Presence::new(&witness, Role::Holder);
+        sleep(duration).await;
+        if !succeeds {
+            return Err(());
+        }
+        witness.state.lock().completing = Some(witness.now());
+        Ok(())
+    };
+    let Some(result) = task.maybe_cancel(once.run(work)).await else { return false };
+    let is_right = match &result {
+        Ok(Outcome::Ran(())) => has_started && succeeds,
+        Ok(Outcome::Failed(())) => has_started && !succeeds,
+        Ok(_) => !has_started,
+        Err(error) => !(has_started && error.is_retryable()),
+    };
+    if !is_right {
+        task.anomaly(format!("a job gave {result:?}, and whether it started is {has_started}"));
+    }
+    task.accept(result).is_some()
+}
+
+/// Says whether it ran the job, or found it done.
+pub async fn take_turn(task: &mut Task) -> bool {
+    let once = once(task);
     let asking = Asking::new(task, &Member::only(&task.name, Mode::Exclusive), Entry::Relayed);
     let began = task.now();
     let job = match task.maybe_cancel(once.begin()).await.and_then(|turn| task.accept(turn)) {
@@ -65,7 +104,7 @@ pub async fn take_turn(task: &mut Task) -> bool {
     if task.maybe_cancel(job.complete()).await.and_then(|result| task.accept(result)).is_some() {
         let returned = task.now();
         // Where a period ends is unknown, but a whole one lies between the last run and the next.
-        let bars_from = if has_period { last.map(|last| last.began) } else { Some(asked) };
+        let bars_from = if has_period(task) { last.map(|last| last.began) } else { Some(asked) };
         task.state.lock().completion =
             Some(Completion { began, bars_from, returned, was_alone: returned < until });
     }

@@ -42,6 +42,8 @@ pub struct Asking {
     pub id: HoldId,
     /// `None` for a hold whose lease another one decides.
     pub limit: Option<Limit>,
+    /// Until then its owner holds the lock already, so it cannot be busy.
+    pub owned_until: Time,
     owner: HoldId,
     entry: Entry,
     members: Vec<Member>,
@@ -55,6 +57,7 @@ impl Asking {
         Self {
             id,
             limit: Some(Limit::Lease(witness.settings().lease)),
+            owned_until: Time::default(),
             owner: id,
             entry,
             members: members.to_vec(),
@@ -65,12 +68,21 @@ impl Asking {
 
     /// A request by the owner of `outer`.
     pub fn within(outer: &Promise, members: &[Member]) -> Self {
-        Self { owner: outer.id(), ..Self::new(&outer.asking.witness, members, Entry::Nested) }
+        Self {
+            owner: outer.id(),
+            owned_until: outer.until,
+            ..Self::new(&outer.asking.witness, members, Entry::Nested)
+        }
     }
 
     /// The write of the upgradable reader `read`. It passes the queue, and has a token of its own.
     pub fn upgrading(read: &Promise, members: &[Member]) -> Self {
-        Self { entry: Entry::Resumed, limit: None, ..Self::within(read, members) }
+        Self {
+            entry: Entry::Resumed,
+            limit: None,
+            owned_until: Time::default(),
+            ..Self::within(read, members)
+        }
     }
 
     /// Whether only the server can end the hold, as it is shared with no other guard.

@@ -206,8 +206,12 @@ pub async fn attempt<T>(
         }
     };
     let result = task.maybe_cancel(timed).await?;
-    if terms.is_try && result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy) {
+    let is_busy = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy);
+    if is_busy && terms.is_try {
         waiting.was_refused();
+    }
+    if is_busy && witness.now() < asking.owned_until && !witness.settings().may_lose_votes {
+        witness.broken(witness.now(), format!("#{} found its own lock busy", asking.id));
     }
     witness.accept(result)
 }

@@ -214,6 +214,11 @@ impl Task {
         self.rng.u32(..self.habits.rarity) == 0 && !self.is_finishing()
     }
 
+    /// Whether to do something that takes long.
+    pub fn very_rarely(&mut self) -> bool {
+        self.rarely() && self.rng.u32(..self.habits.long_hold_rarity) == 0
+    }
+
     pub fn up_to(&mut self, most: Duration) -> Duration {
         up_to(&mut self.rng, most)
     }
