@@ -5,7 +5,7 @@
 -- Keys       the lock's record, the watchers' record
 -- id, token  the hold
 -- serial     rises with each call, so that a late one cannot undo a newer one
--- value      '=<value>', or '' to resign
+-- value      '=<value>', '?' for the hold's present value or else an empty one, or '' to resign
 -- Replies    'proclaimed', 'lost', 'conflict'
 
 local call = require('call')
@@ -20,7 +20,10 @@ local function proclaim(key, watchers_key, id, token, serial, value)
     return 'conflict'
   end
   local leader = redis.call('HGET', key, 'leader') or ''
-  local last_id, last_serial = string.match(leader, '^(%S+) %d+ (%d+) ')
+  local last_id, last_serial, last_value = string.match(leader, '^(%S+) %d+ (%d+) (.*)$')
+  if value == '?' then
+    value = last_id == id and last_value ~= '' and last_value or '='
+  end
   if last_id ~= id or tonumber(serial) > tonumber(last_serial) then
     leader = id .. ' ' .. token .. ' ' .. serial .. ' ' .. value
   end

@@ -29,6 +29,11 @@ use crate::{
 
 const MAX_VALUE_BYTES: usize = 4096;
 
+/// What the script takes in place of a value, to withdraw the leader's.
+const RESIGN: &str = "";
+/// The same for a hold that brings no value. If it is a re-entry, the leader's must stay.
+const KEEP_VALUE: &str = "?";
+
 script! {
     struct ReadLeader { client: String, info: String }
     runs "election/read" on BothKeys -> Leading;
@@ -68,7 +73,7 @@ reply! {
 /// Candidates lead in order of arrival. The leader holds the fair lock of this name, so it can be
 /// lost as any lock can, and for a moment a paused process can think that it still leads. Do the
 /// leader's work under [`run`](Guard::run), and have stores check its token. As a [`Lock`] it
-/// campaigns with an empty value.
+/// campaigns with an empty value, or on re-entry keeps the leader's.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -100,19 +105,21 @@ pub struct Leaders(BoxStream<'static, Result<Option<Leader>>>);
 
 impl Election {
     pub(crate) fn new(candidate: NamedLock, record: NamedRecord) -> Self {
-        Self { lock: Lock(with_value(&candidate, "")), candidate, record: with_watchers(record) }
+        Self {
+            lock: Lock(with_value(&candidate, KEEP_VALUE)),
+            candidate,
+            record: with_watchers(record),
+        }
     }
 
     /// Waits to become the leader, with a value of up to 4 KiB for others to read.
     pub fn campaign(&self, value: impl AsRef<str>) -> Request<'static, Leadership> {
-        Request::waiting(
-            check_value(value.as_ref()).map(|value| with_value(&self.candidate, value)),
-        )
+        Request::waiting(encode(value.as_ref()).map(|value| with_value(&self.candidate, &value)))
     }
 
     /// Becomes the leader if nobody leads or waits to, and otherwise gives `None`.
     pub fn try_campaign(&self, value: impl AsRef<str>) -> Request<'static, Option<Leadership>> {
-        Request::trying(check_value(value.as_ref()).map(|value| with_value(&self.candidate, value)))
+        Request::trying(encode(value.as_ref()).map(|value| with_value(&self.candidate, &value)))
     }
 
     /// Who leads now, if anyone does.
@@ -146,8 +153,9 @@ impl Election {
     }
 }
 
-fn check_value(value: &str) -> Result<&str> {
-    check_length("the leader's value", value, MAX_VALUE_BYTES).map(|()| value)
+/// The value as `lua/election/proclaim.lua` takes it.
+fn encode(value: &str) -> Result<String> {
+    check_length("the leader's value", value, MAX_VALUE_BYTES).map(|()| format!("={value}"))
 }
 
 /// The lock's record, with that of its watchers as the second key.
@@ -160,21 +168,20 @@ fn with_value(candidate: &NamedLock, value: &str) -> LockSet {
     let value = Arc::<str>::from(value);
     let on_hold: Arc<OnHold> = Arc::new(move |hold, wait| {
         let value = value.clone();
-        Box::pin(async move { proclaim(hold, Some(&value), Some(wait)).await })
+        Box::pin(async move { proclaim(hold, &value, Some(wait)).await })
     });
     LockSet::One(NamedLock { on_hold: Some(on_hold), ..candidate.clone() })
 }
 
 /// Sets the hold's value, or with `None` gives up leading. With `wait`, it is the end of a request.
-async fn proclaim(hold: &Hold, value: Option<&str>, wait: Option<Wait>) -> Result<()> {
+async fn proclaim(hold: &Hold, value: &str, wait: Option<Wait>) -> Result<()> {
     hold.check()?;
     let record = NamedRecord::of_lock(&hold.engine, hold.store()).map(with_watchers);
     let Some((record, GrantId { id, token })) = record.zip(hold.grant_id()) else {
         return Err(Error::invalid(format!("{} is not an election", hold.identity())));
     };
     let serial = record.server.client.next_id().serial;
-    let value = value.map(|value| format!("={value}")).unwrap_or_default();
-    let script = Proclaim { id, token, serial, value };
+    let script = Proclaim { id, token, serial, value: value.to_owned() };
     let outcome = match wait {
         Some(wait) => record.call_within(wait, script).await,
         None => record.call(script).await,
@@ -256,8 +263,8 @@ impl Leadership {
     ///
     /// [`Lost`](ErrorKind::Lost) if the leadership has ended, and then nothing is changed.
     pub async fn proclaim(&self, value: impl AsRef<str>) -> Result<()> {
-        let value = check_value(value.as_ref())?;
-        proclaim(self.sole_hold("lead")?, Some(value), None).await.map_err(Error::after_work)
+        let value = encode(value.as_ref())?;
+        proclaim(self.sole_hold("lead")?, &value, None).await.map_err(Error::after_work)
     }
 
     /// Tells the watchers, and lets the next candidate lead.
@@ -269,7 +276,7 @@ impl Leadership {
         let hold = self.sole_hold("lead")?;
         // An owner that has another guard goes on leading.
         if !hold.is_reentered() {
-            proclaim(hold, None, None).await.map_err(Error::after_work)?;
+            proclaim(hold, RESIGN, None).await.map_err(Error::after_work)?;
         }
         self.0.unlock().await
     }

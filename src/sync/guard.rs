@@ -251,10 +251,12 @@ impl Guard {
     pub async fn unlock(self) -> Result<()> {
         let outcome = match self.0 {
             Holds::One(hold) => hold.unlock().await,
-            Holds::All(holds) => unconstrained(join_all(holds.into_iter().map(Hold::unlock)))
-                .await
-                .into_iter()
-                .collect(),
+            Holds::All(holds) => {
+                let outcomes = unconstrained(join_all(holds.into_iter().map(Hold::unlock))).await;
+                let errors = outcomes.into_iter().filter_map(Result::err);
+                // A loss bears on the work that was done, so no other member's failure may hide it.
+                errors.min_by_key(|error| error.loss().is_none()).map_or(Ok(()), Err)
+            }
         };
         outcome.map_err(Error::after_work)
     }

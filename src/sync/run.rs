@@ -1,6 +1,6 @@
 //! Locking, working and releasing in one call.
 
-use std::borrow::Borrow;
+use std::{borrow::Borrow, pin::pin};
 
 use super::{guard::Guard, request::Request};
 use crate::{
@@ -30,7 +30,8 @@ impl<G: Borrow<Guard> + Into<Guard>> Request<'_, G> {
     /// Takes the lock, runs `work` with its guard for as long as the hold stands, and releases it.
     ///
     /// Finished work keeps its output whatever becomes of the release, which goes on in the
-    /// background if the server cannot be reached.
+    /// background if the server cannot be reached. Work that [detaches](Guard::detach) its guard runs
+    /// to its end.
     ///
     /// ```
     /// # use redbaton::{Run, Token};
@@ -88,11 +89,18 @@ async fn run_and_release<G: Borrow<Guard> + Into<Guard>, T>(
     work: impl AsyncFnOnce(&G) -> T,
 ) -> Result<Run<T>> {
     let mut has_started = false;
-    let work = async {
-        has_started = true;
-        work(&held).await
+    let outcome = {
+        let mut work = pin!(async {
+            has_started = true;
+            work(&held).await
+        });
+        match held.borrow().poll_while_held(&mut work).await {
+            // Only the work can have detached its guard, and to drop it now would lose the ticket.
+            Err(error) if error.loss() == Some(Loss::Detached) => Ok(work.await),
+            outcome => outcome,
+        }
     };
-    match held.borrow().poll_while_held(work).await {
+    match outcome {
         Ok(output) => Ok(finish(held.into(), output).await),
         Err(error) if has_started => Ok(Run::Interrupted(error.loss().unwrap_or(Loss::Closed))),
         Err(error) => Err(error),

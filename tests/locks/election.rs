@@ -227,3 +227,18 @@ fn a_watch_shows_a_leader_whose_token_fell_with_the_servers_clock() {
         assert_eq!(next_leader(&mut leaders).await, "b");
     });
 }
+
+#[test]
+fn a_leader_that_reenters_without_a_value_keeps_its_own() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let mut owner = redbaton::Owner::new();
+        let _leadership = a.election("x").campaign("mine").owner(&mut owner).await.unwrap();
+
+        let both = redbaton::MultiLock::new([a.election("x"), a.election("y")]);
+        let _guard = both.lock().owner(&mut owner).await.unwrap();
+
+        assert_eq!(b.election("x").leader().await.unwrap().unwrap().value(), "mine");
+        assert_eq!(b.election("y").leader().await.unwrap().unwrap().value(), "");
+    });
+}

@@ -2,7 +2,7 @@
 
 use std::future::pending;
 
-use redbaton::{ErrorKind, Loss, Owner, Run};
+use redbaton::{ErrorKind, Loss, MultiLock, Owner, Run};
 use redbaton_testkit::{Proxy, Server, eventually_blocking};
 
 use crate::common::*;
@@ -116,5 +116,39 @@ fn a_token_that_is_required_is_there_or_an_error() {
         assert_invalid(reader.require_token(), "exclusive hold");
         assert_invalid(multi.require_token(), "require_token_for");
         assert_eq!(failure(multi.require_token_for("x")), ErrorKind::InvalidInput);
+    });
+}
+
+#[test]
+fn work_that_detaches_its_guard_finishes_with_the_ticket() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+
+        let run = a.mutex("x").lock().run(async |guard| guard.detach(NEVER).await).await.unwrap();
+
+        let Run::Finished { output: Ok(ticket), loss: Some(Loss::Detached) } = run else {
+            panic!("{run:?}");
+        };
+        assert!(is_busy(b.mutex("x")).await);
+        b.resume(&ticket).await.unwrap().unlock().await.unwrap();
+    });
+}
+
+#[test]
+fn one_members_failed_release_does_not_hide_anothers_loss() {
+    run(async {
+        let Pair { a, server, .. } = pair().await;
+        let proxy = Proxy::start(&server);
+        let cut_off = patient(&proxy.url()).outage_limit(SHORT / 100).connect().await.unwrap();
+        let both = MultiLock::new([cut_off.mutex("x"), a.mutex("y")]);
+        // Once subscribed, the client has no reason to look at its hold before the release.
+        await_inbox(&a, &connect(&server.url()).await).await;
+
+        let run = both.lock().run(async |_| {
+            proxy.refuse();
+            server.run(&["DEL", "redbaton:{y}"]);
+        });
+
+        assert_eq!(run.await.unwrap(), Run::Finished { output: (), loss: Some(Loss::Revoked) });
     });
 }
