@@ -11,7 +11,7 @@ use super::{
     request::{Limit, SHORTEST_LEASE},
     task::{Task, Witness, patiently},
 };
-use crate::clock::ms;
+use crate::clock::{Time, ms};
 
 /// How often a hold looks at its guard.
 const GLANCE: Duration = ms(5);
@@ -106,7 +106,8 @@ impl Held {
             }
             _ => {}
         }
-        task.accept_as_holder(until, result);
+        // A drain waits for holds, and closes under a release that meets an outage.
+        task.accept_as_holder(Time::default(), result);
     }
 }
 

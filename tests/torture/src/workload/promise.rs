@@ -276,6 +276,13 @@ impl Promise {
         }
     }
 
+    /// Its owner may go on as a reader, and a minimum hold then keeps out only writers.
+    pub fn expect_downgrade(&mut self) {
+        for member in &mut self.asking.members {
+            member.mode = Mode::Shared;
+        }
+    }
+
     /// Takes back the minimum hold, if there is one.
     pub fn waive_min_hold(&mut self, guard: &Guard) {
         if self.asking.limit.take_if(|limit| matches!(limit, Limit::MinHold(_))).is_some() {
