@@ -3,13 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::{
-    search::{Cache, Checked, Model, Shared, assert_breaks, assert_sound, ensure},
-    server::{Bug, Data, EPOCH, KEY, Server, bug, claim_id, ticks, time},
+    search::{Cache, Checked, Model, assert_breaks, assert_sound, ensure},
+    server::{Bug, Data, KEY, Server, bug, claim_id, ticks, time},
 };
-use crate::{
-    redis::{linker::LIBRARY, reply::Words},
-    values::ClaimId,
-};
+use crate::{redis::reply::Words, values::ClaimId};
 
 const MISSED: &str = "a waiter missed a notification";
 const REPEATED: &str = "a repeated notification started another round";
@@ -41,7 +38,7 @@ struct Outcome {
     has_woken: bool,
 }
 
-#[derive(Clone, Hash)]
+#[derive(Clone, Default, Hash)]
 struct State {
     tick: u8,
     faults: u8,
@@ -75,11 +72,7 @@ enum Step {
 
 impl Condition {
     fn new(bounds: Bounds) -> Self {
-        Self {
-            bounds,
-            server: Server::new("server", EPOCH, LIBRARY, bounds.bug),
-            outcomes: Cache::new(),
-        }
+        Self { bounds, server: Server::native(bounds.bug), outcomes: Cache::new() }
     }
 
     fn watch(&self, data: &Data, tick: u8) -> Outcome {
@@ -95,14 +88,8 @@ impl Condition {
         let before = self.outcomes.get((data, tick), || self.watch(data, tick)).round;
         let outcome = self.outcomes.get((data, tick, call), || {
             let id = ClaimId { serial: call as u64 + 1, ..claim_id(CLIENTS[call]) };
-            let ran = self.server.call(
-                data,
-                tick,
-                "condition/notify",
-                &[KEY],
-                1,
-                &format!("{id}|{}", ticks(1)),
-            );
+            let args = format!("{id}|{}", ticks(1));
+            let ran = self.server.call(data, tick, "condition/notify", &[KEY], 1, &args);
             Outcome {
                 round: self.watch(&ran.data, tick).round,
                 has_woken: !ran.messages.is_empty(),
@@ -121,19 +108,6 @@ impl Condition {
 impl Model for Condition {
     type State = State;
     type Step = Step;
-
-    fn start(&self) -> State {
-        State {
-            tick: 0,
-            faults: 0,
-            data: Shared::new(Default::default()),
-            calls: Default::default(),
-            lost: BTreeSet::new(),
-            seen: None,
-            watched_at: None,
-            must_wake: false,
-        }
-    }
 
     fn steps(&self) -> Vec<Step> {
         let each = [Step::Begin, Step::Send, Step::Lose, Step::RunLost];

@@ -3,13 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::{
-    search::{Cache, Checked, Model, Shared, assert_breaks, assert_sound, ensure},
-    server::{Bug, Data, EPOCH, KEY, Server, bug, claim_id, ticks, time},
+    search::{Cache, Checked, Model, assert_breaks, assert_sound, ensure},
+    server::{Bug, Data, KEY, Server, bug, claim_id, ticks, time},
 };
-use crate::{
-    redis::{linker::LIBRARY, reply::Words},
-    values::ClaimId,
-};
+use crate::{redis::reply::Words, values::ClaimId};
 
 const APPLIED_TWICE: &str = "a change took effect twice";
 const WRONG_CHANGE: &str = "a request changed the count as it should not";
@@ -72,7 +69,7 @@ struct Changed {
     has_woken: bool,
 }
 
-#[derive(Clone, Hash)]
+#[derive(Clone, Default, Hash)]
 struct State {
     tick: u8,
     faults: u8,
@@ -86,8 +83,9 @@ struct State {
     waiter: Waiter,
 }
 
-#[derive(Clone, Copy, Hash)]
+#[derive(Clone, Copy, Default, Hash)]
 enum Waiter {
+    #[default]
     New,
     /// `generation` is the earliest that it can be waiting for.
     Waiting {
@@ -110,7 +108,7 @@ enum Step {
 
 impl Latch {
     fn new(bounds: Bounds) -> Self {
-        let server = Server::new("server", EPOCH, LIBRARY, bounds.bug);
+        let server = Server::native(bounds.bug);
         Self { bounds, server, reads: Cache::new(), changes: Cache::new() }
     }
 
@@ -118,14 +116,8 @@ impl Latch {
         let (data, reading) = self.reads.get((&state.data, state.tick, watches), || {
             let client =
                 if watches { claim_id(WAITER).client.simple().to_string() } else { String::new() };
-            let ran = self.server.call(
-                &state.data,
-                state.tick,
-                "latch/read",
-                &[KEY],
-                WATCH,
-                &format!("{client}|1 host "),
-            );
+            let args = format!("{client}|1 host ");
+            let ran = self.server.call(&state.data, state.tick, "latch/read", &[KEY], WATCH, &args);
             let mut words = Words::of(&ran.replies[0]).unwrap();
             assert_eq!(words.word(), "latch");
             let (since, round) = (words.parse().unwrap(), words.parse().unwrap());
@@ -211,20 +203,6 @@ impl Latch {
 impl Model for Latch {
     type State = State;
     type Step = Step;
-
-    fn start(&self) -> State {
-        State {
-            tick: 0,
-            faults: 0,
-            data: Shared::new(Default::default()),
-            made: [0; 2],
-            sending: [None; 2],
-            lost: BTreeSet::new(),
-            applied: BTreeSet::new(),
-            generations: Vec::new(),
-            waiter: Waiter::New,
-        }
-    }
 
     fn steps(&self) -> Vec<Step> {
         let calls =

@@ -13,10 +13,12 @@ use std::{
 pub type Checked<T = ()> = Result<T, &'static str>;
 
 pub trait Model {
-    type State: Clone + Hash;
+    type State: Clone + Default + Hash;
     type Step: Copy + Debug;
 
-    fn start(&self) -> Self::State;
+    fn start(&self) -> Self::State {
+        Self::State::default()
+    }
 
     /// Every step that some state allows.
     fn steps(&self) -> Vec<Self::Step>;
@@ -94,6 +96,12 @@ impl<T: Hash> Shared<T> {
     pub fn new(value: T) -> Self {
         let hash = hash(&value);
         Self(Rc::new(value), hash)
+    }
+}
+
+impl<T: Default + Hash> Default for Shared<T> {
+    fn default() -> Self {
+        Self::new(T::default())
     }
 }
 

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::search::{Cache, Shared};
 use crate::{
-    redis::linker::{Library, link},
+    redis::linker::{LIBRARY, Library, link},
     testing::unstable::{Bytes, Instance, Keyspace, Reply},
     values::ClaimId,
 };
@@ -57,6 +57,11 @@ impl Server {
             digests: RefCell::default(),
             expired: Cache::new(),
         }
+    }
+
+    /// The one server of redbaton's own formats.
+    pub fn native(bug: Option<Bug>) -> Self {
+        Self::new("server", EPOCH, LIBRARY, bug)
     }
 
     /// `script` is a file in `lua/`.

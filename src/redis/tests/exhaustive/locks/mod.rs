@@ -5,11 +5,11 @@ mod cases;
 use std::collections::BTreeSet;
 
 use super::{
-    search::{Cache, Checked, Model, Shared, ensure},
-    server::{Bug, Data, EPOCH, KEY, Server, TICK, claim_id, ticks, time},
+    search::{Cache, Checked, Model, ensure},
+    server::{Bug, Data, KEY, Server, TICK, claim_id, ticks, time},
 };
 use crate::{
-    redis::{linker::LIBRARY, message::Message, reply::Words},
+    redis::{message::Message, reply::Words},
     testing::unstable::Value,
 };
 
@@ -113,7 +113,7 @@ struct Offer {
     stamp: u8,
 }
 
-#[derive(Clone, Hash)]
+#[derive(Clone, Default, Hash)]
 struct State {
     tick: u8,
     faults: u8,
@@ -183,7 +183,7 @@ impl Request {
 
 impl Locks {
     fn new(bounds: Bounds) -> Self {
-        let server = Server::new("server", EPOCH, LIBRARY, bounds.bug);
+        let server = Server::native(bounds.bug);
         Self { bounds, server, outcomes: Cache::new() }
     }
 
@@ -422,17 +422,7 @@ impl Model for Locks {
     type Step = Step;
 
     fn start(&self) -> State {
-        State {
-            tick: 0,
-            faults: 0,
-            data: Shared::new(Default::default()),
-            claims: vec![Claim::default(); self.bounds.roles.len()],
-            lost: BTreeSet::new(),
-            offers: BTreeSet::new(),
-            ticket: None,
-            is_resumed: false,
-            last_token: 0,
-        }
+        State { claims: vec![Claim::default(); self.bounds.roles.len()], ..State::default() }
     }
 
     fn steps(&self) -> Vec<Step> {

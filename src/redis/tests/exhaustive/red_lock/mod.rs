@@ -62,7 +62,7 @@ enum Verdict {
     Failed,
 }
 
-#[derive(Clone, Hash)]
+#[derive(Clone, Default, Hash)]
 struct State {
     tick: u8,
     faults: u8,
@@ -259,19 +259,6 @@ impl State {
 impl Model for RedLock {
     type State = State;
     type Step = Step;
-
-    fn start(&self) -> State {
-        State {
-            tick: 0,
-            faults: 0,
-            restarted_at: None,
-            nodes: array::from_fn(|_| Shared::new(Default::default())),
-            were_told: [false; NODES],
-            seats: Vec::new(),
-            lost: Vec::new(),
-            last_token: None,
-        }
-    }
 
     fn steps(&self) -> Vec<Step> {
         let mut steps = vec![Step::Start, Step::Restart, Step::Tick];
