@@ -13,12 +13,14 @@ pub(crate) mod watch;
 use std::{
     cell::Cell,
     io,
+    thread::JoinHandle,
     time::{Duration, Instant, SystemTime},
 };
 
 use futures::FutureExt;
 use tokio::{
     runtime::{self, EnterGuard, Handle},
+    sync::Notify,
     task::AbortHandle,
     time::{Sleep, Timeout},
 };
@@ -76,6 +78,18 @@ pub(crate) fn timeout<F: IntoFuture>(duration: Duration, work: F) -> Timeout<F::
 
 pub(crate) fn timeout_at<F: IntoFuture>(deadline: Instant, work: F) -> Timeout<F::IntoFuture> {
     tokio::time::timeout_at(to_monotonic(deadline).into(), work)
+}
+
+/// Waits until `condition` holds. Whatever can make it hold must then call `changed.notify_waiters()`.
+pub(crate) async fn until(changed: &Notify, condition: impl Fn() -> bool) {
+    loop {
+        // Made first, or a change just after the check would be missed.
+        let notified = changed.notified();
+        if condition() {
+            return;
+        }
+        notified.await;
+    }
 }
 
 /// From 0 up to 1.
@@ -153,22 +167,30 @@ pub(crate) struct RuntimeId {
     is_scope: bool,
 }
 
-/// Runs `work` on a new thread with a runtime of its own. Nothing waits for it to end.
+/// A thread with a runtime of its own.
+pub(crate) struct RuntimeThread {
+    pub spawner: Spawner,
+    pub thread: JoinHandle<()>,
+}
+
+/// Runs `work` on a new thread, whose other tasks end with it.
 pub(crate) fn spawn_thread<F: Future<Output = ()>>(
     name: &str,
     work: impl FnOnce() -> F + Send + 'static,
-) -> io::Result<()> {
+) -> io::Result<RuntimeThread> {
     let (started, outcome) = std::sync::mpsc::channel();
     // Built on its thread, because a runtime must not be dropped in async code.
     let run = move || match runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
-            let _ = started.send(Ok(()));
+            let _ = started.send(Ok(Spawner::from(runtime.handle())));
             runtime.block_on(work());
+            // A plain drop would wait for a name lookup that hangs.
+            runtime.shutdown_background();
         }
         Err(cause) => drop(started.send(Err(cause))),
     };
-    std::thread::Builder::new().name(name.into()).spawn(run)?;
-    outcome.recv().map_err(io::Error::other).flatten()
+    let thread = std::thread::Builder::new().name(name.into()).spawn(run)?;
+    Ok(RuntimeThread { spawner: outcome.recv().map_err(io::Error::other)??, thread })
 }
 
 /// Starts tasks on one runtime, from any thread.

@@ -56,16 +56,7 @@ local function decide(queue, claim, stamp)
   if record.waiting == 0 and record:admits(claim.mode) then
     return 'granted ' .. record:grant(claim).token .. ' ' .. text(claim.deadline - now)
   end
-  if stamp == '0' or queue:is_list_lost() then
-    return 'busy'
-  end
-  local waiter = queue:waiter(claim.id)
-  if not waiter and not queue:claim_list() then
-    return 'conflict'
-  end
-  local place = waiter and waiter.place or queue:push(claim.id, claim.mode, claim.info)
-  queue:heartbeat(string.match(claim.id, '^%x+'), stamp)
-  return 'queued ' .. text(place) .. ' ' .. queue:time_to_expiry()
+  return queue:wait(claim, stamp, queue.push)
 end
 
 local function acquire(key, list, id, mode, lease, min_hold, permits, stamp, info, seen, contended)

@@ -25,6 +25,7 @@ local function take_over(key, list, from, token, id, mode, lease, min_hold, info
   end
   local holder = record:holder(id)
   if holder then
+    -- This request has run before, and its reply was lost.
     if holder.phase == 'kept' or holder.deadline <= now then
       return 'lost'
     end

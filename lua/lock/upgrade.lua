@@ -12,16 +12,16 @@ local text = call.text
 
 -- The place is just before `first`, which marks it as an upgrade. No heartbeat reports it, so its client asks again
 -- after each one.
-local function push_front(queue, id, info)
+local function push_front(queue, id, mode, info)
   local record = queue.record
   if record.waiting == 0 then
-    record.first = queue:push(id, 'exclusive', info) + 1
+    record.first = queue:push(id, mode, info) + 1
   else
     if queue.passed > 0 then
       redis.call('LTRIM', queue.list, text(queue.passed), '-1')
     end
     queue.length, queue.passed, queue.head = redis.call('LPUSH', queue.list, layout.WAITER .. id), 0, nil
-    record:put_waiter(id, record.first - 1, 'exclusive', info)
+    record:put_waiter(id, record.first - 1, mode, info)
   end
   return record.first - 1
 end
@@ -44,16 +44,7 @@ local function decide(queue, from, token, claim, stamp)
     queue:cancel(claim.id)
     return 'granted ' .. record:grant(claim).token .. ' ' .. text(claim.deadline - now)
   end
-  if stamp == '0' or queue:is_list_lost() then
-    return 'busy'
-  end
-  local waiter = queue:waiter(claim.id)
-  if not waiter and not queue:claim_list() then
-    return 'conflict'
-  end
-  local place = waiter and waiter.place or push_front(queue, claim.id, claim.info)
-  queue:heartbeat(string.match(claim.id, '^%x+'), stamp)
-  return 'queued ' .. text(place) .. ' ' .. queue:time_to_expiry()
+  return queue:wait(claim, stamp, push_front)
 end
 
 local function upgrade(key, list, from, token, id, lease, min_hold, stamp, info, seen)

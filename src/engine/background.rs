@@ -11,7 +11,7 @@ use std::{
 };
 
 use futures::future::{BoxFuture, OptionFuture};
-use tokio::{runtime::Builder, sync::oneshot};
+use tokio::sync::oneshot;
 
 use super::{
     blocking::is_blocked,
@@ -22,7 +22,7 @@ use super::{
     renewal_queue::RenewalQueue,
 };
 use crate::{
-    env::{self, Mutex, Process, Spawner},
+    env::{self, Mutex, Process, RuntimeThread, Spawner},
     store::ReleaseArgs,
     values::{Error, ErrorKind, Result, Settings, Terms},
 };
@@ -49,7 +49,8 @@ pub(super) struct Background {
 /// Keeps the background running. Only users' handles and guards own it, so it ends with the last.
 pub(crate) struct Engine {
     pub(super) background: Arc<Background>,
-    stop: Option<oneshot::Sender<Cleanup>>,
+    /// Takes the last work of the background, which ends after that.
+    stop: Option<oneshot::Sender<BoxFuture<'static, ()>>>,
     thread: Option<JoinHandle<()>>,
     cleanup: Mutex<Cleanup>,
 }
@@ -91,37 +92,25 @@ impl Background {
         env::now()
     }
 
-    async fn run_until(&self, stop: oneshot::Receiver<Cleanup>) {
-        let cleanup = OptionFuture::from(stop.await.ok().flatten());
+    async fn flush(self: Arc<Self>, cleanup: Cleanup) {
         let flush = async {
             self.releases.finished().await;
-            cleanup.await
+            OptionFuture::from(cleanup).await
         };
         let _ = env::timeout(FLUSH, flush).await;
     }
 }
 
+async fn run_until(stopped: oneshot::Receiver<BoxFuture<'static, ()>>) {
+    OptionFuture::from(stopped.await.ok()).await;
+}
+
 impl Engine {
     pub fn on_thread(settings: Settings) -> Result<Self> {
         let (stop, stopped) = oneshot::channel();
-        let (started, background) = std::sync::mpsc::channel();
-        // Built on its thread, because a runtime must not be dropped in async code.
-        let run = move || {
-            let start = Builder::new_current_thread().enable_all().build().and_then(|runtime| {
-                let background = Background::start(settings, runtime.handle().into(), false)?;
-                let _ = started.send(Ok(background.clone()));
-                runtime.block_on(background.run_until(stopped));
-                runtime.shutdown_background();
-                Ok(())
-            });
-            if let Err(cause) = start {
-                let _ = started.send(Err(cause));
-            }
-        };
-        let thread =
-            thread::Builder::new().name("redbaton".into()).spawn(run).map_err(cannot_start)?;
-        let background =
-            background.recv().map_err(io::Error::other).flatten().map_err(cannot_start)?;
+        let RuntimeThread { spawner, thread } =
+            env::spawn_thread("redbaton", || run_until(stopped)).map_err(cannot_start)?;
+        let background = Background::start(settings, spawner, false).map_err(cannot_start)?;
         Ok(Self { background, stop: Some(stop), thread: Some(thread), cleanup: Mutex::default() })
     }
 
@@ -132,10 +121,9 @@ impl Engine {
         let mut spawner = runtime.clone();
         let scope = spawner.scope();
         let background = Background::start(settings, spawner, true).map_err(cannot_start)?;
-        let shared = background.clone();
         runtime.spawn(async move {
             let _scope = scope;
-            shared.run_until(stopped).await;
+            run_until(stopped).await;
         });
         Ok(Self { background, stop: Some(stop), thread: None, cleanup: Mutex::default() })
     }
@@ -220,7 +208,8 @@ impl Drop for Engine {
             return std::mem::forget((parts, self.background.clone()));
         }
         if let Some(stop) = self.stop.take() {
-            let _ = stop.send(self.cleanup.get_mut().take());
+            let _ =
+                stop.send(Box::pin(self.background.clone().flush(self.cleanup.get_mut().take())));
         }
         // A waker that is dropped on the client's thread can own the last handle.
         if let Some(thread) = self.thread.take()

@@ -35,6 +35,7 @@ impl Hold {
             )));
         };
         self.check()?;
+        // The lease ends in the next step, and a drain that saw none would close the client under us.
         let _detaching = lease.background.registry.begin_detach();
         let Changed { value, release } = lease.change(|state, now| {
             if state.has_other_holds(self.id) {
@@ -65,6 +66,7 @@ impl Hold {
             min_hold: None,
             label: lease.claim.terms().label.clone(),
         };
+        // Under our own id, a late renewal or release of this client could still reach the ticket's hold.
         let claim = source.unowned_successor(terms.into(), min_hold);
         let mut attempt = Attempt::new(&lease.background, claim.clone())?;
         let take_over = || claim.clone().acquire(Ask::Try, attempt.doubt.request());

@@ -60,6 +60,7 @@ impl Hold {
         let attempt = || self.execute_once(executor, pipeline, token, *serial, &doubt);
         match self.engine.call(self.identity(), attempt).await {
             Ok(replies) => {
+                // The server has heard this serial, so it turns away every earlier call that is still to come.
                 executions.doubt.lock().clear();
                 Ok(replies)
             }

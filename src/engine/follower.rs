@@ -55,6 +55,7 @@ impl<T: Clone + Send + Sync + 'static> Follower<T> {
         let background = &engine.background;
         engine.admit(Some(identity))?;
         background.registry.check_accepting()?;
+        // A try gets one reading, and never waits for a change.
         if wait.ask == Ask::Try && last_read.is_some() {
             return Err(awaited.timed_out(identity));
         }

@@ -30,6 +30,7 @@ impl Group {
         let group = Arc::new(Self { lose_members, cause: OnceLock::new() });
         for hold in holds {
             hold.lease.state.lock().holds.update(hold.id, |it| it.group = Some(group.clone()));
+            // Checked after the tie, since a loss from before it has told no other member.
             hold.check()?;
         }
         Ok(())
@@ -37,6 +38,7 @@ impl Group {
 
     /// A member on `lease` has been lost. The caller must hold no lease's mutex.
     pub(super) fn lose(&self, lease: &Lease, loss: Loss) {
+        // Losing the others calls this again for each, so only the first loss goes on.
         if self.cause.set(lease.error(loss)).is_ok() {
             (self.lose_members)(loss);
         }

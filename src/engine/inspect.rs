@@ -34,6 +34,7 @@ impl LockSet {
 
     pub async fn evict(&self, holder: &Holder) -> Result<bool> {
         let first = self.admit()?;
+        // The grant may have been handed to another task of its client, which must not be evicted.
         if let (Some(_), Some(age)) = (holder.token, holder.held_for) {
             first.engine.sleep(first.identity(), HAND_OFF_REPORT.saturating_sub(age)).await?;
         }

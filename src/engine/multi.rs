@@ -77,6 +77,7 @@ pub(super) async fn take_all(
             continue;
         }
         let timed = || holds.iter().zip(&wants).filter(|(_, want)| !want.terms.is_plain());
+        // Fixed leases and limits start only now, or the wait for later members would use them up.
         for (hold, want) in timed() {
             hold.adopt(&want.terms);
         }
@@ -111,6 +112,7 @@ async fn take_in_order(
         for outcome in unconstrained(join_all(tries)).await {
             match outcome {
                 Ok(hold) if obstacle.is_none() => holds.push(hold),
+                // To keep it while waiting for an earlier member would break the global order.
                 Ok(beyond_obstacle) => drop(beyond_obstacle),
                 Err(error) if error.kind() == ErrorKind::Busy || error.is_outage() => {
                     obstacle.get_or_insert(error);

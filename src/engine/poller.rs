@@ -3,7 +3,7 @@
 use std::{
     any::{Any, TypeId},
     collections::HashMap,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, Weak},
     time::{Duration, Instant},
 };
 
@@ -27,7 +27,7 @@ pub(crate) struct Observed<T> {
 pub(crate) type Observe<T> = Arc<dyn Fn() -> BoxFuture<'static, Result<Observed<T>>> + Send + Sync>;
 
 #[derive(Clone, Default)]
-pub(super) struct Pollers(Arc<Mutex<HashMap<PollerKey, Poller>>>);
+pub(super) struct Pollers(Arc<Mutex<HashMap<PollerKey, Weak<dyn Any + Send + Sync>>>>);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct PollerKey {
@@ -35,9 +35,11 @@ struct PollerKey {
     value: TypeId,
 }
 
-struct Poller {
-    readings: Arc<dyn Any + Send + Sync>,
-    subscribers: usize,
+/// Its subscribers own it, so it ends with the last.
+struct Poller<T> {
+    pollers: Pollers,
+    key: PollerKey,
+    readings: Arc<Readings<T>>,
     _task: Task,
 }
 
@@ -47,6 +49,7 @@ struct Readings<T> {
     wanted: Notify,
 }
 
+#[derive(Clone)]
 struct ReadingsState<T> {
     /// How many reads have begun.
     begun: u64,
@@ -67,9 +70,7 @@ pub(super) struct Reading<T> {
 
 /// Gets the readings that began after it was made, in order. A slow subscriber skips later ones.
 pub(super) struct Subscriber<T> {
-    pollers: Pollers,
-    key: PollerKey,
-    readings: Arc<Readings<T>>,
+    poller: Arc<Poller<T>>,
     first: First<T>,
     seen: u64,
 }
@@ -82,31 +83,21 @@ impl Background {
     ) -> Subscriber<T> {
         let key = PollerKey { identity: identity.clone(), value: TypeId::of::<T>() };
         let mut pollers = self.pollers.0.lock();
-        let running = pollers.get_mut(&key).and_then(|poller| {
-            let readings = poller.readings.clone().downcast::<Readings<T>>().ok()?;
-            poller.subscribers += 1;
-            Some(readings)
-        });
-        let join = |readings: &Arc<Readings<T>>| {
-            let state = readings.state.lock();
-            let pollers = self.pollers.clone();
-            let key = key.clone();
-            let readings = readings.clone();
-            Subscriber { pollers, key, readings, first: state.first.clone(), seen: state.begun }
-        };
-        if let Some(readings) = running {
-            let subscriber = join(&readings);
-            readings.wanted.notify_one();
-            return subscriber;
+        let running = pollers.get(&key).and_then(Weak::upgrade);
+        if let Some(poller) = running.and_then(|poller| poller.downcast::<Poller<T>>().ok()) {
+            let ReadingsState { begun, first, .. } = poller.readings.state.lock().clone();
+            poller.readings.wanted.notify_one();
+            return Subscriber { poller, first, seen: begun };
         }
-        let state = Mutex::new(ReadingsState { begun: 0, latest: None, first: First::default() });
+        let first = First::default();
+        let state = Mutex::new(ReadingsState { begun: 0, latest: None, first: first.clone() });
         let readings =
             Arc::new(Readings { state, published: Notify::new(), wanted: Notify::new() });
-        let subscriber = join(&readings);
-        let task =
-            self.spawner.spawn(poll(observe.clone(), readings.clone(), self.settings.heartbeat()));
-        pollers.insert(key, Poller { readings, subscribers: 1, _task: Task(task) });
-        subscriber
+        let polling = poll(observe.clone(), readings.clone(), self.settings.heartbeat());
+        let _task = Task(self.spawner.spawn(polling));
+        let poller = Arc::new(Poller { pollers: self.pollers.clone(), key, readings, _task });
+        pollers.insert(poller.key.clone(), Arc::downgrade(&poller) as _);
+        Subscriber { poller, first, seen: 0 }
     }
 }
 
@@ -124,6 +115,7 @@ async fn poll<T: Clone + 'static>(
             state.begun = number;
             unfilled.push(std::mem::take(&mut state.first));
         }
+        // Drops those whose subscribers have gone, or they would pile up during an outage.
         unfilled.retain(|first| Arc::strong_count(first) > 1);
         let began = env::now();
         let mut publish = |outcome| {
@@ -154,8 +146,8 @@ async fn poll<T: Clone + 'static>(
 impl<T: Clone> Subscriber<T> {
     pub async fn next(&mut self) -> Reading<T> {
         loop {
-            let published = self.readings.published.notified();
-            let latest = self.readings.state.lock().latest.clone();
+            let published = self.poller.readings.published.notified();
+            let latest = self.poller.readings.state.lock().latest.clone();
             let mut readings = self.first.get().cloned().into_iter().chain(latest);
             if let Some(reading) = readings.find(|reading| reading.number > self.seen) {
                 self.seen = reading.number;
@@ -166,14 +158,12 @@ impl<T: Clone> Subscriber<T> {
     }
 }
 
-impl<T> Drop for Subscriber<T> {
+impl<T> Drop for Poller<T> {
     fn drop(&mut self) {
         let mut pollers = self.pollers.0.lock();
-        let Some(poller) = pollers.get_mut(&self.key) else { return };
-        poller.subscribers -= 1;
-        if poller.subscribers == 0 {
-            let _poller = pollers.remove(&self.key);
-            drop(pollers);
+        // A new subscriber may already have started another in its place.
+        if pollers.get(&self.key).is_some_and(|poller| poller.strong_count() == 0) {
+            pollers.remove(&self.key);
         }
     }
 }

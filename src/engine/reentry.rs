@@ -63,6 +63,7 @@ impl OwnedLeases {
         };
         engine.check_process()?;
         let added = lease.change(|state, now| {
+            // The owner has let go, and the lease may be another task's by now.
             if state.holds.is_empty() || state.run != owned.run {
                 return Ok(None);
             }

@@ -140,26 +140,15 @@ impl Registry {
 
     /// Waits for the phase, and gives the error for the calls that it ends.
     pub async fn reached(&self, phase: Phase) -> Error {
-        loop {
-            let changed = self.phase_changed.notified();
-            if self.has_reached(phase) {
-                return self.refusal();
-            }
-            changed.await;
-        }
+        env::until(&self.phase_changed, || self.has_reached(phase)).await;
+        self.refusal()
     }
 
     /// Ends the waits, and then waits until no lease is left.
     pub(super) async fn drain(&self) {
         self.phase.fetch_max(Phase::Draining as u8, Ordering::SeqCst);
         self.phase_changed.notify_waiters();
-        loop {
-            let emptied = self.emptied.notified();
-            if self.entries.lock().is_drained() {
-                return;
-            }
-            emptied.await;
-        }
+        env::until(&self.emptied, || self.entries.lock().is_drained()).await;
     }
 
     pub fn begin_detach(&self) -> Detaching<'_> {

@@ -54,18 +54,8 @@ struct OwedRelease {
 }
 
 impl Releases {
-    async fn until(&self, condition: impl Fn() -> bool) {
-        loop {
-            let progress = self.progress.notified();
-            if condition() {
-                return;
-            }
-            progress.await;
-        }
-    }
-
     pub(super) async fn finished(&self) {
-        self.until(|| self.count.load(Ordering::SeqCst) == 0).await;
+        env::until(&self.progress, || self.count.load(Ordering::SeqCst) == 0).await;
     }
 
     /// Waits for every release of a client that is closing, and says whether all were confirmed.
@@ -96,7 +86,7 @@ impl Releases {
             let unsent = self.unsent.lock();
             unsent.get(identity).and_then(BTreeSet::first).is_none_or(|first| *first > last)
         };
-        let _ = env::timeout(WITHDRAWAL_GRACE, self.until(are_sent)).await;
+        let _ = env::timeout(WITHDRAWAL_GRACE, env::until(&self.progress, are_sent)).await;
     }
 }
 
@@ -165,6 +155,7 @@ impl Drop for Release {
         if background.has_forked() {
             return std::mem::forget(pending);
         }
+        // Listed before the task starts, so that this thread's next request for the lock waits for it.
         let serial = background.releases.serial.fetch_add(1, Ordering::Relaxed);
         let identity = pending.claim.store().identity().clone();
         background.releases.unsent.lock().entry(identity).or_default().insert(serial);
@@ -193,6 +184,7 @@ impl OwedRelease {
             let outcome = self.claim.release(self.args).await;
             self.mark_sent();
             let Err(error) = outcome else { return outcome };
+            // A repeat that finds the claim gone cannot then be taken for a loss.
             if error.may_have_run() {
                 self.args.unanswered_since.get_or_insert(sent);
             }

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     env,
     store::Wake,
-    transport::{Event, ShardChannels, ShardEvent, Topic, Topology},
+    transport::{Event, ShardChannels, Topic, Topology},
     values::{ClaimId, Mode},
 };
 
@@ -112,16 +112,11 @@ impl Inbox {
         }
     }
 
-    fn receive_from_shard(&self, channel: &str, event: ShardEvent<'_>) {
-        match event {
-            ShardEvent::Message(payload) => {
-                self.receive(Event::Message { channel: channel.as_bytes(), payload });
-            }
-            ShardEvent::Changed => {
-                self.subscriptions.fetch_add(1, Ordering::SeqCst);
-                self.watches.notify(channel.strip_suffix(&self.shard_suffix).unwrap_or(channel));
-            }
-        }
+    fn receive_from_shard(&self, channel: &str, event: Event<'_>) {
+        let Event::Gap = event else { return self.receive(event) };
+        // Only this record's messages can have been missed, so no other claim is checked.
+        self.subscriptions.fetch_add(1, Ordering::SeqCst);
+        self.watches.notify(channel.strip_suffix(&self.shard_suffix).unwrap_or(channel));
     }
 
     /// Rises with each subscription. Messages from before a rise may have been missed.

@@ -5,10 +5,8 @@ use std::{
     time::Duration,
 };
 
-use tokio::task::AbortHandle;
-
 use crate::{
-    env::Spawner,
+    env::{Spawner, Task},
     transport::{self, Event, Topic, Topology},
     values::Settings,
 };
@@ -18,7 +16,7 @@ pub(super) struct Subscription {
     pub ping: Duration,
     background: Spawner,
     /// Set once: to a task for each topology, or to none by a close that came first.
-    tasks: OnceLock<Vec<AbortHandle>>,
+    tasks: OnceLock<Vec<Task>>,
 }
 
 impl Subscription {
@@ -41,23 +39,15 @@ impl Subscription {
                     receive(&owner, event);
                 }
             };
-            self.background.spawn(transport::subscribe(
-                topology.clone(),
-                topic(),
-                self.ping,
-                on_event,
-            ))
+            let listening = transport::subscribe(topology.clone(), topic(), self.ping, on_event);
+            Task(self.background.spawn(listening))
         };
         self.tasks.get_or_init(|| self.topologies.iter().map(subscribe).collect());
     }
 
     pub fn close(&self) {
-        self.tasks.get_or_init(Vec::new).iter().for_each(AbortHandle::abort);
-    }
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        self.close();
+        for Task(task) in self.tasks.get_or_init(Vec::new) {
+            task.abort();
+        }
     }
 }

@@ -244,10 +244,11 @@ impl LeaderWatch {
             }
             // A lower token is that of an earlier leader, unless the server's clock has stepped back.
             // Its hold then began after the last one was seen.
-            Some(newest) if leader.token < newest.leader.token => {
-                if newest.read + held_for + held_for / 100 >= read {
-                    return None;
-                }
+            Some(newest)
+                if leader.token < newest.leader.token
+                    && newest.read + held_for + held_for / 100 >= read =>
+            {
+                return None;
             }
             _ => {}
         }

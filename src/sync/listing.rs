@@ -89,7 +89,7 @@ impl Walk {
         };
         let Some(cursor) = cursors.pop() else { return Ok(None) };
         let prefix = &native.server.settings.prefix;
-        let pattern = Keys::pattern(prefix, &glob.start());
+        let pattern = Keys::pattern(prefix, &glob.start);
         let page = engine.call(None, || cursor.scan(&pattern)).await;
         if page.as_ref().is_err_and(|error| error.kind() == ErrorKind::Closed) {
             cursors.clear();

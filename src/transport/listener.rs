@@ -26,10 +26,9 @@ pub(crate) enum Topic {
 }
 
 pub(crate) enum Event<'a> {
-    /// Messages arrive from now on. Earlier ones may have been missed.
-    Subscribed,
-    /// Some locks are now on another server, which may lack them. It comes even without pub/sub.
-    Moved,
+    /// Messages may have been missed: a subscription has begun, or that of a shard channel was lost. It
+    /// also comes, even without pub/sub, when some locks are on another server that may lack them.
+    Gap,
     Message {
         #[cfg_attr(not(feature = "redisson"), allow(dead_code))]
         channel: &'a [u8],
@@ -83,7 +82,7 @@ pub(super) async fn listen_to(
             Push::Message { channel, payload } => on_event(Event::Message { channel, payload }),
             Push::Subscribed(_) if !is_subscribed => {
                 is_subscribed = true;
-                on_event(Event::Subscribed);
+                on_event(Event::Gap);
             }
             // A later refusal is that of a ping, as by an ACL, and shows that the server is there.
             Push::Refused(refusal) if !is_subscribed => {

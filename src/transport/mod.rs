@@ -40,7 +40,7 @@ pub(crate) use self::{
     message::{Call, ConnectionId, Replicas, Response, Script},
     replies::{error_kind, reply_error},
     router::{Node, Transport},
-    sharded::{ShardChannels, ShardEvent},
+    sharded::ShardChannels,
     subscriber::{subscribe, try_subscribe},
     target::Target,
     topology::Topology,

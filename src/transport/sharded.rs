@@ -16,7 +16,7 @@ use redis::Cmd;
 use super::{
     connection::Host,
     hash_slot::slot_of,
-    listener::{Push, listen},
+    listener::{Event, Push, listen},
     replies::reply_fault,
     subscriber::REFUSED_PAUSE,
     topology::{Topology, slots::Redirect},
@@ -25,13 +25,7 @@ use crate::{Result, env};
 
 const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
 
-pub(crate) enum ShardEvent<'a> {
-    /// The subscription has begun or was lost, so messages may have been missed.
-    Changed,
-    Message(&'a [u8]),
-}
-
-type Listener = Box<dyn Fn(&str, ShardEvent<'_>) + Send + Sync>;
+type Listener = Box<dyn Fn(&str, Event<'_>) + Send + Sync>;
 
 pub(crate) struct ShardChannels {
     topology: Arc<Topology>,
@@ -59,7 +53,7 @@ impl ShardChannels {
     pub fn new(
         topology: Arc<Topology>,
         ping: Duration,
-        listener: impl Fn(&str, ShardEvent<'_>) + Send + Sync + 'static,
+        listener: impl Fn(&str, Event<'_>) + Send + Sync + 'static,
     ) -> Arc<Self> {
         Arc::new(Self { topology, ping, listener: Box::new(listener), masters: Mutex::default() })
     }
@@ -125,12 +119,14 @@ impl ShardChannels {
     fn receive(&self, master: &MasterChannels, push: Push<'_>) -> Result<()> {
         let tell = |channel, event| (self.listener)(&String::from_utf8_lossy(channel), event);
         match push {
-            Push::Message { channel, payload } => tell(channel, ShardEvent::Message(payload)),
-            Push::Subscribed(channel) => tell(channel, ShardEvent::Changed),
+            Push::Message { channel, payload } => {
+                tell(channel, Event::Message { channel, payload })
+            }
+            Push::Subscribed(channel) => tell(channel, Event::Gap),
             // The server also says this unasked, when the slot has moved.
             Push::Unsubscribed(channel) => {
                 if master.wanted.lock().remove(&*String::from_utf8_lossy(channel)).is_some() {
-                    tell(channel, ShardEvent::Changed);
+                    tell(channel, Event::Gap);
                 }
             }
             Push::Refused(refusal) => {
@@ -148,7 +144,7 @@ impl ShardChannels {
         let lost: Vec<_> = master.wanted.lock().keys().filter(|it| is_lost(it)).cloned().collect();
         for channel in lost {
             master.wanted.lock().remove(&channel);
-            (self.listener)(&channel, ShardEvent::Changed);
+            (self.listener)(&channel, Event::Gap);
         }
     }
 }

@@ -30,7 +30,7 @@ pub(crate) fn subscribe(
     async move {
         let report_moves = async {
             while moves.changed().await.is_ok() {
-                on_event(Event::Moved);
+                on_event(Event::Gap);
             }
         };
         join(report_moves, keep_subscribed(&topology, &topic, ping, &on_event)).await;

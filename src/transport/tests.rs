@@ -155,7 +155,7 @@ async fn a_subscription_outlives_cut_and_silent_connections() {
     let (topic, ping) = (Topic::Pattern("news:*".into()), Duration::from_millis(50));
     tokio::spawn(subscribe(topology(&proxy.url()), topic, ping, move |event| {
         let _ = sender.send(match event {
-            Event::Subscribed | Event::Moved => b"subscribed".to_vec(),
+            Event::Gap => b"subscribed".to_vec(),
             Event::Message { channel, payload } => [channel, payload].join(&b' '),
         });
     }));

@@ -1,5 +1,7 @@
 //! Patterns for names.
 
+use regex_lite::Regex;
+
 use super::error::{Error, Result};
 
 /// Room for the longest name with every character escaped.
@@ -7,13 +9,10 @@ const MAX_PATTERN_BYTES: usize = 4096;
 
 /// `*` is any text, `?` is one character, and `\` makes the next character literal.
 #[derive(Debug)]
-pub(crate) struct Glob(Vec<Piece>);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Piece {
-    Literal(char),
-    One,
-    Any,
+pub(crate) struct Glob {
+    /// The text that every match begins with.
+    pub start: String,
+    regex: Regex,
 }
 
 impl Glob {
@@ -23,53 +22,33 @@ impl Glob {
         }
         super::options::check_length("the pattern", pattern, MAX_PATTERN_BYTES)?;
         let mut characters = pattern.chars();
-        let mut pieces = Vec::new();
+        let mut start = String::new();
+        let mut is_at_start = true;
+        // With `s`, a wildcard also matches a line break, which a name may hold.
+        let mut regex = String::from("(?s)^");
         while let Some(character) = characters.next() {
-            pieces.push(match character {
-                '*' => Piece::Any,
-                '?' => Piece::One,
-                '\\' => Piece::Literal(characters.next().ok_or_else(|| {
-                    Error::invalid(format!("the pattern {pattern:?} ends in a lone backslash"))
-                })?),
-                other => Piece::Literal(other),
-            });
-        }
-        Ok(Self(pieces))
-    }
-
-    /// The text that every match starts with.
-    pub fn start(&self) -> String {
-        let literal = |piece: &Piece| match piece {
-            Piece::Literal(character) => Some(*character),
-            Piece::One | Piece::Any => None,
-        };
-        self.0.iter().map_while(literal).collect()
-    }
-
-    /// Only the latest `*` is ever widened, so the time is at most the product of the two lengths.
-    pub fn matches(&self, name: &str) -> bool {
-        let mut pieces = self.0.iter();
-        let mut text = name.chars();
-        let mut after_star = None;
-        loop {
-            let piece = pieces.next();
-            if piece == Some(&Piece::Any) {
-                after_star = Some((pieces.clone(), text.clone()));
-                continue;
-            }
-            match (piece, text.next()) {
-                (None, None) => return true,
-                (Some(Piece::One), Some(_)) => {}
-                (Some(Piece::Literal(wanted)), Some(found)) if *wanted == found => {}
-                _ => {
-                    let Some((rest, from)) = &mut after_star else { return false };
-                    if from.next().is_none() {
-                        return false;
-                    }
-                    (pieces, text) = (rest.clone(), from.clone());
+            let literal = match character {
+                '*' | '?' => {
+                    regex += if character == '*' { ".*" } else { "." };
+                    is_at_start = false;
+                    continue;
                 }
+                '\\' => characters.next().ok_or_else(|| {
+                    Error::invalid(format!("the pattern {pattern:?} ends in a lone backslash"))
+                })?,
+                other => other,
+            };
+            regex += &regex_lite::escape(&literal.to_string());
+            if is_at_start {
+                start.push(literal);
             }
         }
+        let regex = Regex::new(&(regex + "$")).map_err(|why| Error::invalid(why.to_string()))?;
+        Ok(Self { start, regex })
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        self.regex.is_match(name)
     }
 }
 
@@ -79,25 +58,29 @@ mod tests {
 
     use super::*;
 
-    fn by_definition(pieces: &[Piece], name: &[char]) -> bool {
-        match (pieces.split_first(), name.split_first()) {
-            (Some((Piece::Any, rest)), _) => {
-                (0..=name.len()).any(|skipped| by_definition(rest, &name[skipped..]))
+    fn by_definition(pattern: &[char], name: &[char]) -> bool {
+        match (pattern, name) {
+            (['*', rest @ ..], _) => (0..=name.len()).any(|at| by_definition(rest, &name[at..])),
+            (['?', rest @ ..], [_, name @ ..]) => by_definition(rest, name),
+            (['\\', wanted, rest @ ..] | [wanted, rest @ ..], [first, name @ ..]) => {
+                wanted == first && by_definition(rest, name)
             }
-            (Some((piece, rest)), Some((first, name))) => {
-                [Piece::One, Piece::Literal(*first)].contains(piece) && by_definition(rest, name)
-            }
-            (piece, first) => piece.is_none() && first.is_none(),
+            _ => pattern.is_empty() && name.is_empty(),
         }
     }
 
     proptest! {
         #[test]
-        fn matching_follows_the_definition(pattern in "[a語*?]{1,6}", name in "[a語]{0,7}") {
+        fn matching_follows_the_definition(pattern in r"([a語.\[\n]|[*?]|\\[a*]){1,4}", name in r"[a語.\[\n*]{0,4}") {
             let glob = Glob::parse(&pattern).unwrap();
-            let characters = Vec::from_iter(name.chars());
-            prop_assert_eq!(glob.matches(&name), by_definition(&glob.0, &characters));
-            prop_assert!(!glob.matches(&name) || name.starts_with(&glob.start()));
+            let expected = by_definition(&Vec::from_iter(pattern.chars()), &Vec::from_iter(name.chars()));
+            prop_assert_eq!(glob.matches(&name), expected);
+            prop_assert!(!expected || name.starts_with(&glob.start));
         }
+    }
+
+    #[test]
+    fn the_longest_pattern_is_taken() {
+        assert!(Glob::parse(&"*".repeat(MAX_PATTERN_BYTES)).unwrap().matches("name"));
     }
 }

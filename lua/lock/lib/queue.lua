@@ -205,6 +205,20 @@ function Queue:time_to_expiry()
     or math.max(record.expiry - call.now(), 0))
 end
 
+-- The reply to a claim that cannot be granted now. If it is to wait and has no place yet, `push` gives it one.
+function Queue:wait(claim, stamp, push)
+  if stamp == '0' or self:is_list_lost() then
+    return 'busy'
+  end
+  local waiter = self:waiter(claim.id)
+  if not waiter and not self:claim_list() then
+    return 'conflict'
+  end
+  local place = waiter and waiter.place or push(self, claim.id, claim.mode, claim.info)
+  self:heartbeat(client_of(claim.id), stamp)
+  return 'queued ' .. text(place) .. ' ' .. self:time_to_expiry()
+end
+
 function Queue:save()
   local record = self.record
   local expires = record:save()

@@ -80,7 +80,7 @@ impl Channels {
 
     fn receive(&self, event: Event<'_>) {
         match event {
-            Event::Subscribed | Event::Moved => self.watches.notify_all(),
+            Event::Gap => self.watches.notify_all(),
             Event::Message { channel, .. } => {
                 self.watches.notify(&String::from_utf8_lossy(channel))
             }

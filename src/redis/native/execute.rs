@@ -106,6 +106,7 @@ impl NativeClaim {
         let call = Call { script: &EXECUTE, keys: &keys, args: &args, names };
 
         let batcher = server.batcher()?;
+        // Set before the await, so that a drop of this future leaves the call in doubt.
         request.may_run = true;
         let replication = server.replicas.map_or(Duration::ZERO, |it| it.timeout);
         let deadline = env::now() + settings.response_timeout + replication;

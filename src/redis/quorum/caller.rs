@@ -162,6 +162,7 @@ impl<'a> Caller<'a> {
             Ok(())
         });
         if let Err(fault) = &outcome {
+            // The node may have restarted, so the next call asks it who it is.
             if let Some(known) = &mut *self.node.known_process.lock() {
                 known.connection = None;
             }

@@ -158,13 +158,7 @@ impl Nodes {
 
     /// Waits until every node that answers has been told all there is.
     pub async fn flush(&self) {
-        loop {
-            let flushed = pin!(self.flushed.notified());
-            if self.all.iter().all(QuorumNode::is_flushed) {
-                return;
-            }
-            flushed.await;
-        }
+        env::until(&self.flushed, || self.all.iter().all(QuorumNode::is_flushed)).await;
     }
 
     /// Drops every connection. Later requests give `Closed`.
