@@ -305,7 +305,7 @@ impl ClientBuilder {
         let stores = Stores::new(target, self.settings, self.replicas, engine.spawner());
         let kept = stores.clone();
         engine.finish_with(async move { drop(kept) });
-        Ok(Client { stores, engine: engine.into() })
+        Ok(Client { stores, engine: engine.into(), rate_queues: Arc::default() })
     }
 
     /// [`connect`](Self::connect) for code that is not async.

@@ -9,8 +9,8 @@ use crate::{
     redis::{admin::diagnose, keys::Keys, stores::Stores},
     sync::{
         CountDownLatch, Election, FairLock, Listing, Lock, MultiLock, Mutex, NamedRecord, Once,
-        RateLimiter, ReadWriteLock, ReentrantLock, Request, Semaphore, SimpleLock, describe,
-        prefixes_of,
+        RateLimiter, RateQueues, ReadWriteLock, ReentrantLock, Request, Semaphore, SimpleLock,
+        describe, prefixes_of,
     },
     values::{Entry, Finding, Result, Ticket},
 };
@@ -31,6 +31,7 @@ use crate::{
 pub struct Client {
     pub(crate) stores: Arc<Stores>,
     pub(crate) engine: Arc<Engine>,
+    pub(crate) rate_queues: Arc<RateQueues>,
 }
 
 impl Client {
@@ -61,7 +62,7 @@ impl Client {
 
     /// The plain `SET NX PX` lock on this very key, without the client's prefix.
     pub fn simple_lock(&self, key: impl AsRef<str>) -> SimpleLock {
-        let Self { stores, engine } = self.clone();
+        let Self { stores, engine, .. } = self.clone();
         let key = key.as_ref().to_owned();
         SimpleLock::new(move |options| {
             engine.exclusive(stores.simple_lock(&key, options), Kind::Simple)
@@ -101,14 +102,14 @@ impl Client {
         Once::new(self.native(name.as_ref(), Kind::Once), self.record(name.as_ref()))
     }
 
-    /// The rate limiter of this name, which gives `permits` in each `period`.
+    /// The rate limiter of this name, which gives at most `permits` in any `period`.
     pub fn rate_limiter(
         &self,
         name: impl AsRef<str>,
         permits: u32,
         period: Duration,
     ) -> RateLimiter {
-        RateLimiter::new(self.record(name.as_ref()), permits, period)
+        RateLimiter::new(self.record(name.as_ref()), self.rate_queues.clone(), permits, period)
     }
 
     /// The key `{<name>}:<suffix>`, which is in the slot of the lock of this name. On a Cluster or
@@ -165,7 +166,7 @@ impl Client {
     /// literal.
     ///
     /// In use means held or waited for. It also covers a latch that is running, a rate limiter that
-    /// is not full, a job that is done and a semaphore whose size was set. Simple and Redisson locks
+    /// was used lately, a job that is done and a semaphore whose size was set. Simple and Redisson locks
     /// have keys of their own, and are not listed.
     ///
     /// ```

@@ -33,9 +33,8 @@ local function describe(key, cursor)
   if format == 'latch/1' then
     return describe_latch(key, cursor)
   end
-  if format == 'rate/1' then
-    local bucket = require('bucket').open(key)
-    return { bucket.level < bucket.burst and 'rate ' .. text(bucket:available()) or 'other' }
+  if format == 'rate/1' or format == 'rate/2' then
+    return { 'rate ' .. text(require('bucket').open(key):available()) }
   end
   return {
     (format == 'lock/1' and state and (head[4] and 'election' or 'lock'))

@@ -43,10 +43,10 @@ local function reply(line, is_unfinished)
   return is_unfinished and 'unfinished ' .. line or line
 end
 
--- Runs operation(keys..., arguments...) for each operation. It takes one key or two.
+-- Runs operation(keys..., arguments...) for each operation. It takes up to three keys.
 local function each(operation, key_count, argument_count)
   local taken = 3 + argument_count
-  if #KEYS == key_count then
+  if #KEYS == key_count and key_count < 3 then
     local only
     if key_count == 1 then
       only = operation(KEYS[1], unpack(ARGV, 4, taken))
@@ -64,8 +64,10 @@ local function each(operation, key_count, argument_count)
     end
     if key_count == 1 then
       replies[index] = operation(KEYS[index], unpack(arguments))
-    else
+    elseif key_count == 2 then
       replies[index] = operation(KEYS[2 * index - 1], KEYS[2 * index], unpack(arguments))
+    else
+      replies[index] = operation(KEYS[3 * index - 2], KEYS[3 * index - 1], KEYS[3 * index], unpack(arguments))
     end
   end
   replies[#replies + 1] = millis

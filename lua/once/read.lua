@@ -1,16 +1,25 @@
 -- Reads until when a job counts as done. Writes nothing.
 --
--- Keys     the record
+-- Keys     the job's mark
+-- run      the run's key, or ''
+-- period, span  the caller's terms in ms, of which one is '0'. With both '0' it reads the latest of all the marks
 -- Replies  'once <done until> <server time>', both in ms; 'conflict'
 
 local call = require('call')
 
-local function read(key)
-  local signal = require('signal').open(key, 'once/1')
+local function read(key, run, period, span)
+  local signal, done_until, time = require('mark')(key)
   if not signal then
     return 'conflict'
   end
-  return 'once ' .. (signal.state or '0') .. ' ' .. call.text((call.now()))
+  if run ~= '' then
+    done_until = tonumber(signal:get('key:' .. run) or 0)
+  elseif period == '0' and span == '0' then
+    done_until = math.max(done_until, tonumber(signal:get('keys:latest') or 0))
+  elseif time then
+    done_until = period == '0' and time + span or (math.floor(time / period) + 1) * period
+  end
+  return 'once ' .. call.text(done_until) .. ' ' .. call.text((call.now()))
 end
 
-return call.each(read, 1, 0)
+return call.each(read, 1, 3)

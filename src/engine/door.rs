@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// Decides whether a failed attempt is made again, and when.
-pub(super) struct Retries<'a> {
+pub(crate) struct Retries<'a> {
     server: &'a Reachability,
     outage_limit: Duration,
     backoff: Backoff,
@@ -66,7 +66,7 @@ impl<'a> Retries<'a> {
 
 impl Engine {
     /// Refuses a call before any I/O. `subject` is the synchronizer that it is about, if any.
-    pub(super) fn admit(&self, subject: Option<&Identity>) -> Result<()> {
+    pub fn admit(&self, subject: Option<&Identity>) -> Result<()> {
         if let Some(identity) = subject {
             check_name(&identity.name)?;
         }
@@ -91,6 +91,17 @@ impl Engine {
         attempt: impl FnMut() -> F,
     ) -> Result<T> {
         self.retry(Some(identity), wait, wait.outage_limit(&self.background), attempt).await
+    }
+
+    /// Waits for what another task asks the server for. That task tells `server` what it hears.
+    pub async fn await_reply<T>(
+        &self,
+        identity: &Identity,
+        wait: Wait,
+        server: &Reachability,
+        reply: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.host(wait.bound(&self.background, Awaited::Reply, Some(identity), server, reply)).await
     }
 
     /// Sleeps as part of a call, unless the client closes first.

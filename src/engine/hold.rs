@@ -15,6 +15,7 @@ use super::{
     lease_state::LeaseState,
     local_queue::Handoff,
     reentry::OwnedLease,
+    release::{LastCall, Release},
     renewal::{CatchUp, Extension},
     wait::Wait,
 };
@@ -247,6 +248,20 @@ impl Hold {
                 if is_revoked { Err(self.lease.error(Loss::Revoked)) } else { Ok(()) }
             }
         }
+    }
+
+    /// Ends the only hold of a lease by `call` in place of a release, even if the hold was lost.
+    pub async fn unlock_with(&self, call: LastCall) -> Result<()> {
+        self.engine.admit(Some(self.identity()))?;
+        let Lease { background, claim, .. } = &*self.lease;
+        // The call frees the lock on the server, so it cannot also pass to a local task.
+        self.lease.state.lock().run = RUN_HOLDS;
+        let release = self.leave(Messenger::Caller).release;
+        let mut release =
+            release.unwrap_or_else(|| Release::new(background, claim.clone(), Default::default()));
+        release.replace_with(call);
+        let released = self.engine.host(Box::pin(release.send())).await;
+        released.map(drop).map_err(|error| error.about(&self.identity().name))
     }
 
     fn leave(&self, sender: Messenger) -> Changed<Departure> {

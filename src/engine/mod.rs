@@ -55,6 +55,7 @@ pub(crate) use self::{
     acquire::{Holds, acquire},
     background::Engine,
     blocking::block_on,
+    door::Retries,
     follower::Follower,
     hold::Hold,
     kind::Kind,
@@ -62,5 +63,5 @@ pub(crate) use self::{
     named_lock::{LockSet, NamedLock, OnHold},
     poller::Observed,
     reentry::OwnedLeases,
-    wait::Wait,
+    wait::{Reachability, Wait},
 };

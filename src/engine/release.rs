@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::BoxFuture;
 use tokio::sync::Notify;
 
 use super::{background::Background, door::Retries, wait::Reachability};
@@ -39,10 +40,15 @@ pub(super) struct HeldOpen<'a>(&'a Releases);
 /// A release that is owed. [`send`](Self::send) it, or drop it to send it in the background.
 pub(super) struct Release(Option<OwedRelease>);
 
+/// A call that releases a claim and does something more in the same step. It must be safe to repeat.
+pub(super) type LastCall = Box<dyn Fn(ReleaseArgs) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+
 struct OwedRelease {
     background: Arc<Background>,
     claim: Arc<dyn Claim>,
     args: ReleaseArgs,
+    /// Sent in place of the claim's own release.
+    last_call: Option<LastCall>,
     /// Set if it is needed only while an acquire is in doubt, which may prove never to have been sent.
     only_in: Option<Doubt>,
     /// By this long after the release began, the server has expired the claim by itself.
@@ -106,6 +112,7 @@ impl Release {
             background: background.clone(),
             claim,
             args,
+            last_call: None,
             only_in: None,
             attached: None,
             serial: None,
@@ -137,10 +144,21 @@ impl Release {
         self.0 = None;
     }
 
+    /// Has `call` make the release, which [`send`](Self::send) then tries for a whole lease.
+    pub fn replace_with(&mut self, call: LastCall) {
+        if let Some(pending) = &mut self.0 {
+            pending.last_call = Some(call);
+        }
+    }
+
     /// Sends it on the caller's runtime. After an outage error it goes on in the background.
     pub async fn send(mut self) -> Result<Released> {
         let Some(pending) = &mut self.0 else { return Ok(Released::Absent) };
-        let outcome = pending.run(pending.background.call_limit()).await;
+        let limit = match pending.last_call {
+            Some(_) => pending.longest_lease,
+            None => pending.background.call_limit(),
+        };
+        let outcome = pending.run(limit).await;
         if !outcome.as_ref().is_err_and(|error| error.is_outage()) {
             self.0 = None;
         }
@@ -181,7 +199,10 @@ impl OwedRelease {
                 return Ok(Released::Absent);
             }
             let sent = env::now();
-            let outcome = self.claim.release(self.args).await;
+            let outcome = match &self.last_call {
+                Some(call) => call(self.args).await.map(|()| Released::Yes),
+                None => self.claim.release(self.args).await,
+            };
             self.mark_sent();
             let Err(error) = outcome else { return outcome };
             // A repeat that finds the claim gone cannot then be taken for a loss.

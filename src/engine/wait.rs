@@ -43,7 +43,7 @@ pub(super) enum Awaited {
 
 /// What a request has heard from the server, which tells a busy lock from an unreachable one.
 #[derive(Default)]
-pub(super) struct Reachability(Mutex<Heard>);
+pub(crate) struct Reachability(Mutex<Heard>);
 
 #[derive(Default)]
 enum Heard {

@@ -15,7 +15,7 @@ use redis::Value;
 use tokio::sync::oneshot;
 
 use super::{
-    keys::Keys,
+    keys::{Keys, ONCE},
     reply::{malformed, strip_unfinished},
     script::{Args, Declares, Procedure, millis},
 };
@@ -252,11 +252,14 @@ impl Batcher {
         }
         let mut timeout = first.timeout;
         let mut replicas = None;
-        for operation in operations {
+        let jobs = operations.iter().take_while(|_| first.procedure.declares == Declares::JobKeys);
+        let marks: Vec<_> = jobs.map(|job| job.keys.suffixed(ONCE)).collect();
+        for (index, operation) in operations.iter().enumerate() {
             keys.push(operation.keys.record().as_bytes());
-            if first.procedure.declares == Declares::BothKeys {
+            if first.procedure.declares != Declares::Record {
                 keys.push(operation.keys.second().as_bytes());
             }
+            keys.extend(marks.get(index).map(|mark| mark.record().as_bytes()));
             timeout = timeout.min(operation.timeout);
             replicas = replicas.or(operation.replicas);
         }

@@ -16,6 +16,9 @@ pub(crate) const LIBRARY: Library = library!(
     "lock/lib/compact",
     "lib/signal",
     "rate/lib/bucket",
+    "rate/lib/window",
+    "rate/lib/places",
+    "once/lib/mark",
     "latch/lib/latch",
 );
 

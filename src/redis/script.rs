@@ -43,6 +43,8 @@ pub(crate) struct Procedure {
 pub(crate) enum Declares {
     Record,
     BothKeys,
+    /// Both of a lock's keys, and the mark of the job that runs under it.
+    JobKeys,
 }
 
 /// Declares the arguments of `lua/<path>.lua`, in the order and under the names of its parameters.

@@ -42,7 +42,8 @@ reply! {
 pub(crate) async fn describe(native: &Arc<Native>, name: &str) -> Result<Option<Entry>> {
     let keys = Keys::new(&native.server.settings.prefix, name);
     let mark_keys = keys.suffixed(ONCE);
-    let reading_mark = native.server.call(&mark_keys, &ReadMark {});
+    let any_mark = ReadMark { run: "", period: None, span: None };
+    let reading_mark = native.server.call(&mark_keys, &any_mark);
     let (entry, mark) = join(describe_record(native, name, &keys), reading_mark).await;
     let done_for = match mark {
         Err(error) if error.kind() == ErrorKind::Conflict => None,

@@ -126,6 +126,7 @@ mod named_record;
 mod once;
 mod owner;
 mod rate_limiter;
+mod rate_queue;
 mod read_write;
 mod red;
 #[cfg(feature = "redisson")]
@@ -162,4 +163,6 @@ pub use self::{
     simple::SimpleLock,
     waiting::Waiting,
 };
-pub(crate) use self::{describe::describe, listing::prefixes_of, named_record::NamedRecord};
+pub(crate) use self::{
+    describe::describe, listing::prefixes_of, named_record::NamedRecord, rate_queue::RateQueues,
+};

@@ -1,40 +1,61 @@
-//! The rate limiter: a token bucket on the server, whose level is below zero while waiters have
-//! reserved permits that are yet to come.
+//! The rate limiter: a sliding window or a token bucket on the server.
 
-use std::time::Duration;
+use std::{fmt, fmt::Write, sync::Arc, time::Duration};
 
-use super::{named_record::NamedRecord, waiting::Waiting};
+use tokio::sync::oneshot;
+
+use super::{
+    named_record::NamedRecord,
+    rate_queue::{Forecast, PermitWaiter, RateQueues},
+    waiting::Waiting,
+};
 use crate::{
     engine::Wait,
-    redis::{reply::reply, script::script},
+    env,
+    redis::{
+        reply::{Done, reply},
+        script::{Arg, script},
+        server::Server,
+    },
+    store::Ask,
     values::{ClaimId, Error, ErrorKind, Result, SPANS, check_duration, check_permits},
 };
 
+/// A waiter may always be this late for its permits, as tasks on a busy machine are.
+const USUAL_LATENESS: Duration = Duration::from_millis(100);
+
 script! {
-    /// `longest` and `period` are in microseconds.
-    struct Reserve {
+    pub(super) struct Take {
         slot: ClaimId,
         serial: u64,
-        count: u32,
-        longest: u128,
-        permits: u32,
-        period: u128,
-        burst: u32,
+        answered: u64,
+        unused: u64,
+        least: u64,
+        most: u64,
+        batch: u64,
+        claim: u64,
+        limit: Limit,
         memory: Duration,
     }
-    runs "rate/reserve" on Record and replicas -> Reservation;
+    runs "rate/take" on Record and replicas -> Taken;
 }
 
 script! {
-    struct ReadLevel { permits: u32, period: u128, burst: u32 }
+    struct ReadLevel { limit: Limit }
     runs "rate/available" on Record -> Level;
 }
 
+script! {
+    struct Refill { id: ClaimId, limit: Limit, memory: Duration }
+    runs "rate/reset" on Record and replicas -> Done;
+}
+
 reply! {
-    /// Each says in how many microseconds the permits are there.
-    enum Reservation {
-        "reserved" => Made { due_in: u64 },
-        "refused" => Refused { due_in: u64 },
+    /// The times are in microseconds.
+    pub(super) struct Taken = "permits" { permits: u64, remaining: u32, free_in: u64, due_in: u64, ask_in: u64 }
+
+    fn is_refusal(&self) -> bool {
+        self.permits == 0
     }
 }
 
@@ -42,18 +63,72 @@ reply! {
     struct Level = "available" { permits: u32 }
 }
 
-/// Spreads permits over time, across processes. From [`Client::rate_limiter`](crate::Client::rate_limiter).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Limit {
+    permits: u32,
+    period: Duration,
+    /// Set for a token bucket.
+    burst: Option<u32>,
+}
+
+impl Limit {
+    /// The most permits that go at once.
+    fn capacity(self) -> u32 {
+        self.burst.unwrap_or(self.permits)
+    }
+
+    /// The least time that this many permits take to follow others.
+    pub(super) fn time_for(self, count: u64) -> Duration {
+        let periods = count as f64 / f64::from(self.permits);
+        let periods = if self.burst.is_some() { periods } else { periods.floor() };
+        Duration::try_from_secs_f64(self.period.as_secs_f64() * periods).unwrap_or(Duration::MAX)
+    }
+
+    /// For how long a permit that was taken can keep others waiting.
+    fn span(self) -> Duration {
+        self.time_for(self.capacity().into())
+    }
+}
+
+impl Arg for Limit {
+    fn write(&self, text: &mut String) {
+        let Self { permits, period, burst } = self;
+        let _infallible = write!(text, "{permits} {} {}", period.as_micros(), burst.unwrap_or(0));
+    }
+}
+
+impl Take {
+    /// Asks for nothing so far. Its attempts are charged once if they span no more than `patience`.
+    pub(super) fn new(server: &Server, slot: ClaimId, limit: Limit, patience: Duration) -> Self {
+        let answered = server.client.next_id().serial;
+        let memory = server.settings.repeat_window() + patience.min(limit.span());
+        Self {
+            slot,
+            serial: 0,
+            answered,
+            unused: 0,
+            least: 0,
+            most: 0,
+            batch: 0,
+            claim: 0,
+            limit,
+            memory,
+        }
+    }
+}
+
+/// Keeps all processes to one rate. From [`Client::rate_limiter`](crate::Client::rate_limiter).
 ///
-/// Permits come at an even pace, and up to the [`burst`](Self::burst) are saved while nobody takes
-/// them. So any window of time admits at most the burst plus the rate times its length: by default,
-/// twice `permits` in one `period`.
+/// No window of one `period` admits more than `permits`, and all of them can go at once. A permit
+/// counts for 1% longer than the period, which allows for the time from its grant to its use. With a
+/// [`burst`](Self::burst) it is a token bucket instead.
 ///
-/// A waiter reserves its permits and sleeps until they are due. So waiters go in order of arrival,
-/// whatever their size, and nobody polls. Permits that were reserved are not given back if the wait
-/// is dropped.
+/// Waiters go in order of arrival, whatever their size. Permits are taken only when they are there, so
+/// a wait that is dropped costs nothing, and a process that dies delays the others by about a second
+/// at most. A waiter that wakes long after its turn, as in a process that was frozen, waits again.
 ///
 /// The rate is in the handle, so give every process the same one. A new rate applies from its first
-/// use, and neither refills the limiter nor moves the turns that were reserved.
+/// use, and does not refill the limiter.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -73,14 +148,13 @@ reply! {
 ///
 /// Any call gives [`InvalidInput`](ErrorKind::InvalidInput) for a period outside 1 ms to 30 days,
 /// for a number outside 1 to 1,000,000,000, for a burst that takes over 30 days to save, and for a
-/// request of more than the burst. It gives [`Conflict`](ErrorKind::Conflict) if the name is in use
+/// request of more than can go at once. It gives [`Conflict`](ErrorKind::Conflict) if the name is in use
 /// by a lock or other data.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct RateLimiter {
     record: NamedRecord,
-    permits: u32,
-    period: Duration,
-    burst: u32,
+    queues: Arc<RateQueues>,
+    limit: Limit,
 }
 
 /// The answer to [`RateLimiter::try_acquire`].
@@ -88,6 +162,7 @@ pub struct RateLimiter {
 #[must_use = "the request may have been refused"]
 pub struct Admission {
     retry_after: Option<Duration>,
+    remaining: u32,
 }
 
 impl Admission {
@@ -100,18 +175,29 @@ impl Admission {
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after
     }
+
+    /// How many permits were left after this request, as for a `RateLimit-Remaining` header.
+    pub fn remaining(&self) -> u32 {
+        self.remaining
+    }
 }
 
 impl RateLimiter {
-    pub(crate) fn new(record: NamedRecord, permits: u32, period: Duration) -> Self {
-        Self { record: record.suffixed(""), permits, period, burst: permits }
+    pub(crate) fn new(
+        record: NamedRecord,
+        queues: Arc<RateQueues>,
+        permits: u32,
+        period: Duration,
+    ) -> Self {
+        Self { record: record.suffixed(""), queues, limit: Limit { permits, period, burst: None } }
     }
 
-    /// How many permits can be saved up and taken at once: one period's, unless set. With 1, they
+    /// Makes it a token bucket: permits come at an even pace, and this many can be saved up and taken
+    /// at once. A window of time then admits the burst plus the rate times its length. With 1, permits
     /// are spaced evenly.
     #[must_use]
     pub fn burst(self, burst: u32) -> Self {
-        Self { burst, ..self }
+        Self { limit: Limit { burst: Some(burst), ..self.limit }, ..self }
     }
 
     /// Waits for one permit.
@@ -123,24 +209,20 @@ impl RateLimiter {
     ///
     /// # Errors
     ///
-    /// [`Busy`](ErrorKind::Busy), at once and with nothing taken, if they are not due within the
-    /// timeout or within 30 days. [`Error::retry_after`] then says when they are.
+    /// [`Busy`](ErrorKind::Busy), with nothing taken, if they do not come within the timeout. It comes
+    /// at once if that is certain. [`Error::retry_after`] says when they are expected.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, its turn goes to the next waiter.
     pub fn acquire_many(&self, permits: u32) -> Waiting {
         let this = self.clone();
         Waiting::new(move |wait| async move {
-            let NamedRecord { engine, identity, .. } = &this.record;
-            match this.reserve(permits, wait).await? {
-                Reservation::Made { due_in } => {
-                    engine.sleep(identity, Duration::from_micros(due_in)).await
-                }
-                Reservation::Refused { due_in } => {
-                    let delay = Duration::from_micros(due_in);
-                    let message = format!("the permits of {identity} are not due for {delay:?}");
-                    Err(Error::new(ErrorKind::Busy, message)
-                        .about(&identity.name)
-                        .with_retry_after(delay))
-                }
+            if wait.ask == Ask::Wait {
+                return this.wait_for(permits, wait).await;
             }
+            let retry_after = this.try_acquire_many(permits).await?.retry_after;
+            retry_after.map_or(Ok(()), |delay| Err(this.not_due(delay)))
         })
     }
 
@@ -149,51 +231,72 @@ impl RateLimiter {
         self.try_acquire_many(1).await
     }
 
-    /// Takes this many permits if all are there now, and otherwise none.
+    /// Takes this many permits if all are there now and no waiter needs them, and otherwise none.
     pub async fn try_acquire_many(&self, permits: u32) -> Result<Admission> {
-        let retry_after = match self.reserve(permits, Wait::new(Some(Duration::ZERO))).await? {
-            Reservation::Made { .. } => None,
-            Reservation::Refused { due_in } => Some(Duration::from_micros(due_in)),
+        self.check(permits)?;
+        let NamedRecord { engine, server, identity, keys } = &self.record;
+        let slot = server.client.request_slot();
+        let first = Take::new(server, slot.id, self.limit, Duration::ZERO);
+        let attempt = || async {
+            let serial = server.client.next_id().serial;
+            let take = Take { serial, least: permits.into(), most: permits.into(), ..first };
+            server.call(keys, &take).await
         };
-        Ok(Admission { retry_after })
+        let taken = engine.call_within(identity, Wait::new(Some(Duration::ZERO)), attempt).await?;
+        let retry_after = (taken.permits == 0).then(|| Duration::from_micros(taken.due_in));
+        Ok(Admission { retry_after, remaining: taken.remaining })
     }
 
     /// How many permits could be taken at once.
     pub async fn available(&self) -> Result<u32> {
         self.check(1)?;
-        let Self { permits, period, burst, .. } = *self;
-        Ok(self
-            .record
-            .call(ReadLevel { permits, period: period.as_micros(), burst })
-            .await?
-            .permits)
+        Ok(self.record.call(ReadLevel { limit: self.limit }).await?.permits)
     }
 
-    async fn reserve(&self, count: u32, wait: Wait) -> Result<Reservation> {
+    /// Forgets the permits that were taken, for every process. Waiters find out within a second.
+    pub async fn reset(&self) -> Result<()> {
+        self.check(1)?;
+        let server = &self.record.server;
+        let memory = server.settings.repeat_window();
+        let refill = Refill { id: server.client.next_id(), limit: self.limit, memory };
+        self.record.call(refill).await.map(drop)
+    }
+
+    async fn wait_for(&self, count: u32, mut wait: Wait) -> Result<()> {
         self.check(count)?;
-        let NamedRecord { engine, server, identity, keys } = &self.record;
-        engine.check_process()?;
-        // Every attempt has the same slot and serial, so the permits are charged once.
-        let slot = server.client.request_slot();
-        let serial = server.client.next_id().serial;
-        let attempt = || async {
-            let reserve = Reserve {
-                slot: slot.id,
-                serial,
-                count,
-                longest: wait.time_left().min(*SPANS.end()).as_micros(),
-                permits: self.permits,
-                period: self.period.as_micros(),
-                burst: self.burst,
-                memory: server.settings.repeat_window(),
-            };
-            server.call(keys, &reserve).await
-        };
-        engine.call_within(identity, wait, attempt).await
+        let NamedRecord { engine, identity, .. } = &self.record;
+        let mut lateness = USUAL_LATENESS.max(self.limit.span() / 100);
+        let forecast = Arc::new(Forecast::default());
+        loop {
+            let (outcome, granted) = oneshot::channel();
+            let waiter =
+                PermitWaiter { count, wait, forecast: forecast.clone(), outcome, has_place: false };
+            self.queues.join(&self.record, self.limit, waiter);
+            let age =
+                async { granted.await.unwrap_or(Err(ErrorKind::Closed.into())).map(env::since) };
+            match engine.await_reply(identity, wait, &forecast.server, age).await {
+                Ok(age) if age <= lateness => return Ok(()),
+                // Going now could crowd later permits. It allows more each time, so that a task which is
+                // always late gets through.
+                Ok(_) => lateness *= 2,
+                Err(error) if error.kind() == ErrorKind::Busy => {
+                    return Err(self.not_due(*forecast.due_in.lock()));
+                }
+                Err(error) => return Err(error),
+            }
+            wait = wait.answered();
+        }
+    }
+
+    fn not_due(&self, delay: Duration) -> Error {
+        let identity = &self.record.identity;
+        let message = format!("the permits of {identity} are not due for {delay:?}");
+        Error::new(ErrorKind::Busy, message).about(&identity.name).with_retry_after(delay)
     }
 
     fn check(&self, asked: u32) -> Result<()> {
-        let Self { permits, period, burst, .. } = *self;
+        let Limit { permits, period, .. } = self.limit;
+        let burst = self.limit.capacity();
         check_duration("a period", period, &SPANS)?;
         [permits, burst, asked].into_iter().try_for_each(check_permits)?;
         if period * burst / permits > *SPANS.end() {
@@ -206,6 +309,12 @@ impl RateLimiter {
                 "{asked} permits are more than the burst of {burst}"
             )));
         }
-        Ok(())
+        self.record.engine.admit(Some(&self.record.identity))
+    }
+}
+
+impl fmt::Debug for RateLimiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RateLimiter").field(&self.record).field(&self.limit).finish()
     }
 }

@@ -28,7 +28,7 @@ pub enum EntryKind {
     RedLock,
     /// An [`Election`](crate::Election). Its holder is the leader, and its waiters are the candidates.
     Election,
-    /// A [`RateLimiter`](crate::RateLimiter) that has less than its whole burst.
+    /// A [`RateLimiter`](crate::RateLimiter) that was used lately.
     RateLimiter,
     /// A [`Once`](crate::Once) that is done. Until then it shows as the lock that it runs under.
     Once,
@@ -57,7 +57,7 @@ impl Entry {
         self.count
     }
 
-    /// How much longer a job counts as done.
+    /// How much longer a job counts as done: with keys, the one that is remembered longest.
     pub fn done_for(&self) -> Option<Duration> {
         self.done_for
     }

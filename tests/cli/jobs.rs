@@ -1,5 +1,8 @@
 //! The options of `run` that scheduled jobs use.
 
+use std::time::Duration;
+
+use redbaton::Client;
 use redbaton_testkit::Server;
 
 use crate::support::{Cli, HOLD};
@@ -62,4 +65,47 @@ fn verbose_says_who_has_the_lock() {
     names_holder(&cli.start("-v job", HOLD).expect_line("redbaton: waiting for job"));
 
     assert_eq!(cli.call("run -n job true").stderr, "");
+}
+
+#[test]
+fn each_key_runs_once_until_it_is_reset() {
+    let server = Server::start();
+    let cli = Cli(server.url());
+    let runs = |key: &str| {
+        let outcome = cli.call(&format!("run --once-key {key} job echo ran"));
+        assert_eq!(outcome.code, 0, "{outcome:?}");
+        outcome.stdout == "ran\n"
+    };
+    assert_eq!(["b", "a", "b", "a"].map(runs), [true, true, false, false]);
+    cli.call("unlock --force job").assert_fails(65, "redbaton reset");
+
+    assert_eq!(cli.json("reset job --once-key a")["reset"], true);
+    assert_eq!(cli.json("reset job --once-key c")["reset"], false);
+    assert_eq!(["a", "b"].map(runs), [true, false]);
+    assert_eq!(cli.call("reset job").stdout, "reset job\n");
+    assert_eq!(cli.call("reset job").stdout, "job had nothing to reset\n");
+    assert_eq!(["a", "b"].map(runs), [true, true]);
+
+    assert_eq!(cli.call("run --once-key a --remember 1h brief true").code, 0);
+    assert!(cli.json("status brief")["done_for_ms"].as_u64() <= Some(3_600_000));
+    cli.call_with(&["run", "--once-key", "", "job", "true"]).assert_fails(64, "empty");
+    cli.call("run --once-key a --once-per 1d job true").assert_fails(64, "cannot be used");
+    cli.call("run --remember 1d job true").assert_fails(64, "--once-key");
+    let _holder = cli.hold("lock");
+    cli.call("reset lock").assert_fails(65, "is a lock");
+}
+
+#[tokio::test]
+async fn a_rate_limiter_is_reset_and_has_a_status_when_full() {
+    let server = Server::start();
+    let cli = Cli(server.url());
+    let client = Client::connect(server.url()).await.unwrap();
+    let limiter = client.rate_limiter("api", 5, Duration::from_secs(3600));
+    limiter.acquire_many(5).await.unwrap();
+    cli.call("unlock --force api").assert_fails(65, "redbaton reset");
+
+    assert_eq!(cli.call("reset api").code, 0);
+
+    assert_eq!(cli.json("status api")["count"], 5);
+    assert!(limiter.try_acquire_many(5).await.unwrap().is_admitted());
 }

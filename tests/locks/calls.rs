@@ -55,6 +55,11 @@ pub fn calls() -> Vec<Call> {
         { client.election(name).leader() }
         { client.election(name).watch().next().map(|change| change.unwrap()) }
         { client.once(name).run(async { Ok::<(), ()>(()) }) }
+        { client.once(name).key("v1").wait_up_to(timeout).begin() }
+        { client.once(name).reset() }
+        { client.once(name).key("v1").reset() }
+        { client.rate_limiter(name, 1, HOUR).reset() }
+        { client.rate_limiter(name, 1, HOUR).burst(1).acquire().timeout(timeout) }
         { client.rate_limiter(name, 1, HOUR).acquire().timeout(timeout) }
         { client.rate_limiter(name, 1, HOUR).try_acquire() }
         { client.rate_limiter(name, 1, HOUR).available() }

@@ -26,7 +26,11 @@ mod min_hold;
 mod multi_lock;
 mod names;
 mod once;
+#[cfg(feature = "testing")]
+mod once_over_time;
 mod rate_limiter;
+#[cfg(feature = "testing")]
+mod rate_over_time;
 mod read_write_lock;
 mod reentrancy;
 mod renewal;

@@ -8,7 +8,7 @@ use std::{
 
 use futures::future::try_join_all;
 use redbaton::{EntryKind, ErrorKind, Once, Outcome, Turn};
-use redbaton_testkit::{Cluster, Proxy, Server, eventually};
+use redbaton_testkit::{Cluster, Proxy, Server, ServerClock, eventually};
 use tokio::{
     sync::oneshot,
     task::{JoinHandle, yield_now},
@@ -137,8 +137,11 @@ fn bad_input_is_refused_before_any_request() {
         let (job, work) = (|| client.once("x"), pending::<Ending>);
         assert_invalid(client.once("").run(work()).await, "empty");
         assert_invalid(job().every(Duration::ZERO).run(work()).await, "period");
-        assert_invalid(job().remember(Duration::MAX).run(work()).await, "remember");
+        assert_invalid(job().remember(Duration::ZERO).run(work()).await, "remember");
         assert_invalid(job().every(NEVER).remember(NEVER).run(work()).await, "not both");
+        assert_invalid(job().every(NEVER).key("a").run(work()).await, "not both");
+        assert_invalid(job().key(" \r\n").run(work()).await, "empty");
+        assert_invalid(job().key("a".repeat(257)).reset().await, "256");
         assert_eq!(proxy.total_connections(), 0);
     });
 }
@@ -158,5 +161,116 @@ fn a_job_in_two_steps_is_listed_as_done_only_once_it_is_complete() {
         let entry = b.list("*").next().await.unwrap().unwrap();
         assert_eq!((entry.name(), entry.kind()), ("x", EntryKind::Once));
         assert!(entry.done_for() > Some(NEVER));
+    });
+}
+
+async fn each_key_succeeds_once_in_any_order(url: &str) {
+    let (a, b) = (connect(url).await.once("odd {name}"), connect(url).await.once("odd {name}"));
+    let running = start(a.clone().key("2027-01-02")).await;
+    assert_eq!(succeed(&b.clone().key("2027-01-01")).await, Outcome::Running);
+    let late = b.clone().key("2027-01-01").wait_up_to(NEVER);
+    let late = tokio::spawn(async move { succeed(&late).await });
+    running.end.send(Ok(2)).unwrap();
+    assert_eq!(running.task.await.unwrap().unwrap(), Outcome::Ran(2));
+    assert_eq!(late.await.unwrap(), Outcome::Ran(1));
+
+    for key in ["2027-01-01", "2027-01-02", " 2027-01-02\r\n"] {
+        assert_eq!(succeed(&a.clone().key(key)).await, Outcome::Done);
+    }
+    for key in ["state", "0", "*", "a b\0{é}"] {
+        assert_eq!(succeed(&a.clone().key(key)).await, Outcome::Ran(1));
+        assert_eq!(succeed(&b.clone().key(key)).await, Outcome::Done);
+    }
+    assert_eq!(succeed(&a).await, Outcome::Ran(1));
+}
+
+on_topologies!(each_key_succeeds_once_in_any_order: Server; Cluster);
+
+#[test]
+fn a_reset_forgets_one_key_or_everything_and_leaves_no_key() {
+    run(async {
+        let server = Server::start();
+        let builder = patient(&server.url()).retention(SHORT / 20).response_timeout(SHORT / 2);
+        let client = builder.connect().await.unwrap();
+        let job = client.once("x");
+        let [one, two] = ["1", "2"].map(|key| job.clone().key(key));
+        for job in [&job, &one, &two] {
+            assert_eq!(succeed(job).await, Outcome::Ran(1));
+        }
+
+        assert_eq!([one.reset().await.unwrap(), one.reset().await.unwrap()], [true, false]);
+        assert_eq!([succeed(&job).await, succeed(&two).await], [Outcome::Done, Outcome::Done]);
+        assert_eq!(succeed(&one).await, Outcome::Ran(1));
+
+        assert_eq!([job.reset().await.unwrap(), job.reset().await.unwrap()], [true, false]);
+        assert_eq!(succeed(&two).await, Outcome::Ran(1));
+        assert_eq!(client.describe("x").await.unwrap().unwrap().kind(), EntryKind::Once);
+        assert!(two.reset().await.unwrap());
+        eventually("the keys have gone", async || server.keys().is_empty()).await;
+    });
+}
+
+#[test]
+fn a_reset_or_a_success_that_is_sent_again_takes_effect_once() {
+    run(async {
+        let Pair { b, server, .. } = pair().await;
+        let proxy = Proxy::start(&server);
+        let client = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
+        let (ours, theirs) = (client.once("x"), b.once("x"));
+        let is_done =
+            async || b.describe("x").await.unwrap().is_some_and(|it| it.done_for().is_some());
+        let Turn::Yours(job) = ours.begin().await.unwrap() else { panic!("nobody has run it") };
+
+        proxy.lose_reply_to("{x}:once");
+        let (completed, ()) = tokio::join!(job.complete(), async {
+            eventually("it is done", &is_done).await;
+            assert!(!is_busy(b.mutex("x")).await, "the same call has released it");
+            assert!(theirs.reset().await.unwrap());
+        });
+        completed.unwrap();
+        assert_eq!(succeed(&theirs).await, Outcome::Ran(1));
+
+        proxy.lose_reply_to("{x}:once");
+        let (reset, ()) = tokio::join!(ours.reset(), async {
+            eventually("it is reset", async || !is_done().await).await;
+            assert_eq!(succeed(&theirs).await, Outcome::Ran(1));
+        });
+        assert!(reset.unwrap());
+        assert_eq!(succeed(&theirs).await, Outcome::Done);
+    });
+}
+
+#[test]
+fn a_full_server_takes_the_mark() {
+    run(async {
+        let Pair { a, b, server } = pair().await;
+        let Turn::Yours(job) = a.once("x").begin().await.unwrap() else { panic!("it has not run") };
+        server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+
+        job.complete().await.unwrap();
+
+        assert_eq!(succeed(&b.once("x")).await, Outcome::Done);
+    });
+}
+
+#[test]
+fn a_run_while_the_clock_was_a_year_ahead_blocks_nothing() {
+    const YEAR: i64 = 365 * 24 * 3_600_000;
+    let clock = ServerClock::new();
+    let server = clock.server().start();
+    run(async {
+        let client = connect(&server.url()).await;
+        let jobs = [client.once("x").every(720 * NEVER), client.once("y")];
+        for step in [YEAR, -YEAR] {
+            clock.step(step, &[&server]);
+            for job in &jobs {
+                assert_eq!(
+                    [succeed(job).await, succeed(job).await],
+                    [Outcome::Ran(1), Outcome::Done]
+                );
+            }
+        }
+        clock.step(-3_600_000, &[&server]);
+        assert_eq!(succeed(&jobs[1]).await, Outcome::Done);
     });
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use redbaton::{Client, EntryKind, ErrorKind};
-use redbaton_testkit::{Cluster, Proxy, Server, eventually};
+use redbaton_testkit::{Cluster, Proxy, Server, ServerClock, eventually};
 
 use crate::common::*;
 
@@ -17,14 +17,14 @@ async fn clients_share_one_budget(url: &str) {
 
     assert_eq!(admissions.iter().filter(|admission| admission.is_admitted()).count(), 50);
     let retry_after = b.try_acquire_many(2).await.unwrap().retry_after().unwrap();
-    assert!((NEVER / 50..=NEVER / 25).contains(&retry_after), "{retry_after:?}");
+    assert!((NEVER..=NEVER * 102 / 100).contains(&retry_after), "{retry_after:?}");
     assert_eq!(a.available().await.unwrap(), 0);
 }
 
 on_topologies!(clients_share_one_budget: Server; Cluster);
 
 #[test]
-fn waiters_are_never_early_and_ask_once_each() {
+fn waiters_are_never_early_and_do_not_poll() {
     run(async {
         let Pair { server, .. } = pair().await;
         let proxy = Proxy::start(&server);
@@ -40,7 +40,8 @@ fn waiters_are_never_early_and_ask_once_each() {
         for (time, earlier) in times.into_iter().zip(0..) {
             assert!(time >= earlier * SHORT / 20, "waiter {earlier} came after {time:?}");
         }
-        assert!(scripts() - before <= 10);
+        // A call may come just too early, and so be followed by another.
+        assert!(scripts() - before <= 40);
     });
 }
 
@@ -57,7 +58,7 @@ fn a_large_request_is_not_overtaken_and_a_hopeless_one_takes_nothing() {
         assert_eq!(other.available().await.unwrap(), 5);
 
         let large = tokio::spawn(own.acquire_many(10));
-        eventually("it has reserved", async || other.available().await.unwrap() == 0).await;
+        eventually("it waits", async || other.available().await.unwrap() == 0).await;
         assert!(other.try_acquire().await.unwrap().retry_after().unwrap() > NEVER / 2);
         a.close().await.unwrap();
         assert_eq!(failure(large.await.unwrap()), ErrorKind::Closed);
@@ -87,19 +88,83 @@ fn a_request_that_is_sent_again_or_arrives_late_is_charged_once() {
 }
 
 #[test]
-fn a_new_rate_neither_refills_nor_overtakes() {
+fn a_new_rate_does_not_refill() {
     run(async {
         let Pair { a, server: _server, .. } = pair().await;
         let (slow, fast) = (a.rate_limiter("x", 10, NEVER), a.rate_limiter("x", 100, 10 * NEVER));
         slow.acquire_many(7).await.unwrap();
         assert_eq!(fast.available().await.unwrap(), 3);
         assert_eq!(slow.clone().burst(2).available().await.unwrap(), 2);
+        assert!(slow.clone().burst(10).try_acquire_many(2).await.unwrap().is_admitted());
+        assert_eq!(slow.available().await.unwrap(), 1);
+    });
+}
 
-        let _waiter = tokio::spawn(slow.acquire_many(8));
-        eventually("it has reserved", async || slow.available().await.unwrap() == 0).await;
+#[test]
+fn an_admission_says_what_is_left_and_a_reset_refills_once() {
+    run(async {
+        let Pair { b, server, .. } = pair().await;
+        let proxy = Proxy::start(&server);
+        let client = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
+        let limiter = b.rate_limiter("x", 10, NEVER);
+        assert_eq!(limiter.try_acquire_many(7).await.unwrap().remaining(), 3);
+        assert_eq!(limiter.try_acquire_many(7).await.unwrap().remaining(), 3);
+        let waiter = tokio::spawn(limiter.acquire_many(10));
+        eventually("it waits", async || limiter.available().await.unwrap() == 0).await;
+        limiter.reset().await.unwrap();
+        waiter.await.unwrap().unwrap();
 
-        let fastest = a.rate_limiter("x", 1_000_000, SHORT);
-        assert!(fastest.try_acquire().await.unwrap().retry_after().unwrap() > NEVER * 2 / 5);
+        let smaller = client.rate_limiter("x", 1, SHORT);
+        proxy.lose_reply_to("{x}");
+        let (reset, ()) = tokio::join!(smaller.reset(), async {
+            eventually("it is reset", async || limiter.available().await.unwrap() == 10).await;
+            limiter.acquire_many(4).await.unwrap();
+        });
+
+        reset.unwrap();
+        assert!(proxy.lost_replies() > 0);
+        assert_eq!(limiter.available().await.unwrap(), 6);
+    });
+}
+
+#[test]
+fn a_clock_that_steps_back_neither_refills_nor_blocks() {
+    let clock = ServerClock::new();
+    let server = clock.server().start();
+    run(async {
+        let limiter = connect(&server.url()).await.rate_limiter("x", 5, NEVER);
+        limiter.acquire_many(5).await.unwrap();
+
+        clock.step(-365 * 24 * 3_600_000, &[&server]);
+
+        let delay = limiter.try_acquire().await.unwrap().retry_after().unwrap();
+        assert!((NEVER..NEVER * 102 / 100).contains(&delay), "{delay:?}");
+    });
+}
+
+#[test]
+fn the_greatest_rate_has_no_more_than_its_burst() {
+    run(async {
+        let Pair { a, server: _server, .. } = pair().await;
+        let limiter = a.rate_limiter("x", 1_000_000_000, Duration::from_millis(1));
+        assert_eq!(limiter.available().await.unwrap(), 1_000_000_000);
+        assert_eq!(limiter.burst(5).available().await.unwrap(), 5);
+    });
+}
+
+#[test]
+fn waiters_whose_thread_was_blocked_do_not_all_go_at_once() {
+    run(async {
+        let Pair { a, server: _server, .. } = pair().await;
+        let limiter = a.rate_limiter("x", 4, SHORT / 4);
+        let wait = async |_| limiter.acquire().await.map(|()| Instant::now());
+        let block = async { std::thread::sleep(SHORT) };
+
+        let (times, ()) = tokio::join!(biased; try_join_all((0..12).map(wait)), block);
+
+        let times = times.unwrap();
+        let span = *times.iter().max().unwrap() - *times.iter().min().unwrap();
+        assert!(span > SHORT / 4, "three periods' permits went within {span:?}");
     });
 }
 
@@ -113,7 +178,7 @@ fn its_state_stays_small_and_goes_when_it_is_idle() {
         for _ in 0..200 {
             limiter.acquire().await.unwrap();
         }
-        assert!(server.query::<u32>(&["HLEN", "redbaton:{x}"]) <= 5);
+        assert!(server.query::<u32>(&["HLEN", "redbaton:{x}"]) <= 7);
 
         eventually("the key has gone", async || server.keys().is_empty()).await;
     });

@@ -1,51 +1,103 @@
--- A rate limiter's token bucket, whose level is below zero while waiters have reserved permits that are yet to come.
+-- A rate limiter's record: a token bucket, and unless the burst was set, a window that limits it further.
 --
--- Its state is '<time in microseconds> <level> <permits per microsecond> <burst>'.
+-- Its state is '<time in microseconds> <level> <permits per microsecond> <burst>', and in 'rate/2' then the window.
+-- Both kinds of handle charge the bucket, so a name can change between them.
 
 local call = require('call')
+local Window = require('window')
 
 local Bucket = {}
 Bucket.__index = Bucket
 
--- Reads the bucket as it is now, at the rate of its last writer. A new one is full, and has no rate until `set_rate`.
+-- A double counts exactly up to here, which is over a century of microseconds.
+local LONGEST = 2 ^ 52
+
+-- Reads the limiter as it is now, at the rate of its last writer. A new one is full, and has no rate until `set_rate`.
 -- Gives nil when the key holds something else.
 function Bucket.open(key)
-  local signal = require('signal').open(key, 'rate/1')
+  local signal = require('signal').open(key, 'rate/2') or require('signal').open(key, 'rate/1')
   if not signal then
     return nil
   end
   local _, now = call.now()
-  local self = setmetatable({ signal = signal, level = math.huge }, Bucket)
-  if signal.state then
-    local time, level, rate, size = string.match(signal.state, '^(%S+) (%S+) (%S+) (%S+)$')
-    self.rate, self.burst = tonumber(rate), tonumber(size)
-    self.level = math.min(level + math.max(now - time, 0) * rate, self.burst)
+  local self = setmetatable({ signal = signal, level = math.huge, spilled = 0, window = Window.parse() }, Bucket)
+  if not signal.state then
+    return self
+  end
+  local time, level, rate, burst, window = string.match(signal.state, '^(%S+) (%S+) (%S+) (%S+) ?(.*)$')
+  time, level, self.rate, self.burst = tonumber(time), tonumber(level), tonumber(rate), tonumber(burst)
+  local filled = level + math.max(now - time, 0) * self.rate
+  -- A reset stores more than any burst.
+  self.level = math.min(filled, math.max(self.burst, level))
+  self.spilled = filled - self.level
+  self.has_window = window ~= ''
+  if self.has_window then
+    self.window = Window.parse(window)
+    if time > now then
+      self.window:move_back(time - now)
+    end
+    self.window:set_limit(self.burst, self.burst / self.rate)
+  elseif level < self.burst then
+    -- What a plain bucket lacked counts as given at its last write, or when its reservations end.
+    local given = math.min(time, now) + math.max(-level, 0) / self.rate
+    self.window:add(given, math.ceil(self.burst - math.max(level, 0)))
   end
   return self
 end
 
--- At a new rate the reservations still take the time that they were given, so nobody overtakes them.
-function Bucket:set_rate(permits, period, burst)
+-- `limit` is '<permits> <period in microseconds> <burst>', with a burst of 0 for a window.
+-- A level below zero is permits that were reserved ahead. At a new rate they still take the time that they were given.
+function Bucket:set_rate(limit)
+  local permits, period, burst = string.match(limit, '^(%d+) (%d+) (%d+)$')
   local rate = permits / period
-  self.burst = tonumber(burst)
+  self.has_window = burst == '0'
+  self.burst = tonumber(self.has_window and permits or burst)
   self.level = self.level < 0 and self.level * rate / self.rate or math.min(self.level, self.burst)
   self.rate = rate
+  if self.has_window then
+    self.window:set_limit(self.burst, tonumber(period))
+  end
 end
 
 -- How many microseconds from now the level reaches `level`. The margin absorbs the rounding of floats.
-function Bucket:time_until(level)
+function Bucket:time_to_fill(level)
   return math.max(math.ceil((level - self.level) / self.rate - 0.001), 0)
 end
 
-function Bucket:available()
-  return math.max(math.floor(self.level + self.rate * 0.001), 0)
+-- How many microseconds from now `count` permits can have been given.
+function Bucket:time_until(count)
+  local wait = math.max(self:time_to_fill(count), self.has_window and self.window:time_until(count) or 0)
+  return math.min(math.ceil(wait), LONGEST)
 end
 
--- The key stays until the bucket is full, when it says no more than a missing one.
+-- How many permits there are, with `extra` more in the bucket.
+function Bucket:available(extra)
+  local level = math.min(self.level + self.rate * 0.001, self.burst) + (extra or 0)
+  return math.max(math.min(math.floor(level), self.has_window and self.burst - self.window.spent or math.huge), 0)
+end
+
+function Bucket:take(count)
+  self.level = self.level - count
+  if self.has_window then
+    self.window:add(select(2, call.now()), count)
+  end
+end
+
+function Bucket:give_back(given, count)
+  self.level = math.min(self.level + count, self.burst)
+  if self.has_window then
+    self.window:remove(given, count)
+  end
+end
+
+-- The key stays until the limiter is full, when it says no more than a missing one.
 function Bucket:save()
   local now, micros = call.now()
-  self.signal:keep_until(now + 1 + math.ceil(self:time_until(self.burst) / 1000))
-  self.signal:save(string.format('%.0f %.17g %.17g %.0f', micros, self.level, self.rate, self.burst))
+  local state = string.format('%.0f %.17g %.17g %.0f', micros, self.level, self.rate, self.burst)
+  local full_in = math.max(self:time_to_fill(self.burst), self.has_window and self.window.length or 0)
+  self.signal.format = self.has_window and 'rate/2' or 'rate/1'
+  self.signal:keep_until(now + 1 + math.ceil(full_in / 1000))
+  self.signal:save(self.has_window and state .. ' ' .. self.window:format() or state)
 end
 
 return Bucket

@@ -72,6 +72,8 @@ pub enum Action {
     Status(Subject),
     /// Evict the holders of a lock or semaphore
     Unlock(Unlock),
+    /// Forget that a job is done, or refill a rate limiter
+    Reset(Reset),
     /// Check that a deployment is fit for locks
     Doctor {
         #[command(flatten)]
@@ -151,12 +153,24 @@ pub struct Job {
         value_parser = duration::parse
     )]
     pub once_per: Option<Duration>,
+    /// Skip the command if it has succeeded with this key, such as today's date, on any host
+    #[arg(long, value_name = "TEXT", conflicts_with_all = ["shared", "permits", "fair", "min_hold", "once_per"])]
+    pub once_key: Option<String>,
+    /// How long the key of --once-key stays done [default: forever]
+    #[arg(long, value_name = "TIME", requires = "once_key", conflicts_with = "once_per", value_parser = duration::parse)]
+    pub remember: Option<Duration>,
     /// Say who has the lock when it is busy, and why a command is skipped
     #[arg(short, long)]
     pub verbose: bool,
     /// What list and status show for this job [default: the program's name]
     #[arg(long, value_name = "TEXT")]
     pub label: Option<String>,
+}
+
+impl Job {
+    pub fn is_once(&self) -> bool {
+        self.once_per.is_some() || self.once_key.is_some()
+    }
 }
 
 #[derive(clap::Args)]
@@ -227,6 +241,17 @@ pub struct Unlock {
     /// Evict only the holder with this token, as status shows it
     #[arg(long)]
     pub token: Option<u64>,
+}
+
+#[derive(clap::Args)]
+pub struct Reset {
+    /// The name of the job or rate limiter, or its key as redis-cli shows it
+    pub name: String,
+    /// Forget only this key of the job
+    #[arg(long, value_name = "TEXT")]
+    pub once_key: Option<String>,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Clone, Copy, clap::Args)]

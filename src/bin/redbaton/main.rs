@@ -51,6 +51,7 @@ fn perform(Args { connection, action }: Args) -> Result<Exit, Failure> {
         Action::Top(top) => block_on(top::top(&deployment()?, top)),
         Action::Status(subject) => block_on(status::status(&deployment()?, subject)),
         Action::Unlock(unlock) => block_on(status::unlock(&deployment()?, unlock)),
+        Action::Reset(reset) => block_on(status::reset(&deployment()?, reset)),
         Action::Doctor { format } => block_on(doctor::doctor(&deployment()?, format)),
         Action::Completions { shell } => manual::completions(shell),
         Action::Man { directory } => manual::man(directory),

@@ -1,10 +1,12 @@
-//! `status` and `unlock`.
+//! `status`, `unlock` and `reset`.
+
+use std::time::Duration;
 
 use redbaton::{Holder, Lock, Mode, Status};
 use serde_json::{Value, json};
 
 use crate::{
-    args::{LockFormat, Subject, Unlock},
+    args::{LockFormat, Reset, Subject, Unlock},
     deployment::Deployment,
     failure::{Exit, Failure},
     find::{Found, find},
@@ -94,8 +96,15 @@ pub async fn unlock(deployment: &Deployment, unlock: Unlock) -> Result<Exit, Fai
     let Found { report, lock } = &located.found;
     let name = &report.name;
     let holders = report.status.holders();
-    let Some(lock) = lock else {
+    let is_done_job = report.kind == Kind::Once && holders.is_empty();
+    let Some(lock) = lock.as_ref().filter(|_| !is_done_job) else {
         let why = match report.kind {
+            Kind::Once => {
+                format!("{name} is a job that is done: to run it again, use redbaton reset")
+            }
+            Kind::RateLimiter => format!(
+                "{name} is a rate-limiter, which has no holder to evict: to refill it, use redbaton reset"
+            ),
             Kind::RedLock => format!("{name} is a RedLock: give the URLs of all its masters"),
             kind => format!("{name} is a {}, which has no holder to evict", kind.name()),
         };
@@ -124,6 +133,49 @@ pub async fn unlock(deployment: &Deployment, unlock: Unlock) -> Result<Exit, Fai
         }
     }
     Ok(if has_missed { Exit::PROBLEM_FOUND } else { Exit::SUCCESS })
+}
+
+pub async fn reset(deployment: &Deployment, reset: Reset) -> Result<Exit, Failure> {
+    if deployment.quorum.is_some() {
+        return Err(Failure::new(
+            Exit::USAGE,
+            "a job or rate limiter is on one server: give one URL",
+        ));
+    }
+    let subject = Subject { name: reset.name, kind: None, format: reset.format };
+    let located = Located::new(deployment, &subject).await?;
+    let client = located.moved.as_ref().unwrap_or(deployment).client();
+    let report = &located.found.report;
+    let name = &report.name;
+    let was_reset = match (report.kind, &reset.once_key) {
+        (Kind::RateLimiter, None) => {
+            // A reset keeps the rate that is stored.
+            client.rate_limiter(name, 1, Duration::from_secs(1)).reset().await?;
+            true
+        }
+        (Kind::Once, Some(key)) => client.once(name).key(key).reset().await?,
+        (Kind::Once, None) => client.once(name).reset().await?,
+        _ if report.is_idle() => {
+            if located.explain(deployment, &subject).await.is_elsewhere {
+                return Err(Failure::new(Exit::CONFLICT, "nothing was reset"));
+            }
+            false
+        }
+        (kind, _) => {
+            let why =
+                format!("{name} is a {}, not a job that is done: nothing was reset", kind.name());
+            return Err(Failure::new(Exit::CONFLICT, why));
+        }
+    };
+    let what = reset.once_key.map_or(name.clone(), |key| format!("the key {key} of {name}"));
+    print(&if subject.format.json {
+        json::render(&json!({ "name": name, "reset": was_reset }))
+    } else if was_reset {
+        printable(&format!("reset {what}"))
+    } else {
+        printable(&format!("{what} had nothing to reset"))
+    })?;
+    Ok(Exit::SUCCESS)
 }
 
 impl Unlock {

@@ -30,7 +30,7 @@ const LABEL_CHARACTERS: usize = 64;
 pub enum Acquired {
     Held(Held),
     Busy,
-    /// The command has succeeded in this period already.
+    /// The command has succeeded in this period, or with this key, already.
     Done,
 }
 
@@ -63,9 +63,10 @@ pub async fn acquire(
         lock.status().await?;
     }
     let request = async {
-        match job.once_per {
-            Some(period) => take_turn(deployment, job, timing, wait, period).await,
-            None => take_lock(&lock, job, timing, wait).await,
+        if job.is_once() {
+            take_turn(deployment, job, timing, wait).await
+        } else {
+            take_lock(&lock, job, timing, wait).await
         }
     };
     let acquired = tokio::select! {
@@ -83,9 +84,10 @@ pub async fn acquire(
                 holders(&lock).await.unwrap_or("it has since changed hands".into())
             ));
         }
-        Acquired::Done if job.verbose => {
-            note(format_args!("{name} has already run in this period"))
-        }
+        Acquired::Done if job.verbose => match &job.once_key {
+            Some(key) => note(format_args!("{name} has already run with the key {key}")),
+            None => note(format_args!("{name} has already run in this period")),
+        },
         _ => {}
     }
     Ok(acquired)
@@ -112,10 +114,18 @@ async fn take_turn(
     job: &Job,
     timing: &Timing,
     wait: Duration,
-    period: Duration,
 ) -> redbaton::Result<Acquired> {
-    let once = deployment.client().once(&job.name).every(period);
+    let once = deployment.client().once(&job.name);
     let mut once = once.wait_up_to(wait).lease(timing.lease).label(label(job));
+    if let Some(period) = job.once_per {
+        once = once.every(period);
+    }
+    if let Some(key) = &job.once_key {
+        once = once.key(key);
+    }
+    if let Some(span) = job.remember {
+        once = once.remember(span);
+    }
     if let Some(longest) = timing.longest_hold() {
         once = once.max_hold(longest);
     }
@@ -130,10 +140,8 @@ fn choose(deployment: &Deployment, job: &Job) -> Result<Lock, Failure> {
     let name = &job.name;
     let client = deployment.client();
     Ok(match (&deployment.quorum, job.permits) {
-        (Some(_), permits)
-            if permits.is_some() || job.shared || job.fair || job.once_per.is_some() =>
-        {
-            let why = "several URLs make a RedLock, which cannot honour --shared, --permits, --fair or --once-per";
+        (Some(_), permits) if permits.is_some() || job.shared || job.fair || job.is_once() => {
+            let why = "several URLs make a RedLock, which cannot honour --shared, --permits, --fair, --once-per or --once-key";
             return Err(Failure::new(Exit::USAGE, why));
         }
         (Some(quorum), _) => quorum.red_lock(name).into(),

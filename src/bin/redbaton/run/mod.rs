@@ -81,7 +81,7 @@ async fn release(held: Held, has_succeeded: bool) -> Result<(), Failure> {
     let guard = match held {
         Held::Once(job) if has_succeeded => {
             if let Err(error) = job.complete().await {
-                note(format_args!("the command may run again in this period: {error}"));
+                note(format_args!("the command may run again: {error}"));
             }
             return Ok(());
         }

@@ -1,0 +1,205 @@
+//! The tasks of one client that wait for a rate limiter.
+//!
+//! One task in the background asks for them all, and takes permits only once they are there. It gives
+//! them to whoever still waits, and gives the rest back. So a wait that ends early has cost nothing.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    iter, mem,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    named_record::NamedRecord,
+    rate_limiter::{Limit, Take, Taken},
+};
+use crate::{
+    engine::{Reachability, Retries, Wait},
+    env::{self, Mutex},
+    redis::{keys::Keys, server::Server},
+    values::{ErrorKind, Result},
+};
+
+/// A queue is here exactly while its [`Dispenser`] takes arrivals.
+#[derive(Default)]
+pub(crate) struct RateQueues(Mutex<HashMap<(Keys, Limit), mpsc::UnboundedSender<PermitWaiter>>>);
+
+/// What a wait can tell its caller when it is refused.
+#[derive(Default)]
+pub(super) struct Forecast {
+    pub server: Reachability,
+    pub due_in: Mutex<Duration>,
+}
+
+pub(super) struct PermitWaiter {
+    pub count: u32,
+    pub wait: Wait,
+    pub forecast: Arc<Forecast>,
+    /// Gets the time at which its permits were taken.
+    pub outcome: oneshot::Sender<Result<Instant>>,
+    /// Whether the client's place on the server is for this waiter. Later ones queue there anew, so
+    /// that clients are served in order of arrival.
+    pub has_place: bool,
+}
+
+struct Dispenser {
+    queues: Arc<RateQueues>,
+    server: Arc<Server>,
+    keys: Keys,
+    limit: Limit,
+    arrivals: mpsc::UnboundedReceiver<PermitWaiter>,
+    waiters: VecDeque<PermitWaiter>,
+}
+
+impl RateQueues {
+    pub(super) fn join(self: &Arc<Self>, record: &NamedRecord, limit: Limit, waiter: PermitWaiter) {
+        let mut queues = self.0.lock();
+        let queue = queues.entry((record.keys.clone(), limit)).or_insert_with(|| {
+            let (queue, arrivals) = mpsc::unbounded_channel();
+            let dispenser = Dispenser {
+                queues: self.clone(),
+                server: record.server.clone(),
+                keys: record.keys.clone(),
+                limit,
+                arrivals,
+                waiters: VecDeque::new(),
+            };
+            record.engine.spawner().spawn(dispenser.run());
+            queue
+        });
+        // If the background has stopped, the waiter finds its channel closed.
+        let _ = queue.send(waiter);
+    }
+}
+
+impl Dispenser {
+    async fn run(mut self) {
+        let server = self.server.clone();
+        let slot = server.client.request_slot();
+        let mut take = Take::new(&server, slot.id, self.limit, server.settings.outage_limit);
+        let reachability = Reachability::default();
+        let mut retries = Retries::new(&reachability, server.settings.outage_limit);
+        // Whether the server has no place, and no permit that went to nobody.
+        let mut is_settled = true;
+        loop {
+            let is_last = !self.gather();
+            if is_last && is_settled {
+                return;
+            }
+            self.prepare(&mut take);
+            let sent = env::now();
+            let reply = server.call(&self.keys, &take).await;
+            if is_last {
+                return;
+            }
+            is_settled = false;
+            match reply {
+                Ok(taken) => {
+                    retries.answered();
+                    // A process that was frozen reads an old reply.
+                    let time = env::now().min(sent + server.settings.response_timeout);
+                    take.answered = take.serial;
+                    take.unused = self.hand_out(taken.permits, time);
+                    is_settled = taken.permits >= take.claim && take.unused == 0;
+                    if !self.refuse_hopeless(&taken, take.least) && taken.permits == 0 {
+                        // Counted from the sending, so that the next call arrives when it is due.
+                        self.pause(sent + Duration::from_micros(taken.ask_in)).await;
+                    }
+                }
+                Err(error) => {
+                    for waiter in &self.waiters {
+                        waiter.forecast.server.failed(sent, error.clone());
+                    }
+                    if let Err(error) = retries.after(sent, error).await {
+                        for waiter in self.waiters.drain(..) {
+                            let _ = waiter.outcome.send(Err(error.clone()));
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Brings the waiters up to date. If there is none it gives false, and takes no more.
+    fn gather(&mut self) -> bool {
+        loop {
+            self.waiters.extend(iter::from_fn(|| self.arrivals.try_recv().ok()));
+            self.waiters.retain(|waiter| !waiter.outcome.is_closed());
+            if !self.waiters.is_empty() {
+                return true;
+            }
+            let mut queues = self.queues.0.lock();
+            if self.arrivals.is_empty() {
+                let _queue = queues.remove(&(self.keys.clone(), self.limit));
+                return false;
+            }
+        }
+    }
+
+    fn prepare(&mut self, take: &mut Take) {
+        take.serial = self.server.client.next_id().serial;
+        if self.waiters.front().is_none_or(|first| !first.has_place) {
+            take.batch = take.serial;
+            self.waiters.iter_mut().for_each(|waiter| waiter.has_place = true);
+        }
+        let count = |waiter: &PermitWaiter| u64::from(waiter.count);
+        take.least = self.waiters.front().map_or(0, count);
+        take.most = self.waiters.iter().map(count).sum();
+        take.claim = self.waiters.iter().take_while(|waiter| waiter.has_place).map(count).sum();
+    }
+
+    /// Gives how many permits are left over.
+    fn hand_out(&mut self, mut permits: u64, time: Instant) -> u64 {
+        while let Some(waiter) = self.waiters.pop_front() {
+            let count = u64::from(waiter.count);
+            if count > permits && !waiter.outcome.is_closed() {
+                self.waiters.push_front(waiter);
+                break;
+            }
+            if waiter.outcome.send(Ok(time)).is_ok() {
+                permits -= count;
+            }
+        }
+        permits
+    }
+
+    /// Ends the waits that would run out even if no other client took a permit. Says if there were any.
+    fn refuse_hopeless(&mut self, taken: &Taken, least: u64) -> bool {
+        let mut has_refused = false;
+        let mut ahead = 0;
+        for waiter in &mut self.waiters {
+            let wanted = ahead + u64::from(waiter.count);
+            let time_left = waiter.wait.time_left();
+            if time_left < Duration::MAX {
+                let later = self.limit.time_for(wanted.saturating_sub(least));
+                let after = |micros| later.saturating_add(Duration::from_micros(micros));
+                *waiter.forecast.due_in.lock() = after(taken.due_in);
+                waiter.forecast.server.answered();
+                // The reply says nothing of a request that is smaller than the one it answers.
+                if wanted >= least && after(taken.free_in) > time_left {
+                    let outcome = mem::replace(&mut waiter.outcome, oneshot::channel().0);
+                    let _ = outcome.send(Err(ErrorKind::Busy.into()));
+                    has_refused = true;
+                }
+            }
+            if !waiter.outcome.is_closed() {
+                ahead = wanted;
+            }
+        }
+        has_refused
+    }
+
+    /// Sleeps until `end`, unless a waiter comes or the first one goes.
+    async fn pause(&mut self, end: Instant) {
+        let Some(first) = self.waiters.front_mut() else { return };
+        tokio::select! {
+            biased;
+            Some(waiter) = self.arrivals.recv() => self.waiters.push_back(waiter),
+            () = first.outcome.closed() => {}
+            () = env::sleep_until(end) => {}
+        }
+    }
+}
