@@ -1,16 +1,18 @@
-//! A web service with a lock per order: busy is 409, Redis down is 503, and shutdown is graceful.
+//! A web service with a lock per order and a rate limit per caller: busy is 409, too many requests is
+//! 429, Redis down is 503, and shutdown is graceful.
 //!
 //! Run it with `REDIS_URL` set, then twice at once: `curl -X POST 127.0.0.1:3000/orders/42/ship`.
 
 #[cfg(test)]
 mod support;
 
-use std::{env, error::Error, time::Duration};
+use std::{env, error::Error, net::SocketAddr, time::Duration};
 
 use axum::{
     Router,
-    extract::{Path, State},
-    http::StatusCode,
+    extract::{ConnectInfo, Path, Request, State},
+    http::{StatusCode, header::RETRY_AFTER},
+    middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::post,
 };
@@ -19,6 +21,8 @@ use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
 };
+
+const REQUESTS_PER_MINUTE: u32 = 20;
 
 struct LockError(redbaton::Error);
 
@@ -41,6 +45,33 @@ impl IntoResponse for LockError {
     }
 }
 
+/// Behind a proxy every caller has the proxy's address, so name the limiter by the account instead.
+async fn limit(
+    State(client): State<Client>,
+    ConnectInfo(caller): ConnectInfo<SocketAddr>,
+    request: Request,
+    next: Next,
+) -> Result<Response, LockError> {
+    let name = format!("callers:{}", caller.ip());
+    let limiter = client.rate_limiter(name, REQUESTS_PER_MINUTE, Duration::from_secs(60));
+    let admission = match limiter.try_acquire().await {
+        Ok(admission) => admission,
+        // This limit only spares the service, so an outage lets requests through. One that guards a
+        // password or a paid quota should give the error instead.
+        Err(error) if error.is_retryable() => {
+            eprintln!("not limited: {error}");
+            return Ok(next.run(request).await);
+        }
+        Err(error) => return Err(error.into()),
+    };
+    let remaining = [("ratelimit-remaining", admission.remaining())];
+    let Some(delay) = admission.retry_after() else {
+        return Ok((remaining, next.run(request).await).into_response());
+    };
+    let retry_after = [(RETRY_AFTER, delay.as_secs() + 1)];
+    Ok((StatusCode::TOO_MANY_REQUESTS, remaining, retry_after).into_response())
+}
+
 /// If the caller hangs up, axum drops this future, and that releases the lock.
 async fn ship(State(client): State<Client>, Path(order): Path<u64>) -> Result<String, LockError> {
     let lock = client.mutex(format!("orders:{order}"));
@@ -55,7 +86,11 @@ async fn serve(
     client: Client,
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
-    let app = Router::new().route("/orders/{order}/ship", post(ship)).with_state(client.clone());
+    let app = Router::new()
+        .route("/orders/{order}/ship", post(ship))
+        .layer(middleware::from_fn_with_state(client.clone(), limit))
+        .with_state(client.clone())
+        .into_make_service_with_connect_info::<SocketAddr>();
     // Requests in progress end first, since closing the client ends their holds.
     axum::serve(listener, app).with_graceful_shutdown(stop).await?;
     Ok(client.close().await?)
@@ -77,8 +112,6 @@ async fn main() -> Result<(), Box<dyn Error + Send + Sync>> {
 
 #[cfg(test)]
 mod tests {
-    use std::net::SocketAddr;
-
     use tokio::{
         io::{AsyncReadExt, AsyncWriteExt},
         net::TcpStream,
@@ -88,13 +121,38 @@ mod tests {
     use super::*;
     use crate::support::Server;
 
-    /// The status of a request to ship.
-    async fn request(service: SocketAddr, order: u64) -> String {
+    async fn send(service: SocketAddr, order: u64) -> String {
         let (mut stream, mut reply) = (TcpStream::connect(service).await.unwrap(), String::new());
         let request = format!("POST /orders/{order}/ship HTTP/1.0\r\n\r\n");
         stream.write_all(request.as_bytes()).await.unwrap();
         stream.read_to_string(&mut reply).await.unwrap();
-        reply.split(' ').nth(1).unwrap().into()
+        reply
+    }
+
+    /// The status of a request to ship.
+    async fn request(service: SocketAddr, order: u64) -> String {
+        send(service, order).await.split(' ').nth(1).unwrap().into()
+    }
+
+    #[tokio::test]
+    async fn a_caller_over_its_limit_is_told_when_to_come_back() {
+        let server = Server::start();
+        let client = Client::connect(server.url()).await.unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(serve(listener, client, std::future::pending()));
+
+        let orders = 0..=u64::from(REQUESTS_PER_MINUTE);
+        let replies = futures::future::join_all(orders.map(|order| send(address, order))).await;
+
+        let refused: Vec<_> = replies.iter().filter(|reply| !reply.contains(" 200 ")).collect();
+        let [refused] = refused[..] else { panic!("{replies:?}") };
+        assert!(refused.contains(" 429 ") && refused.contains("retry-after: "), "{refused}");
+        assert!(replies.iter().any(|reply| reply.contains("ratelimit-remaining: 19")));
+
+        // The limiter lets it through, and the lock cannot be had.
+        drop(server);
+        assert_eq!(request(address, 1).await, "503");
     }
 
     #[test]

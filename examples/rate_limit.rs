@@ -13,7 +13,7 @@ use crate::support::Server;
 
 async fn work(worker: u32, url: String, start: Instant) -> Result<()> {
     let client = Client::connect(url).await?;
-    let limiter = client.rate_limiter("geocoder", 10, Duration::from_secs(1)).burst(2);
+    let limiter = client.rate_limiter("geocoder", 5, Duration::from_millis(500));
     for _ in 0..4 {
         limiter.acquire().await?;
         println!("{:>5} ms: worker {worker} calls", start.elapsed().as_millis());
@@ -25,7 +25,7 @@ async fn work(worker: u32, url: String, start: Instant) -> Result<()> {
 async fn main() -> Result<()> {
     let (server, start) = (Server::start(), Instant::now());
     try_join_all((1..=3).map(|worker| work(worker, server.url(), start))).await?;
-    // Two calls were saved up, and the other ten took a second.
+    // Five calls went at once, five more half a second later, and the last two after a second.
     assert!(start.elapsed() >= Duration::from_secs(1));
     Ok(())
 }

@@ -2,7 +2,7 @@
 --
 -- Keys     the lock's record, its queue's list, the job's mark
 -- id       the claim that ran the job. The mark is made even if that has lost the lock
--- doubt    as for lock/release
+-- spent, doubt  as for lock/release
 -- run, period, span  as for read
 -- began    when the run began, in ms
 -- Replies  'done', 'conflict' (the lock is released all the same)
@@ -36,7 +36,7 @@ local function mark(key, id, run, period, span, began)
   return 'done'
 end
 
-local function complete(key, list, mark_key, id, doubt, run, period, span, began)
+local function complete(key, list, mark_key, id, spent, doubt, run, period, span, began)
   -- A full server refuses a script only if its first write can grow memory.
   redis.pcall('HDEL', key, '')
   local reply = mark(mark_key, id, run, tonumber(period), tonumber(span), tonumber(began))
@@ -46,7 +46,7 @@ local function complete(key, list, mark_key, id, doubt, run, period, span, began
     return reply
   end
   if holder then
-    queue.record:remove_holder(holder)
+    queue.record:remove_holder(holder, tonumber(spent))
   end
   if doubt == '1' then
     queue.record:add_tombstone(id, 'ended')
@@ -56,4 +56,4 @@ local function complete(key, list, mark_key, id, doubt, run, period, span, began
   return queue:reply(reply)
 end
 
-return call.each(complete, 3, 6)
+return call.each(complete, 3, 7)

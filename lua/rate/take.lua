@@ -26,19 +26,6 @@ local POLL = 25000
 -- By key, so that a batch reads and writes each limiter once.
 local buckets = {}
 
--- Takes the slot's place out. Gives where this batch stands, the claims before it, and whether it stood there already.
-local function step_out(places, slot, batch)
-  local ahead, index = 0, 1
-  while places[index] do
-    if places[index].slot ~= slot then
-      ahead, index = ahead + places[index].claim, index + 1
-    elseif table.remove(places, index).batch == batch then
-      return index, ahead, true
-    end
-  end
-  return index, ahead, false
-end
-
 local function take(key, slot, serial, answered, unused, least, most, batch, claim, limit, memory)
   local bucket = buckets[key] or require('bucket').open(key)
   if not bucket then
@@ -50,13 +37,9 @@ local function take(key, slot, serial, answered, unused, least, most, batch, cla
   local now, micros = call.now()
   local last, taken, given = string.match(bucket.signal:get('taken:' .. slot) or '0 0 0', '^(%d+) (%d+) (%d+)$')
   last, taken = tonumber(last), tonumber(taken)
-  local places = Places.read(bucket.signal)
-  local had_places = #places > 0
-  local position, ahead, was_waiting = step_out(places, slot, batch)
-  local claimed = 0
-  for _, place in ipairs(places) do
-    claimed = claimed + place.claim
-  end
+  local places, claimed, own = Places.read(bucket.signal, slot)
+  local was_waiting = own and own.batch == batch
+  local position, ahead = was_waiting and own.position or #places + 1, was_waiting and own.ahead or claimed
 
   if serial > last then
     local returned = last > answered and taken or last == answered and tonumber(unused) or 0
@@ -82,7 +65,7 @@ local function take(key, slot, serial, answered, unused, least, most, batch, cla
     local deadline = now + math.ceil(ask_in / 1000) + Places.GRACE
     table.insert(places, position, { slot = slot, batch = batch, claim = claim - taken, deadline = deadline })
   end
-  if serial > last and (had_places or #places > 0) then
+  if serial > last and (own or #places > 0) then
     Places.write(bucket.signal, places)
   end
   local remaining = math.max(bucket:available() - claimed, 0)

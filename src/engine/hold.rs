@@ -52,6 +52,8 @@ enum Departure {
 enum Messenger {
     Caller,
     Background,
+    /// It frees the lock on the server, so that cannot also pass to a local task.
+    LastCall,
 }
 
 impl Hold {
@@ -254,9 +256,7 @@ impl Hold {
     pub async fn unlock_with(&self, call: LastCall) -> Result<()> {
         self.engine.admit(Some(self.identity()))?;
         let Lease { background, claim, .. } = &*self.lease;
-        // The call frees the lock on the server, so it cannot also pass to a local task.
-        self.lease.state.lock().run = RUN_HOLDS;
-        let release = self.leave(Messenger::Caller).release;
+        let release = self.leave(Messenger::LastCall).release;
         let mut release =
             release.unwrap_or_else(|| Release::new(background, claim.clone(), Default::default()));
         release.replace_with(call);
@@ -274,7 +274,9 @@ impl Hold {
                 if let Some(loss) = hold.loss {
                     return Departure::Lost(self.lease.error_of(Some(hold), loss));
                 }
-                if let Some(next) = self.successor(state, now) {
+                if sender != Messenger::LastCall
+                    && let Some(next) = self.successor(state, now)
+                {
                     state.run += 1;
                     // Once the run is over the server hears who has the lock, for `status` and `evict`.
                     state.renewal.revision += 1;

@@ -36,6 +36,7 @@ script! {
 script! {
     struct Complete {
         id: ClaimId,
+        spent: u32,
         doubt: bool,
         run: String,
         period: Option<Duration>,
@@ -350,11 +351,10 @@ impl Job {
         let span = self.once.span();
         let run = self.once.run_key().to_owned();
         let began = self.began;
-        let call = move |args: ReleaseArgs| {
+        let call = move |ReleaseArgs { tokens_used: spent, in_doubt: doubt, .. }| {
             let server = server.clone();
             let keys = keys.clone();
-            let complete =
-                Complete { id, doubt: args.in_doubt, run: run.clone(), period, span, began };
+            let complete = Complete { id, spent, doubt, run: run.clone(), period, span, began };
             async move { server.call(&keys, &complete).await.map(drop) }.boxed()
         };
         hold.unlock_with(Box::new(call)).await.map_err(Error::after_work)

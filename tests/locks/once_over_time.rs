@@ -25,7 +25,7 @@ async fn each_tick_runs_once_and_never_early_whatever_the_skew() {
     // In milliseconds, for each tick and host.
     let skews: [&[i64]; 8] =
         [&[-500], &[500], &[-500], &[-500, 500], &[-5000, 5000], &[0, -1], &[-9000], &[3000, 4000]];
-    for period in [60 * SECOND, DAY] {
+    for period in [60 * SECOND, 300 * SECOND] {
         let server = Server::new();
         let hosts = [server.client(), server.client()];
         let first = next_edge(&hosts[0], period).await + period;
@@ -67,35 +67,40 @@ async fn a_caller_that_waits_past_its_period_does_not_repeat_the_run() {
     assert!(runs(&job).await);
 }
 
+/// Calls as a process of its own would, so that no client's timers run through a long sleep.
+async fn runs_alone(server: &Server, terms: impl FnOnce(Once) -> Once) -> bool {
+    runs(&terms(server.client().once("x"))).await
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_mark_is_judged_by_the_callers_terms() {
-    let client = Client::in_memory();
-    let job = || client.once("x");
-    sleep_until(next_edge(&client, DAY).await).await;
-    assert!(runs(&job().every(DAY)).await);
+    let server = Server::new();
+    let midnight = next_edge(&server.client(), DAY).await;
+    sleep_until(midnight).await;
+    assert!(runs_alone(&server, |job| job.every(DAY)).await);
     sleep(SECOND).await;
-    assert!(runs(&job().every(SECOND)).await);
-    assert!(!runs(&job().every(DAY)).await);
+    assert!(runs_alone(&server, |job| job.every(SECOND)).await);
+    assert!(!runs_alone(&server, |job| job.every(DAY)).await);
 
     sleep(2 * DAY).await;
-    assert!(runs(&job().remember(Duration::MAX)).await);
+    assert!(runs_alone(&server, |job| job.remember(Duration::MAX)).await);
     sleep(400 * DAY).await;
-    assert!(!runs(&job().remember(Duration::MAX)).await);
-    assert!(runs(&job().remember(HOUR)).await);
+    assert!(!runs_alone(&server, |job| job.remember(Duration::MAX)).await);
+    assert!(runs_alone(&server, |job| job.remember(HOUR)).await);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_key_is_remembered_for_its_time_or_for_good() {
-    let client = Client::in_memory();
-    let brief = client.once("x").key("a").remember(HOUR);
-    let lasting = client.once("x").key("b");
-    assert!(runs(&lasting).await && runs(&brief).await);
+    let server = Server::new();
+    let brief = |job: Once| job.key("a").remember(HOUR);
+    let lasting = |job: Once| job.key("b");
+    assert!(runs_alone(&server, lasting).await && runs_alone(&server, brief).await);
     sleep(HOUR - SECOND).await;
-    assert!(!runs(&brief).await);
+    assert!(!runs_alone(&server, brief).await);
     sleep(2 * SECOND).await;
-    assert!(runs(&brief).await);
+    assert!(runs_alone(&server, brief).await);
     sleep(400 * DAY).await;
-    assert!(!runs(&lasting).await);
+    assert!(!runs_alone(&server, lasting).await);
 }
 
 #[tokio::test(start_paused = true)]

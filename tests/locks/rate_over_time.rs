@@ -174,7 +174,10 @@ async fn a_timeout_ends_on_time_and_at_once_if_it_is_hopeless() {
     assert_eq!(outcomes[..4], [(0, None), (0, None), (1, None), (1, None)]);
     assert_eq!(outcomes[4..], [(0, Some(2)); 2]);
 
-    server.set_latency(800 * MILLI);
+    // Another client's waiters might yet go away.
+    let _ahead = tokio::spawn(server.client().rate_limiter("x", 2, SECOND).acquire_many(2));
+    sleep(10 * MILLI).await;
+    server.set_latency(150 * MILLI);
     let start = Instant::now();
     let error = limiter.acquire().timeout(SECOND * 6 / 5).await.unwrap_err();
     assert_eq!((error.kind(), start.elapsed()), (ErrorKind::Busy, SECOND * 6 / 5));

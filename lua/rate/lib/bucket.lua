@@ -61,7 +61,7 @@ end
 
 -- How many microseconds from now the level reaches `level`. The margin absorbs the rounding of floats.
 function Bucket:time_to_fill(level)
-  return math.max(math.ceil((level - self.level) / self.rate - 0.001), 0)
+  return math.ceil(math.max((level - self.level) / self.rate - 0.001, 0))
 end
 
 -- How many microseconds from now `count` permits can have been given.
@@ -83,8 +83,10 @@ function Bucket:take(count)
   end
 end
 
+-- The bucket may have been full since, so it gets back only what cannot have been refilled.
 function Bucket:give_back(given, count)
-  self.level = math.min(self.level + count, self.burst)
+  local refilled = math.max(select(2, call.now()) - given, 0) * self.rate
+  self.level = math.min(self.level + math.max(count - refilled, 0), self.burst)
   if self.has_window then
     self.window:remove(given, count)
   end

@@ -12,18 +12,20 @@ Places.GRACE = 250
 -- Further clients ask without a place until there is one.
 Places.MOST = 100
 
--- Gives the live places, and the permits that they claim.
-function Places.read(signal)
-  local now, places, claimed = call.now(), {}, 0
+-- Gives the live places of all slots but `own_slot`, the permits that they claim, and the place of that slot.
+function Places.read(signal, own_slot)
+  local now, places, claimed, own = call.now(), {}, 0, nil
   for slot, batch, claim, deadline in string.gmatch(signal:get('places:') or '', '(%S+) (%d+) (%d+) (%d+);') do
-    local left = deadline - now
-    -- Any more is left only if the clock has stepped back.
-    if left > 0 and left <= Places.LONGEST_PAUSE + Places.GRACE then
+    -- A deadline is further off only if the clock has stepped back.
+    local is_live = deadline - now > 0 and deadline - now <= Places.LONGEST_PAUSE + Places.GRACE
+    if is_live and slot == own_slot then
+      own = { batch = batch, position = #places + 1, ahead = claimed }
+    elseif is_live then
       table.insert(places, { slot = slot, batch = batch, claim = tonumber(claim), deadline = tonumber(deadline) })
       claimed = claimed + claim
     end
   end
-  return places, claimed
+  return places, claimed, own
 end
 
 function Places.write(signal, places)

@@ -7,6 +7,7 @@
 
 mod captured;
 mod site;
+mod upgrade;
 
 #[path = "version"]
 mod old {

@@ -12,7 +12,7 @@ scenarios!(standalone:
     a_condition_loses_no_notification,
     a_watch_follows_the_leader,
     a_job_runs_once,
-    a_rate_limiter_has_one_budget,
+    a_token_bucket_has_one_budget,
 );
 scenarios!(cluster: a_latch_is_counted_down_together, a_condition_loses_no_notification);
 
@@ -91,9 +91,9 @@ async fn a_job_runs_once(site: &Site) {
     assert!(matches!(theirs.begin().await.unwrap(), second::Turn::Done));
 }
 
-async fn a_rate_limiter_has_one_budget(site: &Site) {
-    let ours = first::connect(&site.url()).await.rate_limiter(&site.name, 5, NEVER);
-    let theirs = second::connect(&site.url()).await.rate_limiter(&site.name, 5, NEVER);
+async fn a_token_bucket_has_one_budget(site: &Site) {
+    let ours = first::connect(&site.url()).await.rate_limiter(&site.name, 5, NEVER).burst(5);
+    let theirs = second::connect(&site.url()).await.rate_limiter(&site.name, 5, NEVER).burst(5);
     ours.acquire_many(3).await.unwrap();
     assert!(!theirs.try_acquire_many(3).await.unwrap().is_admitted());
     assert!(theirs.try_acquire_many(2).await.unwrap().is_admitted());

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use redbaton::{Client, Error, Quorum, Result};
 
 use super::{
-    condition::Sleeper, latch::Round, once::Completion, rate::Admission, stall::Activity,
+    condition::Sleeper, latch::Round, once::Successes, rate::Admission, stall::Activity,
     task::Witness,
 };
 use crate::{
@@ -94,9 +94,12 @@ pub(super) struct Name {
     pub activity: Activity,
     pub sleepers: Vec<Arc<Sleeper>>,
     pub round: Option<Arc<Round>>,
-    /// When a job's completion was last asked for, and the last that is known to have been recorded.
-    pub completing: Option<Time>,
-    pub completion: Option<Completion>,
+    /// A job's successes, by key.
+    pub successes: BTreeMap<Option<&'static str>, Successes>,
+    /// Until when a reset of a job or a rate limiter may have taken effect.
+    pub reset_until: Option<Time>,
+    /// The latest time at which a rate limiter may have given permits.
+    pub last_served: Option<Time>,
     /// The calls of `execute` that said that they had not run.
     pub not_run: BTreeSet<HoldId>,
     pub admissions: VecDeque<Admission>,

@@ -27,11 +27,11 @@ use crate::{
 };
 
 /// What a timed call gives a server that has not answered at all.
-const FIRST_ANSWER: Duration = ms(250);
+pub(super) const FIRST_ANSWER: Duration = ms(250);
 /// What a call that gives up may take to leave the queue.
 const WITHDRAWAL: Duration = ms(200);
 /// The timers' resolution, and a fast clock's skipped tick.
-const SLACK: Duration = ms(3);
+pub(super) const SLACK: Duration = ms(3);
 /// How far past its timeout a call may run in real time.
 const OVERRUN: Duration = ms(750);
 
@@ -82,6 +82,16 @@ impl Witness {
     /// Whether time is virtual, so that a timer is never late and the board shows every client's tasks.
     pub fn is_simulated(&self) -> bool {
         self.settings().round_trip.is_some()
+    }
+
+    /// Whether every call takes a known time, and so has run by a known time.
+    pub fn is_calm(&self) -> bool {
+        self.is_simulated() && !self.settings().has_faults
+    }
+
+    /// Tells apart the two forms of a kind that has two.
+    pub fn is_of_even_group(&self) -> bool {
+        self.name.ends_with(['0', '2', '4', '6', '8'])
     }
 
     pub fn is_finishing(&self) -> bool {
@@ -241,6 +251,16 @@ impl Task {
         }
         for _ in 0..self.rng.u8(..3) {
             yield_now().await;
+        }
+    }
+
+    /// Now and then, resets a job or a rate limiter. After a fault that could happen at any later time.
+    pub async fn maybe_reset<T>(&mut self, reset: impl Future<Output = Result<T>>) {
+        if self.is_calm() && self.very_rarely() {
+            // Room for connecting too.
+            let longest = 10 * (self.settings().round_trip.unwrap_or_default() + ms(1));
+            self.state.lock().reset_until = Some(self.now() + longest);
+            self.accept(reset.await);
         }
     }
 
