@@ -39,8 +39,8 @@
 //! | The same lock as redis-py or redsync | [`SimpleLock`] |
 //! | The same lock as Redisson | `RedissonLock`, with the feature `redisson` |
 //! | One leader, that everyone can look up | [`Election`] |
-//! | A job that runs once, or once in each period | [`Once`] |
-//! | At most n in each period | [`RateLimiter`] |
+//! | A job that runs once, or once for each period or key | [`Once`] |
+//! | At most n in any period | [`RateLimiter`] |
 //! | To wait until n things are done | [`CountDownLatch`] |
 //! | To wait for a change under a lock | [`Condition`] |
 //!
