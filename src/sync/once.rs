@@ -126,7 +126,7 @@ pub enum Turn {
 #[must_use = "dropping it lets the next caller run the job"]
 pub struct Job {
     guard: Guard,
-    once: Once,
+    once: Box<Once>,
     /// By the server's clock.
     began: Duration,
 }
@@ -270,7 +270,7 @@ impl Once {
             (Ok(mark), None) if is_done(&mark) => Turn::Done,
             (mark, Some(guard)) => {
                 let began = mark?.server_time.max(asked.server_time);
-                Turn::Yours(Job { guard, once: self.clone(), began })
+                Turn::Yours(Job { guard, once: self.clone().into(), began })
             }
             (_, None) => Turn::Running,
         })
