@@ -54,6 +54,9 @@ pub struct Instance {
     output: Vec<Output>,
     commands_since_sweep: usize,
     role: Role,
+    /// Names the history of its data, which a replica shares with its master until it is promoted.
+    replid: String,
+    former_replid: Option<String>,
     /// Counts the writes that changed something.
     offset: u64,
     /// The offset that each replica has reached.
@@ -106,6 +109,8 @@ impl Instance {
             output: Vec::new(),
             commands_since_sweep: 0,
             role: Role::Master,
+            replid: lua::sha1_hex(format!("{name} replid").as_bytes()),
+            former_replid: None,
             offset: 0,
             acknowledged: BTreeMap::new(),
             waits: BTreeMap::new(),

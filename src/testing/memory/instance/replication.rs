@@ -1,8 +1,8 @@
 //! Replicas, `WAIT` and sentinels. The caller decides when a replica catches up, and who is master.
 
-use std::{fmt, time::Duration};
+use std::{fmt, mem, time::Duration};
 
-use super::{Instance, Keyspace, Message, Output, Reply, SessionId};
+use super::{Instance, Keyspace, Message, Output, Reply, SessionId, lua::sha1_hex};
 
 /// Where a server says that another one listens.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +40,7 @@ pub struct Monitor {
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     keyspace: Keyspace,
-    run_id: String,
+    replid: String,
     offset: u64,
 }
 
@@ -65,6 +65,10 @@ impl Instance {
             let payload = format!("{} {from} {to}", new.service).as_bytes().into();
             self.announce(&Message { channel: b"+switch-master"[..].into(), payload });
         }
+        if self.role == Role::Replica && role == Role::Master {
+            let replid = sha1_hex(format!("{} {}", self.run_id, self.replid).as_bytes());
+            self.former_replid = Some(mem::replace(&mut self.replid, replid));
+        }
         self.role = role;
         self.acknowledged.clear();
     }
@@ -73,7 +77,7 @@ impl Instance {
     pub fn snapshot(&self) -> Snapshot {
         Snapshot {
             keyspace: self.keyspace.clone(),
-            run_id: self.run_id.clone(),
+            replid: self.replid.clone(),
             offset: self.offset,
         }
     }
@@ -81,11 +85,31 @@ impl Instance {
     /// Replaces its data, as a replica that catches up with the time of the snapshot.
     pub fn load(&mut self, snapshot: &Snapshot) {
         self.keyspace = snapshot.keyspace.clone();
+        self.replid.clone_from(&snapshot.replid);
+        self.offset = snapshot.offset;
+    }
+
+    /// Becomes the process of a replica that has `snapshot`, and is promoted. It has no connection.
+    pub fn fail_over(&mut self, snapshot: &Snapshot) {
+        self.restart(self.started);
+        self.role = Role::Replica;
+        self.load(snapshot);
+        self.set_role(Role::Master);
+    }
+
+    /// Tells a master that `replica` has all of its data.
+    pub fn acknowledge_all(&mut self, replica: &Address) {
+        self.acknowledged.insert(replica.clone(), self.offset);
+    }
+
+    /// Tells a master that its link to `replica` has closed.
+    pub fn forget_replica(&mut self, replica: &Address) {
+        self.acknowledged.remove(replica);
     }
 
     /// Tells a master that `replica` has loaded one of its snapshots, which `WAIT` counts.
     pub fn acknowledge(&mut self, replica: &Address, snapshot: &Snapshot) {
-        if snapshot.run_id == self.run_id {
+        if snapshot.replid == self.replid {
             self.acknowledged.insert(replica.clone(), snapshot.offset);
         }
     }

@@ -1,7 +1,7 @@
 //! Commands about the server and the connection.
 
 use super::{
-    Role,
+    Address, Instance, Role,
     commands::{Call, integer, is},
     failure::{Failure, Result},
     pattern,
@@ -102,10 +102,18 @@ pub(super) fn info(call: &mut Call<'_>, _: &[Bytes]) -> Result {
     let instance = &call.instance;
     // As on a real server, it is negative once the clock is set back past the start.
     let uptime = call.now.as_secs().cast_signed() - instance.started.as_secs().cast_signed();
-    Ok(Reply::text(format!(
-        "# Server\r\nredis_version:{VERSION}\r\nrun_id:{}\r\nuptime_in_seconds:{uptime}\r\n\
-         maxmemory:0\r\nmaxmemory_policy:noeviction\r\naof_enabled:0\r\nconnected_slaves:{}\r\n",
-        instance.run_id,
-        instance.acknowledged.len()
-    )))
+    let Instance { run_id, replid, offset, acknowledged, .. } = instance;
+    let former_replid = instance.former_replid.clone().unwrap_or_else(|| "0".repeat(40));
+    let mut text = format!(
+        "# Server\r\nredis_version:{VERSION}\r\nrun_id:{run_id}\r\nuptime_in_seconds:{uptime}\r\n\
+         maxmemory:0\r\nmaxmemory_policy:noeviction\r\naof_enabled:0\r\nconnected_slaves:{}\r\n\
+         master_replid:{replid}\r\nmaster_replid2:{former_replid}\r\nmaster_repl_offset:{offset}\r\n",
+        acknowledged.len()
+    );
+    text.extend(acknowledged.iter().enumerate().map(
+        |(number, (Address { host, port }, offset))| {
+            format!("slave{number}:ip={host},port={port},state=online,offset={offset},lag=0\r\n")
+        },
+    ));
+    Ok(Reply::text(text))
 }
