@@ -132,9 +132,25 @@ impl ClientBuilder {
     }
 
     /// How long a wait rides out an unreachable server before it gives
-    /// [`Unavailable`](crate::ErrorKind::Unavailable): 10 s unless set. [`Duration::MAX`] is for ever.
+    /// [`Unavailable`](crate::ErrorKind::Unavailable). [`Duration::MAX`] is for ever.
+    ///
+    /// Unless you set it, a wait with a timeout lasts for that, and any other outlasts a stock
+    /// failover: 45 s behind Sentinel, 30 s on a Cluster, and otherwise 10 s. A [pause](crate::Pause)
+    /// does not count toward it.
     pub fn outage_limit(mut self, limit: Duration) -> Self {
         self.settings.outage_limit = limit;
+        self.settings.is_outage_limit_set = true;
+        self
+    }
+
+    /// Whether locks are kept through a failover, a restart or the loss of the server's data: on unless
+    /// set. A master that may have forgotten locks is then [paused](crate::Pause) while their holders put
+    /// them back.
+    ///
+    /// Without it, each of those events can give two holders for up to a lease. Turn it off for a
+    /// service that never loses a write, or where the store checks every fencing token.
+    pub fn failover_protection(mut self, is_on: bool) -> Self {
+        self.settings.failover_protection = is_on;
         self
     }
 
@@ -150,8 +166,9 @@ impl ClientBuilder {
     /// within `timeout`, the result is [`NotReplicated`](crate::ErrorKind::NotReplicated) and nothing
     /// stays held.
     ///
-    /// A hold survives a failover only if the promoted replica has it, so ask for all of them.
-    /// This uses `WAIT`, which some hosted services lack.
+    /// Locks are [kept through a failover](Self::failover_protection) without this. With it, so are a
+    /// holder that is cut off just after its grant, and the writes of `execute`. That takes all of the
+    /// master's replicas, connected or not, including any that cannot be promoted. It uses `WAIT`, which some hosted services lack.
     pub fn replicas(mut self, count: u32, timeout: Duration) -> Self {
         self.replicas = Some(Replicas { count, timeout });
         self
@@ -284,7 +301,7 @@ impl ClientBuilder {
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or setting.
-    pub fn connect_lazy(self) -> Result<Client> {
+    pub fn connect_lazy(mut self) -> Result<Client> {
         if let Some(failure) = self.failure {
             return Err(failure);
         }
@@ -292,6 +309,10 @@ impl ClientBuilder {
             .with_address_map(self.address_map?)
             .with_certificates(&self.certificates)?;
         self.settings.check()?;
+        if !self.settings.is_outage_limit_set {
+            self.settings.outage_limit =
+                target.failover_time().unwrap_or(self.settings.outage_limit);
+        }
         if let Some(Replicas { count, timeout }) = self.replicas {
             check_duration("the replicas' timeout", timeout, &SPANS)?;
             if count == 0 {

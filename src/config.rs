@@ -53,6 +53,8 @@ pub struct Config {
     /// As for [`ClientBuilder::response_timeout`].
     #[cfg_attr(feature = "serde", serde(deserialize_with = "duration"))]
     pub response_timeout: Option<Duration>,
+    /// As for [`ClientBuilder::failover_protection`]: `true` or `false`.
+    pub failover_protection: Option<bool>,
     /// How many [`replicas`](ClientBuilder::replicas) must have a hold.
     pub replicas: Option<u32>,
     /// How long they may take: 500 ms unless set.
@@ -95,6 +97,9 @@ impl Config {
             retention: duration("RETENTION")?,
             outage_limit: duration("OUTAGE_LIMIT")?,
             response_timeout: duration("RESPONSE_TIMEOUT")?,
+            failover_protection: variable("FAILOVER_PROTECTION", |text| {
+                parse(&text.to_lowercase())
+            })?,
             replicas: variable("REPLICAS", parse)?,
             replica_timeout: duration("REPLICA_TIMEOUT")?,
             map_address: pairs.split_terminator(',').map(Into::into).collect(),
@@ -136,6 +141,7 @@ impl Config {
         builder = apply(builder, self.retention, ClientBuilder::retention);
         builder = apply(builder, self.outage_limit, ClientBuilder::outage_limit);
         builder = apply(builder, self.response_timeout, ClientBuilder::response_timeout);
+        builder = apply(builder, self.failover_protection, ClientBuilder::failover_protection);
         builder = match (self.replicas, self.replica_timeout) {
             (Some(count), timeout) => builder.replicas(count, timeout.unwrap_or(REPLICA_TIMEOUT)),
             (None, Some(_)) => return Err(Error::invalid("replica_timeout needs replicas")),

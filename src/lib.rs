@@ -82,6 +82,7 @@ pub use self::{
         finding::{Finding, Severity},
         leader::Leader,
         loss::Loss,
+        pause::{Pause, PauseCause},
         pipeline::{FromRedisValue, Pipeline},
         quorum_health::QuorumHealth,
         status::{Holder, Mode, Status, Waiter},

@@ -19,17 +19,8 @@ local function proclaim(key, watchers_key, id, token, serial, value)
   if not watchers then
     return 'conflict'
   end
-  local leader = redis.call('HGET', key, 'leader') or ''
-  local last_id, last_serial, last_value = string.match(leader, '^(%S+) %d+ (%d+) (.*)$')
-  if value == '?' then
-    value = last_id == id and last_value ~= '' and last_value or '='
-  end
-  if last_id ~= id or tonumber(serial) > tonumber(last_serial) then
-    leader = id .. ' ' .. token .. ' ' .. serial .. ' ' .. value
-  end
   record:allow_when_full()
-  -- Written even when unchanged: WAIT vouches only for what its own connection wrote.
-  redis.call('HSET', key, 'leader', leader)
+  require('leader').set(key, id, token, serial, value)
   if watchers.exists then
     watchers:save('-', true)
   end

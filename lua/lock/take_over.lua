@@ -5,7 +5,8 @@
 -- token          ...token
 -- id, mode, lease, min_hold, info, seen  as for acquire
 -- min_hold_kept  as for release: how much of the old minimum hold carries over
--- Replies        'granted <token> <ms left> <ms of minimum hold left>', 'lost'
+-- Replies        'granted <token> <ms left> <ms of minimum hold left>', 'lost',
+--                'overfull' while restored holds keep a semaphore over its size, since this one may be out of date
 
 local call = require('call')
 
@@ -36,6 +37,11 @@ local function take_over(key, list, from, token, id, mode, lease, min_hold, info
     local is_upgradable = redis.call('HGET', key, 'upgradable') == from
     if not old or mode ~= (is_upgradable and 'upgradable' or old.mode) then
       return 'lost'
+    end
+    if record.permits and record.used > record.permits and redis.call('HEXISTS', key, 'overfull') == 1 then
+      queue:catch_up()
+      queue:save()
+      return 'overfull'
     end
     record:remove_holder(old)
     record:add_tombstone(from, 'ended')

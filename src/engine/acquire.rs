@@ -107,7 +107,16 @@ pub(super) async fn take(
             Box::pin(hold.register(terms.lease, wait)).await.map_err(explain)?;
             hold
         }
-        None => take_anew(lock, terms, wait).await.map_err(explain)?,
+        None => loop {
+            match take_anew(lock, terms, wait).await {
+                // The task ahead in the local queue has given up, and this one has longer.
+                Err(error)
+                    if error.is_outage()
+                        && wait.outlasts_outages(lock.background())
+                        && !wait.time_left().is_zero() => {}
+                outcome => break outcome.map_err(explain)?,
+            }
+        },
     };
     if let Some(on_hold) = &lock.on_hold {
         on_hold(&hold, wait.answered()).await?;

@@ -29,6 +29,7 @@ use crate::{
 
 /// How long dropping the last handle waits for releases that are on their way.
 const FLUSH: Duration = Duration::from_secs(1);
+const WARNING_GAP: Duration = Duration::from_secs(10);
 
 /// One client's state. Background tasks own this, and users' handles own the [`Engine`] around it.
 pub(super) struct Background {
@@ -41,6 +42,7 @@ pub(super) struct Background {
     pub renewals: RenewalQueue,
     pub queues: Arc<LocalQueues>,
     pub pollers: Pollers,
+    renewal_warned: Mutex<Option<Instant>>,
     /// Whether it runs on the application's runtime, whose clock may be paused.
     is_guest: bool,
     process: Process,
@@ -67,6 +69,7 @@ impl Background {
             releases: Releases::default(),
             renewals: RenewalQueue::start(&spawner),
             queues: Arc::default(),
+            renewal_warned: Mutex::default(),
             pollers: Pollers::default(),
             spawner,
             is_guest,
@@ -90,6 +93,16 @@ impl Background {
     pub(super) fn now(&self) -> Instant {
         let _entered = self.is_guest.then(|| self.spawner.enter());
         env::now()
+    }
+
+    /// An outage fails every renewal of every hold, and one warning now and then says as much.
+    pub(super) fn may_warn_of_renewal(&self) -> bool {
+        let mut warned = self.renewal_warned.lock();
+        let is_due = warned.is_none_or(|time| env::since(time) >= WARNING_GAP);
+        if is_due {
+            *warned = Some(env::now());
+        }
+        is_due
     }
 
     async fn flush(self: Arc<Self>, cleanup: Cleanup) {

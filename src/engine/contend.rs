@@ -77,6 +77,16 @@ pub(super) async fn contend(
             }
             Err(error) => error,
         };
+        if error.spends_claim() {
+            attempt = new_attempt()?;
+            background.releases.flush(lock.identity()).await;
+        }
+        if let Some(pause) = error.pause().filter(|_| wait.ask == Ask::Wait) {
+            server.paused(env::now() + pause.time_left(), error);
+            // It looks again now and then, as the client may have gone to another master.
+            env::sleep(pause.time_left().min(background.settings.heartbeat())).await;
+            continue;
+        }
         if let Err(error) = retries.after(began, error).await {
             if let Some(turn) = turn.filter(|_| wait.ask == Ask::Wait && error.is_outage()) {
                 turn.fail_all(&error);

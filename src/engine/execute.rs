@@ -4,7 +4,7 @@
 //! which has a greater serial; the end of a re-entry, which raises the revision; and a release, which
 //! for that reason is not replaced by a local hand-off.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use super::hold::Hold;
 use crate::{
@@ -83,6 +83,8 @@ impl Hold {
         doubt: &Doubt,
     ) -> Result<Replies> {
         let mut refused = None;
+        // With the hold, the master would have forgotten that an unanswered copy has run.
+        let mut may_restore = !doubt.is_raised();
         loop {
             self.check()?;
             let revision = self.lease.state.lock().renewal.revision;
@@ -91,6 +93,10 @@ impl Hold {
                 Executed::Yes(replies) => return Ok(replies),
                 // The update for another of the owner's holds overtook it.
                 Executed::Outdated if refused.replace(revision) != Some(revision) => {}
+                // The master may have forgotten the hold. A renewal then puts it back.
+                Executed::Lost if mem::take(&mut may_restore) => {
+                    self.lease.update_server(None).await?
+                }
                 Executed::Outdated | Executed::Lost => return Err(self.revoke()),
             }
         }

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     env,
-    store::{Identity, LockStore, Released},
+    store::{Claim, Identity, LockStore, Released},
     values::{Error, GrantId, LEASES, Loss, Mode, RUN_HOLDS, Result, Terms, Token, check_duration},
 };
 
@@ -71,8 +71,8 @@ impl Hold {
         self.lease.identity()
     }
 
-    pub fn store(&self) -> &dyn LockStore {
-        self.lease.claim.store()
+    pub fn claim(&self) -> &dyn Claim {
+        &*self.lease.claim
     }
 
     /// What the server knows it by, on a lock whose holds can move.
@@ -96,12 +96,17 @@ impl Hold {
 
     /// Until when the hold stands, or why it does not.
     fn validity(&self) -> Result<Instant, Loss> {
+        self.validity_within(|state| state.valid_until)
+    }
+
+    fn validity_within(&self, bound: fn(&LeaseState) -> Instant) -> Result<Instant, Loss> {
         if self.lease.background.has_forked() {
             return Err(Loss::Closed);
         }
-        let state = self.lease.state.lock();
+        let mut state = self.lease.state.lock();
         let now = self.now();
-        let valid_until = state.end();
+        state.settle(now);
+        let valid_until = state.end_within(bound(&state));
         let hold = state.holds.get(self.id).ok_or(Loss::Expired)?;
         // Another hold may keep a fixed one past its end, but can go at any moment.
         let promised = match hold.expiry {
@@ -110,7 +115,7 @@ impl Hold {
         };
         match (hold.loss, hold.limit) {
             (Some(loss), _) => Err(loss),
-            _ if valid_until <= now => Err(Loss::Expired),
+            _ if state.end() <= now => Err(Loss::Expired),
             (_, Some(limit)) if limit <= now => Err(Loss::MaxHold),
             (_, limit) => Ok(limit.map_or(promised, |limit| limit.min(promised))),
         }
@@ -132,6 +137,11 @@ impl Hold {
     /// For a hold that has ended, a time in the past.
     pub fn valid_until(&self) -> Instant {
         self.validity().unwrap_or(self.lease.granted)
+    }
+
+    /// As `valid_until`, if no failover comes.
+    pub fn lease_end(&self) -> Instant {
+        self.validity_within(|state| state.lease_end).unwrap_or(self.lease.granted)
     }
 
     pub fn check(&self) -> Result<()> {

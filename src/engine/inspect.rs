@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use futures::{
+    StreamExt, TryStreamExt,
+    future::{try_join, try_join_all},
+    stream,
+};
 
 use super::named_lock::{LockSet, NamedLock};
 use crate::values::{Holder, Mode, Result, Status};
@@ -20,6 +24,7 @@ impl LockSet {
         for status in try_join_all(self.as_slice().iter().map(NamedLock::status)).await? {
             whole.holders.extend(status.holders);
             whole.waiters.extend(status.waiters);
+            whole.pause = whole.pause.or(status.pause);
             whole.local_waiters += status.local_waiters;
             whole.permits = status.permits.filter(|_| matches!(self, Self::One(_)));
         }
@@ -47,7 +52,8 @@ impl NamedLock {
     async fn status(&self) -> Result<Status> {
         let read = async || {
             self.background().releases.flush(self.identity()).await;
-            self.store.status().await
+            let (status, pause) = try_join(self.store.status(), self.store.pause()).await?;
+            Ok(Status { pause, ..status })
         };
         self.engine.call(self.identity(), read).await
     }

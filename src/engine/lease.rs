@@ -63,12 +63,8 @@ impl Attempt {
     ) -> Result<Hold> {
         let now = env::now();
         let terms = self.claim.terms();
-        let mut state = LeaseState::new(
-            terms,
-            grant.valid_until,
-            turn.filter(LocalTurn::lasts_through_lease),
-            now,
-        );
+        let mut state =
+            LeaseState::new(terms, &grant, turn.filter(LocalTurn::lasts_through_lease), now);
         if self.stage == AttemptStage::Offered {
             state.renewal.due = state.renewal.due.min(now + HAND_OFF_TIME);
         }
@@ -150,7 +146,7 @@ impl Lease {
 
     fn release(&self, state: &LeaseState, now: Instant) -> Option<Release> {
         // The server is about to expire it, and a release would cut a fixed lease short.
-        if now >= state.valid_until && state.renewal.longest.is_zero() && !self.in_doubt {
+        if now >= state.lease_end && state.renewal.longest.is_zero() && !self.in_doubt {
             return None;
         }
         let min_hold = self.min_hold(state, now);

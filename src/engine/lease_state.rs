@@ -14,10 +14,18 @@ use super::{
     local_queue::LocalTurn,
     min_hold::MinHoldState,
 };
-use crate::values::{Loss, Mode, Terms};
+use crate::{
+    store::{Grant, Trust, Validity},
+    values::{Loss, Mode, Terms},
+};
 
 pub(super) struct LeaseState {
+    /// Until when it can be relied on. It never moves back.
     pub valid_until: Instant,
+    /// Until when the master that last confirmed it will keep it.
+    pub lease_end: Instant,
+    /// While a failover could lose the last confirmation, this keeps `valid_until` short of `lease_end`.
+    trust: Option<Trust>,
     pub holds: HoldTable,
     /// How many times it was handed on locally.
     pub run: u32,
@@ -57,9 +65,12 @@ pub(super) struct LossNotice {
 
 impl LeaseState {
     /// A grant with no hold yet.
-    pub fn new(terms: &Terms, valid_until: Instant, turn: Option<LocalTurn>, now: Instant) -> Self {
+    pub fn new(terms: &Terms, grant: &Grant, turn: Option<LocalTurn>, now: Instant) -> Self {
+        let limit = grant.trust.as_ref().and_then(Trust::limit);
         Self {
-            valid_until,
+            valid_until: limit.map_or(grant.valid_until, |limit| limit.min(grant.valid_until)),
+            lease_end: grant.valid_until,
+            trust: limit.and_then(|_| grant.trust.clone()),
             holds: HoldTable::default(),
             run: 0,
             turn,
@@ -69,13 +80,42 @@ impl LeaseState {
             renewal: RenewalState {
                 revision: 0,
                 acknowledged: 0,
-                due: Self::renewal_time(valid_until, now),
+                due: Self::renewal_time(grant.valid_until, now),
                 in_background: false,
                 mode: terms.mode,
                 longest: Duration::ZERO,
             },
             timer: None,
             notices: Vec::new(),
+        }
+    }
+
+    /// Takes in what has been proved of its master. It comes before every reading of `valid_until`, so
+    /// that a proof need not touch each hold.
+    pub fn settle(&mut self, now: Instant) {
+        let Some(trust) = &self.trust else { return };
+        let limit = trust.limit();
+        let trusted = limit.map_or(self.lease_end, |limit| limit.min(self.lease_end));
+        self.valid_until = self.valid_until.max(trusted);
+        // Once it has been seen to lapse, a late proof must not bring it back.
+        if limit.is_none() || now >= self.valid_until {
+            self.trust = None;
+        }
+    }
+
+    /// Notes the answer to a renewal.
+    pub fn confirm(&mut self, validity: Validity, now: Instant) {
+        match validity {
+            Validity::Until(until) => {
+                self.lease_end = self.lease_end.max(until);
+                self.valid_until = self.lease_end;
+            }
+            Validity::Trusted { until, trust, has_moved } => {
+                self.lease_end = if has_moved { until } else { self.lease_end.max(until) };
+                self.trust = Some(trust);
+                self.settle(now);
+            }
+            Validity::Lost => {}
         }
     }
 
@@ -123,6 +163,7 @@ impl LeaseState {
 
     /// Applies the passing of time, and gives the losses that it brings.
     pub fn expire(&mut self, now: Instant) -> Vec<Loss> {
+        self.settle(now);
         if now >= self.end() && self.lose_all(Loss::Expired) {
             return vec![Loss::Expired];
         }
@@ -137,10 +178,14 @@ impl LeaseState {
     /// When every hold ends unless the lease is renewed or extended. A fixed hold lasts for as long
     /// as any other hold needs the lease, but gains nothing from one that has gone.
     pub fn end(&self) -> Instant {
+        self.end_within(self.valid_until)
+    }
+
+    pub fn end_within(&self, bound: Instant) -> Instant {
         let needs = self.holds.needs();
         match needs.fixed_end {
-            Some(end) if needs.renewed_lease.is_none() => end.min(self.valid_until),
-            _ => self.valid_until,
+            Some(end) if needs.renewed_lease.is_none() => end.min(bound),
+            _ => bound,
         }
     }
 

@@ -10,7 +10,7 @@ use futures::{FutureExt, future::BoxFuture};
 use super::{hold_table::HoldId, lease::Lease, lease_state::LeaseState, registry::Timed};
 use crate::{
     env::{self, jitter},
-    store::{Claim, Update, Validity, Watcher, valid_until},
+    store::{Claim, Identity, Update, Validity, Watcher, valid_until},
     telemetry,
     values::{ErrorKind, Loss, Result},
 };
@@ -57,17 +57,18 @@ impl Lease {
             Some(update)
         });
         let Some(update) = update.value else { return Ok(()) };
-        let Validity::Until(until) = self.claim.renew(update).await? else {
+        let validity = self.claim.renew(update).await?;
+        if let Validity::Lost = validity {
             // If a release got there first no hold is left, so no false alarm is raised.
             self.lose(Loss::Revoked);
             return Ok(());
-        };
+        }
         self.change(|state, now| {
             // A hold that may have been seen to lapse must not come back.
             if now >= state.valid_until {
                 return;
             }
-            state.valid_until = state.valid_until.max(until);
+            state.confirm(validity, now);
             if let Some(asked) = extension {
                 state.holds.update(asked.hold, |hold| hold.extend(valid_until(sent, at_least)));
             }
@@ -75,7 +76,7 @@ impl Lease {
             if let Some(mode) = update.downgrade.filter(|mode| state.renewal.mode.covers(*mode)) {
                 state.renewal.mode = mode;
             }
-            let next = LeaseState::renewal_time(state.valid_until, now);
+            let next = LeaseState::renewal_time(state.lease_end, now);
             state.renewal.due = if state.is_behind() { now } else { next };
         });
         Ok(())
@@ -96,6 +97,9 @@ impl Lease {
             tokens_used: state.run,
             revision: state.renewal.revision,
             downgrade: Some(state.mode).filter(|mode| *mode != state.renewal.mode),
+            mode: Some(state.mode),
+            valid_until: Some(state.valid_until),
+            lease_end: Some(state.lease_end),
             timeout: (left / 3).max(LEAST_TIMEOUT).min(self.background.settings.response_timeout),
         }
     }
@@ -117,7 +121,12 @@ impl Lease {
             && is_live.value
             && error.kind() != ErrorKind::Closed
         {
-            tracing::warn!(name = ?self.identity().name, %error, "a renewal failed");
+            let Identity { name, place } = self.identity();
+            if self.background.may_warn_of_renewal() {
+                tracing::warn!(?name, server = &**place, %error, "a renewal failed");
+            } else {
+                tracing::debug!(?name, server = &**place, %error, "a renewal failed");
+            }
             telemetry::renewal_failed(self.kind.label());
         }
     }

@@ -63,6 +63,11 @@ impl Reachability {
         *self.0.lock() = Heard::Answer;
     }
 
+    /// The server answers, but grants nothing for now. An outage counts from the end of that.
+    pub fn paused(&self, until: Instant, error: Error) {
+        *self.0.lock() = Heard::Outage(Box::new(Outage { since: until, error }));
+    }
+
     /// Notes that an attempt begun at `began` failed, and gives the length of the outage.
     pub fn failed(&self, began: Instant, error: Error) -> Duration {
         let mut heard = self.0.lock();
@@ -107,7 +112,16 @@ impl Wait {
 
     /// How long to keep trying through an outage.
     pub(super) fn outage_limit(self, background: &Background) -> Duration {
-        if self.ask == Ask::Try { Duration::ZERO } else { background.settings.outage_limit }
+        match self.ask {
+            Ask::Try => Duration::ZERO,
+            Ask::Wait if self.outlasts_outages(background) => Duration::MAX,
+            Ask::Wait => background.settings.outage_limit,
+        }
+    }
+
+    /// Whether only its own timeout ends it in an outage.
+    pub(super) fn outlasts_outages(self, background: &Background) -> bool {
+        self.ask == Ask::Wait && self.deadline.is_some() && !background.settings.is_outage_limit_set
     }
 
     /// Until the deadline. A try has none.

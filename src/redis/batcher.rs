@@ -22,7 +22,7 @@ use super::{
 use crate::{
     env,
     store::InFlight,
-    transport::{Call, Delivery, Fault, Replicas, Response, Transport},
+    transport::{Call, CheckedLinks, Delivery, Fault, Replicas, Response, Transport},
     values::{Error, ErrorKind, Result, Settings},
 };
 
@@ -40,6 +40,7 @@ pub(super) struct Operation {
     /// How long to wait for the reply, from when it is sent.
     pub timeout: Duration,
     pub replicas: Option<Replicas>,
+    pub only_on: Option<CheckedLinks>,
     /// Given if the operation can grant.
     pub request: Option<InFlight>,
 }
@@ -187,7 +188,12 @@ impl Batcher {
         let mut backlogs = self.backlogs.lock();
         let backlog = backlogs.entry(procedure).or_default();
         let mut batch = Vec::with_capacity(backlog.pending.len().min(BATCH));
+        // A batch is refused or sent as one, so its operations must agree on the connections.
+        let only_on = |pending: &QueuedOperation| pending.operation.only_on;
         while batch.len() < BATCH
+            && batch
+                .first()
+                .is_none_or(|first| backlog.pending.front().map(only_on) == Some(only_on(first)))
             && let Some(mut pending) = backlog.pending.pop_front()
         {
             if pending.caller.is_closed() {
@@ -268,6 +274,7 @@ impl Batcher {
             keys: &keys,
             args: &args,
             names: operations.len(),
+            only_on: first.only_on,
         };
         let deadline = env::now() + timeout + replicas.map_or(Duration::ZERO, |it| it.timeout);
         let Response { reply: value, acknowledged, .. } =

@@ -16,7 +16,7 @@ use crate::{
     env,
     redis::script::script,
     store::InFlight,
-    transport::Replicas,
+    transport::{CheckedLinks, Replicas},
     values::{Error, ErrorKind, Result},
 };
 
@@ -36,6 +36,7 @@ pub(super) struct CallOptions {
     pub timeout: Option<Duration>,
     /// Given if the script can grant.
     pub request: Option<InFlight>,
+    pub only_on: Option<CheckedLinks>,
 }
 
 impl Server {
@@ -54,9 +55,6 @@ impl Server {
         script: &S,
         options: CallOptions,
     ) -> Result<S::Reply> {
-        if options.request.is_some() {
-            self.prepare_renewal(keys.record()).await?;
-        }
         let mut may_repeat = true;
         loop {
             let raw = self.send(self.operation(keys, script, &options)).await?;
@@ -86,6 +84,7 @@ impl Server {
             args: script.args(),
             timeout: options.timeout.unwrap_or(self.settings.response_timeout),
             replicas: self.replicas.filter(|_| S::procedure().is_replicated),
+            only_on: options.only_on,
             request: options.request.as_ref().map(InFlight::another),
         }
     }

@@ -51,10 +51,10 @@ impl Seen {
 
 /// The server's time at some moment between two of the client's.
 #[derive(Clone, Copy)]
-struct ClockReading {
-    time: Duration,
-    sent: Instant,
-    received: Instant,
+pub(super) struct ClockReading {
+    pub time: Duration,
+    pub sent: Instant,
+    pub received: Instant,
 }
 
 impl ServerClock {
@@ -70,7 +70,7 @@ impl ServerClock {
         let what = if seconds < 0.0 {
             "back: leases there end late, and other clients may get lower tokens"
         } else {
-            "forward: leases there end early, so a lock may have two holders"
+            "forward: leases there end early"
         };
         tracing::warn!(%server, seconds = seconds.abs().round(), "the server's clock stepped {what}");
     }
@@ -96,7 +96,7 @@ impl ServerClock {
 
 impl ClockReading {
     /// In seconds, and negative for a step back. Replies may be read out of order.
-    fn step_since(self, last: Self) -> Option<f64> {
+    pub fn step_since(self, last: Self) -> Option<f64> {
         let between = |from: Instant, to: Instant| {
             to.saturating_duration_since(from).as_secs_f64()
                 - from.saturating_duration_since(to).as_secs_f64()

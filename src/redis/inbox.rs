@@ -174,6 +174,11 @@ impl Inbox {
     fn catch_up(&self) {
         self.subscriptions.fetch_add(1, Ordering::SeqCst);
         self.watches.notify_all();
+        self.recheck_claims();
+    }
+
+    /// Has every hold renewed at once.
+    pub fn recheck_claims(&self) {
         let claims: Vec<_> = self.claims.lock().values().cloned().collect();
         for claim in claims.iter().filter_map(Weak::upgrade) {
             claim.mailbox().recheck();

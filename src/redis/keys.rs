@@ -97,7 +97,9 @@ impl Keys {
     /// Whether a synchronizer under `prefix` could use this key.
     pub fn is_reserved(prefix: &str, key: &[u8]) -> bool {
         let rest = key.strip_prefix(prefix.as_bytes());
-        rest.is_some_and(|rest| rest.starts_with(b":{") || rest == b":roster")
+        rest.is_some_and(|rest| {
+            rest.starts_with(b":{") || rest == b":roster" || rest.starts_with(b":master")
+        })
     }
 
     /// A `SCAN` pattern for the keys of the names that begin with `start`.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 /// What the scripts of redbaton's own formats can `require`.
 pub(crate) const LIBRARY: Library = library!(
     "lock/lib/layout";
+    "election/lib/leader",
     "lib/call",
     "lock/lib/fast_enqueue",
     "lock/lib/fast_hand_off",

@@ -4,7 +4,7 @@ use std::{str::FromStr, sync::Arc, time::Duration};
 
 use redis::Value;
 
-use crate::values::{Error, ErrorKind, Mode, Origin, Result, Token};
+use crate::values::{Error, ErrorKind, Mode, Origin, PauseCause, Result, Token};
 
 /// A cursor over one line.
 pub(crate) struct Words<'a> {
@@ -115,6 +115,7 @@ fields! {
     Duration => |words| words.millis(),
     Mode => |words| words.mode(),
     Origin => |words| words.origin(),
+    PauseCause => |words| Ok(PauseCause::from_label(words.word())),
     Rest => |words| Ok(Rest(words.rest().into())),
     // A count that is not set is `-`.
     Option<u64> => |words| match words.word() {

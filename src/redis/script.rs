@@ -17,7 +17,7 @@ use crate::{
 
 /// Room for those of a usual acquire.
 const CAPACITY: usize = 160;
-/// As many as any script takes.
+/// As many as any script takes that is called often.
 const MOST: usize = 10;
 
 /// The arguments of one call of a script. [`script!`] implements it.

@@ -1,5 +1,6 @@
 //! One client's link to one deployment of Redis, shared by all its stores.
 
+use super::master::Masters;
 use std::{
     collections::BTreeMap,
     sync::{Arc, Weak},
@@ -40,6 +41,7 @@ pub(crate) struct Server {
     clock: ServerClock,
     /// One for each master of a Cluster.
     shard_clocks: Mutex<BTreeMap<Shard, Arc<ServerClock>>>,
+    pub(super) masters: Masters,
     /// `None` once closed. A process has few runtimes.
     batchers: Mutex<Option<Vec<RuntimeBatcher>>>,
 }
@@ -105,6 +107,7 @@ impl Server {
                 continuations: Arc::default(),
                 clock: ServerClock::default(),
                 shard_clocks: Mutex::default(),
+                masters: Masters::default(),
                 batchers: Mutex::new(Some(Vec::new())),
             }
         })

@@ -34,6 +34,11 @@ impl InFlight {
         self.doubt.request()
     }
 
+    /// Whether another request of the claim is in doubt.
+    pub fn follows_doubt(&self) -> bool {
+        self.doubt.0.load(Ordering::SeqCst) > 1
+    }
+
     /// The caller has the outcome.
     pub fn answered(mut self) {
         self.may_run = false;

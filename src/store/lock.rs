@@ -9,8 +9,8 @@ use std::{
 
 use futures::future::BoxFuture;
 
-use super::{doubt::InFlight, execute::Executor, identity::Identity};
-use crate::values::{ClaimId, Error, Holder, Mode, Result, Status, Terms, Token};
+use super::{doubt::InFlight, execute::Executor, identity::Identity, trust::Trust};
+use crate::values::{ClaimId, Error, Holder, Mode, Pause, Result, Status, Terms, Token};
 
 /// One named lock in one store.
 pub(crate) trait LockStore: Any + Send + Sync {
@@ -33,6 +33,11 @@ pub(crate) trait LockStore: Any + Send + Sync {
     /// Without its token, it also removes one that has since been handed the same grant locally.
     fn evict<'a>(&'a self, holder: &'a Holder) -> BoxFuture<'a, Result<bool>>;
 
+    /// The pause of the lock's master, if it is in one.
+    fn pause(&self) -> BoxFuture<'_, Result<Option<Pause>>> {
+        Box::pin(async { Ok(None) })
+    }
+
     /// Says how many of this client's tasks wait behind its own claim, if the status can show that.
     fn report_local_waiters(&self, _count: usize) -> BoxFuture<'_, Result<()>> {
         Box::pin(async { Ok(()) })
@@ -45,7 +50,7 @@ pub(crate) trait LockStore: Any + Send + Sync {
 }
 
 /// One attempt at a lock, from the first request until its release.
-pub(crate) trait Claim: Send + Sync {
+pub(crate) trait Claim: Any + Send + Sync {
     fn store(&self) -> &dyn LockStore;
 
     fn terms(&self) -> &Terms;
@@ -124,12 +129,14 @@ pub(crate) enum Wake {
     Failed(Error),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Grant {
     pub token: Option<Token>,
     pub valid_until: Instant,
     /// How much longer it outlasts a release, if it has inherited a minimum hold.
     pub min_hold_left: Option<Duration>,
+    /// `None` where no failover is guarded against.
+    pub trust: Option<Trust>,
 }
 
 /// What a renewal tells the server about a lease.
@@ -147,13 +154,25 @@ pub(crate) struct Update {
     pub revision: u64,
     /// The lesser mode that the grant must change to: shared, or fewer permits.
     pub downgrade: Option<Mode>,
+    /// What the holds need now, for a server that has forgotten.
+    pub mode: Option<Mode>,
+    /// Until when the hold is relied on, and until when its lease lasts.
+    pub valid_until: Option<Instant>,
+    pub lease_end: Option<Instant>,
     /// How long to wait for the reply.
     pub timeout: Duration,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Validity {
     Until(Instant),
+    /// Until then, as far as it is trusted.
+    Trusted {
+        until: Instant,
+        trust: Trust,
+        /// Whether this master is new to the hold, so that what the last one promised no longer counts.
+        has_moved: bool,
+    },
     Lost,
 }
 

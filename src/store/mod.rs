@@ -7,5 +7,6 @@ mod doubt;
 mod execute;
 mod identity;
 mod lock;
+mod trust;
 
-pub(crate) use self::{doubt::*, execute::*, identity::*, lock::*};
+pub(crate) use self::{doubt::*, execute::*, identity::*, lock::*, trust::*};

@@ -4,6 +4,7 @@
 //! is set before the caller gets its hold, counts only while that stands, and moves with it to a ticket.
 
 use std::{
+    any::Any,
     fmt,
     pin::Pin,
     sync::Arc,
@@ -21,6 +22,7 @@ use crate::{
     engine::{Follower, Hold, LockSet, NamedLock, OnHold, Wait},
     redis::{
         keys::Keys,
+        native::NativeClaim,
         reply::{Rest, reply},
         script::script,
     },
@@ -173,21 +175,25 @@ fn with_value(candidate: &NamedLock, value: &str) -> LockSet {
     LockSet::One(NamedLock { on_hold: Some(on_hold), ..candidate.clone() })
 }
 
-/// Sets the hold's value, or with `None` gives up leading. With `wait`, it is the end of a request.
+/// Sets the hold's value, as the script spells it. With `wait`, it is the end of a request.
 async fn proclaim(hold: &Hold, value: &str, wait: Option<Wait>) -> Result<()> {
     hold.check()?;
-    let record = NamedRecord::of_lock(&hold.engine, hold.store()).map(with_watchers);
+    let record = NamedRecord::of_lock(&hold.engine, hold.claim().store()).map(with_watchers);
     let Some((record, GrantId { id, token })) = record.zip(hold.grant_id()) else {
         return Err(Error::invalid(format!("{} is not an election", hold.identity())));
     };
     let serial = record.server.client.next_id().serial;
+    if let Some(claim) = (hold.claim() as &dyn Any).downcast_ref::<NativeClaim>() {
+        claim.remember_leader(serial, value);
+    }
     let script = Proclaim { id, token, serial, value: value.to_owned() };
     let outcome = match wait {
         Some(wait) => record.call_within(wait, script).await,
         None => record.call(script).await,
     };
     match outcome {
-        Ok(Proclaimed::Lost) => Err(hold.revoke()),
+        // The master may have forgotten the hold. A renewal then puts it back, with this value.
+        Ok(Proclaimed::Lost) => hold.extend(Duration::ZERO).await,
         outcome => hold.check().and(outcome.map(drop)),
     }
 }

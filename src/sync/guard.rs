@@ -105,6 +105,12 @@ impl Guard {
         env::to_monotonic(self.first_end())
     }
 
+    /// When the lease ends unless it is renewed first. [`valid_until`](Self::valid_until) is the one to
+    /// rely on: while the replicas lack the hold, that is only 3 s ahead, and moves on by itself.
+    pub fn lease_end(&self) -> Instant {
+        env::to_monotonic(self.holds().map(Hold::lease_end).min().unwrap_or_else(env::now))
+    }
+
     fn first_end(&self) -> Instant {
         self.holds().map(Hold::valid_until).min().unwrap_or_else(env::now)
     }

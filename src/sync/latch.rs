@@ -129,7 +129,7 @@ impl CountDownLatch {
             count,
             ttl: self.ttl,
         };
-        self.was_applied(self.record.call(set).await?)
+        self.was_applied(self.record.call_durably(set).await?)
     }
 
     /// Takes one from the count, and at zero wakes every waiter. On a finished latch it does nothing.
@@ -154,7 +154,7 @@ impl CountDownLatch {
             Some(_) => {
                 let deadline = self.deadline(&state);
                 self.record
-                    .call(CountDown { id: self.request_id(), deadline, round: state.round })
+                    .call_durably(CountDown { id: self.request_id(), deadline, round: state.round })
                     .await
             }
         };
@@ -168,7 +168,7 @@ impl CountDownLatch {
             let state = self.read().await?;
             let deadline = self.deadline(&state);
             let delete = DeleteLatch { id: self.request_id(), deadline, round: state.round };
-            match self.record.call(delete).await? {
+            match self.record.call_durably(delete).await? {
                 // Another round has begun since the read.
                 Effect::Expired if state.count.is_some() => {}
                 Effect::Expired => return Ok(false),

@@ -42,6 +42,19 @@ impl NamedRecord {
         self.engine.call(&self.identity, || self.server.call(&self.keys, &script)).await
     }
 
+    /// For a write that outlives this client and is seldom made.
+    pub(super) async fn call_durably<S: ScriptCall>(&self, script: S) -> Result<S::Reply> {
+        let reply = self.call(script).await?;
+        self.await_replicas().await;
+        Ok(reply)
+    }
+
+    pub(super) async fn await_replicas(&self) {
+        let waiting = || self.server.await_replicas(&self.keys).map(Ok);
+        // It can only fail because the client has closed, and the write stands all the same.
+        let _ = self.engine.call(&self.identity, waiting).await;
+    }
+
     pub(super) async fn call_within<S: ScriptCall>(
         &self,
         wait: Wait,

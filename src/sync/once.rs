@@ -357,7 +357,9 @@ impl Job {
             let complete = Complete { id, spent, doubt, run: run.clone(), period, span, began };
             async move { server.call(&keys, &complete).await.map(drop) }.boxed()
         };
-        hold.unlock_with(Box::new(call)).await.map_err(Error::after_work)
+        hold.unlock_with(Box::new(call)).await.map_err(Error::after_work)?;
+        self.once.record.await_replicas().await;
+        Ok(())
     }
 
     async fn end<T, E>(self, result: Result<T, E>) -> Result<Outcome<T, E>> {

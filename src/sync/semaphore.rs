@@ -120,7 +120,7 @@ impl Semaphore {
     pub async fn set_permits(&self, permits: u32) -> Result<()> {
         check_permits(permits.max(1))?;
         let id = self.record.server.client.next_id();
-        self.record.call(Resize { id, permits, pinned: true }).await.map(drop)
+        self.record.call_durably(Resize { id, permits, pinned: true }).await.map(drop)
     }
 
     /// Undoes [`set_permits`](Self::set_permits): the size becomes this handle's own, and is
@@ -128,7 +128,10 @@ impl Semaphore {
     pub async fn reset_permits(&self) -> Result<()> {
         check_permits(self.permits)?;
         let id = self.record.server.client.next_id();
-        self.record.call(Resize { id, permits: self.permits, pinned: false }).await.map(drop)
+        self.record
+            .call_durably(Resize { id, permits: self.permits, pinned: false })
+            .await
+            .map(drop)
     }
 
     fn locks(&self, permits: u32) -> LockSet {

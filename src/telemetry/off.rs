@@ -27,3 +27,5 @@ impl Stopwatch {
 pub fn renewal_failed(_kind: &'static str) {}
 
 pub fn lost(_kind: &'static str, _cause: &'static str) {}
+
+pub fn paused(_cause: &'static str) {}

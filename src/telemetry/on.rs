@@ -18,6 +18,7 @@ const HOLD: &str = "redbaton_hold_seconds";
 const WAITERS: &str = "redbaton_waiters";
 const RENEWAL_FAILURES: &str = "redbaton_renewal_failures_total";
 const LOSSES: &str = "redbaton_losses_total";
+const PAUSES: &str = "redbaton_pauses_total";
 
 static METADATA: Metadata<'static> = Metadata::new(module_path!(), Level::INFO, None);
 
@@ -73,6 +74,7 @@ fn describe() {
     describe_histogram!(HOLD, Unit::Seconds, "How long a guard was kept");
     describe_gauge!(WAITERS, "Requests of this process that are in progress");
     describe_counter!(RENEWAL_FAILURES, "Attempts at renewal that failed");
+    describe_counter!(PAUSES, "Pauses of a master that may have forgotten holds, by cause");
     describe_counter!(LOSSES, "Holds that ended before they were released, by cause");
 }
 
@@ -135,4 +137,8 @@ pub fn renewal_failed(kind: &'static str) {
 
 pub fn lost(kind: &'static str, cause: &'static str) {
     counter!(LOSSES, "kind" => kind, "cause" => cause).increment(1);
+}
+
+pub fn paused(cause: &'static str) {
+    counter!(PAUSES, "cause" => cause).increment(1);
 }

@@ -28,7 +28,7 @@ pub(crate) trait Connector: Any + Send + Sync {
 }
 
 /// The far end of a connection, once its name has been resolved.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Peer {
     Tcp(SocketAddr),
     Unix(PathBuf),

@@ -28,6 +28,8 @@ pub(crate) struct Call<'a> {
     /// How many locks the keys belong to. Unless one server is known to own them all, a call for
     /// several is refused with a final error, and not run.
     pub names: usize,
+    /// If given, the call is refused on any other connection, and not run.
+    pub only_on: Option<CheckedLinks>,
 }
 
 impl Call<'_> {
@@ -71,14 +73,33 @@ pub(crate) struct Response {
     pub acknowledged: u32,
     /// `None` unless the connection leads to one server process, and so ends with that.
     pub connection: Option<ConnectionId>,
+    /// The connection that it came on, and the older ones to that address.
+    pub links: CheckedLinks,
 }
 
-/// No two connections in this process have the same.
+/// The connections to one address that were opened before some moment.
+///
+/// A connection ends with its server's process. So if it still works, it leads to the process that
+/// answered at that address at that moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct CheckedLinks {
+    /// A hash of the address.
+    pub peer: u64,
+    pub newest: ConnectionId,
+}
+
+impl CheckedLinks {
+    pub(super) fn includes(self, link: Self) -> bool {
+        link.peer == self.peer && link.newest <= self.newest
+    }
+}
+
+/// No two connections in this process have the same, and a later one has a greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ConnectionId(u64);
 
 impl ConnectionId {
-    pub(super) fn next() -> Self {
+    pub fn next() -> Self {
         static LAST: AtomicU64 = AtomicU64::new(0);
         Self(LAST.fetch_add(1, Ordering::Relaxed))
     }

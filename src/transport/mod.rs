@@ -37,13 +37,13 @@ pub(crate) use self::{
     fault::{Delivery, Fault},
     hash_slot::hash_tag,
     listener::{Event, Topic},
-    message::{Call, ConnectionId, Replicas, Response, Script},
+    message::{Call, CheckedLinks, ConnectionId, Replicas, Response, Script},
     replies::{error_kind, reply_error},
-    router::{Node, Transport},
+    router::{Node, ShardAddress, Transport},
     sharded::ShardChannels,
     subscriber::{subscribe, try_subscribe},
     target::Target,
-    topology::Topology,
+    topology::{Endorsement, Topology},
 };
 
 #[cfg(test)]

@@ -35,6 +35,12 @@ pub(crate) struct Transport {
 #[derive(Clone)]
 pub(crate) struct Node(Arc<Host>);
 
+impl Node {
+    pub(super) fn host(&self) -> &Arc<Host> {
+        &self.0
+    }
+}
+
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.address.fmt(f)
@@ -42,7 +48,7 @@ impl fmt::Display for Node {
 }
 
 /// A part of a deployment that can fall silent by itself: a Cluster's master, or else the whole.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ShardAddress(Option<Address>);
 
 impl ShardAddress {
@@ -126,6 +132,57 @@ impl Transport {
             None => vec![self.topology.master(None, deadline).await?],
         };
         Ok(masters.into_iter().map(Node).collect())
+    }
+
+    /// Whether `node` is the master of anything, as far as is known.
+    pub fn has_slots(&self, node: &Node) -> bool {
+        self.topology.cluster().is_none_or(|cluster| cluster.is_master(&node.0))
+    }
+
+    pub async fn master_for(&self, key: &[u8], deadline: Instant) -> Result<Node> {
+        self.topology.master(Some(key), deadline).await.map(Node)
+    }
+
+    pub async fn master_of(&self, shard: &ShardAddress, deadline: Instant) -> Result<Node> {
+        match (self.topology.cluster(), &shard.0) {
+            (Some(cluster), Some(address)) => Ok(Node(cluster.node(address))),
+            _ => self.topology.master(None, deadline).await.map(Node),
+        }
+    }
+
+    /// A Cluster's id for the node. One that a redirect has only just named is in no map yet.
+    pub async fn id_of(&self, node: &Node, deadline: Instant) -> Result<Option<String>> {
+        let Some(cluster) = self.topology.cluster() else { return Ok(None) };
+        if cluster.id_of(&node.0).is_none() {
+            cluster.refresh(deadline).await?;
+        }
+        Ok(cluster.id_of(&node.0))
+    }
+
+    /// Runs a script on this very node. It gives `None` in place of following a redirect.
+    pub async fn eval_on(
+        &self,
+        node: &Node,
+        call: Call<'_>,
+        replicas: Option<Replicas>,
+        deadline: Instant,
+    ) -> Result<Option<Response>, Fault> {
+        let request = LinkRequest { cmd: &call.by_digest(), script: Some(&call), asking: false };
+        let endpoint = self.endpoints.to(node.0.clone());
+        let answer = match replicas {
+            Some(replicas) => endpoint.send_replicated(request, replicas, deadline).await,
+            None => endpoint.send(request, deadline).await,
+        };
+        let answer = answer.map_err(|fault| self.noted(fault))?;
+        let Value::ServerError(refusal) = &answer.reply else { return Ok(Some(answer)) };
+        match (self.topology.cluster(), Redirect::parse(refusal, &node.0.address), refusal.code()) {
+            (Some(_), Some(_), "ASK") => Ok(None),
+            (Some(cluster), Some(redirect), "MOVED") => {
+                cluster.moved(&redirect);
+                Ok(None)
+            }
+            _ => Err(self.noted(reply_fault(&node.0.address, refusal))),
+        }
     }
 
     pub async fn command_on(

@@ -89,6 +89,15 @@ impl Target {
         }
     }
 
+    /// Longer than a failover takes with the servers' stock settings, where there are failovers.
+    pub fn failover_time(&self) -> Option<Duration> {
+        match self.deployment {
+            Deployment::Standalone(_) => None,
+            Deployment::Sentinel { .. } => Some(Duration::from_secs(45)),
+            Deployment::Cluster { .. } => Some(Duration::from_secs(30)),
+        }
+    }
+
     pub fn is_cluster(&self) -> bool {
         matches!(self.deployment, Deployment::Cluster { .. })
     }

@@ -2,7 +2,7 @@
 
 use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use super::loss::Loss;
+use super::{loss::Loss, pause::Pause};
 
 /// The result of any call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -33,7 +33,10 @@ struct Details {
     loss: Option<Loss>,
     nodes: Vec<NodeFailure>,
     retry_after: Option<Duration>,
+    pause: Option<Pause>,
     extent: Extent,
+    /// Whether a further attempt needs a claim with another id.
+    spends_claim: bool,
 }
 
 /// How far things had come when a call failed.
@@ -98,6 +101,7 @@ enum Cause {
     Unreachable,
     Refusal,
     StaleConnection,
+    UncheckedConnection,
 }
 
 /// The classes of [`Error`] that call for different handling.
@@ -180,6 +184,27 @@ impl Error {
         Self { cause: Cause::StaleConnection, ..self }
     }
 
+    /// Marks the refusal to use a connection that no check of the master covers.
+    pub(crate) fn on_unchecked_connection(self) -> Self {
+        Self { cause: Cause::UncheckedConnection, ..self }
+    }
+
+    pub(crate) fn is_unchecked_connection(&self) -> bool {
+        self.cause == Cause::UncheckedConnection
+    }
+
+    pub(crate) fn spending_claim(self) -> Self {
+        self.with(|details| details.spends_claim = true)
+    }
+
+    pub(crate) fn spends_claim(&self) -> bool {
+        self.details.as_ref().is_some_and(|details| details.spends_claim)
+    }
+
+    pub(crate) fn with_pause(self, pause: Pause) -> Self {
+        self.with(|details| details.pause = Some(pause)).with_retry_after(pause.time_left)
+    }
+
     pub(crate) fn not_run(self) -> Self {
         self.with(|details| details.extent = Extent::NotRun)
     }
@@ -233,6 +258,11 @@ impl Error {
     /// [`NoQuorum`](ErrorKind::NoQuorum), how long until enough restarted nodes vote again, if that is all it takes.
     pub fn retry_after(&self) -> Option<Duration> {
         self.details.as_ref()?.retry_after
+    }
+
+    /// The pause that kept the lock from being granted. [`retry_after`](Self::retry_after) is its end.
+    pub fn pause(&self) -> Option<Pause> {
+        self.details.as_ref()?.pause
     }
 
     /// Why the hold ended, if that is what failed the call.

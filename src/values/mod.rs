@@ -11,6 +11,7 @@ pub mod leader;
 pub mod loss;
 pub mod options;
 pub mod password_file;
+pub mod pause;
 pub mod pipeline;
 pub mod quorum_health;
 pub mod status;
@@ -19,5 +20,5 @@ pub mod token;
 
 pub(crate) use self::{
     credentials::*, entry::*, error::*, finding::*, glob::*, id::*, leader::*, loss::*, options::*,
-    password_file::*, pipeline::*, quorum_health::*, status::*, ticket::*, token::*,
+    password_file::*, pause::*, pipeline::*, quorum_health::*, status::*, ticket::*, token::*,
 };

@@ -70,6 +70,9 @@ pub(crate) struct Settings {
     pub waiter_timeout: Duration,
     pub retention: Duration,
     pub outage_limit: Duration,
+    /// A limit that the user did not set never cuts a timeout short.
+    pub is_outage_limit_set: bool,
+    pub failover_protection: bool,
     pub response_timeout: Duration,
 }
 
@@ -81,6 +84,8 @@ impl Default for Settings {
             waiter_timeout: Duration::from_secs(5),
             retention: Duration::from_secs(10),
             outage_limit: Duration::from_secs(10),
+            is_outage_limit_set: false,
+            failover_protection: true,
             response_timeout: Duration::from_secs(1),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use super::token::Token;
+use super::{pause::Pause, token::Token};
 
 /// How a lock is held or asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -70,6 +70,7 @@ pub struct Status {
     pub(crate) waiters: Vec<Waiter>,
     pub(crate) local_waiters: usize,
     pub(crate) permits: Option<u32>,
+    pub(crate) pause: Option<Pause>,
 }
 
 impl Status {
@@ -95,6 +96,11 @@ impl Status {
     /// The size that the server holds for a semaphore that is in use, or whose size was set.
     pub fn permits(&self) -> Option<u32> {
         self.permits
+    }
+
+    /// The pause of the lock's master, if it is in one. Holders may be missing until it ends.
+    pub fn pause(&self) -> Option<Pause> {
+        self.pause
     }
 }
 

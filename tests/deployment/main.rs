@@ -6,6 +6,7 @@ mod clock;
 mod cluster;
 mod connecting;
 mod credentials;
+mod failover;
 mod helpers;
 mod idle;
 mod load;

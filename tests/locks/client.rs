@@ -75,6 +75,8 @@ fn lock_and_unlock_are_two_round_trips() {
         await_inbox(&client, &connect(&server.url()).await).await;
         cycle().await;
 
+        let checks = || server.query::<usize>(&["HGET", "redbaton:master", "serial"]);
+        let checks_before = checks();
         let before = proxy.commands();
         for _ in 0..100 {
             cycle().await;
@@ -82,9 +84,12 @@ fn lock_and_unlock_are_two_round_trips() {
 
         let mut sent = proxy.commands();
         sent.iter_mut().for_each(|(name, count)| *count -= before.get(name).unwrap_or(&0));
-        // Pings come by the clock, and so are no part of a cycle. Were there one in each, it would show.
+        // Pings and checks come by the clock, and so are no part of a cycle. One in each would show.
         assert!(sent.remove("PING").unwrap_or(0) < 100);
-        assert_eq!(sent.values().sum::<usize>(), 2 * 200, "{sent:?}");
+        let requests = sent.values().sum::<usize>();
+        let checks = checks() - checks_before;
+        // One more check may be on its way.
+        assert!(checks < 100 && (400..=401 + checks).contains(&requests), "{checks} {sent:?}");
     });
 }
 
@@ -109,9 +114,11 @@ fn every_operation_recovers_from_a_flushed_script_cache() {
 #[test]
 fn a_hold_and_a_wait_survive_a_restart_that_keeps_the_data() {
     run(async {
-        let Pair { a, b, server } = pair().await;
-        let guard = a.fair_lock("x").lock().await.unwrap();
-        let waiter = tokio::spawn(b.fair_lock("x").lock());
+        let server = Server::start();
+        // A restart pauses locking for the default lease.
+        let [a, b] = [(); 2].map(|()| patient(&server.url()).lease(SHORT).connect_lazy().unwrap());
+        let guard = a.fair_lock("x").lock().lease(NEVER).await.unwrap();
+        let waiter = tokio::spawn(b.fair_lock("x").lock().lease(NEVER));
         await_waiters(a.fair_lock("x"), 1).await;
 
         server.restart();
@@ -188,7 +195,7 @@ fn ten_thousand_names_cost_no_connections_and_leave_no_keys() {
         let locks = (0..10_000).map(|name| client.fair_lock(name.to_string()).lock());
         let guards = try_join_all(locks).await.unwrap();
         let old_token = guards[0].token().unwrap();
-        assert_eq!(server.query::<usize>(&["DBSIZE"]), 10_000);
+        assert_eq!(server.keys().len(), 10_000);
         let channels = || server.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]).len();
         eventually("it has subscribed", async || channels() > 0).await;
         assert_eq!(channels(), 1);

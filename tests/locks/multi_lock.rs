@@ -186,7 +186,7 @@ fn a_thousand_free_members_take_a_few_requests() {
         let lock = client.multi_lock((0..1000).map(|name| name.to_string()));
 
         let guard = lock.lock().await.unwrap();
-        assert_eq!(server.query::<usize>(&["DBSIZE"]), 1000);
+        assert_eq!(server.keys().len(), 1000);
         guard.unlock().await.unwrap();
 
         assert!(proxy.requests() < 100, "{:?}", proxy.commands());

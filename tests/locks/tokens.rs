@@ -9,7 +9,8 @@ use crate::common::*;
 fn tokens_rise_across_a_restart_that_loses_all_data() {
     run(async {
         let server = Server::start();
-        let a = patient(&server.url()).lease(SHORT).connect().await.unwrap();
+        let a = patient(&server.url()).lease(SHORT).failover_protection(false);
+        let a = a.connect().await.unwrap();
         let old = a.mutex("x").lock().await.unwrap();
 
         server.restart_empty();

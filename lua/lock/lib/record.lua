@@ -24,7 +24,7 @@ local function earlier(time, other)
   return (time == 0 or other < time) and other or time
 end
 
-Record.weight, Record.earlier = weight, earlier
+Record.RUN, Record.weight, Record.earlier = RUN, weight, earlier
 
 function Record.parse_holder(id, value)
   local deadline, mode, token, since, min_hold, revision, phase, info = string.match(value, layout.HOLDER_PATTERN)
@@ -189,6 +189,11 @@ function Record:grant(holder)
   local now, micros = call.now()
   self.token = math.max(micros, self.token + 1)
   holder.token, holder.since, holder.revision = text(self.token), now, 0
+  self:add_holder(holder, '1')
+  return holder
+end
+
+function Record:add_holder(holder, holds)
   if holder.mode == 'upgradable' then
     -- It holds as any reader does, and this field names it for as long as it holds.
     holder.mode = 'shared'
@@ -196,12 +201,11 @@ function Record:grant(holder)
   end
   -- An upgradable read that moves to a ticket may have its write beside it.
   if self.mode ~= 'exclusive' then
-    self.mode = self.permits and 'permits' or holder.mode
+    self.mode = tonumber(holder.mode) and 'permits' or holder.mode
   end
   self.used = self.used + weight(holder.mode)
   self.newest = holder.mode == 'exclusive' and holder.id
-  self:put_holder(holder, '1')
-  return holder
+  self:put_holder(holder, holds)
 end
 
 -- Removes a holder that used `spent` tokens past its own. One that did not say may have used a whole run.
@@ -209,6 +213,13 @@ function Record:remove_holder(holder, spent)
   redis.call('HDEL', self.key, layout.HOLDER .. holder.id, layout.HOLDS .. holder.id,
     holder.mode == 'exclusive' and 'executed' or '')
   self.token = math.max(self.token, holder.token + (spent or RUN))
+  self:uncount_holder(holder)
+end
+
+function Record:uncount_holder(holder)
+  if self.permits and self.used > self.permits and self.used - weight(holder.mode) <= self.permits then
+    redis.call('HDEL', self.key, 'overfull')
+  end
   self.used, self.has_lost_holder = self.used - weight(holder.mode), true
   if self.used == 0 then
     self.mode, self.expiry = 'free', 0

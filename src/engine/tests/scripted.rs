@@ -178,6 +178,7 @@ pub fn grant(lease: Duration) -> Grant {
         token: Some("1000".parse().unwrap()),
         valid_until: env::now() + lease,
         min_hold_left: None,
+        trust: None,
     }
 }
 

@@ -15,10 +15,10 @@ use super::{
 use crate::{
     env,
     redis::{
-        call::CallOptions,
+        failover::{LastGeneration, RenewalPlan},
         keys::Keys,
         mailbox::{Mailbox, Recipient},
-        native::{Ended, Renewed},
+        native::Ended,
     },
     store::{
         Answer, Ask, Claim, Grant, InFlight, LockStore, ReleaseArgs, Released, Shard, Update,
@@ -32,13 +32,20 @@ pub(super) struct ForeignClaim<F: Format> {
     id: ClaimId,
     terms: Arc<Terms>,
     mailbox: Mailbox,
+    generation: LastGeneration,
 }
 
 impl<F: Format> ForeignClaim<F> {
     /// A new claim, which hears of its eviction for as long as it lives.
     pub fn register(lock: Arc<Foreign<F>>, terms: Arc<Terms>) -> Arc<Self> {
         let id = lock.server.client.next_id();
-        let claim = Arc::new(Self { lock, id, terms, mailbox: Mailbox::default() });
+        let claim = Arc::new(Self {
+            lock,
+            id,
+            terms,
+            mailbox: Mailbox::default(),
+            generation: LastGeneration::default(),
+        });
         claim.lock.server.inbox.register(id.serial, &claim);
         claim
     }
@@ -52,13 +59,14 @@ impl<F: Format> ForeignClaim<F> {
         let lease = self.terms.lease;
         let value = format.value().unwrap_or_default();
         let acquire = ForeignAcquire { format: F::NAME, mark: self.mark(), lease, value };
-        let options = CallOptions { request: Some(request), timeout: None };
         let watch = format.watch(&identity.name);
         let sent = env::now();
-        match server.call_with(keys, &acquire, options).await? {
+        let (reply, trust) =
+            server.call_granting(keys, &acquire, request, &self.generation).await?;
+        match reply {
             ForeignAcquired::Granted { left } => {
                 let valid_until = valid_until(sent, left.min(lease));
-                Ok(Answer::Granted(Grant { token: None, valid_until, min_hold_left: None }))
+                Ok(Answer::Granted(Grant { token: None, valid_until, min_hold_left: None, trust }))
             }
             ForeignAcquired::Busy { pttl } => {
                 // An expiry is not announced, so look again just after it is due.
@@ -76,16 +84,15 @@ impl<F: Format> ForeignClaim<F> {
 
     async fn update(&self, update: Update) -> Result<Validity> {
         let Foreign { server, format, identity, keys } = &*self.lock;
-        let Update { lease, holds, revision, timeout, .. } = update;
-        let renew = ForeignRenew { format: F::NAME, mark: self.mark(), lease, holds, revision };
+        let Update { holds, revision, .. } = update;
         // A key that is absent would fail the call while its slot migrates.
         let keys = if format.value().is_some() { keys } else { &Keys::single(&identity.name) };
-        let options = CallOptions { timeout: Some(timeout), request: None };
-        let sent = env::now();
-        Ok(match server.call_with(keys, &renew, options).await? {
-            Renewed::Yes => Validity::Until(valid_until(sent, lease)),
-            Renewed::Lost => Validity::Lost,
-        })
+        // Another library may have taken the key during the pause, so it is never put back.
+        let renew = |RenewalPlan { options, lease, .. }| async move {
+            let renew = ForeignRenew { format: F::NAME, mark: self.mark(), lease, holds, revision };
+            server.call_with(keys, &renew, options).await
+        };
+        server.call_renewing(keys, &update, &self.generation, renew).await
     }
 }
 

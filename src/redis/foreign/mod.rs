@@ -21,7 +21,7 @@ use self::{
 use crate::{
     redis::{keys::Keys, native::Ended, reply::Words, server::Server, watch::Watch},
     store::{Claim, Identity, LockStore},
-    values::{Error, Holder, Mode, Result, Status, Terms},
+    values::{Error, Holder, Mode, Pause, Result, Status, Terms},
 };
 
 /// How a format differs on the client. `lua/foreign/lib/<NAME>.lua` is its side on the server.
@@ -128,6 +128,10 @@ impl<F: Format> LockStore for Foreign<F> {
             };
             Ok(Status { holders: vec![holder], ..Status::default() })
         })
+    }
+
+    fn pause(&self) -> BoxFuture<'_, Result<Option<Pause>>> {
+        Box::pin(self.server.read_pause(&self.keys))
     }
 
     fn evict<'a>(&'a self, holder: &'a Holder) -> BoxFuture<'a, Result<bool>> {

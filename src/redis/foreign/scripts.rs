@@ -5,8 +5,9 @@ use std::time::Duration;
 use crate::{
     redis::{
         client_id::Info,
+        failover::Renewed,
         linker::{Library, library},
-        native::{Ended, Renewed},
+        native::Ended,
         reply::{Rest, reply},
         script::{Arg, script},
     },

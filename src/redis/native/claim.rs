@@ -3,26 +3,27 @@
 use std::{
     sync::{
         Arc, Weak,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::{Duration, Instant},
 };
 
 use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
 
 use super::{
     Native, NativeLock, Predecessor,
     heartbeat::Membership,
     scripts::{
-        Acquire, Acquired, Downgrade, Ended, ReleaseClaim, Renew, Renewed, TakeOver, TakenOver,
+        Acquire, Acquired, Downgrade, Ended, ReleaseClaim, Renew, Restore, TakeOver, TakenOver,
         Upgrade,
     },
 };
 use crate::{
     env,
     redis::{
-        call::CallOptions,
         clock::TokenScope,
+        failover::{LastGeneration, RenewalPlan, Renewed},
         inbox::Unwanted,
         keys::Keys,
         mailbox::{Mailbox, News, Recipient},
@@ -35,18 +36,41 @@ use crate::{
     values::{ClaimId, Error, ErrorKind, GrantId, Loss, Mode, RUN_HOLDS, Result, Terms, Token},
 };
 
-pub(super) struct NativeClaim {
-    pub lock: Arc<NativeLock>,
-    pub id: ClaimId,
-    pub terms: Arc<Terms>,
-    pub mailbox: Mailbox,
+pub(crate) struct NativeClaim {
+    pub(super) lock: Arc<NativeLock>,
+    pub(super) id: ClaimId,
+    pub(super) terms: Arc<Terms>,
+    pub(super) mailbox: Mailbox,
+    generation: LastGeneration,
+    /// Whether it has asked to be put back. That request may yet arrive, and must find it ended.
+    was_restored: AtomicBool,
+    /// A leader's last proclamation, which is put back with the hold.
+    leader: Mutex<Option<Box<str>>>,
     /// That of its latest grant, or 0.
     token: AtomicU64,
 }
 
 impl NativeClaim {
     fn new(lock: Arc<NativeLock>, id: ClaimId, terms: Arc<Terms>) -> Arc<Self> {
-        Arc::new(Self { lock, id, terms, mailbox: Mailbox::default(), token: 0.into() })
+        Arc::new(Self {
+            lock,
+            id,
+            terms,
+            mailbox: Mailbox::default(),
+            generation: LastGeneration::default(),
+            was_restored: false.into(),
+            leader: Mutex::default(),
+            token: 0.into(),
+        })
+    }
+
+    pub fn remember_leader(&self, serial: u64, value: &str) {
+        let mut leader = self.leader.lock();
+        let has_value = leader.as_ref().is_some_and(|known| known.contains('='));
+        // `?` keeps the present value.
+        if value != "?" || !has_value {
+            *leader = Some(format!("{serial} {value}").into());
+        }
     }
 
     fn grant_id(&self) -> GrantId {
@@ -54,7 +78,7 @@ impl NativeClaim {
     }
 
     /// A new claim, which gets its messages for as long as it lives.
-    pub fn register(lock: Arc<NativeLock>, terms: Arc<Terms>) -> Arc<Self> {
+    pub(super) fn register(lock: Arc<NativeLock>, terms: Arc<Terms>) -> Arc<Self> {
         let id = lock.server().client.next_id();
         let claim = Self::new(lock, id, terms);
         claim.lock.server().inbox.register(id.serial, &claim);
@@ -85,7 +109,7 @@ impl NativeClaim {
         self.note_token(keys, token.into());
         // A minimum hold can make the grant outlast its lease, but promises the holder nothing.
         let valid_until = valid_until(sent, left.min(self.terms.lease));
-        Grant { token: Some(token), valid_until, min_hold_left: None }
+        Grant { token: Some(token), valid_until, min_hold_left: None, trust: None }
     }
 
     async fn ask(self: Arc<Self>, ask: Ask, request: InFlight) -> Result<Answer> {
@@ -98,8 +122,8 @@ impl NativeClaim {
         let stamp = (ask == Ask::Wait).then(|| server.inbox.stamp(sent));
         let info = server.client.info(terms.label.as_deref());
         let seen = self.greatest_token(&keys);
-        let options = CallOptions { request: Some(request), timeout: None };
-        let reply = match lock.predecessor.as_deref() {
+        let generation = &self.generation;
+        let (reply, trust) = match lock.predecessor.as_deref() {
             None => {
                 let permits = lock.permits;
                 let contended = stamp.is_some()
@@ -107,23 +131,25 @@ impl NativeClaim {
                     && lock.native.heartbeats.is_running(&keys);
                 let acquire =
                     Acquire { id, mode, lease, min_hold, permits, stamp, info, seen, contended };
-                server.call_with(&keys, &acquire, options).await?
+                server.call_granting(&keys, &acquire, request, generation).await?
             }
             Some(&Predecessor::Read(GrantId { id: from, token })) => {
                 let upgrade = Upgrade { from, token, id, lease, min_hold, stamp, info, seen };
-                server.call_with(&keys, &upgrade, options).await?
+                server.call_granting(&keys, &upgrade, request, generation).await?
             }
             Some(&Predecessor::Moving(GrantId { id: from, token }, min_hold_kept)) => {
                 let take_over =
                     TakeOver { from, token, id, mode, lease, min_hold, info, min_hold_kept, seen };
-                let reply = server.call_with(&keys, &take_over, options).await?;
-                return self.taken_over(&keys, sent, reply).map(Answer::Granted);
+                let (reply, trust) =
+                    server.call_granting(&keys, &take_over, request, generation).await?;
+                let grant = self.taken_over(&keys, sent, reply)?;
+                return Ok(self.outliving(&keys, Grant { trust, ..grant }).await);
             }
         };
         match reply {
-            Acquired::Granted { token, left } => {
-                Ok(Answer::Granted(self.grant(&keys, token, sent, left)))
-            }
+            Acquired::Granted { token, left } => Ok(self
+                .outliving(&keys, Grant { trust, ..self.grant(&keys, token, sent, left) })
+                .await),
             Acquired::Queued { place, next_expiry } => {
                 let membership = Membership::join(&self, keys.clone(), place);
                 lock.native.expect_expiry(&keys, next_expiry);
@@ -131,7 +157,7 @@ impl NativeClaim {
                 if server.inbox.subscriptions() != subscriptions {
                     self.expect_expiry(Duration::ZERO);
                 }
-                Ok(Answer::Queued(self.wait(membership).boxed()))
+                Ok(Answer::Queued(self.wait(membership, subscriptions).boxed()))
             }
             // A waiting claim was evicted unawares, or the queue was lost. A new one can queue.
             Acquired::Busy => Ok(Answer::Busy(async {}.boxed())),
@@ -148,18 +174,37 @@ impl NativeClaim {
     }
 
     fn taken_over(&self, keys: &Keys, sent: Instant, reply: TakenOver) -> Result<Grant> {
-        let TakenOver::Granted { token, left, min_hold_left } = reply else {
-            let identity = &self.lock.identity;
-            let message = format!("the ticket for {identity} has expired, or was used already");
-            return Err(Error::new(ErrorKind::Lost, message));
-        };
-        let min_hold_left = Some(min_hold_left).filter(|left| !left.is_zero());
-        Ok(Grant { min_hold_left, ..self.grant(keys, token, sent, left) })
+        let identity = &self.lock.identity;
+        match reply {
+            TakenOver::Granted { token, left, min_hold_left } => {
+                let min_hold_left = Some(min_hold_left).filter(|left| !left.is_zero());
+                Ok(Grant { min_hold_left, ..self.grant(keys, token, sent, left) })
+            }
+            TakenOver::Overfull => {
+                let message = format!(
+                    "{identity} is over its size after a failover, until some permits expire"
+                );
+                Err(Error::new(ErrorKind::Unavailable, message))
+            }
+            TakenOver::Lost => {
+                let message = format!("the ticket for {identity} has expired, or was used already");
+                Err(Error::new(ErrorKind::Lost, message))
+            }
+        }
+    }
+
+    /// A ticket or a minimum hold outlives this client, so the replicas get a moment to have it.
+    async fn outliving(&self, keys: &Keys, grant: Grant) -> Answer {
+        let is_ticket = self.id.serial == 0;
+        if is_ticket || self.terms.min_hold.is_some() {
+            self.lock.server().await_replicas(keys).await;
+        }
+        Answer::Granted(grant)
     }
 
     /// Waits in the queue. An offer lasts one waiter timeout from its heartbeat, so it can be used as
     /// it is when that leaves time to renew it, and the terms need nothing more of the server.
-    async fn wait(self: Arc<Self>, membership: Membership) -> Wake {
+    async fn wait(self: Arc<Self>, membership: Membership, subscriptions: u64) -> Wake {
         let offer = match self.mailbox.news().await {
             News::Offer(offer) => offer,
             News::Other(wake) => return wake,
@@ -172,13 +217,12 @@ impl NativeClaim {
             && self.terms.lease >= lasts
             && server.replicas.is_none()
             && env::since(offer.heartbeat) < lasts / 2
+            // A new subscription may be to a server that has restarted, and has yet to be checked.
+            && server.inbox.subscriptions() == subscriptions
+            && let Some(trust) = server.trust_offer(&membership.keys, offer.heartbeat, &self.generation)
         {
-            return Wake::Granted(self.grant(
-                &membership.keys,
-                offer.token,
-                offer.heartbeat,
-                lasts,
-            ));
+            let grant = self.grant(&membership.keys, offer.token, offer.heartbeat, lasts);
+            return Wake::Granted(Grant { trust, ..grant });
         }
         Wake::AskAgain
     }
@@ -197,28 +241,61 @@ impl NativeClaim {
     }
 
     async fn update(&self, update: Update) -> Result<Validity> {
-        let Update { lease, min_hold, holds, revision, tokens_used: spent, .. } = update;
         let Some(token) = update.token else { return Ok(Validity::Lost) };
         let server = self.lock.server();
         let keys = self.lock.keys();
-        let id = self.id;
-        let sent = env::now();
-        if let Some(mode) = update.downgrade
-            && server.call(&keys, &Downgrade { id, token, mode }).await? == Renewed::Lost
-        {
-            return Ok(Validity::Lost);
+        let renew = |plan| self.renew_as_planned(&keys, token, &update, plan);
+        let validity = server.call_renewing(&keys, &update, &self.generation, renew).await?;
+        if update.min_hold.is_some() && update.min_hold > self.terms.min_hold {
+            server.await_replicas(&keys).await;
         }
+        Ok(validity)
+    }
+
+    async fn renew_as_planned(
+        &self,
+        keys: &Keys,
+        token: Token,
+        update: &Update,
+        RenewalPlan { options, lease, restore_until }: RenewalPlan,
+    ) -> Result<Renewed> {
+        let Update { min_hold, holds, revision, tokens_used: spent, .. } = *update;
+        let server = self.lock.server();
+        let id = self.id;
         // A ticket's handle has no size.
         let kind = match self.terms.mode {
             Mode::Permits(_) => Mode::Permits(self.lock.permits.unwrap_or(0)),
             mode => mode,
         };
+        if let Some(paused_until) = restore_until {
+            self.was_restored.store(true, Ordering::SeqCst);
+            let restore = Restore {
+                id,
+                kind,
+                token,
+                lease,
+                min_hold,
+                spent,
+                holds,
+                revision,
+                mode: update.mode.unwrap_or(self.terms.mode),
+                info: server.client.info(self.terms.label.as_deref()),
+                read: match self.lock.predecessor.as_deref() {
+                    Some(Predecessor::Read(read)) => read.id.to_string(),
+                    _ => String::new(),
+                },
+                leader: self.leader.lock().as_deref().unwrap_or_default().to_owned(),
+                paused_until,
+            };
+            return Box::pin(server.call_with(keys, &restore, options)).await;
+        }
+        if let Some(mode) = update.downgrade
+            && server.call(keys, &Downgrade { id, token, mode }).await? == Renewed::Lost
+        {
+            return Ok(Renewed::Lost);
+        }
         let renew = Renew { id, kind, token, lease, min_hold, spent, holds, revision };
-        let options = CallOptions { timeout: Some(update.timeout), request: None };
-        Ok(match server.call_with(&keys, &renew, options).await? {
-            Renewed::Yes => Validity::Until(valid_until(sent, lease)),
-            Renewed::Lost => Validity::Lost,
-        })
+        server.call_with(keys, &renew, options).await
     }
 
     async fn end(&self, args: ReleaseArgs) -> Result<Released> {
@@ -231,7 +308,7 @@ impl NativeClaim {
             mode: self.terms.mode,
             spent: args.tokens_used,
             min_hold_kept: args.min_hold,
-            doubt: args.in_doubt,
+            doubt: args.in_doubt || self.was_restored.load(Ordering::SeqCst),
         };
         Ok(match (self.lock.server().call(&keys, &release).await?, args.unanswered_since) {
             (Ended::Released, _) => Released::Yes,

@@ -103,7 +103,7 @@ impl NativeClaim {
         }
         let elsewhere = self.key_elsewhere(&commands);
         let names = if elsewhere.is_some() { 2 } else { 1 };
-        let call = Call { script: &EXECUTE, keys: &keys, args: &args, names };
+        let call = Call { script: &EXECUTE, keys: &keys, args: &args, names, only_on: None };
 
         let batcher = server.batcher()?;
         // Set before the await, so that a drop of this future leaves the call in doubt.

@@ -13,12 +13,13 @@ use std::sync::Arc;
 
 use futures::{FutureExt, future::BoxFuture};
 
-pub(super) use self::scripts::{Ended, Renewed};
-use self::{claim::NativeClaim, heartbeat::Heartbeats, scripts::Evict};
+pub(crate) use self::claim::NativeClaim;
+pub(super) use self::scripts::Ended;
+use self::{heartbeat::Heartbeats, scripts::Evict};
 use crate::{
     redis::{keys::Keys, server::Server},
     store::{Claim, Identity, LockStore, MinHold},
-    values::{GrantId, Holder, Mode, Result, Status, Terms, Ticket, check_permits},
+    values::{GrantId, Holder, Mode, Pause, Result, Status, Terms, Ticket, check_permits},
 };
 
 /// What a client's native locks share.
@@ -98,6 +99,10 @@ impl LockStore for NativeLock {
 
     fn status(&self) -> BoxFuture<'_, Result<Status>> {
         self.read_status().boxed()
+    }
+
+    fn pause(&self) -> BoxFuture<'_, Result<Option<Pause>>> {
+        Box::pin(async { self.server().read_pause(&self.keys()).await })
     }
 
     fn report_local_waiters(&self, count: usize) -> BoxFuture<'_, Result<()>> {

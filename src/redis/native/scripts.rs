@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::{
     redis::{
         client_id::Info,
+        failover::Renewed,
         reply::{Unfinished, reply},
         script::script,
     },
@@ -71,6 +72,25 @@ script! {
 }
 
 script! {
+    pub(super) struct Restore<'a> {
+        id: ClaimId,
+        kind: Mode,
+        token: Token,
+        lease: Duration,
+        min_hold: Option<Duration>,
+        spent: u32,
+        holds: u32,
+        revision: u64,
+        mode: Mode,
+        info: Info<'a>,
+        read: String,
+        leader: String,
+        paused_until: Duration,
+    }
+    runs "lock/restore" on BothKeys and replicas -> Renewed;
+}
+
+script! {
     pub(super) struct Downgrade { id: ClaimId, token: Token, mode: Mode }
     runs "lock/downgrade" on BothKeys -> Renewed;
 }
@@ -118,28 +138,12 @@ reply! {
 reply! {
     pub(super) enum TakenOver {
         "granted" => Granted { token: Token, left: Duration, min_hold_left: Duration },
+        "overfull" => Overfull,
         "lost" => Lost,
     }
 
     fn is_refusal(&self) -> bool {
-        matches!(self, Self::Lost)
-    }
-}
-
-reply! {
-    #[derive(PartialEq)]
-    pub(in crate::redis) enum Renewed {
-        "renewed" => Yes,
-        "lost" => Lost,
-    }
-
-    fn is_refusal(&self) -> bool {
-        *self == Self::Lost
-    }
-
-    /// The lease is running out meanwhile.
-    fn if_unfinished(&self) -> Unfinished {
-        Unfinished::Return
+        !matches!(self, Self::Granted { .. })
     }
 }
 

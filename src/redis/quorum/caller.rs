@@ -145,7 +145,8 @@ impl<'a> Caller<'a> {
         }
         let Some(timeout) = sent.iter().map(|request| request.timeout).min() else { return Ok(()) };
         let keys: Vec<_> = sent.iter().map(|request| request.key.as_bytes()).collect();
-        let call = Call { script: &SCRIPT, keys: &keys, args: &args, names: keys.len() };
+        let call =
+            Call { script: &SCRIPT, keys: &keys, args: &args, names: keys.len(), only_on: None };
         let began = env::now();
         let outcome = self.transport.eval(call, None, began + timeout).await.and_then(|response| {
             let unknown = |error| Fault { error, delivery: Delivery::Unknown };

@@ -144,7 +144,12 @@ impl RedClaim {
         nodes.last_token.fetch_max(token.into(), SeqCst);
         let valid_until = valid_until(request.created, self.terms.lease);
         nodes.holds.lock().insert(round.serial, valid_until);
-        Ok(RoundResult::Granted(Grant { token: Some(token), valid_until, min_hold_left: None }))
+        Ok(RoundResult::Granted(Grant {
+            token: Some(token),
+            valid_until,
+            min_hold_left: None,
+            trust: None,
+        }))
     }
 
     /// A win is still provisional only if the nodes that it waited for have had their time.

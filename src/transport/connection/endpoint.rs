@@ -139,8 +139,16 @@ impl Endpoint {
         response
     }
 
-    /// Keeps from a proxy what it would send to the wrong shard, or hang up on.
+    /// Keeps a call off a connection that it may not use, and keeps from a proxy what it would send to
+    /// the wrong shard, or hang up on.
     fn admit(&self, link: &Link, request: LinkRequest<'_>) -> Result<(), Fault> {
+        // A node that imports a slot acts for the slot's owner, which has been checked.
+        let only_on = request.script.and_then(|call| call.only_on).filter(|_| !request.asking);
+        if only_on.is_some_and(|checked| !checked.includes(link.links())) {
+            let error =
+                unavailable(&self.host.address, "it has yet to be checked on a new connection");
+            return Err(Fault::not_run(error.on_unchecked_connection()));
+        }
         let why = match link.kind {
             ServerKind::Single => return Ok(()),
             _ if request.mixes_names() => "may be a proxy, so it gets one name in each call",
@@ -174,8 +182,12 @@ impl Endpoint {
             self.retire(Some(shared));
         }
         let mut link = spare.map_err(Fault::not_run)?;
-        self.admit(&link, request)?;
-        self.admit(&link, LinkRequest::plain(&redis::cmd("WAIT")))?;
+        let wait = redis::cmd("WAIT");
+        let admitted = self.admit(&link, request).and(self.admit(&link, LinkRequest::plain(&wait)));
+        if let Err(refusal) = admitted {
+            self.pool.put(link);
+            return Err(refusal);
+        }
         let response = link.exchange(request, deadline).await;
         if response.is_err() {
             // The other spares are no younger, and so no likelier to be alive.

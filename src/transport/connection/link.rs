@@ -1,6 +1,11 @@
 //! One open connection, which many requests can share.
 
-use std::{collections::HashSet, sync::Arc, time::Instant};
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+    time::Instant,
+};
 
 use parking_lot::Mutex;
 use redis::{
@@ -19,7 +24,7 @@ use crate::{
     env::{self, Task},
     transport::{
         fault::{Fault, failed, unavailable},
-        message::{Call, ConnectionId, Response},
+        message::{Call, CheckedLinks, ConnectionId, Response},
         replies::text_of,
     },
 };
@@ -31,6 +36,7 @@ pub(super) struct Link {
     driver: Arc<Task>,
     pub kind: ServerKind,
     pub id: ConnectionId,
+    peer: u64,
     host: Arc<Host>,
     loading: Loading,
     /// Whether it was made for the call that has this clone.
@@ -95,6 +101,7 @@ impl Link {
         let (connection, driver) = made.map_err(|cause| unavailable(&host.address, cause))?;
         let logins = keep_logged_in(host.clone(), connection.clone(), session.login);
         let server = host.clone();
+        let peer = BuildHasherDefault::<DefaultHasher>::default().hash_one(&session.peer);
         let driver = env::spawn(async move {
             tokio::select! {
                 biased;
@@ -108,10 +115,15 @@ impl Link {
             driver: Arc::new(Task(driver)),
             kind: session.kind,
             id: ConnectionId::next(),
+            peer,
             host: host.clone(),
             loading: Loading::default(),
             is_new: true,
         })
+    }
+
+    pub fn links(&self) -> CheckedLinks {
+        CheckedLinks { peer: self.peer, newest: self.id }
     }
 
     /// An error reply is `Ok`. After `Err`, the connection must not be used again.
@@ -139,7 +151,7 @@ impl Link {
             }
             Ok(Ok(reply)) => {
                 let connection = (self.kind == ServerKind::Single).then_some(self.id);
-                return Ok(Response { reply, acknowledged: 0, connection });
+                return Ok(Response { reply, acknowledged: 0, connection, links: self.links() });
             }
             Ok(Err(cause)) => Fault::unknown(failed(address, cause)),
             Err(_) => Fault::unknown(unavailable(address, "it did not answer in time")),

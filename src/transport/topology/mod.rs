@@ -11,6 +11,7 @@
 //! - **A name is followed only once it has settled.** Answers rotate and can be partial, so the address in
 //!   use must be missing from all of them for two seconds, and a new one must pass the handshake.
 
+mod authority;
 mod cluster;
 mod context;
 mod dns;
@@ -26,6 +27,7 @@ use std::{
     time::Instant,
 };
 
+pub(crate) use self::authority::Endorsement;
 pub(super) use self::{cluster::Cluster, endpoints::Endpoints};
 use self::{context::Context, sentinel::Sentinels};
 use super::{
@@ -79,11 +81,24 @@ impl Topology {
         self.is_sharded.load(Relaxed) || self.is_proxied.load(Relaxed)
     }
 
+    /// Runs `work` on the client's own runtime, until the topology is closed.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.context.spawn(work);
+    }
+
+    /// Ends when some locks next come to be on another server.
+    pub fn moved(&self) -> impl Future<Output = ()> + use<> {
+        let mut moves = self.context.moves.subscribe();
+        async move { _ = moves.changed().await }
+    }
+
     /// Ends its tasks, and so their connections.
     pub fn close(&self) {
         self.context.stopped.cancel();
-        if let Some(cluster) = self.cluster() {
-            cluster.endpoints.close();
+        match &self.locator {
+            Locator::Standalone(_) => {}
+            Locator::Sentinel(sentinels) => sentinels.close(),
+            Locator::Cluster(cluster) => cluster.endpoints.close(),
         }
     }
 
@@ -130,7 +145,7 @@ impl Topology {
 
     /// Hears how a master failed, so as to look for its successor more often.
     pub(super) fn note(&self, error: &Error) {
-        if error.kind() == ErrorKind::Unavailable {
+        if error.kind() == ErrorKind::Unavailable && !error.is_unchecked_connection() {
             self.context.note_failure();
         }
     }

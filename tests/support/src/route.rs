@@ -59,6 +59,11 @@ impl Route {
         &self.urls
     }
 
+    /// On a route [to sentinels](Self::to_sentinel), the proxies in front of those.
+    pub fn sentinel_proxies(&self) -> &[Proxy] {
+        &self.proxies[..3]
+    }
+
     /// Applies a fault to every proxy: `route.each(Proxy::refuse)`.
     pub fn each(&self, fault: impl Fn(&Proxy)) {
         self.proxies.iter().for_each(fault);

@@ -204,10 +204,11 @@ impl Server {
         field(&self.query::<String>(&["INFO", "everything"]), name)
     }
 
-    /// Every key in database 0, sorted.
+    /// Every key in database 0 but for the masters' markers, which never expire, sorted.
     #[track_caller]
     pub fn keys(&self) -> Vec<String> {
         let mut keys: Vec<String> = self.query(&["KEYS", "*"]);
+        keys.retain(|key| !key.ends_with(":master") && !key.contains(":master:{"));
         keys.sort();
         keys
     }

@@ -30,6 +30,7 @@ use self::{
     map::SlotMap,
 };
 use super::{
+    authority::{Endorsement, count_votes},
     context::Context,
     endpoints::Endpoints,
     slots::{Redirect, SlotRange},
@@ -41,6 +42,7 @@ use crate::{
         address::Address,
         connection::{Host, ServerRole},
         fault::{sum_up, unavailable},
+        hash_slot::slot_of,
     },
 };
 
@@ -74,6 +76,8 @@ pub(in crate::transport) struct Cluster {
 struct KnownNode {
     host: Arc<Host>,
     mentioned: Instant,
+    /// As the last map gave it.
+    id: Option<String>,
 }
 
 impl Cluster {
@@ -113,13 +117,42 @@ impl Cluster {
         Ok(self.map.lock().masters.clone())
     }
 
-    fn node(&self, address: &Address) -> Arc<Host> {
+    pub fn node(&self, address: &Address) -> Arc<Host> {
         let mut nodes = self.nodes.lock();
         let now = env::now();
-        let new = || KnownNode { host: self.new_host(address), mentioned: now };
+        let new = || KnownNode { host: self.new_host(address), mentioned: now, id: None };
         let node = nodes.entry(address.clone()).or_insert_with(new);
         node.mentioned = now;
         node.host.clone()
+    }
+
+    pub fn is_master(&self, host: &Arc<Host>) -> bool {
+        self.map.lock().is_master(host)
+    }
+
+    pub fn id_of(&self, host: &Host) -> Option<String> {
+        self.nodes.lock().get(&host.address)?.id.clone()
+    }
+
+    /// Only the other masters vote, since an old and a new master would each vote for itself. The two
+    /// numbers that are needed add up to more than there are voters.
+    pub async fn endorsement(&self, host: &Host, key: &[u8], wanted: Endorsement) -> Endorsement {
+        let mut others = self.map.lock().masters.clone();
+        others.retain(|master| master.address != host.address);
+        let to_name = others.len().div_ceil(2);
+        let to_confirm = (others.len() / 2 + 1).min(others.len());
+        let slot = slot_of(key);
+        let is_owner =
+            |range: &SlotRange| range.slots.contains(&slot) && range.master.address == host.address;
+        let votes = others.into_iter().map(|master| async move {
+            self.ask(master).await.is_ok_and(|ranges| ranges.iter().any(is_owner))
+        });
+        let enough = if wanted == Endorsement::Confirmed { to_confirm } else { to_name };
+        match count_votes(votes, enough).await {
+            votes if votes >= to_confirm => Endorsement::Confirmed,
+            votes if votes >= to_name => Endorsement::Named,
+            _ => Endorsement::None,
+        }
     }
 
     /// Notes a slot's new master, if the redirect names it. Others have probably moved with it.
@@ -272,6 +305,9 @@ impl Cluster {
         let mut map = SlotMap::default();
         for range in ranges {
             map.assign(range.slots.clone(), &self.node(&range.master.address));
+            if let Some(master) = self.nodes.lock().get_mut(&range.master.address) {
+                master.id.clone_from(&range.master.id);
+            }
             for replica in &range.replicas {
                 self.node(&replica.address);
             }

@@ -35,7 +35,7 @@ use self::{
     report::Questions,
     tally::{START_WAIT, SentinelTally},
 };
-use super::context::Context;
+use super::{authority::count_votes, context::Context};
 use crate::{
     Result,
     env::{self, watch},
@@ -49,6 +49,10 @@ pub(super) struct Sentinels {
     context: Arc<Context>,
     service: Arc<str>,
     tally: Mutex<SentinelTally>,
+    /// For each sentinel that is watched.
+    questions: Mutex<BTreeMap<Address, Questions>>,
+    /// The greatest in the last answers of a majority.
+    confirmed_epoch: Mutex<u64>,
     started: Once,
     /// `None` until enough sentinels have been heard.
     master: watch::Sender<Option<Result<Arc<Host>>>>,
@@ -60,6 +64,8 @@ impl Sentinels {
             context: context.clone(),
             service: service.into(),
             tally: Mutex::new(SentinelTally::new(addresses)),
+            questions: Mutex::default(),
+            confirmed_epoch: Mutex::default(),
             started: Once::new(),
             master: watch::Sender::new(None),
         })
@@ -83,24 +89,66 @@ impl Sentinels {
             current.wait_for(|now| !matches!(now, Some(Ok(now)) if Arc::ptr_eq(now, host))).await;
     }
 
+    /// It never falls behind what a majority has confirmed, though the polls may.
+    pub fn epoch(&self) -> u64 {
+        let followed = self.tally.lock().epoch();
+        followed.max(*self.confirmed_epoch.lock())
+    }
+
+    /// Whether a majority of the group names `host` when asked now.
+    pub async fn most_name(&self, host: &Host) -> bool {
+        let (voters, majority) = self.tally.lock().electorate(env::now());
+        let ask = |address| self.questions.lock().get(address).cloned();
+        let asked: Vec<_> = voters.iter().filter_map(ask).collect();
+        let epoch = Mutex::new(0);
+        let votes = asked.iter().map(async |questions| {
+            let claim = questions.claim().await.ok().filter(|claim| claim.master == host.address);
+            let mut epoch = epoch.lock();
+            *epoch = claim.as_ref().map_or(0, |claim| claim.epoch).max(*epoch);
+            claim.is_some()
+        });
+        let is_named =
+            count_votes(votes.collect::<Vec<_>>().into_iter(), majority).await == majority;
+        if is_named {
+            *self.confirmed_epoch.lock() = *epoch.lock();
+        }
+        is_named
+    }
+
+    /// Watches the sentinels that the tally knows, and no others.
+    fn watch_sentinels(&self, heard: &mpsc::UnboundedSender<SentinelReply>) {
+        let sentinels = self.tally.lock().sentinels();
+        let mut watched = self.questions.lock();
+        watched.retain(|address, questions| {
+            let retired = &questions.sentinel.host.retired;
+            if !sentinels.contains(address) {
+                retired.cancel();
+            }
+            !retired.is_cancelled()
+        });
+        for address in sentinels {
+            let Entry::Vacant(entry) = watched.entry(address) else { continue };
+            let host = self.context.host(entry.key(), ServerRole::Sentinel, None);
+            let questions =
+                Questions { sentinel: Endpoint::new(host), service: self.service.clone() };
+            let watch = watch_sentinel(
+                self.context.clone(),
+                entry.insert(questions).clone(),
+                heard.clone(),
+            );
+            self.context.spawn(watch);
+        }
+    }
+
+    /// Lets go of the sentinels' connections.
+    pub fn close(&self) {
+        let _closed = std::mem::take(&mut *self.questions.lock());
+    }
+
     async fn run(self: Arc<Self>) {
         let (sender, mut heard) = mpsc::unbounded_channel();
-        let mut watched = BTreeMap::<Address, Arc<Host>>::new();
         loop {
-            let sentinels = self.tally.lock().sentinels();
-            watched.retain(|address, host| {
-                if !sentinels.contains(address) {
-                    host.retired.cancel();
-                }
-                !host.retired.is_cancelled()
-            });
-            for address in sentinels {
-                let Entry::Vacant(entry) = watched.entry(address) else { continue };
-                let host = self.context.host(entry.key(), ServerRole::Sentinel, None);
-                let sentinel = Endpoint::new(entry.insert(host).clone());
-                let questions = Questions { sentinel, service: self.service.clone() };
-                self.context.spawn(watch_sentinel(self.context.clone(), questions, sender.clone()));
-            }
+            self.watch_sentinels(&sender);
             // The first claim is accepted after a wait, even if no other report comes.
             let is_starting = !matches!(*self.master.borrow(), Some(Ok(_)));
             let next = match is_starting {

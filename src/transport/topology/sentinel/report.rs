@@ -33,6 +33,7 @@ pub(super) struct PeerSentinel {
     pub is_down: bool,
 }
 
+#[derive(Clone)]
 pub(super) struct Questions {
     pub sentinel: Arc<Endpoint>,
     pub service: Arc<str>,

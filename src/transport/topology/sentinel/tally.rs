@@ -166,6 +166,23 @@ impl SentinelTally {
         self.group.current.as_ref().is_some_and(|now| *epoch < now.epoch && *master != now.master)
     }
 
+    pub fn epoch(&self) -> u64 {
+        self.group.current.as_ref().map_or(0, |claim| claim.epoch)
+    }
+
+    /// The sentinels whose word counts, each once, and how many of them are a majority of the group.
+    pub fn electorate(&self, now: Instant) -> (Vec<Address>, usize) {
+        let voters = self.voters(now, true);
+        let is_voter = |sentinel| voters.iter().any(|voter| std::ptr::eq(*voter, sentinel));
+        let addresses = self.sentinels.iter().filter(|(_, sentinel)| is_voter(*sentinel));
+        (addresses.map(|(address, _)| address.clone()).collect(), self.size(&voters) / 2 + 1)
+    }
+
+    /// The URL may give only some of the group.
+    fn size(&self, voters: &[&KnownSentinel]) -> usize {
+        voters.iter().map(|each| 1 + each.peers.len()).fold(self.configured, usize::max)
+    }
+
     pub fn all_failed(&self) -> bool {
         self.sentinels.values().all(|sentinel| sentinel.error.is_some())
     }
@@ -239,8 +256,7 @@ impl SentinelTally {
     fn elect(&mut self, now: Instant, outage: Duration) {
         let voters = self.voters(now, outage >= DEAD);
         let claims: Vec<_> = voters.iter().filter_map(|each| each.claim.clone()).collect();
-        // The URL may give only some of the group.
-        let size = voters.iter().map(|each| 1 + each.peers.len()).fold(self.configured, usize::max);
+        let size = self.size(&voters);
         let lone_id = voters.first().and_then(|voter| voter.id.clone());
         let votes =
             |claim: &MasterClaim| claims.iter().filter(|each| each.master == claim.master).count();

@@ -1,0 +1,295 @@
+//! Keeping locks through a failover, a restart or the loss of the server's data.
+//!
+//! A master that may have forgotten is not used until the holders have put their locks back, or can no
+//! longer believe that they hold. `tests/recovery_model` checks these rules, and shows two holders
+//! when any one is left out.
+//!
+//! # Invariants
+//!
+//! - **Nothing is granted or renewed on a connection that no check covers.** A *check* compares the
+//!   master with a marker that it keeps, and starts a pause if the two differ.
+//! - **A grant is accepted only on a fresh proof that showed no pause.** A check is a *proof* if every
+//!   replica acknowledged it, or else the sentinels, the Cluster or DNS still name that master. So a
+//!   master that has been replaced stops granting within a second.
+//! - **A hold that the replicas lack is trusted only until a new master's pause could end.** So every
+//!   hold is on the new master already, is put back during the pause, or has ended.
+//! - **A hold moves to a new master only while the old one cannot yet grant it again.**
+//! - **A claim whose grant was not accepted is never used again.** That grant may be on record.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
+
+use super::{
+    call::CallOptions,
+    keys::Keys,
+    master::{Generation, Master, PauseEnd},
+    master_check::marker_keys,
+    reply::{FromReply, Unfinished, reply},
+    script::{ScriptCall, script},
+    server::Server,
+};
+use crate::{
+    env,
+    store::{InFlight, Trust, Update, Validity, valid_until},
+    transport::ShardAddress,
+    values::{Error, ErrorKind, Pause, PauseCause, Result},
+};
+
+/// A request is made again after a check of its connection, or on a new generation.
+const MOST_ROUNDS: usize = 32;
+/// How often a write that waits for the replicas looks whether they have it.
+const REPLICA_POLL: Duration = Duration::from_millis(100);
+
+script! {
+    struct ReadPause {}
+    runs "failover/read_pause" on Record -> PauseReply;
+}
+
+reply! {
+    enum PauseReply {
+        "paused" => Paused { cause: PauseCause, time_left: Duration },
+        "open" => Open,
+    }
+}
+
+reply! {
+    #[derive(PartialEq)]
+    pub(super) enum Renewed {
+        "renewed" => Yes,
+        "lost" => Lost,
+    }
+
+    fn is_refusal(&self) -> bool {
+        *self == Self::Lost
+    }
+
+    /// The lease is running out meanwhile.
+    fn if_unfinished(&self) -> Unfinished {
+        Unfinished::Return
+    }
+}
+
+/// The serial of the generation that a claim last asked or was last confirmed by.
+#[derive(Default)]
+pub(super) struct LastGeneration(AtomicU64);
+
+/// How to make one attempt at a renewal.
+pub(super) struct RenewalPlan {
+    pub options: CallOptions,
+    pub lease: Duration,
+    /// If the master may have forgotten the hold: until when, on its clock, that may be put back.
+    pub restore_until: Option<Duration>,
+}
+
+impl Server {
+    fn master(self: &Arc<Self>, keys: &Keys) -> Result<Arc<Master>> {
+        if !self.target.is_cluster() {
+            return Ok(self.masters.of(self, || ShardAddress::WHOLE));
+        }
+        let shard = self.batcher()?.transport.shard(keys.record().as_bytes());
+        let shard = shard.ok_or_else(|| self.unsettled("has no node for the lock's slot"))?;
+        Ok(self.masters.of(self, || shard))
+    }
+
+    fn unsettled(&self, why: &str) -> Error {
+        Error::new(ErrorKind::Unavailable, format!("{} {why}", self.target))
+    }
+
+    /// Makes one attempt at a script that can grant. A grant comes with its trust.
+    pub(super) async fn call_granting<S: ScriptCall>(
+        self: &Arc<Self>,
+        keys: &Keys,
+        script: &S,
+        mut request: InFlight,
+        last: &LastGeneration,
+    ) -> Result<(S::Reply, Option<Trust>)> {
+        self.prepare_renewal(keys.record()).await?;
+        if !self.settings.failover_protection {
+            let options = CallOptions { request: Some(request), ..CallOptions::default() };
+            return Ok((self.call_with(keys, script, options).await?, None));
+        }
+        let mut needs_check = false;
+        for _ in 0..MOST_ROUNDS {
+            let master = self.master(keys)?;
+            let now = env::now();
+            master.note_lock(now);
+            let is_usable = |known: &Generation| known.pause.is_none_or(|end| now < end.at);
+            let generation = match master.current().filter(is_usable) {
+                Some(known) if !needs_check => known,
+                _ => Box::pin(master.check()).await?,
+            };
+            if last.0.swap(generation.serial, SeqCst) != generation.serial
+                && request.follows_doubt()
+            {
+                return Err(self.unsettled("has changed").on_stale_connection().spending_claim());
+            }
+            if let Some(PauseEnd { cause, at, .. }) = generation.pause {
+                let pause = Pause { cause, time_left: at.saturating_duration_since(env::now()) };
+                let message = format!("{}: {pause}", self.target);
+                return Err(Error::new(ErrorKind::Unavailable, message).with_pause(pause));
+            }
+            let only_on = Some(generation.links);
+            let options = CallOptions { request: Some(request.another()), timeout: None, only_on };
+            match self.call_with(keys, script, options).await {
+                Err(error) if error.is_unchecked_connection() => needs_check = true,
+                Err(error) => return Err(error),
+                Ok(reply) if reply.is_refusal() => return Ok((reply, None)),
+                Ok(reply) => {
+                    request.may_run = true;
+                    let trust =
+                        self.accept(&master, &generation).await.map_err(Error::spending_claim)?;
+                    request.answered();
+                    return Ok((reply, Some(trust)));
+                }
+            }
+        }
+        Err(self.unsettled("keeps changing"))
+    }
+
+    async fn accept(&self, master: &Master, generation: &Generation) -> Result<Trust> {
+        let received = env::now();
+        if !generation.is_fresh_at(received) {
+            // The check went beside the request, so this is seldom a further round trip.
+            Box::pin(master.check_until(|current| current.is_fresh_at(received))).await?;
+        }
+        let trust = master.confirm(generation.serial, received);
+        trust.ok_or_else(|| self.unsettled("has changed").on_stale_connection())
+    }
+
+    /// Whether an offer can be used without asking again, and with what trust. It lives on a heartbeat
+    /// that was sent at `heartbeat`.
+    pub(super) fn trust_offer(
+        self: &Arc<Self>,
+        keys: &Keys,
+        heartbeat: Instant,
+        last: &LastGeneration,
+    ) -> Option<Option<Trust>> {
+        if !self.settings.failover_protection {
+            return Some(None);
+        }
+        let master = self.master(keys).ok()?;
+        let now = env::now();
+        master.note_lock(now);
+        let generation = master.current()?;
+        let is_sound = generation.serial == last.0.load(SeqCst)
+            && generation.open_since.is_some_and(|open| open <= heartbeat)
+            && generation.is_fresh_at(now);
+        is_sound.then_some(Some(Trust { proofs: generation.proofs, confirmed_at: None }))
+    }
+
+    /// Makes one attempt at renewing a hold, or at putting it back, through `renew`.
+    pub(super) async fn call_renewing<F: Future<Output = Result<Renewed>>>(
+        self: &Arc<Self>,
+        keys: &Keys,
+        update: &Update,
+        last: &LastGeneration,
+        renew: impl Fn(RenewalPlan) -> F,
+    ) -> Result<Validity> {
+        let options =
+            |only_on| CallOptions { timeout: Some(update.timeout), request: None, only_on };
+        if !self.settings.failover_protection {
+            let sent = env::now();
+            let plan =
+                RenewalPlan { options: options(None), lease: update.lease, restore_until: None };
+            return Ok(match renew(plan).await? {
+                Renewed::Yes => Validity::Until(valid_until(sent, update.lease)),
+                Renewed::Lost => Validity::Lost,
+            });
+        }
+        let mut needs_check = false;
+        let mut lost_in = None;
+        for _ in 0..MOST_ROUNDS {
+            let master = self.master(keys)?;
+            let generation = match master.current() {
+                Some(known) if !needs_check => known,
+                _ => Box::pin(master.check()).await?,
+            };
+            let has_moved = last.0.load(SeqCst) != generation.serial;
+            // If its record on the old master expired first, that master could grant it once more.
+            let is_too_late = update.valid_until < generation.old_grants_until
+                || update.lease_end < generation.old_name_until;
+            if lost_in == Some(generation.serial) || (has_moved && is_too_late) {
+                return Ok(Validity::Lost);
+            }
+            let sent = env::now();
+            let mut plan = RenewalPlan {
+                options: options(Some(generation.links)),
+                lease: update.lease,
+                restore_until: None,
+            };
+            if let Some(end) = update.lease_end.filter(|_| has_moved) {
+                // The new master may have less of a fixed lease. This undoes the margin for drift.
+                let left = end.saturating_duration_since(sent);
+                plan.lease = plan.lease.max(left + left / 98 + Duration::from_millis(4));
+                plan.restore_until = generation.pause.map(|end| end.server_time);
+            }
+            let until = valid_until(sent, plan.lease);
+            let is_fresh = |known: &Generation| known.is_fresh_at(sent);
+            if !is_fresh(&generation) {
+                master.refresh();
+            }
+            match renew(plan).await {
+                Err(error) if error.is_unchecked_connection() => needs_check = true,
+                Err(error) => return Err(error),
+                // Only a check can tell an eviction from a master that has forgotten.
+                Ok(Renewed::Lost) => {
+                    lost_in = Some(generation.serial);
+                    needs_check = true;
+                }
+                Ok(Renewed::Yes) => {
+                    let received = env::now();
+                    // Without a proof it stands, but is not yet trusted for any longer.
+                    if !is_fresh(&generation) {
+                        let _ =
+                            Box::pin(env::timeout(update.timeout, master.check_until(is_fresh)))
+                                .await;
+                    }
+                    if let Some(trust) = master.confirm(generation.serial, received) {
+                        last.0.store(generation.serial, SeqCst);
+                        return Ok(Validity::Trusted { until, trust, has_moved });
+                    }
+                }
+            }
+        }
+        Err(self.unsettled("keeps changing"))
+    }
+
+    /// Gives the replicas up to a response timeout to get what was just written. It is for what
+    /// outlives its client, which nobody would put back.
+    pub async fn await_replicas(self: &Arc<Self>, keys: &Keys) {
+        let written = env::now();
+        let is_replicated = |known: &Generation| known.proofs.lock().has_replicated(written);
+        let replication = async {
+            let master = self.master(keys)?;
+            loop {
+                let generation = master.check_until(is_replicated).await?;
+                if is_replicated(&generation) || generation.lacks_replica {
+                    return Result::<()>::Ok(());
+                }
+                env::sleep(REPLICA_POLL).await;
+            }
+        };
+        if self.settings.failover_protection {
+            let _ = Box::pin(env::timeout(self.settings.response_timeout, replication)).await;
+        }
+    }
+
+    /// The pause of the master that has `keys`, as its marker shows it. It writes nothing.
+    pub async fn read_pause(self: &Arc<Self>, keys: &Keys) -> Result<Option<Pause>> {
+        let transport = &self.batcher()?.transport;
+        let deadline = env::now() + self.settings.response_timeout;
+        let node = transport.master_for(keys.record().as_bytes(), deadline).await?;
+        let Some(marker) = marker_keys(self, transport, &node).next() else { return Ok(None) };
+        match self.call(&Keys::single(&marker), &ReadPause {}).await {
+            Ok(PauseReply::Paused { cause, time_left }) => Ok(Some(Pause { cause, time_left })),
+            Err(error) if error.is_outage() => Err(error),
+            // A user who may only look at some locks may not be let see the marker.
+            Ok(PauseReply::Open) | Err(_) => Ok(None),
+        }
+    }
+}

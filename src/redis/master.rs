@@ -1,0 +1,287 @@
+//! What a client knows of one shard's master, and when it checks again.
+
+use std::{
+    collections::HashMap,
+    mem,
+    pin::pin,
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{
+    master_check::{Checker, DNS_CACHE, FRESH, Proof},
+    server::Server,
+};
+use crate::{
+    env,
+    store::{Proofs, SharedProofs, Trust},
+    telemetry,
+    transport::{CheckedLinks, ShardAddress},
+    values::{Error, PauseCause, Result},
+};
+
+/// How often a client checks while it takes locks, or has holds that the replicas lack.
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Masters {
+    /// Off a Cluster there is one, which spares the hot path a search.
+    only: OnceLock<Arc<Master>>,
+    by_shard: Mutex<HashMap<ShardAddress, Arc<Master>>>,
+    /// Counts the generations of all of them.
+    generations: AtomicU64,
+}
+
+#[derive(Default)]
+pub(super) struct Master {
+    state: Mutex<MasterState>,
+    wanted: Notify,
+    checked: Notify,
+}
+
+#[derive(Default)]
+struct MasterState {
+    generation: Option<Generation>,
+    /// What tells that generation from the next.
+    id: Option<GenerationId>,
+    /// How many checks have begun, and which has ended last.
+    begun: u64,
+    ended: u64,
+    failure: Option<Error>,
+    is_checking: bool,
+    last_lock: Option<Instant>,
+    last_confirmation: Option<Instant>,
+}
+
+#[derive(PartialEq)]
+struct GenerationId {
+    key: String,
+    generation: u64,
+    peer: u64,
+}
+
+/// A stretch of one master's life with no sign of loss, as of its last proof.
+#[derive(Clone)]
+pub(super) struct Generation {
+    /// From 1, across all of a client's masters.
+    pub serial: u64,
+    pub proofs: SharedProofs,
+    pub links: CheckedLinks,
+    pub pause: Option<PauseEnd>,
+    /// When the first proof came that showed no pause.
+    pub open_since: Option<Instant>,
+    /// If it began with a pause: until when the last master may still grant on a proof that it has...
+    pub old_grants_until: Option<Instant>,
+    /// ...and, if a name has moved, until when clients may still be led to that master.
+    pub old_name_until: Option<Instant>,
+    pub lacks_replica: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct PauseEnd {
+    pub cause: PauseCause,
+    pub at: Instant,
+    /// The same on the server's clock.
+    pub server_time: Duration,
+}
+
+impl Generation {
+    pub fn is_fresh_at(&self, time: Instant) -> bool {
+        self.proofs.lock().proved_at + FRESH > time
+    }
+}
+
+impl Masters {
+    pub fn of(&self, server: &Arc<Server>, shard: impl FnOnce() -> ShardAddress) -> Arc<Master> {
+        let start = |shard: &ShardAddress| {
+            let master = Arc::<Master>::default();
+            server
+                .topology
+                .spawn(master.clone().keep_checking(Arc::downgrade(server), shard.clone()));
+            master
+        };
+        if server.target.is_cluster() {
+            return self.by_shard.lock().entry(shard()).or_insert_with_key(start).clone();
+        }
+        self.only.get_or_init(|| start(&ShardAddress::WHOLE)).clone()
+    }
+}
+
+impl Master {
+    pub fn current(&self) -> Option<Generation> {
+        self.state.lock().generation.clone()
+    }
+
+    /// Notes that a lock is being taken, which keeps the proof fresh for the next.
+    pub fn note_lock(&self, now: Instant) {
+        let mut state = self.state.lock();
+        state.last_lock = Some(now);
+        self.keep_awake(state);
+    }
+
+    /// Has a check go beside the request that is about to be sent.
+    pub fn refresh(&self) {
+        self.keep_awake(self.state.lock());
+    }
+
+    /// Notes a grant or a renewal, and gives its trust unless the generation has ended.
+    pub fn confirm(&self, serial: u64, confirmed_at: Instant) -> Option<Trust> {
+        let mut state = self.state.lock();
+        let generation = state.generation.as_ref().filter(|current| current.serial == serial)?;
+        let trust = Trust { proofs: generation.proofs.clone(), confirmed_at: Some(confirmed_at) };
+        state.last_confirmation = state.last_confirmation.max(Some(confirmed_at));
+        if trust.limit().is_some() {
+            self.keep_awake(state);
+        }
+        Some(trust)
+    }
+
+    fn keep_awake(&self, mut state: parking_lot::MutexGuard<'_, MasterState>) {
+        if !mem::replace(&mut state.is_checking, true) {
+            drop(state);
+            self.wanted.notify_one();
+        }
+    }
+
+    /// The generation as a check finds it that begins from now on.
+    pub async fn check(&self) -> Result<Generation> {
+        self.check_until(|_| false).await
+    }
+
+    /// As [`check`](Self::check), but an earlier check will do if its result `suffices`.
+    pub async fn check_until(&self, suffices: impl Fn(&Generation) -> bool) -> Result<Generation> {
+        let (begun, ended) = {
+            let state = self.state.lock();
+            (state.begun, state.ended)
+        };
+        loop {
+            let checked = self.checked.notified();
+            {
+                let state = self.state.lock();
+                match (&state.failure, &state.generation) {
+                    (Some(error), _) if state.ended > ended => return Err(error.clone()),
+                    (_, Some(current)) if state.ended > begun || suffices(current) => {
+                        return Ok(current.clone());
+                    }
+                    _ => {}
+                }
+                // One that is under way may suffice, and the next is asked for only if it does not.
+                if state.begun == state.ended {
+                    self.wanted.notify_one();
+                }
+            }
+            checked.await;
+        }
+    }
+
+    async fn keep_checking(self: Arc<Self>, server: Weak<Server>, shard: ShardAddress) {
+        let mut checker = Checker::default();
+        let mut may_reconnect = true;
+        self.wanted.notified().await;
+        while let Some(server) = server.upgrade() {
+            let began = env::now();
+            let moved = server.topology.moved();
+            {
+                let mut state = self.state.lock();
+                state.begun += 1;
+                state.is_checking = true;
+            }
+            // This check serves all who have asked so far.
+            pin!(self.wanted.notified()).enable();
+            let outcome = tokio::select! {
+                biased;
+                // The old master may be silent, and the holders have little time to reach the new one.
+                () = moved => continue,
+                outcome = checker.check(&server, &shard) => outcome,
+            };
+            // A connection that had died unnoticed says nothing about the server.
+            if outcome.as_ref().is_err_and(Error::is_stale_connection)
+                && mem::take(&mut may_reconnect)
+            {
+                continue;
+            }
+            may_reconnect = true;
+            self.publish(&server, outcome);
+            drop(server);
+            let next = env::timeout_at(began + CHECK_INTERVAL, self.wanted.notified());
+            if next.await.is_err() && !self.is_needed() {
+                self.wanted.notified().await;
+            }
+        }
+    }
+
+    /// Whether to go on checking unasked. If not, the next lock or renewal starts that again.
+    fn is_needed(&self) -> bool {
+        let mut state = self.state.lock();
+        let is_locking = state.last_lock.is_some_and(|time| env::since(time) < FRESH);
+        let lags = state.generation.as_ref().zip(state.last_confirmation).is_some_and(
+            |(generation, confirmed_at)| {
+                let has_holds = Arc::strong_count(&generation.proofs) > 1;
+                has_holds && !generation.proofs.lock().has_replicated(confirmed_at)
+            },
+        );
+        state.is_checking = is_locking || lags;
+        state.is_checking
+    }
+
+    fn publish(&self, server: &Server, outcome: Result<Proof>) {
+        let mut state = self.state.lock();
+        state.ended = state.begun;
+        state.failure = outcome.as_ref().err().cloned();
+        let new_pause = outcome.ok().and_then(|proof| state.take_in(server, proof));
+        drop(state);
+        self.checked.notify_waiters();
+        if let Some(PauseEnd { cause, at, .. }) = new_pause {
+            let lasts = at.saturating_duration_since(env::now());
+            tracing::warn!(server = %server.target, %cause, ?lasts, "locking is paused while holders put their locks back");
+            telemetry::paused(cause.label());
+            server.inbox.recheck_claims();
+        }
+    }
+}
+
+impl MasterState {
+    /// Gives the pause that a new generation begins with.
+    fn take_in(&mut self, server: &Server, proof: Proof) -> Option<PauseEnd> {
+        let Proof { key, marker, sent, links, replicated_at, lacks_replica } = proof;
+        let now = env::now();
+        let pause = (marker.paused_until > marker.written).then(|| PauseEnd {
+            cause: marker.cause,
+            at: now + (marker.paused_until - marker.written),
+            server_time: marker.paused_until,
+        });
+        let id = GenerationId { key, generation: marker.generation, peer: links.peer };
+        let old_peer = self.id.as_ref().map(|old| old.peer);
+        if self.id.as_ref() == Some(&id)
+            && let Some(current) = &mut self.generation
+        {
+            let mut proofs = current.proofs.lock();
+            *proofs =
+                Proofs { proved_at: sent, replicated_at: proofs.replicated_at.max(replicated_at) };
+            current.links = links;
+            current.pause = pause;
+            current.lacks_replica = lacks_replica;
+            current.open_since = current.open_since.or(Some(now)).filter(|_| pause.is_none());
+            return None;
+        }
+        let has_name_moved = server.topology.is_behind_name() && old_peer != Some(links.peer);
+        self.id = Some(id);
+        self.generation = Some(Generation {
+            serial: server.masters.generations.fetch_add(1, Ordering::Relaxed) + 1,
+            proofs: Arc::new(Mutex::new(Proofs { proved_at: sent, replicated_at })),
+            links,
+            pause,
+            open_since: pause.is_none().then_some(now),
+            old_grants_until: pause.map(|_| now + FRESH),
+            old_name_until: pause.filter(|_| has_name_moved).map(|_| now + FRESH + DNS_CACHE),
+            lacks_replica,
+        });
+        pause
+    }
+}

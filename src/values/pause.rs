@@ -1,0 +1,71 @@
+//! The time for which a master grants no lock, because it may have forgotten some.
+
+use std::{fmt, time::Duration};
+
+/// A master that grants no lock for now, so that holders can put theirs back first. From
+/// [`Status::pause`](crate::Status::pause) and [`Error::pause`](crate::Error::pause).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pause {
+    pub(crate) cause: PauseCause,
+    pub(crate) time_left: Duration,
+}
+
+/// Why a master may have forgotten holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PauseCause {
+    /// It has taken over from another master.
+    Failover,
+    /// It has restarted.
+    Restart,
+    /// Its data has gone, as by `FLUSHALL`.
+    DataLoss,
+    /// Its clock has stepped forward, which ends leases early.
+    ClockStep,
+}
+
+impl Pause {
+    /// What began it.
+    pub fn cause(&self) -> PauseCause {
+        self.cause
+    }
+
+    /// How long it was to go on, when it was read.
+    pub fn time_left(&self) -> Duration {
+        self.time_left
+    }
+}
+
+impl PauseCause {
+    /// As the marker, logs and metrics spell it.
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Failover => "failover",
+            Self::Restart => "restart",
+            Self::DataLoss => "data-loss",
+            Self::ClockStep => "clock-step",
+        }
+    }
+
+    /// A cause that a later release has added counts as lost data.
+    pub(crate) fn from_label(label: &str) -> Self {
+        let known = [Self::Failover, Self::Restart, Self::ClockStep];
+        known.into_iter().find(|cause| cause.label() == label).unwrap_or(Self::DataLoss)
+    }
+}
+
+impl fmt::Display for PauseCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.label())
+    }
+}
+
+impl fmt::Display for Pause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { cause, time_left } = self;
+        write!(
+            f,
+            "locking is paused for {time_left:.1?} more ({cause}), while holders put their locks back"
+        )
+    }
+}
