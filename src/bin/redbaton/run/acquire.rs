@@ -75,7 +75,7 @@ pub async fn acquire(
     };
     match &acquired {
         // A grant that was handed over starts short, which would look like failing renewals.
-        Acquired::Held(guard) if guard.valid_until() < Instant::now() + timing.lease * 2 / 3 => {
+        Acquired::Held(guard) if guard.lease_end() < Instant::now() + timing.lease * 2 / 3 => {
             guard.extend(timing.lease).await?;
         }
         Acquired::Busy if job.verbose => {

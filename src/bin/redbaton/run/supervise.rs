@@ -25,34 +25,70 @@ use crate::{
 };
 
 const STOP_POLL: Duration = Duration::from_millis(10);
+const LONGEST_UNIT: Duration = Duration::from_secs(50);
+/// How far ahead a hold is valid while the replicas lack it.
+const UNREPLICATED: Duration = Duration::from_secs(3);
 
 /// Renewal starts with two thirds of the lease left, so it has had a third by the time of `SIGTERM`.
 pub struct Timing {
     pub lease: Duration,
     /// How long the command may run.
     max_hold: Option<Duration>,
+    /// Before the end of the lease.
+    usual: Notice,
+    /// Before the end of a hold that a failover could lose.
+    short: Notice,
+}
+
+/// How a command is stopped ahead of some end.
+#[derive(Clone, Copy)]
+struct Notice {
     /// From `SIGTERM` to `SIGKILL`.
     grace: Duration,
-    /// From `SIGKILL` to the end of the lease.
+    /// From `SIGKILL` to the end.
     margin: Duration,
-    /// Between looks at the lease.
-    tick: Duration,
+}
+
+/// How long the command has, unless the hold is renewed first.
+struct TimeLeft {
+    to_term: Duration,
+    to_kill: Duration,
+}
+
+impl Notice {
+    fn within(span: Duration) -> Self {
+        Self { grace: span / 5, margin: span / 10 }
+    }
+
+    fn ahead_of(self, end: Instant) -> TimeLeft {
+        let to_kill = end.saturating_duration_since(Instant::now()).saturating_sub(self.margin);
+        TimeLeft { to_term: to_kill.saturating_sub(self.grace), to_kill }
+    }
 }
 
 impl Timing {
     pub fn of(lease: Duration, max_hold: Option<Duration>) -> Self {
-        let unit = lease.min(Duration::from_secs(50));
-        Self { lease, max_hold, grace: unit / 5, margin: unit / 10, tick: unit / 50 }
+        let [usual, short] = [LONGEST_UNIT, UNREPLICATED].map(|it| Notice::within(lease.min(it)));
+        Self { lease, max_hold, usual, short }
     }
 
     /// How long the lock must be able to last: the command's time, and then time to stop it.
     pub fn longest_hold(&self) -> Option<Duration> {
-        self.max_hold.map(|span| span.saturating_add(self.grace + self.margin))
+        self.max_hold.map(|span| span.saturating_add(self.usual.grace + self.usual.margin))
     }
 
-    /// How long until the command must be dead, unless the lease is renewed first.
-    fn time_left(&self, guard: &Guard) -> Duration {
-        guard.valid_until().saturating_duration_since(Instant::now()).saturating_sub(self.margin)
+    /// Between looks at the hold.
+    fn tick(&self) -> Duration {
+        self.short.margin / 5
+    }
+
+    fn time_left(&self, guard: &Guard) -> TimeLeft {
+        let usual = self.usual.ahead_of(guard.lease_end());
+        let short = self.short.ahead_of(guard.valid_until());
+        TimeLeft {
+            to_term: usual.to_term.min(short.to_term),
+            to_kill: usual.to_kill.min(short.to_kill),
+        }
     }
 }
 
@@ -66,7 +102,7 @@ pub async fn supervise(
     signals: &mut Signals,
 ) -> Result<Ending, Failure> {
     let start = uptime()?;
-    let mut watchdog = Watchdog::start(program, group.id, start + timing.time_left(guard))?;
+    let mut watchdog = Watchdog::start(program, group.id, start + timing.time_left(guard).to_kill)?;
     let witness = Witness::start(program, group.id)?;
     let mut terminal = Terminal::open(group.id);
     let mut lost = pin!(guard.lost());
@@ -82,7 +118,7 @@ pub async fn supervise(
                 None
             }
             () = &mut lost => None,
-            () = sleep(timing.tick) => None,
+            () = sleep(timing.tick()) => None,
         };
         // Read in this order. A pause after the clock makes the deadline early rather than late, and
         // a lost hold has no time left.
@@ -96,17 +132,19 @@ pub async fn supervise(
                 break Err("the lock was not renewed in time");
             }
             Some(Change::Ended(ending)) => break Ok(ending),
-            _ if time_left <= timing.grace => {
+            _ if time_left.to_term.is_zero() => {
                 // The hold began a little before the command did.
                 let is_at_limit =
-                    timing.max_hold.is_some_and(|span| now - start + timing.margin >= span);
+                    timing.max_hold.is_some_and(|span| now - start + timing.usual.margin >= span);
                 break Err(if is_at_limit {
                     "it has reached --max-hold"
                 } else {
                     "the lock is about to be lost, since renewals fail"
                 });
             }
-            _ if watchdog.postpone(now + time_left).is_err() => break Err("the watchdog has died"),
+            _ if watchdog.postpone(now + time_left.to_kill).is_err() => {
+                break Err("the watchdog has died");
+            }
             Some(Change::Stopped(signal)) => {
                 let resumed =
                     terminal.as_mut().is_some_and(|terminal| terminal.follow_stop(signal));
@@ -131,10 +169,10 @@ pub async fn supervise(
         if let Err(why) = outcome {
             note(format_args!("{name}: {why}: stopping the command"));
         }
-        await_end(&group, watchdog.deadline().min(uptime()? + timing.grace), signals).await?;
+        await_end(&group, watchdog.deadline().min(uptime()? + timing.usual.grace), signals).await?;
         if !group.is_empty() {
             group.signal(Signal::SIGKILL);
-            await_end(&group, uptime()? + timing.margin, signals).await?;
+            await_end(&group, uptime()? + timing.usual.margin, signals).await?;
         }
         drop(group);
     }
