@@ -15,7 +15,7 @@ use crate::{
     builder::ClientBuilder,
     client::Client,
     testing::memory::{
-        node::{ClientId, Node},
+        node::{ClientId, Node, Replica},
         route::Route,
     },
     transport::Target,
@@ -27,7 +27,7 @@ const LONGEST_LATENCY: Duration = Duration::from_secs(365 * 24 * 3600);
 /// A server inside this process. Clones share it, and its clients keep it alive.
 ///
 /// Every synchronizer works on it, from async or blocking code, and
-/// [`Quorum::new`](crate::Quorum::new) takes the clients of several. It has no replicas.
+/// [`Quorum::new`](crate::Quorum::new) takes the clients of several.
 ///
 /// On a paused clock, a client renews and releases on the runtime where it was made, so pause the
 /// clock first. Otherwise it has a thread of its own, as any client has.
@@ -37,10 +37,17 @@ pub struct Server {
 }
 
 impl Server {
-    /// An empty server that shares nothing with any other.
+    /// An empty server that shares nothing with any other. It has no replica.
     pub fn new() -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(1);
         Self { node: Node::new(&format!("unnamed.{}", COUNT.fetch_add(1, Ordering::Relaxed))) }
+    }
+
+    /// An empty server with one replica, to which it can [fail over](Self::fail_over).
+    pub fn with_replica() -> Self {
+        let server = Self::new();
+        server.node.change(|state, _| state.replica = Replica::UpToDate);
+        server
     }
 
     /// The server behind the URL `memory://<name>`. It lives as long as the process, so tests that
@@ -83,19 +90,34 @@ impl Server {
     /// Makes the keys of this name expire now, under every prefix, and says whether there were any.
     ///
     /// The lock is free at once, and its holders find out at their next renewal. Until then two
-    /// guards can both say that they are held, as after a failover that lost the lock.
+    /// guards can both say that they are held, as after someone has deleted the lock's key.
     pub fn expire(&self, name: impl AsRef<str>) -> bool {
         let name = name.as_ref().as_bytes();
         self.node.change(|state, now| state.forget(now, |key| belongs_to(name, key)))
     }
 
     /// Closes every connection and forgets all data, as a restart without persistence does.
-    /// Holders find out as they do after [`expire`](Self::expire), and tokens still rise.
+    /// Locking is [paused](crate::Pause) for one lease, and holders put their locks back.
     pub fn restart_empty(&self) {
         self.node.change(|state, now| {
             state.forget(now, |_| true);
             state.restart(now);
         });
+    }
+
+    /// Lets no more writes reach the [replica](Self::with_replica), so that a failover loses them.
+    pub fn stop_replication(&self) {
+        self.node.change(|state, _| {
+            if let Replica::UpToDate = state.replica {
+                state.replica = Replica::Behind(state.instance.snapshot());
+            }
+        });
+    }
+
+    /// Closes every connection and promotes the [replica](Self::with_replica), which gets one of its own.
+    /// Locking is [paused](crate::Pause) for 3 s, and holders put back what the replica lacked.
+    pub fn fail_over(&self) {
+        self.node.change(|state, now| state.fail_over(now));
     }
 
     /// Delays every reply and message from now on, for all clients. Requests still run at once, so a

@@ -17,7 +17,9 @@ use parking_lot::Mutex;
 
 use super::{
     clock::{Monotonic, WallClock},
-    instance::{Instance, Keyspace, Output, SessionId, Unparsed, Value, parse_request},
+    instance::{
+        Address, Instance, Keyspace, Output, SessionId, Snapshot, Unparsed, Value, parse_request,
+    },
     node::connection::Connection,
 };
 use crate::env;
@@ -44,10 +46,19 @@ pub(crate) struct State {
     /// How long each reply takes to arrive.
     pub latency: Duration,
     pub disconnected: BTreeSet<ClientId>,
+    pub replica: Replica,
     last_client: ClientId,
     monotonic: Monotonic,
     /// To wake once the state is unlocked.
     woken: Vec<Arc<AtomicWaker>>,
+}
+
+/// What a failover would promote.
+pub(crate) enum Replica {
+    None,
+    UpToDate,
+    /// It has this, and gets no more.
+    Behind(Snapshot),
 }
 
 /// The server's end of a connection.
@@ -73,6 +84,7 @@ impl Node {
             wall: WallClock { set_at: monotonic.now(), set_to: time, floor: Duration::ZERO },
             latency: Duration::ZERO,
             disconnected: BTreeSet::new(),
+            replica: Replica::None,
             last_client: ClientId::default(),
             monotonic,
             woken: Vec::new(),
@@ -119,8 +131,23 @@ impl Node {
 
 impl State {
     pub fn restart(&mut self, now: Instant) {
-        self.woken.extend(mem::take(&mut self.pipes).into_values().map(|pipe| pipe.reader));
+        self.close_all();
         self.instance.restart(self.wall.read(now));
+    }
+
+    pub fn fail_over(&mut self, now: Instant) {
+        // The tokens of the writes that are lost must not come again.
+        self.forget(now, |_| false);
+        let snapshot = match mem::replace(&mut self.replica, Replica::UpToDate) {
+            Replica::Behind(snapshot) => snapshot,
+            Replica::None | Replica::UpToDate => self.instance.snapshot(),
+        };
+        self.close_all();
+        self.instance.fail_over(&snapshot);
+    }
+
+    fn close_all(&mut self) {
+        self.woken.extend(mem::take(&mut self.pipes).into_values().map(|pipe| pipe.reader));
     }
 
     pub fn disconnect(&mut self, client: ClientId) {
@@ -181,6 +208,9 @@ impl State {
 
     /// Ends the waits that are over, and puts the instance's output in the pipes.
     pub fn settle(&mut self, now: Instant) {
+        if let Replica::UpToDate = self.replica {
+            self.instance.acknowledge_all(&Address { host: "replica".into(), port: 6379 });
+        }
         while let Some(session) = self.instance.unblock_one(self.wall.read(now)) {
             self.serve(session, now);
         }
