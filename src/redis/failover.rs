@@ -35,8 +35,7 @@ use super::{
 };
 use crate::{
     env,
-    store::{InFlight, Trust, Update, Validity, valid_until},
-    transport::ShardAddress,
+    store::{Confirmation, InFlight, Trust, Update, Validity, valid_until},
     values::{Error, ErrorKind, Pause, PauseCause, Result},
 };
 
@@ -88,12 +87,22 @@ pub(super) struct RenewalPlan {
 
 impl Server {
     fn master(self: &Arc<Self>, keys: &Keys) -> Result<Arc<Master>> {
-        if !self.target.is_cluster() {
-            return Ok(self.masters.of(self, || ShardAddress::WHOLE));
+        let mut shard = None;
+        if self.target.is_cluster() {
+            let known = self.batcher()?.transport.shard(keys.record().as_bytes());
+            shard = Some(known.ok_or_else(|| self.unsettled("has no node for the lock's slot"))?);
         }
-        let shard = self.batcher()?.transport.shard(keys.record().as_bytes());
-        let shard = shard.ok_or_else(|| self.unsettled("has no node for the lock's slot"))?;
-        Ok(self.masters.of(self, || shard))
+        Ok(self.masters.of(shard, |shard| {
+            // There is none once the client is closed, and every call then fails by itself.
+            let batcher = self.batcher_on(&self.background).map(|it| Arc::downgrade(&it));
+            Master::start(
+                batcher.unwrap_or_default(),
+                &self.inbox,
+                &self.topology,
+                &self.settings,
+                shard,
+            )
+        }))
     }
 
     fn unsettled(&self, why: &str) -> Error {
@@ -157,7 +166,7 @@ impl Server {
             // The check went beside the request, so this is seldom a further round trip.
             Box::pin(master.check_until(|current| current.is_fresh_at(received))).await?;
         }
-        let trust = master.confirm(generation.serial, received);
+        let trust = master.confirm(generation.serial, received, self.replicas);
         trust.ok_or_else(|| self.unsettled("has changed").on_stale_connection())
     }
 
@@ -179,7 +188,8 @@ impl Server {
         let is_sound = generation.serial == last.0.load(SeqCst)
             && generation.open_since.is_some_and(|open| open <= heartbeat)
             && generation.is_fresh_at(now);
-        is_sound.then_some(Some(Trust { proofs: generation.proofs, confirmed_at: None }))
+        is_sound
+            .then_some(Some(Trust { proofs: generation.proofs, confirmation: Confirmation::None }))
     }
 
     /// Makes one attempt at renewing a hold, or at putting it back, through `renew`.
@@ -249,7 +259,8 @@ impl Server {
                             Box::pin(env::timeout(update.timeout, master.check_until(is_fresh)))
                                 .await;
                     }
-                    if let Some(trust) = master.confirm(generation.serial, received) {
+                    if let Some(trust) = master.confirm(generation.serial, received, self.replicas)
+                    {
                         last.0.store(generation.serial, SeqCst);
                         return Ok(Validity::Trusted { until, trust, has_moved });
                     }
@@ -284,7 +295,9 @@ impl Server {
         let transport = &self.batcher()?.transport;
         let deadline = env::now() + self.settings.response_timeout;
         let node = transport.master_for(keys.record().as_bytes(), deadline).await?;
-        let Some(marker) = marker_keys(self, transport, &node).next() else { return Ok(None) };
+        let Some(marker) = marker_keys(&self.settings.prefix, transport, &node).next() else {
+            return Ok(None);
+        };
         match self.call(&Keys::single(&marker), &ReadPause {}).await {
             Ok(PauseReply::Paused { cause, time_left }) => Ok(Some(Pause { cause, time_left })),
             Err(error) if error.is_outage() => Err(error),

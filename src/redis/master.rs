@@ -15,27 +15,29 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
+    batcher::Batcher,
+    inbox::Inbox,
     master_check::{Checker, DNS_CACHE, FRESH, Proof},
-    server::Server,
 };
 use crate::{
     env,
-    store::{Proofs, SharedProofs, Trust},
+    store::{Confirmation, Proofs, SharedProofs, Trust},
     telemetry,
-    transport::{CheckedLinks, ShardAddress},
-    values::{Error, PauseCause, Result},
+    transport::{CheckedLinks, Replicas, ShardAddress, Topology},
+    values::{Error, PauseCause, Result, Settings},
 };
 
 /// How often a client checks while it takes locks, or has holds that the replicas lack.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Counts the generations of all masters.
+static GENERATIONS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Default)]
 pub(super) struct Masters {
     /// Off a Cluster there is one, which spares the hot path a search.
     only: OnceLock<Arc<Master>>,
     by_shard: Mutex<HashMap<ShardAddress, Arc<Master>>>,
-    /// Counts the generations of all of them.
-    generations: AtomicU64,
 }
 
 #[derive(Default)]
@@ -69,7 +71,7 @@ struct GenerationId {
 /// A stretch of one master's life with no sign of loss, as of its last proof.
 #[derive(Clone)]
 pub(super) struct Generation {
-    /// From 1, across all of a client's masters.
+    /// From 1. No other generation has it, of this master or another.
     pub serial: u64,
     pub proofs: SharedProofs,
     pub links: CheckedLinks,
@@ -80,6 +82,8 @@ pub(super) struct Generation {
     pub old_grants_until: Option<Instant>,
     /// ...and, if a name has moved, until when clients may still be led to that master.
     pub old_name_until: Option<Instant>,
+    /// How many replicas it should have, and whether one of them is not connected.
+    replicas: u32,
     pub lacks_replica: bool,
 }
 
@@ -98,22 +102,34 @@ impl Generation {
 }
 
 impl Masters {
-    pub fn of(&self, server: &Arc<Server>, shard: impl FnOnce() -> ShardAddress) -> Arc<Master> {
-        let start = |shard: &ShardAddress| {
-            let master = Arc::<Master>::default();
-            server
-                .topology
-                .spawn(master.clone().keep_checking(Arc::downgrade(server), shard.clone()));
-            master
+    /// That of a Cluster's `shard`, or the only one. `start` makes it on first use.
+    pub fn of(
+        &self,
+        shard: Option<ShardAddress>,
+        start: impl FnOnce(ShardAddress) -> Arc<Master>,
+    ) -> Arc<Master> {
+        let Some(shard) = shard else {
+            return self.only.get_or_init(|| start(ShardAddress::WHOLE)).clone();
         };
-        if server.target.is_cluster() {
-            return self.by_shard.lock().entry(shard()).or_insert_with_key(start).clone();
-        }
-        self.only.get_or_init(|| start(&ShardAddress::WHOLE)).clone()
+        self.by_shard.lock().entry(shard).or_insert_with_key(|shard| start(shard.clone())).clone()
     }
 }
 
 impl Master {
+    /// Checks on the runtime of `batcher`, which must be the client's own.
+    pub fn start(
+        batcher: Weak<Batcher>,
+        inbox: &Arc<Inbox>,
+        topology: &Topology,
+        settings: &Settings,
+        shard: ShardAddress,
+    ) -> Arc<Self> {
+        let master = Arc::<Self>::default();
+        let checker = Checker::new(settings.clone(), shard);
+        topology.spawn(master.clone().keep_checking(batcher, Arc::downgrade(inbox), checker));
+        master
+    }
+
     pub fn current(&self) -> Option<Generation> {
         self.state.lock().generation.clone()
     }
@@ -130,11 +146,21 @@ impl Master {
         self.keep_awake(self.state.lock());
     }
 
-    /// Notes a grant or a renewal, and gives its trust unless the generation has ended.
-    pub fn confirm(&self, serial: u64, confirmed_at: Instant) -> Option<Trust> {
+    /// Notes a grant or a renewal that `acknowledged` have, and gives its trust unless the generation
+    /// has ended.
+    pub fn confirm(
+        &self,
+        serial: u64,
+        confirmed_at: Instant,
+        acknowledged: Option<Replicas>,
+    ) -> Option<Trust> {
         let mut state = self.state.lock();
         let generation = state.generation.as_ref().filter(|current| current.serial == serial)?;
-        let trust = Trust { proofs: generation.proofs.clone(), confirmed_at: Some(confirmed_at) };
+        let proofs = generation.proofs.clone();
+        if acknowledged.is_some_and(|replicas| replicas.count >= generation.replicas) {
+            return Some(Trust { proofs, confirmation: Confirmation::Replicated });
+        }
+        let trust = Trust { proofs, confirmation: Confirmation::At(confirmed_at) };
         state.last_confirmation = state.last_confirmation.max(Some(confirmed_at));
         if trust.limit().is_some() {
             self.keep_awake(state);
@@ -180,13 +206,18 @@ impl Master {
         }
     }
 
-    async fn keep_checking(self: Arc<Self>, server: Weak<Server>, shard: ShardAddress) {
-        let mut checker = Checker::default();
+    async fn keep_checking(
+        self: Arc<Self>,
+        batcher: Weak<Batcher>,
+        inbox: Weak<Inbox>,
+        mut checker: Checker,
+    ) {
         let mut may_reconnect = true;
         self.wanted.notified().await;
-        while let Some(server) = server.upgrade() {
+        while let (Some(batcher), Some(inbox)) = (batcher.upgrade(), inbox.upgrade()) {
+            let topology = batcher.transport.topology();
             let began = env::now();
-            let moved = server.topology.moved();
+            let moved = topology.moved();
             {
                 let mut state = self.state.lock();
                 state.begun += 1;
@@ -198,7 +229,7 @@ impl Master {
                 biased;
                 // The old master may be silent, and the holders have little time to reach the new one.
                 () = moved => continue,
-                outcome = checker.check(&server, &shard) => outcome,
+                outcome = checker.check(&batcher.transport) => outcome,
             };
             // A connection that had died unnoticed says nothing about the server.
             if outcome.as_ref().is_err_and(Error::is_stale_connection)
@@ -207,8 +238,10 @@ impl Master {
                 continue;
             }
             may_reconnect = true;
-            self.publish(&server, outcome);
-            drop(server);
+            if self.publish(topology, outcome).is_some() {
+                inbox.recheck_claims();
+            }
+            drop((batcher, inbox));
             let next = env::timeout_at(began + CHECK_INTERVAL, self.wanted.notified());
             if next.await.is_err() && !self.is_needed() {
                 self.wanted.notified().await;
@@ -230,25 +263,26 @@ impl Master {
         state.is_checking
     }
 
-    fn publish(&self, server: &Server, outcome: Result<Proof>) {
+    /// Gives the pause that a new generation begins with.
+    fn publish(&self, topology: &Topology, outcome: Result<Proof>) -> Option<PauseEnd> {
         let mut state = self.state.lock();
         state.ended = state.begun;
         state.failure = outcome.as_ref().err().cloned();
-        let new_pause = outcome.ok().and_then(|proof| state.take_in(server, proof));
+        let new_pause = outcome.ok().and_then(|proof| state.take_in(topology, proof));
         drop(state);
         self.checked.notify_waiters();
         if let Some(PauseEnd { cause, at, .. }) = new_pause {
             let lasts = at.saturating_duration_since(env::now());
-            tracing::warn!(server = %server.target, %cause, ?lasts, "locking is paused while holders put their locks back");
+            tracing::warn!(server = %topology.target, %cause, ?lasts, "locking is paused while holders put their locks back");
             telemetry::paused(cause.label());
-            server.inbox.recheck_claims();
         }
+        new_pause
     }
 }
 
 impl MasterState {
     /// Gives the pause that a new generation begins with.
-    fn take_in(&mut self, server: &Server, proof: Proof) -> Option<PauseEnd> {
+    fn take_in(&mut self, topology: &Topology, proof: Proof) -> Option<PauseEnd> {
         let Proof { key, marker, sent, links, replicated_at, lacks_replica } = proof;
         let now = env::now();
         let pause = (marker.paused_until > marker.written).then(|| PauseEnd {
@@ -266,20 +300,22 @@ impl MasterState {
                 Proofs { proved_at: sent, replicated_at: proofs.replicated_at.max(replicated_at) };
             current.links = links;
             current.pause = pause;
+            current.replicas = marker.replicas;
             current.lacks_replica = lacks_replica;
             current.open_since = current.open_since.or(Some(now)).filter(|_| pause.is_none());
             return None;
         }
-        let has_name_moved = server.topology.is_behind_name() && old_peer != Some(links.peer);
+        let has_name_moved = topology.is_behind_name() && old_peer != Some(links.peer);
         self.id = Some(id);
         self.generation = Some(Generation {
-            serial: server.masters.generations.fetch_add(1, Ordering::Relaxed) + 1,
+            serial: GENERATIONS.fetch_add(1, Ordering::Relaxed) + 1,
             proofs: Arc::new(Mutex::new(Proofs { proved_at: sent, replicated_at })),
             links,
             pause,
             open_since: pause.is_none().then_some(now),
             old_grants_until: pause.map(|_| now + FRESH),
             old_name_until: pause.filter(|_| has_name_moved).map(|_| now + FRESH + DNS_CACHE),
+            replicas: marker.replicas,
             lacks_replica,
         });
         pause

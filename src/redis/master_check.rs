@@ -1,9 +1,6 @@
 //! One check of a master: the script, and what proves that it was still the master.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 
@@ -11,7 +8,6 @@ use super::{
     clock::ClockReading,
     reply::{Field, FromReply, Words, conflict, malformed, reply},
     script::{ScriptCall, millis, script},
-    server::Server,
 };
 use crate::{
     env,
@@ -19,7 +15,7 @@ use crate::{
     transport::{
         Call, CheckedLinks, ConnectionId, Endorsement, Node, Replicas, ShardAddress, Transport,
     },
-    values::{Error, ErrorKind, PauseCause, Result},
+    values::{Error, ErrorKind, PauseCause, Result, Settings},
 };
 
 /// How long a name may go on leading to the old master, through the caches on the way.
@@ -67,7 +63,7 @@ pub(super) struct Marker {
     pub paused_until: Duration,
     pub cause: PauseCause,
     /// How many the master should have, connected or not.
-    replicas: u32,
+    pub replicas: u32,
     offset: u64,
     /// `None` if a replica is missing.
     least_offset: Option<u64>,
@@ -102,8 +98,9 @@ pub(super) struct Proof {
 }
 
 /// What a client remembers of one shard between checks.
-#[derive(Default)]
 pub(super) struct Checker {
+    settings: Settings,
+    shard: ShardAddress,
     last: Option<LastCheck>,
     /// The last that was more than none, and when it was asked for.
     endorsement: Option<(Endorsement, Instant)>,
@@ -134,12 +131,11 @@ struct Answered {
 
 /// The markers that `node` could have, in the order in which every client tries them.
 pub(super) fn marker_keys<'a>(
-    server: &'a Server,
+    prefix: &'a str,
     transport: &'a Transport,
     node: &'a Node,
 ) -> impl Iterator<Item = String> + 'a {
-    let prefix = &server.settings.prefix;
-    let is_cluster = server.target.is_cluster();
+    let is_cluster = transport.topology().target.is_cluster();
     let key = move |number| match is_cluster {
         true => format!("{prefix}:master:{{{number}}}"),
         false => format!("{prefix}:master"),
@@ -148,25 +144,39 @@ pub(super) fn marker_keys<'a>(
 }
 
 impl Checker {
+    pub fn new(settings: Settings, shard: ShardAddress) -> Self {
+        Self {
+            settings,
+            shard,
+            last: None,
+            endorsement: None,
+            is_wait_refused: false,
+            unacknowledged: None,
+        }
+    }
+
     /// It must run on the client's own runtime, whose connections it uses.
-    pub async fn check(&mut self, server: &Arc<Server>, shard: &ShardAddress) -> Result<Proof> {
-        let transport = &server.batcher()?.transport;
-        let deadline = env::now() + server.settings.response_timeout;
-        let node = transport.master_of(shard, deadline).await?;
-        let refusal =
-            |why| Error::new(ErrorKind::Unavailable, format!("{node} of {} {why}", server.target));
-        let mut keys = marker_keys(server, transport, &node);
+    pub async fn check(&mut self, transport: &Transport) -> Result<Proof> {
+        let topology = transport.topology();
+        let prefix = self.settings.prefix.clone();
+        let deadline = env::now() + self.settings.response_timeout;
+        let node = transport.master_of(&self.shard, deadline).await?;
+        let refusal = |why| {
+            Error::new(ErrorKind::Unavailable, format!("{node} of {} {why}", topology.target))
+        };
+        let mut keys = marker_keys(&prefix, transport, &node);
         let mut key = transport.has_slots(&node).then(|| keys.next()).flatten();
         let mut stepped = false;
         for _ in 0..MOST_ROUNDS {
             let Some(at) = &key else { return Err(refusal("has no slot that stays")) };
-            let epoch = server.topology.epoch();
-            let Some(answer) = self.send(server, &node, at, epoch, stepped).boxed().await? else {
+            let epoch = topology.epoch();
+            let Some(answer) = self.send(transport, &node, at, epoch, stepped).boxed().await?
+            else {
                 key = transport.has_slots(&node).then(|| keys.next()).flatten();
                 continue;
             };
             let CheckReply::Checked { marker } = answer.reply else {
-                if self.endorse(server, &node, at, Endorsement::Confirmed).await {
+                if self.endorse(transport, &node, at, Endorsement::Confirmed).await {
                     continue;
                 }
                 return Err(refusal(
@@ -189,13 +199,13 @@ impl Checker {
             let replicated_at = self.replicated_at(&marker, answer.sent, answer.acknowledged);
             // A replica that acknowledges has not been promoted. Otherwise only the authority knows.
             if replicated_at < Some(answer.sent) {
-                if !self.endorse(server, &node, at, Endorsement::Named).await {
+                if !self.endorse(transport, &node, at, Endorsement::Named).await {
                     return Err(refusal(
                         "may have been replaced: a replica is missing or silent, and it is not named as the master",
                     ));
                 }
                 // The same process may have been replaced, and made the master again.
-                if server.topology.epoch() != epoch {
+                if topology.epoch() != epoch {
                     continue;
                 }
             }
@@ -216,23 +226,22 @@ impl Checker {
     /// Gives `None` if the marker's slot has left the node, or is leaving it.
     async fn send(
         &mut self,
-        server: &Arc<Server>,
+        transport: &Transport,
         node: &Node,
         key: &str,
         epoch: u64,
         stepped: bool,
     ) -> Result<Option<Answered>> {
-        let transport = &server.batcher()?.transport;
-        let timeout = server.settings.response_timeout;
+        let timeout = self.settings.response_timeout;
         let id = transport.id_of(node, env::now() + timeout).await?;
         let endorsement = match self.endorsement {
             Some((endorsement, asked)) if env::since(asked) < FRESH.max(timeout) => endorsement,
             _ => Endorsement::None,
         };
         let script = CheckMaster {
-            lease: server.settings.lease,
+            lease: self.settings.lease,
             trust: TRUST,
-            cache: server.topology.is_behind_name().then_some(DNS_CACHE),
+            cache: transport.topology().is_behind_name().then_some(DNS_CACHE),
             epoch,
             node: id.as_deref().unwrap_or("-"),
             named: endorsement >= Endorsement::Named,
@@ -291,13 +300,13 @@ impl Checker {
 
     async fn endorse(
         &mut self,
-        server: &Server,
+        transport: &Transport,
         node: &Node,
         key: &str,
         wanted: Endorsement,
     ) -> bool {
         let asked = env::now();
-        let endorsement = server.topology.endorsement(node, key.as_bytes(), wanted).boxed().await;
+        let endorsement = transport.endorsement(node, key.as_bytes(), wanted).boxed().await;
         self.endorsement = Some((endorsement, asked));
         endorsement >= wanted
     }

@@ -1,6 +1,5 @@
 //! One client's link to one deployment of Redis, shared by all its stores.
 
-use super::master::Masters;
 use std::{
     collections::BTreeMap,
     sync::{Arc, Weak},
@@ -16,6 +15,7 @@ use super::{
     continuation::Continuations,
     inbox::{Inbox, Unwanted},
     keys::Keys,
+    master::Masters,
     subscription::Subscription,
 };
 use crate::{
@@ -130,7 +130,7 @@ impl Server {
         self.batcher_on(Spawner::current().as_ref().unwrap_or(&self.background))
     }
 
-    fn batcher_on(self: &Arc<Self>, spawner: &Spawner) -> Result<Arc<Batcher>> {
+    pub(super) fn batcher_on(self: &Arc<Self>, spawner: &Spawner) -> Result<Arc<Batcher>> {
         let runtime = spawner.runtime_id();
         let mut batchers = self.batchers.lock();
         let open = batchers.as_mut().ok_or_else(|| Error::from(ErrorKind::Closed))?;

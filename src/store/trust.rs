@@ -28,8 +28,17 @@ pub(crate) struct Proofs {
 #[derive(Clone, Debug)]
 pub(crate) struct Trust {
     pub proofs: SharedProofs,
-    /// When that reply came. An offer has none: a new master would not count it as a hold.
-    pub confirmed_at: Option<Instant>,
+    pub confirmation: Confirmation,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Confirmation {
+    /// It is only an offer, which a new master would not count as a hold.
+    None,
+    /// The master's reply came then.
+    At(Instant),
+    /// Every replica acknowledged that very request.
+    Replicated,
 }
 
 impl Proofs {
@@ -42,7 +51,11 @@ impl Trust {
     /// Until when the hold can be relied on, or `None` once that is for its whole lease.
     pub fn limit(&self) -> Option<Instant> {
         let proofs = *self.proofs.lock();
-        let is_replicated = self.confirmed_at.is_some_and(|time| proofs.has_replicated(time));
+        let is_replicated = match self.confirmation {
+            Confirmation::None => false,
+            Confirmation::At(time) => proofs.has_replicated(time),
+            Confirmation::Replicated => true,
+        };
         (!is_replicated).then(|| valid_until(proofs.proved_at, TRUST))
     }
 }

@@ -16,9 +16,12 @@ use super::{
     hash_slot::slot_of,
     message::{Call, Replicas, Response},
     replies::reply_fault,
-    topology::{Endpoints, Topology, slots::Redirect},
+    topology::{Endorsement, Endpoints, Topology, slots::Redirect},
 };
-use crate::{Error, Result, env};
+use crate::{
+    env,
+    values::{Error, Result},
+};
 
 /// How often one call follows a redirect or `TRYAGAIN` before it reports an outage.
 const MAX_DETOURS: u32 = 6;
@@ -34,12 +37,6 @@ pub(crate) struct Transport {
 /// One master.
 #[derive(Clone)]
 pub(crate) struct Node(Arc<Host>);
-
-impl Node {
-    pub(super) fn host(&self) -> &Arc<Host> {
-        &self.0
-    }
-}
 
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -132,6 +129,15 @@ impl Transport {
             None => vec![self.topology.master(None, deadline).await?],
         };
         Ok(masters.into_iter().map(Node).collect())
+    }
+
+    pub fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    /// How far `node` is backed as the master of `key`. It stops asking once it has `wanted`.
+    pub async fn endorsement(&self, node: &Node, key: &[u8], wanted: Endorsement) -> Endorsement {
+        self.topology.endorsement(&node.0, key, wanted).await
     }
 
     /// Whether `node` is the master of anything, as far as is known.

@@ -7,8 +7,10 @@ use crate::helpers::{LONG, Log, granted, key, patient, queue_for};
 
 const HOUR: i64 = 3_600_000;
 
+/// With protection, each of these faults would pause locking for the lease.
 async fn connect(server: &Server) -> Client {
-    patient(&server.url()).lease(LONG).waiter_timeout(LONG).connect().await.unwrap()
+    let builder = patient(&server.url()).failover_protection(false);
+    builder.lease(LONG).waiter_timeout(LONG).connect().await.unwrap()
 }
 
 #[tokio::test]
@@ -97,7 +99,7 @@ async fn behind_a_proxy_a_token_is_a_floor_only_for_its_own_name() {
         right.run(&["DEL", &key(name)]);
         token
     };
-    let new_client = || patient(&proxy.url()).connect_lazy().unwrap();
+    let new_client = || patient(&proxy.url()).failover_protection(false).connect_lazy().unwrap();
     let a = new_client();
     clock.step(60_000, &[fast]);
     let ahead = take(&a, &on_fast).await;

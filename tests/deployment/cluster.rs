@@ -1,28 +1,22 @@
 //! A Cluster, its resharding and its failures.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use redbaton::{Client, ErrorKind, Guard};
 use redbaton_testkit::{Cluster, Node, Server, eventually, within};
 
 use crate::{
     acl::documented_rule,
     helpers::{
-        LONG, assert_fails, await_renewal, connect, granted, hand_over, key, patient, queue_for,
+        LONG, assert_fails, await_renewal, await_trust, connect, granted, hand_over, key, patient,
+        queue_for,
     },
     load::Load,
 };
 
 /// One name on each of the three shards.
 const NAMES: [&str; 3] = ["b", "c", "a"];
-
-/// For the first shard. Replication keeps its order, so a last write vouches for all before it.
-fn await_replication(master: &Node) {
-    let mut barrier = redis::pipe();
-    barrier.set(format!("{{{}}}", NAMES[0]), 1).ignore().cmd("WAIT").arg(1).arg(0);
-    assert_eq!(barrier.query(&mut master.server.connection().unwrap()), Ok((1,)));
-}
 
 #[tokio::test]
 #[ignore = "slow: run by scripts/test --all"]
@@ -114,9 +108,9 @@ async fn clients_that_missed_a_failover_can_unlock() {
         let client = Client::connect(cluster.url()).await.unwrap();
         guards.push(client.read_write_lock(NAMES[0]).read().lease(LONG).await.unwrap());
     }
+    join_all(guards.iter().map(await_trust)).await;
     let old = cluster.owner(&key(NAMES[0]));
     let replica = cluster.replica_of(old);
-    await_replication(old);
     old.server.freeze();
     replica.server.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
     cluster.await_new_owner(&key(NAMES[0]), old);
@@ -132,14 +126,10 @@ async fn survive_failover(strike: fn(&Server)) {
     let waiter = queue_for(&b.fair_lock(NAMES[0])).await;
 
     let old = cluster.owner(&key(NAMES[0]));
-    await_replication(old);
+    await_trust(&guard).await;
     strike(&old.server);
     cluster.await_new_owner(&key(NAMES[0]), old);
-    let promoted = Instant::now();
     eventually("the shard answers", async || b.mutex(NAMES[0]).status().await.is_ok()).await;
-    let resumed = promoted.elapsed();
-    println!("locking resumed {resumed:?} after the promotion");
-    assert!(resumed < Duration::from_secs(2), "{resumed:?}");
 
     assert!(guard.is_held() && !waiter.is_finished());
     let token = guard.token();

@@ -10,7 +10,7 @@ use redbaton_testkit::{
     Cluster, Direction, Dns, Proxy, Route, Sentinel, Server, ServerClock, eventually, within,
 };
 
-use crate::helpers::{LONG, Log, assert_fails, key, patient, queue_for};
+use crate::helpers::{LONG, Log, assert_fails, await_trust, granted, key, patient, queue_for};
 
 /// A restart pauses locking for as long.
 const LEASE: Duration = Duration::from_secs(5);
@@ -101,7 +101,8 @@ impl Holds {
         eventually("the pause is over", async || {
             let tries = join_all(locks.iter().map(|lock| lock.try_lock().into_future())).await;
             let granted: Vec<_> = tries.iter().flatten().flatten().collect();
-            assert!(granted.is_empty(), "two holders: {granted:?}");
+            let held = self.guards().filter(|guard| guard.is_held()).count();
+            assert!(granted.is_empty(), "{held} holds stand, and it got {granted:?}");
             tries.iter().all(Result::is_ok)
         })
         .await;
@@ -132,11 +133,10 @@ async fn recorded(client: &Client, stem: &str) -> redbaton::Result<Vec<Vec<Recor
 }
 
 /// Waits for the lock that `old` has, and fails if both hold it at once.
-async fn succeed(old: &Guard, request: Request<'static>) -> Guard {
+async fn succeed(old: &Guard, request: Request<'static>) {
     let new = within("the lock is granted anew", request.timeout(LONG)).await.unwrap();
     assert!(!old.is_held(), "two holders");
     assert!(new.token() > old.token() || new.token().is_none());
-    new
 }
 
 async fn await_pause(client: &Client, cause: PauseCause) {
@@ -174,7 +174,7 @@ async fn lose_data(server: &Server, url: &str, cause: PauseCause, event: impl Fn
     assert!(server.keys().contains(&key("job mutex")) && !waiter.is_finished());
     let token = holds.guards().nth(1).unwrap().token();
     drop(holds);
-    assert!(within("the waiter is served", waiter).await.unwrap().unwrap().token() > token);
+    assert!(granted(waiter).await.token() > token);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -182,7 +182,7 @@ async fn every_kind_of_hold_is_put_back_after_a_restart() {
     let log = Log::capture();
     let server = Server::start();
     lose_data(&server, &server.url(), PauseCause::Restart, || server.restart_empty()).await;
-    assert_eq!(log.count(&["locking is paused while", &format!("{} ", server.addr())]), 2);
+    assert_eq!(log.count(&["locking is paused while", &format!("{}/0", server.addr())]), 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -268,18 +268,11 @@ async fn a_pause_does_not_count_toward_the_outage_limit() {
     await_pause(&client, PauseCause::DataLoss).await;
     let timed_out = client.mutex("job").lock().timeout(LEASE / 5).await;
     assert!(assert_fails(timed_out, ErrorKind::Unavailable, &["paused"]).pause().is_some());
-    within("the pause ends", client.mutex("job").lock()).await.unwrap();
+    assert!(within("the pause ends", client.mutex("job").lock()).await.unwrap().is_held());
 }
 
 fn routed(route: &Route) -> ClientBuilder {
     Client::builder(&route.urls()[0]).lease(FAILOVER_LEASE)
-}
-
-async fn await_replication(holds: &Holds) {
-    eventually("the replicas have the holds", async || {
-        holds.guards().all(|guard| guard.valid_until() + Duration::from_secs(1) > guard.lease_end())
-    })
-    .await;
 }
 
 #[derive(Clone, Copy)]
@@ -310,7 +303,7 @@ async fn fail_over_sentinel(event: Event, rights: &str) {
         Event::Command => sentinel.failover(),
         Event::Split => sentinel.await_new_master(old),
         Event::Crash => {
-            await_replication(&holds).await;
+            join_all(holds.guards().map(await_trust)).await;
             old.server.kill();
             sentinel.await_new_master(old)
         }
@@ -320,7 +313,7 @@ async fn fail_over_sentinel(event: Event, rights: &str) {
     holds.assert_kept(&rival).await;
     assert!(new.server.keys().contains(&key("job mutex")) && !waiter.is_finished());
     drop(holds);
-    within("the waiter is served", waiter).await.unwrap().unwrap();
+    assert!(granted(waiter).await.is_held());
 }
 
 async fn fail_over_cluster(event: Event) {
@@ -343,7 +336,7 @@ async fn fail_over_cluster(event: Event) {
         Event::Command => drop(cluster.failover(&probe)),
         Event::Split => replica.server.run(&["CLUSTER", "FAILOVER", "FORCE"]),
         Event::Crash => {
-            await_replication(&holds).await;
+            join_all(holds.guards().map(await_trust)).await;
             old.server.kill();
         }
     }
@@ -389,7 +382,7 @@ async fn a_holder_that_stays_with_the_old_master_has_ended_before_the_next_begin
     sentinel.await_new_master(master);
 
     let rival = Client::connect(sentinel.url()).await.unwrap();
-    let _new = succeed(&old, rival.mutex("job").lock()).await;
+    succeed(&old, rival.mutex("job").lock()).await;
     assert_fails(holder.mutex("other").try_lock().await, ErrorKind::Unavailable, &[]);
 }
 

@@ -73,6 +73,12 @@ pub async fn await_use_of(client: &Client, server: &Server) {
     .await;
 }
 
+/// Waits until the client knows that the replicas have the hold, so that it would outlast a crash.
+pub async fn await_trust(guard: &Guard) {
+    let is_trusted = || guard.valid_until() + Duration::from_secs(1) > guard.lease_end();
+    eventually("the replicas have the hold", async || is_trusted()).await;
+}
+
 /// Waits until the hold has outlived the validity that it has now.
 pub async fn await_renewal(guard: &Guard) {
     let lapse = guard.valid_until();

@@ -45,6 +45,8 @@ fn assert_quiet(route: &Route, subscribers: usize, most_connections: usize) {
 
 /// One for each runtime, the client's own included, and the subscriber.
 const TO_MASTERS: usize = 5;
+/// Where there are replicas, one more is for `WAIT`.
+const TO_REPLICATED: usize = TO_MASTERS + 1;
 
 #[test]
 #[ignore = "slow: run by scripts/test --all"]
@@ -57,12 +59,12 @@ fn a_server_gets_under_one_command_a_second() {
 #[ignore = "slow: run by scripts/test --all"]
 fn each_sentinel_gets_under_one_command_a_second() {
     let topology = Sentinel::start();
-    assert_quiet(&Route::to_sentinel(&topology), 1 + 3, TO_MASTERS + 2 * 3);
+    assert_quiet(&Route::to_sentinel(&topology), 1 + 3, TO_REPLICATED + 2 * 3);
 }
 
 #[test]
 #[ignore = "slow: run by scripts/test --all"]
 fn each_cluster_node_gets_under_one_command_a_second() {
     let cluster = Cluster::start();
-    assert_quiet(&Route::to_cluster(&cluster), 1, TO_MASTERS + 3);
+    assert_quiet(&Route::to_cluster(&cluster), 1, TO_REPLICATED + 3);
 }

@@ -142,8 +142,8 @@ async fn the_claim_of_a_sentinel_that_has_gone_expires() {
 
     sentinels[0].kill();
     old.kill();
-    within("the hold is lost", guard.lost()).await;
-    await_use_of(&a, &new).await;
+    eventually("the hold is put back", async || new.keys() == [key("job")]).await;
+    assert!(guard.is_held());
 }
 
 #[tokio::test]
@@ -263,6 +263,15 @@ async fn a_client_survives_the_replacement_of_every_sentinel() {
         sentinel.kill();
         successors.push(successor);
     }
+    // Until then the dead still count, and the living are no majority.
+    successors.iter().for_each(|it| it.run(&["SENTINEL", "RESET", Sentinel::SERVICE]));
+    let count = |sentinel: &Server, group| {
+        sentinel.query::<Vec<redis::Value>>(&["SENTINEL", group, Sentinel::SERVICE]).len()
+    };
+    eventually("they have met again", async || {
+        successors.iter().all(|it| count(it, "SENTINELS") == 2 && count(it, "REPLICAS") == 2)
+    })
+    .await;
 
     let order = ["SENTINEL", "FAILOVER", Sentinel::SERVICE];
     eventually("the failover starts", async || successors[0].try_query::<()>(&order).is_ok()).await;

@@ -1,14 +1,22 @@
 //! A name that comes to lead to another server.
 
-use redbaton::{Client, Guard};
+use redbaton::{Client, ClientBuilder, Guard};
 use redbaton_testkit::{Cluster, Dns, Proxy, Server, eventually, within};
 
 use crate::helpers::{LONG, Log, await_use_of, connect, hand_over, key, patient};
 
 /// Nothing is renewed while a test runs, so a loss can show only through a check.
+fn builder(scheme: &str, dns: &Dns) -> ClientBuilder {
+    patient(&format!("{scheme}{}", Dns::NAME)).resolver(dns.resolver()).lease(LONG)
+}
+
 async fn client(scheme: &str, dns: &Dns) -> Client {
-    let builder = patient(&format!("{scheme}{}", Dns::NAME)).resolver(dns.resolver());
-    builder.lease(LONG).connect().await.unwrap()
+    builder(scheme, dns).connect().await.unwrap()
+}
+
+/// It puts nothing back, so its losses show which server it uses.
+async fn unprotected(scheme: &str, dns: &Dns) -> Client {
+    builder(scheme, dns).failover_protection(false).connect().await.unwrap()
 }
 
 async fn assert_held(guard: &Guard) {
@@ -22,7 +30,7 @@ async fn follow_a_switch(channels: &str) {
     let green = settings.config(format!("replicaof 127.0.0.1 {}", blue.port())).start();
     let front = Proxy::start(&blue);
     let dns = Dns::new(front.addr());
-    let a = client("redis://app:pw@", &dns).await;
+    let a = unprotected("redis://app:pw@", &dns).await;
     let copied = a.mutex("copied").lock().await.unwrap();
     eventually("the hold is copied", async || green.keys() == [key("copied")]).await;
     green.run(&["REPLICAOF", "NO", "ONE"]);
@@ -35,7 +43,7 @@ async fn follow_a_switch(channels: &str) {
     assert_held(&copied).await;
     eventually("the old server is left", async || front.open_connections() == 0).await;
 
-    let b = client("redis://app:pw@", &dns).await;
+    let b = unprotected("redis://app:pw@", &dns).await;
     let _guard = a.mutex("job").lock().await.unwrap();
     assert!(b.mutex("job").try_lock().await.unwrap().is_none());
 }
@@ -90,7 +98,7 @@ async fn a_name_that_rotates_among_one_servers_addresses_costs_no_lock() {
 async fn a_name_that_leaves_a_dead_server_is_followed_by_the_next_call() {
     let (old, new) = (Server::start(), Server::start());
     let dns = Dns::new(old.addr());
-    let a = client("redis://", &dns).await;
+    let a = unprotected("redis://", &dns).await;
     let guard = a.mutex("job").lock().await.unwrap();
 
     dns.point_to(new.addr());

@@ -26,12 +26,13 @@ async fn try_lock_fails_without_waiting_and_works_once_the_server_is_up() {
 }
 
 #[tokio::test]
-async fn the_first_try_after_a_restart_works() {
+async fn the_first_try_after_a_restart_is_answered() {
     let server = Server::start();
     let lock = connect(&server.url()).await.mutex("job");
+    lock.try_lock().await.unwrap().unwrap().unlock().await.unwrap();
     for _ in 0..3 {
-        lock.try_lock().await.unwrap().unwrap().unlock().await.unwrap();
         server.restart_empty();
+        assert_fails(lock.try_lock().await, ErrorKind::Unavailable, &["paused", "restart"]);
     }
 }
 

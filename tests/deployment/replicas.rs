@@ -114,6 +114,7 @@ async fn the_connections_that_a_lagging_replica_needed_are_closed_again() {
     let client = servers.client(2, LONG).await;
     // Not all connections: the client's own thread may open its shared one at any time.
     let waited = || servers.master.query::<String>(&["CLIENT", "LIST"]).matches("cmd=wait").count();
+    client.mutex("first").lock().await.unwrap().unlock().await.unwrap();
     servers.replicas[0].freeze();
     let mut requests = Vec::new();
     for index in 0..WAITS {
@@ -125,7 +126,7 @@ async fn the_connections_that_a_lagging_replica_needed_are_closed_again() {
     for request in requests {
         granted(request).await.unlock().await.unwrap();
     }
-    eventually("all but one close", async || waited() == 1).await;
+    eventually("one for each runtime is left", async || waited() == 2).await;
 }
 
 #[tokio::test]

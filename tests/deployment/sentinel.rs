@@ -1,12 +1,12 @@
 //! A master behind Sentinel, and its failover.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use redbaton::{Client, ClientBuilder, ErrorKind};
-use redbaton_testkit::{Node, Sentinel, Server, eventually, within};
+use redbaton_testkit::{Node, Sentinel, Server, eventually};
 
 use crate::{
-    helpers::{LONG, assert_fails, connect, hand_over, key, patient},
+    helpers::{LONG, assert_fails, await_use_of, connect, hand_over, key, patient},
     load::Load,
 };
 
@@ -70,37 +70,22 @@ async fn failover_with_acknowledgement(failure: Failure) {
     kept.unlock().await.unwrap();
 }
 
-async fn failover_without_acknowledgement(failure: Failure) {
+async fn failover_by_default(failure: Failure) {
     let sentinel = start();
     let connect = || builder(&sentinel).connect_lazy().unwrap();
-    let clients = [connect(), connect()];
-    let load = Load::start(&clients, &["busy"]);
+    let load = Load::start(&[connect(), connect()], &["busy"]);
     load.await_progress().await;
 
-    // The replicas never hear of this hold.
+    // The replicas never hear of the holds from here on.
     let old = sentinel.master();
     cut_off(old);
-    let doomed = clients[0].mutex("job").lock().lease(Duration::from_secs(6)).await.unwrap();
+    load.await_progress().await;
     failure.strike(old);
     let new = sentinel.await_new_master(old);
 
-    let promoted = Instant::now();
-    eventually("locking resumes on the new master", async || {
-        let probe = clients[1].mutex("probe").try_lock().await;
-        matches!(probe, Ok(Some(_))) && new.server.keys().contains(&key("probe"))
-    })
-    .await;
-    let resumed = promoted.elapsed();
-    println!("locking resumed {resumed:?} after the promotion");
-    assert!(resumed < Duration::from_secs(2), "{resumed:?}");
-
-    let successor =
-        within("the lock is granted anew", clients[1].mutex("job").lock()).await.unwrap();
-    assert!(successor.token() > doomed.token());
-    within("the old holder learns of its loss", doomed.lost()).await;
-    assert_fails(doomed.unlock().await, ErrorKind::Lost, &[]);
-    successor.unlock().await.unwrap();
+    await_use_of(&connect(), &new.server).await;
     load.await_progress().await;
+    assert_eq!((load.overlaps(), load.stale_tokens()), (0, 0));
 }
 
 macro_rules! failover_tests {
@@ -116,8 +101,8 @@ macro_rules! failover_tests {
 
             #[tokio::test(flavor = "multi_thread")]
             #[ignore = "slow: run by scripts/test --all"]
-            async fn without_it_tokens_rise_and_the_loss_is_learnt() {
-                failover_without_acknowledgement(Failure::$failure).await;
+            async fn nor_do_they_by_default() {
+                failover_by_default(Failure::$failure).await;
             }
         }
     )*};

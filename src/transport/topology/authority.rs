@@ -4,8 +4,7 @@
 
 use futures::{StreamExt, stream::FuturesUnordered};
 
-use super::{Locator, Topology};
-use crate::{env, transport::router::Node};
+use crate::transport::connection::Host;
 
 /// How far a server is backed as the master.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,34 +16,17 @@ pub(crate) enum Endorsement {
     Confirmed,
 }
 
-impl Topology {
-    /// Whether the URL has one host's name, which may be moved to another server.
-    pub fn is_behind_name(&self) -> bool {
-        matches!(&self.locator, Locator::Standalone(host) if host.reachable.is_name())
+/// Whether the name leads to the address in use. If it leads elsewhere, the client follows it at once:
+/// the server has lost a replica too, and holds that the replica lacks have little time to move.
+pub(super) async fn is_named(host: &Host) -> bool {
+    let (Ok(peers), Some(peer)) = (host.resolve().await, host.peer()) else { return false };
+    if peers.contains(&peer) {
+        return true;
     }
-
-    /// Sentinel's count of failovers as last heard, or 0.
-    pub fn epoch(&self) -> u64 {
-        match &self.locator {
-            Locator::Sentinel(sentinels) => sentinels.epoch(),
-            _ => 0,
-        }
+    if !peers.is_empty() {
+        let _ = host.move_from(&peer, peers).await;
     }
-
-    /// How far `node` is backed as the master of `key`. It stops asking once it has `wanted`.
-    pub async fn endorsement(&self, node: &Node, key: &[u8], wanted: Endorsement) -> Endorsement {
-        let host = node.host();
-        let is_backed = match &self.locator {
-            Locator::Cluster(cluster) => return cluster.endorsement(host, key, wanted).await,
-            Locator::Sentinel(sentinels) => sentinels.most_name(host).await,
-            Locator::Standalone(_) => {
-                let found = env::timeout(host.patience(), host.resolve()).await;
-                let peers = found.ok().and_then(Result::ok).unwrap_or_default();
-                host.peer().is_some_and(|peer| peers.contains(&peer))
-            }
-        };
-        if is_backed { Endorsement::Confirmed } else { Endorsement::None }
-    }
+    false
 }
 
 /// Counts the votes in favour, and stops at `enough`.

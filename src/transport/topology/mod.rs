@@ -36,7 +36,10 @@ use super::{
     hash_slot::slot_of,
     target::{Deployment, Target},
 };
-use crate::{Error, ErrorKind, Result, env::Spawner};
+use crate::{
+    Error, ErrorKind, Result,
+    env::{self, Spawner},
+};
 
 pub(crate) struct Topology {
     pub target: Arc<Target>,
@@ -90,6 +93,35 @@ impl Topology {
     pub fn moved(&self) -> impl Future<Output = ()> + use<> {
         let mut moves = self.context.moves.subscribe();
         async move { _ = moves.changed().await }
+    }
+
+    /// Whether the URL has one host's name, which may be moved to another server.
+    pub fn is_behind_name(&self) -> bool {
+        matches!(&self.locator, Locator::Standalone(host) if host.reachable.is_name())
+    }
+
+    /// Sentinel's count of failovers as last heard, or 0.
+    pub fn epoch(&self) -> u64 {
+        match &self.locator {
+            Locator::Sentinel(sentinels) => sentinels.epoch(),
+            _ => 0,
+        }
+    }
+
+    pub(super) async fn endorsement(
+        &self,
+        host: &Arc<Host>,
+        key: &[u8],
+        wanted: Endorsement,
+    ) -> Endorsement {
+        let is_backed = match &self.locator {
+            Locator::Cluster(cluster) => return cluster.endorsement(host, key, wanted).await,
+            Locator::Sentinel(sentinels) => sentinels.most_name(host).await,
+            Locator::Standalone(_) => {
+                env::timeout(host.patience(), authority::is_named(host)).await.unwrap_or(false)
+            }
+        };
+        if is_backed { Endorsement::Confirmed } else { Endorsement::None }
     }
 
     /// Ends its tasks, and so their connections.
