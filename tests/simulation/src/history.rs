@@ -4,12 +4,15 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use redbaton_torture::{
-    clock::Time,
+    clock::{Span, Time},
     history::{Event, Fault, HoldId, Note},
     workload::Witness,
 };
 
-use crate::plan::FaultKind;
+use crate::{
+    plan::FaultKind,
+    world::{Gap, Pause},
+};
 
 /// Clones share it.
 #[derive(Clone, Default)]
@@ -34,6 +37,10 @@ pub struct Line {
 pub enum Item {
     Note(Note),
     Fault(FaultKind, Fault),
+    /// A time in which a grant may overlap another hold, and why.
+    Gap(&'static str, Span),
+    /// A master was paused.
+    Pause(Span),
 }
 
 impl Recorder {
@@ -61,6 +68,14 @@ impl Recorder {
 
     pub fn fault(&self, kind: FaultKind, fault: Fault) {
         self.push(None, Item::Fault(kind, fault));
+    }
+
+    pub fn gap(&self, Gap { why, from, to }: Gap) {
+        self.push(None, Item::Gap(why, Span { from: time(from), to: time(to) }));
+    }
+
+    pub fn pause(&self, Pause { from, to }: Pause) {
+        self.push(None, Item::Pause(Span { from: time(from), to: time(to) }));
     }
 
     pub fn anomaly(&self, text: String) {
@@ -96,6 +111,10 @@ impl fmt::Display for Line {
         write!(f, "{:>10} ms {:6} {:12} ", Millis(self.at), self.who, self.subject)?;
         let note = match &self.item {
             Item::Note(note) => note,
+            Item::Gap(why, Span { from, to }) => {
+                return write!(f, "GAP from {} to {}: {why}", Millis(*from), Millis(*to));
+            }
+            Item::Pause(span) => return write!(f, "PAUSE until {}", Millis(span.to)),
             Item::Fault(kind, Fault { what, span, .. }) => {
                 return write!(f, "FAULT {kind:?} {what} until {}", Millis(span.to));
             }

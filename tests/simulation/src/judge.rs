@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Write, time::Duration};
 use redbaton_torture::{
     checker::{Rule, Rules, Verdict, Violation, check},
     clock::{Span, Time},
-    history::{Event, Fault, Harm, Note},
+    history::{Event, Exposure, Fault, Harm, Note},
     workload::patience,
 };
 
@@ -13,6 +13,7 @@ use crate::{
     clock::ms,
     history::{Item, Line},
     plan::{FaultKind, Plan},
+    world::FAILOVER_PAUSE,
 };
 
 const TRACE_LINES: usize = 30;
@@ -84,13 +85,28 @@ fn verdict(plan: &Plan, lines: &[Line], length: usize) -> Verdict {
         if let Item::Note(Note::Event(event)) = &line.item { Some(event.clone()) } else { None }
     };
     let events: Vec<Event> = lines[..length].iter().filter_map(event).collect();
-    let struck: Vec<Fault> = faults(lines).map(|(_, fault)| fault.clone()).collect();
+    let mut struck: Vec<Fault> = faults(lines).map(|(_, fault)| fault.clone()).collect();
+    struck.extend(lines.iter().filter_map(|line| {
+        let Item::Gap(why, span) = line.item else { return None };
+        Some(Fault {
+            what: why.into(),
+            span,
+            harm: Harm::Nothing,
+            exposure: Exposure::Grants(span),
+        })
+    }));
     let mut rules =
         Rules { lease: plan.lease, waiter_timeout: plan.waiter_timeout, permits: plan.permits };
     if struck.is_empty() {
         // The checker forgives a long wait its place, in case heartbeats were held up. Here none were.
         (rules.lease, rules.waiter_timeout) = (ms(3_600_000), ms(3_600_000));
     }
+    struck.extend(pauses(lines).map(|span| Fault {
+        what: "a pause".into(),
+        span,
+        harm: Harm::Pause,
+        exposure: Exposure::Nothing,
+    }));
     let mut verdict = check(&events, &struck, rules);
     if faults(lines).any(|(kind, _)| kind == FaultKind::Reboot) {
         // Once the data is lost, only the clocks keep tokens rising.
@@ -121,15 +137,40 @@ fn complaint(plan: &Plan, lines: &[Line], line: &Line) -> Option<Violation> {
         Item::Note(Note::Event(Event::Overslept { life })) if !may_lose_write(lines, life) => {
             (Rule::Once, "a notification was lost, though no failover lost it".into())
         }
+        Item::Pause(span) if span.to.since(span.from) > longest_pause(plan, lines, span.from) => {
+            (Rule::Anomaly, format!("no fault calls for a pause of {:?}", span.to.since(span.from)))
+        }
         _ => return None,
     };
     Some(Violation { rule, detail })
 }
 
-/// Whether a failover may have lost a write that was made within `span`, and kept what was there before.
+/// The longest pause that the faults up to `time` can start.
+fn longest_pause(plan: &Plan, lines: &[Line], time: Time) -> Duration {
+    use FaultKind::*;
+    let pause = |kind: FaultKind| match kind {
+        // A server tells its uptime in whole seconds. A master that has crashed comes back, and may be promoted.
+        _ if kind.is_restart() || matches!(kind, Reboot | Failover) => {
+            FAILOVER_PAUSE.max(plan.lease + ms(1_000))
+        }
+        FlushAll | StepServerClockForward => plan.lease,
+        _ if kind.is_failover() || kind == MigrateSlot => FAILOVER_PAUSE,
+        _ => Duration::ZERO,
+    };
+    let earlier = faults(lines).filter(|(_, fault)| fault.span.from <= time);
+    earlier.map(|(kind, _)| pause(kind)).max().unwrap_or_default().mul_f64(1.02)
+}
+
+fn pauses(lines: &[Line]) -> impl Iterator<Item = Span> {
+    lines
+        .iter()
+        .filter_map(|line| if let Item::Pause(span) = line.item { Some(span) } else { None })
+}
+
+/// Whether a failover or an old snapshot may have lost a write that was made within `span`, and kept what was there before.
 fn may_lose_write(lines: &[Line], span: Span) -> bool {
     faults(lines).any(|(kind, fault)| {
-        matches!(kind, FaultKind::Failover | FaultKind::SplitBrain)
+        (kind.is_failover() || kind == FaultKind::RestartFromSnapshot)
             && fault.harm > Harm::Unacknowledged
             && fault.span.touches(span)
     })
@@ -175,9 +216,13 @@ fn aftermath(plan: &Plan, kind: FaultKind) -> Duration {
 /// How much of a stall came after every fault, and its consequences, had ended.
 fn unexcused(plan: &Plan, lines: &[Line], stall: Span) -> Duration {
     let earlier = faults(lines).filter(|(_, fault)| fault.span.from <= stall.to);
+    // A client counts a pause on its own clock.
+    let paused = pauses(lines).filter(|pause| pause.from <= stall.to);
+    let paused = paused.map(|pause| pause.to + pause.to.since(pause.from) / 50);
     stall.to.since(
         earlier
             .map(|(kind, fault)| fault.span.to + aftermath(plan, kind))
+            .chain(paused)
             .fold(stall.from, Time::max),
     )
 }
@@ -197,7 +242,12 @@ mod tests {
     /// The rules that a stall breaks, beside a waiter that slept from second 2 to second 500 of a run.
     fn broken(kind: FaultKind, subject: &str, stall: Span) -> Vec<Rule> {
         let life = Span { from: at(1), to: at(2) };
-        let fault = Fault { what: String::new(), span: life, harm: Harm::Holds };
+        let fault = Fault {
+            what: String::new(),
+            span: life,
+            harm: Harm::Holds,
+            exposure: Exposure::Nothing,
+        };
         let lines = vec![
             line(at(1), "", Item::Fault(kind, fault)),
             line(at(500), "condition-0", Item::Note(Note::Event(Event::Overslept { life }))),

@@ -15,7 +15,7 @@ pub use redbaton_torture::workload::Kind;
 
 pub use self::{
     judge::Outcome,
-    plan::{FaultKind, Plan, Regime, Topology},
+    plan::{FIRST_RECOVERY_SEED, FaultKind, Plan, Regime, Topology},
     run::{run, run_and_capture},
     world::Command,
 };

@@ -127,6 +127,10 @@ impl Totals {
         row("Grants from a server", verdict.total_grants() - verdict.local);
         row("Grants handed on within a client", verdict.local);
         row("Faults", faults);
+        let changes =
+            self.faults.iter().filter(|(kind, _)| kind.is_failover() || kind.is_restart());
+        row("Failovers and restarts", changes.map(|(_, count)| count).sum());
+        row("Grants that could have overlapped", verdict.unprotected);
         row("Overlaps that a fault allowed", verdict.excused_overlaps);
         row("Stale holders that a token stopped", verdict.refusals);
         row("Turns checked for order", verdict.turns);

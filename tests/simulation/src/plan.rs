@@ -6,7 +6,13 @@ use clap::ValueEnum;
 use fastrand::Rng;
 use redbaton_torture::workload::{Habits, Kind, Settings};
 
-use crate::clock::{TICK, ms};
+use crate::{
+    clock::{TICK, ms},
+    world::{FAILOVER_PAUSE, FRESH},
+};
+
+/// The seeds from here on are all about failovers and restarts.
+pub const FIRST_RECOVERY_SEED: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topology {
@@ -25,7 +31,7 @@ pub enum Regime {
     Safe,
     /// Also failovers that lose writes, with clients that wait for every replica.
     Acked,
-    /// Also faults that break an assumption. Holds may then overlap for a lease, and tokens must still rise.
+    /// Also faults that lose holds, with clients that wait for no replica. Only the documented limits excuse an overlap.
     Lossy,
 }
 
@@ -56,6 +62,9 @@ pub enum FaultKind {
     FlushScripts,
     Restart,
     RestartEmpty,
+    /// A master restarts with the data that it had some time before.
+    RestartFromSnapshot,
+    FlushAll,
     /// Nodes of a quorum restart empty, and their clocks are then set back to before their start.
     Reboot,
     /// A client's addresses for some nodes of a quorum lead to another of the nodes.
@@ -64,6 +73,8 @@ pub enum FaultKind {
     Failover,
     /// As `Failover`, but the old master goes on serving.
     SplitBrain,
+    /// As `SplitBrain`, but the sentinels then go back to the old master, which was never demoted.
+    FailBack,
     /// A sentinel hears of no failover. One address leads to any of the sentinels, which list no others.
     StaleSentinel,
     MigrateSlot,
@@ -119,12 +130,24 @@ impl FaultKind {
         if is_rare && usual > 0 { usual.max(6) } else { usual }
     }
 
+    pub fn is_failover(self) -> bool {
+        matches!(self, Self::Failover | Self::SplitBrain | Self::FailBack)
+    }
+
+    pub fn is_restart(self) -> bool {
+        matches!(self, Self::Restart | Self::RestartEmpty | Self::RestartFromSnapshot)
+    }
+
     fn fits(self, topology: Topology, regime: Regime, kinds: &[Kind]) -> bool {
         match self {
             // Tokens rise only if the clock steps back by less than an outage that loses data.
             Self::StepServerClockBack => regime == Regime::Safe,
             Self::StepServerClockForward | Self::ForceUnlock => regime == Regime::Lossy,
             Self::RestartEmpty => regime == Regime::Lossy || topology.is_quorum(),
+            Self::RestartFromSnapshot | Self::FlushAll => {
+                regime == Regime::Lossy && !topology.is_quorum()
+            }
+            Self::FailBack => regime == Regime::Lossy && topology == Topology::Sentinel,
             Self::Failover | Self::SplitBrain => regime != Regime::Safe && topology.replicas() > 0,
             Self::StaleSentinel => regime != Regime::Safe && topology == Topology::Sentinel,
             Self::Reboot => regime == Regime::Safe && topology.is_quorum(),
@@ -214,9 +237,58 @@ impl Plan {
             fault_gap: ms(pick(rng, &[3, 15, 15, 50, 150, 500])),
         };
         match rng.u8(..5) {
+            _ if seed >= FIRST_RECOVERY_SEED => plan.about_recovery(rng),
             0 | 1 => plan.on_many_names(rng),
             2 => plan.with_long_holds(rng),
             _ => plan,
+        }
+    }
+
+    /// Light work under one failover or restart after another, which last and lie apart for longer than a pause.
+    fn about_recovery(self, rng: &mut Rng) -> Self {
+        use {FaultKind::*, Topology::*};
+        let topology = pick(rng, &[Standalone, Sentinel, Sentinel, Cluster, Cluster]);
+        let kinds = Kind::library()
+            .into_iter()
+            .filter(|kind| !matches!(kind, Kind::Red | Kind::Latch | Kind::Rate));
+        let kinds = rng.choose_multiple(kinds, 1);
+        let mut faults =
+            vec![if topology == Standalone { RestartFromSnapshot } else { SplitBrain }];
+        let usual = [Failover, FailBack, RestartEmpty, RestartFromSnapshot, Partition];
+        faults.extend(usual.into_iter().filter(|_| rng.bool()));
+        let rare = [
+            Restart,
+            FlushAll,
+            StepServerClockForward,
+            MigrateSlot,
+            Reset,
+            LateRequests,
+            LostReplies,
+            CrashClient,
+            PauseClient,
+        ];
+        faults.extend(rare.into_iter().filter(|_| rng.u8(..6) == 0));
+        faults.retain(|fault| fault.fits(topology, Regime::Lossy, &kinds));
+        let longest_fault = ms(pick(rng, &[30, 250, 1_000, 6_000]));
+        Self {
+            topology,
+            regime: Regime::Lossy,
+            duration: ms(30_000),
+            kinds,
+            clients: rng.usize(2..=3),
+            tasks: rng.usize(1..=2),
+            names: 1,
+            hold: ms(pick(rng, &[500, 8_000])),
+            pause: ms(pick(rng, &[400, 4_000])),
+            rarity: 8,
+            lease: ms(pick(rng, &[500, 2_000, 5_000, 9_000])),
+            waiter_timeout: ms(pick(rng, &[2_000, 5_000])),
+            retention: ms(1_000),
+            response_timeout: ms(pick(rng, &[200, 1_000])),
+            faults,
+            longest_fault,
+            fault_gap: ms(pick(rng, &[300, 1_000, 3_000])).max(longest_fault / 4),
+            ..self
         }
     }
 
@@ -283,6 +355,11 @@ impl Plan {
             grace: self.grace(),
             round_trip: Some(self.round_trip()),
             loss_delay: if self.faults.contains(&SuspendClient) { ms(1_000) } else { ms(2) },
+            least_trust: if self.topology.replicas() > 0 {
+                FAILOVER_PAUSE - FRESH
+            } else {
+                Duration::MAX
+            },
             has_faults: !self.faults.is_empty(),
             may_lose_votes: self.topology.is_quorum()
                 && self

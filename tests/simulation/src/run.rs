@@ -9,7 +9,10 @@ use std::{
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use redbaton_torture::{history::Note, workload::LATCH_TTL};
+use redbaton_torture::{
+    history::Note,
+    workload::{LATCH_TTL, is_marker},
+};
 
 use crate::{
     clock::{TICK, ms},
@@ -64,6 +67,7 @@ fn simulate(plan: &Plan, capture: &mut Option<Vec<Command>>) -> Outcome {
     }
     check_litter(&mut scene, plan, &recorder);
 
+    scene.world.lock().take_gaps().into_iter().for_each(|gap| recorder.gap(gap));
     let commands = scene.world.lock().commands;
     *capture = scene.world.lock().capture.take();
     drop(scene);
@@ -71,14 +75,15 @@ fn simulate(plan: &Plan, capture: &mut Option<Vec<Command>>) -> Outcome {
     judge(plan, recorder.take(), commands)
 }
 
-/// With every guard gone and the clients still open, every key must expire and the calls must stop.
+/// With every guard gone and the clients still open, every key but the markers must expire and the calls must stop.
 /// Closing then ends every connection.
 fn check_litter(scene: &mut Scene, plan: &Plan, recorder: &Recorder) {
     // Nothing is timed any more.
     const STRIDE: Duration = ms(10);
     let limit =
         (plan.longest_claim().max(LATCH_TTL) + 2 * plan.retention + ms(1_000)).mul_f64(1.01);
-    if !run_until(scene, STRIDE, limit, |scene| scene.world.lock().keys().is_empty()) {
+    let is_tidy = |scene: &Scene| scene.world.lock().keys().iter().all(|key| is_marker(key));
+    if !run_until(scene, STRIDE, limit, is_tidy) {
         let keys = scene.world.lock().keys();
         let keys: Vec<_> = keys.iter().map(|key| String::from_utf8_lossy(key)).collect();
         recorder.anomaly(format!("keys were left after {limit:?}: {keys:?}"));
@@ -121,6 +126,9 @@ fn step(scene: &mut Scene, stride: Duration) -> Duration {
     scene.world.lock().run_until(now + stride);
     for anomaly in scene.world.lock().anomalies.drain(..) {
         scene.shared.recorder.anomaly(anomaly);
+    }
+    for pause in scene.world.lock().losses.pauses.drain(..) {
+        scene.shared.recorder.pause(pause);
     }
     scene.shared.recorder.set_time(now + stride);
     now + stride

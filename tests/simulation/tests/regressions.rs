@@ -230,3 +230,16 @@ fn a_hold_does_not_outlive_its_lease_on_a_suspended_host() {
     let plan = Plan { faults: vec![SuspendClient], ..with_long_holds() };
     passes_with(4, &plan);
 }
+
+#[test]
+fn a_request_that_is_dropped_while_it_awaits_the_replicas_is_released() {
+    let plan = Plan {
+        topology: Topology::Sentinel,
+        kinds: vec![Kind::Ticket],
+        rarity: 2,
+        latency: ms(4),
+        duration: ms(2_000),
+        ..without_faults()
+    };
+    passes_with(4, &plan);
+}

@@ -52,6 +52,7 @@ impl<'a> Crew<'a> {
             .arg(format!("--kinds={}", self.plan.kind_list()))
             .arg(format!("--lease={}ms", self.plan.rules.lease.as_millis()))
             .arg(format!("--replicas={}", self.plan.replicas()))
+            .arg(format!("--failover-protection={}", self.plan.failover_protection))
             .arg(format!("--store=unix://{}", self.store.unix_socket().display()))
             .arg("--history")
             .arg(self.dir.join(format!("worker-{serial}.history")))

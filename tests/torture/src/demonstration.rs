@@ -11,7 +11,7 @@ use crate::{
     clock::{Span, Time},
     crew::Crew,
     deployment::Deployment,
-    history::{Event, Fault, Harm, IDS_PER_WORKER},
+    history::{Event, Exposure, Fault, Harm, IDS_PER_WORKER},
     nemesis::failover,
     plan::{Kind, Plan, RULES, Regime, Topology, spelling},
     round,
@@ -26,7 +26,7 @@ pub enum Demonstration {
     UncheckedDelete,
     /// A lock whose holder ignores its expiry
     IgnoredExpiry,
-    /// A failover that loses a lock which no replica had acknowledged
+    /// A failover that loses a lock, with failover protection turned off
     LostFailover,
 }
 
@@ -58,6 +58,7 @@ fn plan(kind: Kind, seed: u64) -> Plan {
         regime,
         kinds: vec![kind],
         rules: RULES,
+        failover_protection: true,
     }
 }
 
@@ -67,11 +68,16 @@ fn broken_lock(kind: Kind, seed: u64) -> Option<Verdict> {
     verdicts.find(|verdict| verdict.broke(Rule::Exclusion))
 }
 
-/// The library's own lock, judged as if exclusion were promised across a failover without acknowledgement.
+/// The library's own lock without its failover protection, judged as if it had that.
 fn lost_failover(seed: u64) -> Verdict {
     // The first hold must outlast the failover.
     let rules = Rules { lease: Duration::from_secs(600), ..RULES };
-    let plan = Plan { topology: Topology::Sentinel, rules, ..plan(Kind::Leader, seed) };
+    let plan = Plan {
+        topology: Topology::Sentinel,
+        rules,
+        failover_protection: false,
+        ..plan(Kind::Leader, seed)
+    };
     let dir = TempDir::with_prefix("redbaton-torture-").expect("cannot make a temporary directory");
     let deployment = Deployment::start(plan.topology);
     let master = deployment.masters()[0];
@@ -99,7 +105,12 @@ fn lost_failover(seed: u64) -> Verdict {
 
     let told = checker::check(
         &events,
-        &[Fault { what: "CrashFailover".into(), span, harm: Harm::Holds }],
+        &[Fault {
+            what: "CrashFailover".into(),
+            span,
+            harm: Harm::Holds,
+            exposure: Exposure::Grants(Span { from: span.from, to: Time::now() }),
+        }],
         rules,
     );
     assert!(told.violations.is_empty(), "more than exclusion broke: {:#?}", told.violations);

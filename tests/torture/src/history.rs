@@ -30,6 +30,8 @@ pub enum Entry {
     Nested,
     /// Made from a ticket: it passes the queue, and has a new token.
     Resumed,
+    /// A ticket on its way, or the rest of a minimum hold. No guard stands for it, so nobody would put it back.
+    Reserved,
 }
 
 /// One name's share of a grant. A `MultiLock` gives several with one id.
@@ -63,8 +65,14 @@ pub enum Event {
         id: HoldId,
         at: Time,
     },
-    /// The hold was reported lost while its last promise still ran.
+    /// The hold was reported lost while its last promise, `until` then, still ran.
     LostEarly {
+        id: HoldId,
+        at: Time,
+        until: Time,
+    },
+    /// The same, but it was one that nobody puts back: a foreign lock's, or one that was being released.
+    Forgotten {
         id: HoldId,
         at: Time,
     },
@@ -122,12 +130,24 @@ pub enum Note {
 pub enum Harm {
     /// None: everything is promised.
     Nothing,
+    /// A master may be paused, and a hold that has under a second left is then given up.
+    Pause,
     /// Writes that no replica acknowledged may be lost: places in a queue and count-downs, but no hold.
     Unacknowledged,
-    /// The server may forget a hold that is still valid.
+    /// The server may forget a hold that is still valid. By itself that excuses no overlap.
     Holds,
     /// Two masters may serve one name at once.
     TwoMasters,
+}
+
+/// Which overlaps a fault excuses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exposure {
+    Nothing,
+    /// Those with a ticket or a minimum hold, which the replicas may not have got in time.
+    Reservations,
+    /// Those with a grant that was made in this time, when no pause could keep it out.
+    Grants(Span),
 }
 
 #[derive(Clone, Debug)]
@@ -135,6 +155,7 @@ pub struct Fault {
     pub what: String,
     pub span: Span,
     pub harm: Harm,
+    pub exposure: Exposure,
 }
 
 impl fmt::Display for Event {
@@ -149,7 +170,8 @@ impl fmt::Display for Event {
             }
             Self::Renewed { id, until } => write!(f, "renewed {id} {until}"),
             Self::Ended { id, at } => write!(f, "ended {id} {at}"),
-            Self::LostEarly { id, at } => write!(f, "lost-early {id} {at}"),
+            Self::LostEarly { id, at, until } => write!(f, "lost-early {id} {at} {until}"),
+            Self::Forgotten { id, at } => write!(f, "forgotten {id} {at}"),
             Self::Queued { name, at, ids } => {
                 write!(f, "queued {name} {at}")?;
                 ids.iter().try_for_each(|id| write!(f, " {id}"))
@@ -210,7 +232,8 @@ impl FromStr for Event {
             }),
             "renewed" => Self::Renewed { id: f.take()?, until: f.take()? },
             "ended" => Self::Ended { id: f.take()?, at: f.take()? },
-            "lost-early" => Self::LostEarly { id: f.take()?, at: f.take()? },
+            "lost-early" => Self::LostEarly { id: f.take()?, at: f.take()?, until: f.take()? },
+            "forgotten" => Self::Forgotten { id: f.take()?, at: f.take()? },
             "queued" => Self::Queued {
                 name: f.take()?,
                 at: f.take()?,
@@ -258,6 +281,7 @@ impl FromStr for Entry {
             "Relayed" => Ok(Self::Relayed),
             "Nested" => Ok(Self::Nested),
             "Resumed" => Ok(Self::Resumed),
+            "Reserved" => Ok(Self::Reserved),
             _ => Err(Malformed),
         }
     }

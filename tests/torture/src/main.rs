@@ -124,6 +124,7 @@ fn plans(options: &Options) -> Vec<Plan> {
                 regime,
                 kinds,
                 rules: RULES,
+                failover_protection: true,
             });
         }
     }

@@ -35,7 +35,7 @@ pub enum Regime {
     Safe,
     /// Also failovers that lose writes, with clients that wait for every replica: no hold may overlap
     Acked,
-    /// Also lost data and clocks that jump forward: holds may overlap for one lease, and tokens must still rise
+    /// Also lost writes, lost data and clocks that jump forward: only the last two excuse an overlap
     Lossy,
 }
 
@@ -59,6 +59,8 @@ pub struct Plan {
     pub regime: Regime,
     pub kinds: Vec<Kind>,
     pub rules: Rules,
+    /// Off only to show that the checker then catches a failover.
+    pub failover_protection: bool,
 }
 
 impl Plan {

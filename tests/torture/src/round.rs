@@ -17,6 +17,7 @@ use crate::{
     history::{Event, Fault},
     nemesis,
     plan::Plan,
+    workload::is_marker,
 };
 
 pub struct Outcome {
@@ -50,11 +51,12 @@ pub fn run(plan: &Plan) -> Outcome {
     Outcome { verdict: checker::check(&events, &faults, plan.rules), faults, evidence }
 }
 
-/// Waits for every key to expire.
+/// Waits for every key to expire, but for the masters' markers.
 fn litter(deployment: &Deployment) -> Option<Event> {
     let (start, masters) = (Instant::now(), deployment.masters());
     loop {
-        let keys: Vec<_> = masters.iter().flat_map(|master| master.keys()).collect();
+        let mut keys: Vec<_> = masters.iter().flat_map(|master| master.keys()).collect();
+        keys.retain(|key| !is_marker(key.as_bytes()));
         if keys.is_empty() {
             return None;
         }
@@ -66,8 +68,9 @@ fn litter(deployment: &Deployment) -> Option<Event> {
 }
 
 fn save(dir: &Path, deployment: &Deployment, faults: &[Fault]) {
-    let line =
-        |Fault { what, span, harm }: &Fault| format!("{} {} {harm:?} {what}\n", span.from, span.to);
+    let line = |Fault { what, span, harm, exposure }: &Fault| {
+        format!("{} {} {harm:?} {exposure:?} {what}\n", span.from, span.to)
+    };
     fs::write(dir.join("faults"), faults.iter().map(line).collect::<String>())
         .expect("cannot save the faults");
     for server in deployment.servers() {

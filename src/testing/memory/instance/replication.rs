@@ -55,7 +55,7 @@ pub(super) struct Wait {
 
 impl Instance {
     /// Promotes or demotes it, or changes what it believes as a sentinel, which then announces a
-    /// new master. It forgets its replicas.
+    /// new master. With a new role it forgets its replicas.
     pub fn set_role(&mut self, role: Role) {
         if let (Role::Sentinel(old), Role::Sentinel(new)) = (&self.role, &role)
             && old.master != new.master
@@ -69,8 +69,10 @@ impl Instance {
             let replid = sha1_hex(format!("{} {}", self.run_id, self.replid).as_bytes());
             self.former_replid = Some(mem::replace(&mut self.replid, replid));
         }
+        if self.role != role {
+            self.acknowledged.clear();
+        }
         self.role = role;
-        self.acknowledged.clear();
     }
 
     /// Its data as it is now.

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use fastrand::Rng;
 use redbaton_torture::{
     clock::Span,
-    history::{Fault, Harm},
+    history::{Exposure, Fault, Harm},
 };
 
 use crate::{
@@ -75,7 +75,8 @@ impl Nemesis {
         let calm = if plan.faults.contains(&FaultKind::Reboot) { ms(100) } else { Duration::ZERO };
         Self {
             plan: plan.clone(),
-            next_strike: calm + up_to(&mut rng, plan.fault_gap),
+            // Some strike before any client has met a server.
+            next_strike: calm + up_to(&mut rng, plan.fault_gap) * u32::from(rng.u8(..4) > 0),
             rng,
             now: Duration::ZERO,
             healed: Duration::ZERO,
@@ -101,7 +102,18 @@ impl Nemesis {
         if let Some(Strike { what, until, harm }) = self.strike(kind, scene) {
             self.healed = self.healed.max(until);
             let span = Span { from: time(now), to: time(until + TICK) };
-            scene.shared.recorder.fault(kind, Fault { what, span, harm });
+            let exposure = match harm >= Harm::Holds {
+                true if kind.is_failover() => Exposure::Reservations,
+                // No pause follows these. The world finds the gaps that the others leave.
+                true if kind == FaultKind::ForceUnlock || self.plan.topology.is_quorum() => {
+                    Exposure::Grants(Span {
+                        from: span.from,
+                        to: span.to + self.plan.longest_claim(),
+                    })
+                }
+                _ => Exposure::Nothing,
+            };
+            scene.shared.recorder.fault(kind, Fault { what, span, harm, exposure });
         }
     }
 
@@ -128,7 +140,9 @@ impl Nemesis {
             StaleSentinel => self.isolate_sentinel(&mut scene.world.lock(), until),
             Reboot => self.reboot(&mut scene.world.lock(), until),
             Restart | RestartEmpty => self.restart(kind, &mut scene.world.lock(), until),
-            Failover | SplitBrain => self.fail_over(kind, &mut scene.world.lock(), until),
+            RestartFromSnapshot => self.restart_from_snapshot(&mut scene.world.lock(), until),
+            FlushAll => self.flush_all(&mut scene.world.lock()),
+            Failover | SplitBrain | FailBack => self.fail_over(kind, scene, until),
             MigrateSlot => self.migrate_slot(&mut scene.world.lock(), until),
         }
     }

@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use redbaton::testing::unstable::{Refusal, slot_of};
+use redbaton::testing::unstable::{Keyspace, Refusal, slot_of};
 use redbaton_torture::history::Harm;
 
-use super::{Nemesis, Strike};
+use super::{Nemesis, Scene, Strike};
 use crate::{
     clock::{TICK, ms, up_to},
     plan::{FaultKind, Regime, pick},
-    world::{NodeId, World},
+    world::{ClientId, Direction, FAILOVER_PAUSE, Gap, LossKind, NodeId, Partition, World},
 };
 
 /// Time for the replicas to catch up between one change of a deployment and the next.
@@ -27,6 +27,8 @@ pub(super) struct Notes {
     /// Until then one of those nodes may have forgotten a hold.
     forgetful_until: Duration,
     has_refusing_node: bool,
+    /// Until when each shard may lack a hold that is still valid.
+    lacking_until: BTreeMap<usize, Duration>,
 }
 
 impl Nemesis {
@@ -48,6 +50,12 @@ impl Nemesis {
             .then(|| self.servers.changing_until = until + SETTLING)
     }
 
+    fn note_lack(&mut self, world: &World, node: NodeId, until: Duration) {
+        let lacking_until =
+            self.servers.lacking_until.entry(world.shard_of_node(node)).or_default();
+        *lacking_until = (until + world.lease).max(*lacking_until);
+    }
+
     pub(super) fn step_clock_back(&mut self, world: &mut World) -> Option<Strike> {
         let allowance = self.plan.retention / if world.topology.is_quorum() { 4 } else { 2 };
         let step = up_to(&mut self.rng, allowance);
@@ -67,6 +75,12 @@ impl Nemesis {
         (self.servers.stepped_forward + step <= allowance)
             .then(|| self.servers.stepped_forward += step)?;
         let nodes = self.some_clock(world);
+        if !world.topology.is_quorum() {
+            for master in world.shards.iter().map(|shard| shard.master).collect::<Vec<_>>() {
+                world.note_loss(master, LossKind::ClockStep);
+                self.note_lack(world, master, self.now);
+            }
+        }
         nodes.iter().for_each(|node| world.nodes[*node].clock.origin += step);
         Some(Strike {
             what: format!("nodes {nodes:?} by {step:?}"),
@@ -142,8 +156,42 @@ impl Nemesis {
         };
         world.crash(node);
         world.nodes[node].has_lost_data = is_empty;
+        if is_empty && !world.topology.is_quorum() {
+            world.note_loss(node, LossKind::Restart);
+            self.note_lack(world, node, until);
+        }
         self.change_world_at(until, move |world| world.restart(node));
         Some(Strike { what: format!("n{node}"), until, harm })
+    }
+
+    /// The snapshot is of now.
+    pub(super) fn restart_from_snapshot(
+        &mut self,
+        world: &mut World,
+        crashed: Duration,
+    ) -> Option<Strike> {
+        let until = self.later(crashed) + TICK;
+        self.begin_change(until)?;
+        let node = self.some_master(world);
+        let snapshot = world.nodes[node].instance.keyspace.clone();
+        self.note_lack(world, node, until);
+        self.change_world_at(crashed, move |world| {
+            world.crash(node);
+            world.note_loss(node, LossKind::Restart);
+            world.nodes[node].instance.keyspace = snapshot;
+        });
+        self.change_world_at(until, move |world| world.restart(node));
+        Some(Strike { what: format!("n{node}, down at {crashed:?},"), until, harm: Harm::Holds })
+    }
+
+    pub(super) fn flush_all(&mut self, world: &mut World) -> Option<Strike> {
+        self.begin_change(self.now)?;
+        let node = self.some_master(world);
+        world.note_loss(node, LossKind::Flush);
+        self.note_lack(world, node, self.now);
+        world.nodes[node].instance.keyspace = Keyspace::default();
+        world.nodes[node].has_changed = true;
+        Some(Strike { what: format!("n{node}"), until: self.now, harm: Harm::Holds })
     }
 
     /// Any number of nodes. No hold can overlap, as every client has met them and so can tell that they restarted.
@@ -193,19 +241,25 @@ impl Nemesis {
     }
 
     /// A replica lags until the master fails. It is promoted, the others hear of that one by one, and the old master
-    /// comes back as a replica.
+    /// comes back as a replica. One client may be left with only the old master meanwhile.
     pub(super) fn fail_over(
         &mut self,
         kind: FaultKind,
-        world: &mut World,
+        scene: &mut Scene,
         failed: Duration,
     ) -> Option<Strike> {
-        let promoted = self.later(failed);
-        let until = self.later(promoted);
+        let (began, promoted) = (self.now, self.later(failed));
+        let ended = self.later(promoted);
+        // Sentinel leaves a master that it has replaced alone for longer than this.
+        let until = if kind == FaultKind::FailBack { ended + FAILOVER_PAUSE } else { ended };
         self.begin_change(until)?;
+        let stranded =
+            self.rng.choice(&scene.hosts).map(|host| host.id).filter(|_| self.rng.bool());
+        let world = &mut *scene.world.lock();
         let shard = self.rng.usize(..world.shards.len());
         let (old, new) =
             (world.shards[shard].master, pick(&mut self.rng, &world.shards[shard].replicas));
+        self.note_lack(world, old, until);
         world.shards[shard].lagging = Some(new).filter(|_| self.rng.bool());
         self.change_world_at(failed, move |world| {
             world.shards[shard].lagging = Some(new);
@@ -213,20 +267,44 @@ impl Nemesis {
                 world.crash(old);
             }
         });
-        self.change_world_at(promoted, move |world| world.promote(shard, new));
+        self.change_world_at(promoted, move |world| {
+            world.promote(shard, new);
+            world.disconnect(old, new);
+            stranded.inspect(|client| strand(world, *client, old, ended));
+        });
         for node in (0..world.nodes.len()).filter(|node| ![old, new].contains(node)) {
-            let told = self.later(promoted).min(until);
-            self.change_world_at(told, move |world| world.inform(node));
+            let told = self.later(promoted).min(ended);
+            self.change_world_at(told, move |world| {
+                world.inform(node);
+                world.disconnect(old, node);
+            });
         }
+        if kind == FaultKind::FailBack {
+            self.change_world_at(ended, move |world| {
+                world.promote(shard, old);
+                let others = (0..world.nodes.len()).filter(|node| *node != new);
+                others.for_each(|node| world.inform(node));
+            });
+        }
+        let loser = if kind == FaultKind::FailBack { new } else { old };
         let closes_connections = self.rng.bool();
         self.change_world_at(until, move |world| {
-            if !world.nodes[old].is_up {
-                world.restart(old);
+            if !world.nodes[loser].is_up {
+                world.restart(loser);
             } else if closes_connections {
-                world.close_sessions(old);
+                world.close_sessions(loser);
             }
-            world.shards[shard].replicas.push(old);
+            world.shards[shard].replicas.push(loser);
             (0..world.nodes.len()).for_each(|node| world.inform(node));
+
+            let why = if world.nodes[old].uncounted_until > began {
+                "a replica is promoted that was never counted"
+            } else if world.has_balancer && kind != FaultKind::Failover {
+                "the only sentinel that a client knows may still name the old master"
+            } else {
+                return;
+            };
+            world.losses.gaps.push(Gap { why, from: promoted, to: until + world.lease });
         });
         let harm = match (self.plan.regime, kind) {
             (Regime::Acked, _) => Harm::Unacknowledged,
@@ -234,7 +312,9 @@ impl Nemesis {
             _ => Harm::TwoMasters,
         };
         Some(Strike {
-            what: format!("from n{old} to n{new}, promoted at {promoted:?},"),
+            what: format!(
+                "from n{old} to n{new}, promoted at {promoted:?}, stranding {stranded:?},"
+            ),
             until,
             harm,
         })
@@ -252,6 +332,10 @@ impl Nemesis {
         for node in ends {
             world.show_slots(node, [(slot, world.nodes[ends[1]].address.clone())].into());
         }
+        if let Some(&to) = self.servers.lacking_until.get(&from).filter(|to| **to > self.now) {
+            let why = "a slot leaves a master that may have lost a hold";
+            world.losses.gaps.push(Gap { why, from: self.now, to });
+        }
         let mut rng = self.rng.fork();
         self.change_world_at(halfway, move |world| move_keys(world, slot, ends, || rng.bool()));
         self.change_world_at(moved, move |world| {
@@ -266,6 +350,19 @@ impl Nemesis {
             format!("{slot} from n{} to n{}, done at {moved:?},", ends[0], ends[1]),
             until,
         )
+    }
+}
+
+/// Cuts a client off from every node but one.
+fn strand(world: &mut World, client: ClientId, with: NodeId, until: Duration) {
+    let nodes: Vec<_> = (0..world.nodes.len()).filter(|node| *node != with).collect();
+    for direction in [Direction::Requests, Direction::Replies] {
+        world.partitions.push(Partition {
+            client: Some(client),
+            nodes: nodes.clone(),
+            direction,
+            until,
+        });
     }
 }
 

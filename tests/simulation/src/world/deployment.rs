@@ -10,7 +10,7 @@ use redbaton::testing::unstable::{
     Address, ClusterView, Instance, Monitor, Role, SlotRange, Snapshot,
 };
 
-use super::{ClientId, Node, NodeId, World};
+use super::{ClientId, Losses, Node, NodeId, World};
 use crate::{
     clock::{EPOCH, Rate, WallClock, up_to},
     plan::{FaultKind, Plan, Topology},
@@ -79,6 +79,8 @@ impl World {
                 clock,
                 is_up: true,
                 has_lost_data: false,
+                synced: Duration::ZERO,
+                uncounted_until: Duration::ZERO,
                 epochs: if index % size == 0 { vec![0] } else { Vec::new() },
                 has_changed: true,
                 sessions: BTreeMap::new(),
@@ -97,6 +99,8 @@ impl World {
             has_balancer: plan.faults.contains(&FaultKind::StaleSentinel),
             isolated_sentinel: None,
             anomalies: Vec::new(),
+            losses: Losses::default(),
+            lease: plan.lease.mul_f64(1.02),
             last_script: Duration::ZERO,
             newest_masters: BTreeMap::new(),
             capture: None,
@@ -108,6 +112,14 @@ impl World {
         };
         for node in 0..world.nodes.len() {
             world.inform(node);
+        }
+        for Shard { master, replicas, .. } in &world.shards {
+            let snapshot = world.nodes[*master].instance.snapshot();
+            for &replica in replicas {
+                let address = world.nodes[replica].address.clone();
+                world.nodes[replica].instance.load(&snapshot);
+                world.nodes[*master].instance.acknowledge(&address, &snapshot);
+            }
         }
         world
     }
@@ -204,6 +216,7 @@ impl World {
 
     /// Makes a replica the master, with what it has. The old master belongs to no shard until it is added again.
     pub fn promote(&mut self, shard: usize, replica: NodeId) {
+        self.note_promotion(replica);
         let shard = &mut self.shards[shard];
         shard.replicas.retain(|other| *other != replica);
         shard.in_flight.clear();
@@ -211,6 +224,12 @@ impl World {
         shard.epoch += 1;
         self.nodes[replica].epochs.push(shard.epoch);
         self.inform(replica);
+    }
+
+    /// Has a master see its link to a replica close.
+    pub fn disconnect(&mut self, master: NodeId, replica: NodeId) {
+        let address = self.nodes[replica].address.clone();
+        self.nodes[master].instance.forget_replica(&address);
     }
 
     pub(super) fn replicate(&mut self) {
@@ -222,7 +241,7 @@ impl World {
                 shard.in_flight.push_back(update);
             }
             let due = shard.in_flight.partition_point(|update| update.due <= self.now);
-            let Some(Update { snapshot, .. }) = shard.in_flight.drain(..due).next_back() else {
+            let Some(Update { snapshot, due }) = shard.in_flight.drain(..due).next_back() else {
                 continue;
             };
             for &replica in shard.replicas.iter().filter(|replica| shard.lagging != Some(**replica))
@@ -230,6 +249,7 @@ impl World {
                 let [master, replica] =
                     self.nodes.get_disjoint_mut([shard.master, replica]).expect("they differ");
                 replica.instance.load(&snapshot);
+                replica.synced = due - self.latency;
                 master.instance.acknowledge(&replica.address, &snapshot);
             }
         }

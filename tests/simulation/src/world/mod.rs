@@ -3,6 +3,7 @@
 //! It runs between the clients' ticks, by the microsecond, and needs no runtime.
 
 mod deployment;
+mod losses;
 mod network;
 mod stream;
 
@@ -14,6 +15,7 @@ use redbaton::testing::unstable::{Address, Bytes, Instance, Keyspace, SessionId}
 
 pub use self::{
     deployment::Shard,
+    losses::{FAILOVER_PAUSE, FRESH, Gap, LossKind, Losses, Pause},
     network::{Direction, Link, Misroute, Partition},
     stream::connect,
 };
@@ -51,6 +53,9 @@ pub struct World {
     /// What the first node was sent, if that is wanted.
     pub capture: Option<Vec<Command>>,
     pub commands: u64,
+    pub losses: Losses,
+    /// The longest that a hold outlasts its last confirmation.
+    pub lease: Duration,
     /// When a script was last called.
     pub last_script: Duration,
     newest_masters: BTreeMap<ClientId, Sighting>,
@@ -68,6 +73,10 @@ pub struct Node {
     pub is_up: bool,
     /// Whether its next start is without its data.
     pub has_lost_data: bool,
+    /// When its master had the data that it last got as a replica.
+    synced: Duration,
+    /// Until then its clients may not know of all its replicas.
+    pub uncounted_until: Duration,
     /// Those in which it has been its shard's master.
     pub epochs: Vec<u64>,
     /// Whether its replicas have yet to be sent its data.

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, net::SocketAddr, task::Waker, time::Duration};
 
 use redbaton::testing::unstable::{Output, SessionId, parse_request};
 
-use super::{ClientId, Command, NodeId, World};
+use super::{ClientId, Command, NodeId, World, losses::Check};
 use crate::plan::Topology;
 
 pub type LinkId = u64;
@@ -205,26 +205,33 @@ impl World {
     fn serve(&mut self, id: LinkId) {
         let Some(link) = self.links.get_mut(&id) else { return };
         let Some(session) = link.session else { return };
-        let (node, mut rest) = (&mut self.nodes[link.node], &link.unparsed[..]);
-        let time = node.clock.read(self.now);
+        let Link { client, node: index, opened, .. } = *link;
+        let mut unparsed = std::mem::take(&mut link.unparsed);
+        let mut rest = &unparsed[..];
+        let time = self.nodes[index].clock.read(self.now);
         let mut has_script = false;
-        while !node.instance.is_blocked(session)
+        while !self.nodes[index].instance.is_blocked(session)
             && let Ok(words) = parse_request(&mut rest)
         {
+            let node = &mut self.nodes[index];
+            let check = Check::of(&node.instance, &words);
             node.instance.execute(session, &words, time);
             node.has_changed = true;
+            if let Some(check) = check {
+                self.note_check(index, &check);
+            }
             self.commands += 1;
             has_script |= words[0].starts_with(b"EVAL");
-            if let (Some(capture), 0) = (&mut self.capture, link.node) {
+            if let (Some(capture), 0) = (&mut self.capture, index) {
                 capture.push(Command { time, words });
             }
         }
-        link.unparsed.drain(..link.unparsed.len() - rest.len());
+        unparsed.drain(..unparsed.len() - rest.len());
+        self.links.entry(id).and_modify(|link| link.unparsed = unparsed);
         if has_script {
             self.last_script = self.now;
-            let Link { client, node, opened, .. } = *link;
             if self.topology == Topology::Sentinel {
-                self.check_master(client, node, opened);
+                self.check_master(client, index, opened);
             }
         }
     }

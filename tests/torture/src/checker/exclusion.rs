@@ -1,10 +1,7 @@
 //! No conflicting holds, and no more permits than there are, valid at once.
 
 use super::{Rule, Rules, Verdict, excuses::Excuses, holds::Hold};
-use crate::{
-    clock::Span,
-    history::{Harm, Mode},
-};
+use crate::{clock::Span, history::Mode};
 
 pub fn check(holds: &[Hold], excuses: &Excuses, rules: Rules, verdict: &mut Verdict) {
     let mut inside: Vec<&Hold> = Vec::new();
@@ -12,7 +9,8 @@ pub fn check(holds: &[Hold], excuses: &Excuses, rules: Rules, verdict: &mut Verd
         inside.retain(|other| other.end > hold.grant.at);
         let mut overlap = |rule, others: &[&Hold]| {
             let to = others.iter().fold(hold.end, |end, other| end.min(other.end));
-            if excuses.cover(Harm::Holds, Span { from: hold.grant.at, to }) {
+            let span = Span { from: hold.grant.at, to };
+            if others.iter().chain([&hold]).any(|party| excuses.allow_overlap(party.grant, span)) {
                 verdict.excused_overlaps += 1;
             } else {
                 verdict.flag(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Rules;
 use crate::{
     clock::Span,
-    history::{Fault, Harm},
+    history::{Entry, Exposure, Fault, Grant, Harm},
 };
 
 pub struct Excuses<'a> {
@@ -17,7 +17,8 @@ pub struct Excuses<'a> {
 
 impl<'a> Excuses<'a> {
     pub fn new(faults: &'a [Fault], rules: Rules) -> Self {
-        let mut faults: Vec<_> = faults.iter().filter(|fault| fault.harm > Harm::Nothing).collect();
+        let mut faults: Vec<_> = faults.iter().collect();
+        faults.retain(|fault| fault.harm > Harm::Nothing || fault.exposure != Exposure::Nothing);
         faults.sort_by_key(|fault| fault.span.from);
         Self { faults, aftermath: rules.lease.max(rules.waiter_timeout) }
     }
@@ -38,6 +39,30 @@ impl<'a> Excuses<'a> {
     /// Whether a fault of at least this harm may have affected any of `span`.
     pub fn touch(&self, harm: Harm, span: Span) -> bool {
         self.windows(harm).any(|window| window.touches(span))
+    }
+
+    /// Whether a grant in this time could meet a hold that the server has forgotten.
+    pub fn expose(&self, time: Span) -> bool {
+        self.faults
+            .iter()
+            .any(|fault| matches!(fault.exposure, Exposure::Grants(span) if span.touches(time)))
+    }
+
+    /// Whether `party` may have been in an overlap for all of `span`.
+    pub fn allow_overlap(&self, party: &Grant, span: Span) -> bool {
+        let with_aftermath = |it: Span| Span { from: it.from, to: it.to + self.aftermath };
+        self.faults.iter().any(|fault| match fault.exposure {
+            Exposure::Nothing => false,
+            Exposure::Reservations => {
+                party.entry == Entry::Reserved && with_aftermath(fault.span).contains(span)
+            }
+            Exposure::Grants(exposed) => {
+                // Any but a direct grant can stem from an earlier one.
+                let origin =
+                    if party.entry == Entry::Direct { exposed } else { with_aftermath(exposed) };
+                origin.contains(Span::at(party.at)) && with_aftermath(exposed).contains(span)
+            }
+        })
     }
 
     fn windows(&self, harm: Harm) -> impl Iterator<Item = Span> {

@@ -73,7 +73,9 @@ impl<'a> Holds<'a> {
     }
 
     pub fn outermost(&self) -> impl Iterator<Item = &Hold<'a>> {
-        self.ids.values().filter(|hold| hold.grant.entry != Entry::Nested)
+        self.ids
+            .values()
+            .filter(|hold| !matches!(hold.grant.entry, Entry::Nested | Entry::Reserved))
     }
 
     pub fn by_name(&self) -> impl Iterator<Item = &[Hold<'a>]> {

@@ -16,6 +16,9 @@ use crate::{
     history::{Event, Fault, Harm},
 };
 
+/// A hold needs a second left, on a clock that may be slow, to move to a new master. Any other is put back.
+pub const RESTORE_MARGIN: Duration = Duration::from_millis(1_020);
+
 /// The settings of the clients that made the history.
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
@@ -59,7 +62,7 @@ pub struct Verdict {
     pub grants: BTreeMap<String, u64>,
     /// Grants whose token shows that they were handed on within a client, without the server.
     pub local: u64,
-    /// Grants made just after a fault that broke an assumption, when exclusion was not promised.
+    /// Grants made when exclusion was not promised.
     pub unprotected: u64,
     /// Overlaps at such times.
     pub excused_overlaps: u64,
@@ -110,7 +113,7 @@ pub fn check(events: &[Event], faults: &[Fault], rules: Rules) -> Verdict {
     for hold in holds.outermost() {
         let kind = hold.grant.name.split('-').next().unwrap_or_default();
         *verdict.grants.entry(kind.to_owned()).or_default() += 1;
-        verdict.unprotected += u64::from(excuses.cover(Harm::Holds, Span::at(hold.grant.at)));
+        verdict.unprotected += u64::from(excuses.expose(Span::at(hold.grant.at)));
     }
     for of_name in holds.by_name() {
         exclusion::check(of_name, &excuses, rules, &mut verdict);
@@ -122,11 +125,22 @@ pub fn check(events: &[Event], faults: &[Fault], rules: Rules) -> Verdict {
             Event::Queued { ref name, at, ref ids } => {
                 order::check(holds.of_name(name), at, ids, &holds, &excuses, rules, &mut verdict);
             }
-            Event::LostEarly { id, at } => {
-                if !excuses.cover(Harm::Holds, Span::at(at)) {
+            Event::LostEarly { id, at, until } => {
+                let is_too_late =
+                    until.since(at) < RESTORE_MARGIN && excuses.cover(Harm::Pause, Span::at(at));
+                let from = holds.get(id).map_or(at, |hold| hold.grant.asked);
+                if !is_too_late && !excuses.expose(Span { from, to: at }) {
                     verdict.flag(
                         Rule::Once,
                         format!("lost at {at}, while still valid: {:?}", holds.get(id)),
+                    );
+                }
+            }
+            Event::Forgotten { id, at } => {
+                if !excuses.cover(Harm::Holds, Span::at(at)) {
+                    verdict.flag(
+                        Rule::Once,
+                        format!("gone at {at}, while still valid: {:?}", holds.get(id)),
                     );
                 }
             }

@@ -30,7 +30,7 @@ pub fn check(
         let newcomers =
             since.iter().take_while(|hold| hold.grant.at < waiter.grant.at).filter(|hold| {
                 hold.grant.asked > seen_at
-                    && !matches!(hold.grant.entry, Entry::Nested | Entry::Resumed)
+                    && !matches!(hold.grant.entry, Entry::Nested | Entry::Resumed | Entry::Reserved)
             });
         // One that was granted before is there by a copy of its request that outlasted its tombstone.
         let behind = queue[place + 1..].iter().copied().filter(|hold| hold.grant.at >= seen_at);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Rule, Rules, check};
 use crate::{
     clock::{Span, Time},
-    history::{Entry, Event, Fault, Grant, Harm, Mode},
+    history::{Entry, Event, Exposure, Fault, Grant, Harm, Mode},
 };
 
 const RULES: Rules = Rules {
@@ -27,7 +27,12 @@ fn grant(id: u64, at: u64, until: u64) -> Grant {
 }
 
 fn fault(harm: Harm, from: u64, to: u64) -> Fault {
-    Fault { what: String::new(), span: Span { from: ms(from), to: ms(to) }, harm }
+    Fault {
+        what: String::new(),
+        span: Span { from: ms(from), to: ms(to) },
+        harm,
+        exposure: Exposure::Nothing,
+    }
 }
 
 /// The rules broken, after a trip through the history's text form.
@@ -65,20 +70,26 @@ fn permits_add_up() {
 }
 
 #[test]
-fn only_a_fault_that_forgets_holds_excuses_an_overlap_and_only_for_a_lease() {
+fn only_a_grant_in_an_exposed_time_may_overlap_and_only_for_a_lease() {
+    let exposing = |from, to| Fault {
+        exposure: Exposure::Grants(Span { from: ms(from), to: ms(to) }),
+        ..fault(Harm::Holds, 20, 99)
+    };
     let grants = [grant(1, 10, 150), grant(2, 40, 160)];
-    assert_eq!(broken(&grants, &[], &[fault(Harm::Holds, 20, 50)]), []);
-    assert_eq!(
-        broken(&grants, &[], &[fault(Harm::Holds, 20, 21), fault(Harm::Holds, 110, 111)]),
-        []
-    );
-    for fault in [
-        fault(Harm::Unacknowledged, 20, 50),
-        fault(Harm::Holds, 20, 49),
-        fault(Harm::Holds, 41, 60),
-    ] {
+    assert_eq!(broken(&grants, &[], &[exposing(20, 50)]), []);
+    for fault in [fault(Harm::TwoMasters, 20, 99), exposing(20, 49), exposing(41, 60)] {
         assert_eq!(broken(&grants, &[], &[fault]), [Rule::Exclusion]);
     }
+    let grants = [grant(1, 10, 100), grant(2, 40, 160)];
+    assert_eq!(broken(&grants, &[], &[exposing(20, 39)]), [Rule::Exclusion]);
+}
+
+#[test]
+fn a_failover_may_lose_a_ticket_but_no_hold() {
+    let failover = [Fault { exposure: Exposure::Reservations, ..fault(Harm::Holds, 20, 30) }];
+    let ticket = Grant { entry: Entry::Reserved, token: None, ..grant(1, 10, 90) };
+    assert_eq!(broken(&[ticket, grant(2, 40, 90)], &[], &failover), []);
+    assert_eq!(broken(&[grant(1, 10, 90), grant(2, 40, 90)], &[], &failover), [Rule::Exclusion]);
 }
 
 #[test]
@@ -143,9 +154,11 @@ fn the_store_loses_no_update_and_refuses_only_stale_holders() {
 
 #[test]
 fn early_losses_wrong_counts_and_anomalies_are_flagged() {
-    let lost = [Event::LostEarly { id: 1, at: ms(20) }];
+    let lost = [Event::LostEarly { id: 1, at: ms(20), until: ms(50) }];
     assert_eq!(broken(&[grant(1, 10, 50)], &lost, &[]), [Rule::Once]);
-    assert_eq!(broken(&[grant(1, 10, 50)], &lost, &[fault(Harm::Holds, 15, 16)]), []);
+    assert_eq!(broken(&[grant(1, 10, 50)], &lost, &[fault(Harm::Pause, 15, 16)]), []);
+    let lost = [Event::LostEarly { id: 1, at: ms(20), until: ms(2_000) }];
+    assert_eq!(broken(&[grant(1, 10, 2_000)], &lost, &[fault(Harm::Holds, 15, 16)]), [Rule::Once]);
 
     let counted = |seen| [Event::Counted { life: Span::at(ms(9)), seen, least: 2, most: 3 }];
     assert_eq!(broken(&[], &counted(2), &[]), []);

@@ -19,7 +19,7 @@ use crate::{
     clock::{Span, Time},
     crew::Crew,
     deployment::Deployment,
-    history::{Fault, Harm},
+    history::{Exposure, Fault, Harm},
     plan::{Plan, WORKERS},
 };
 
@@ -97,13 +97,22 @@ impl Lane<'_> {
     }
 
     fn cause(&mut self, what: impl Into<String>, harm: Harm, fault: impl FnOnce(&mut Self)) {
+        self.cause_exposing(what, harm, |_| Exposure::Nothing, fault);
+    }
+
+    /// `exposure` is given the time that the fault took.
+    fn cause_exposing(
+        &mut self,
+        what: impl Into<String>,
+        harm: Harm,
+        exposure: impl FnOnce(Span) -> Exposure,
+        fault: impl FnOnce(&mut Self),
+    ) {
         let from = Time::now();
         fault(self);
-        self.shared.faults.lock().push(Fault {
-            what: what.into(),
-            span: Span { from, to: Time::now() },
-            harm,
-        });
+        let span = Span { from, to: Time::now() };
+        let fault = Fault { what: what.into(), span, harm, exposure: exposure(span) };
+        self.shared.faults.lock().push(fault);
     }
 
     /// Draws from a shuffled deck, so that every choice comes up before any is repeated.

@@ -6,8 +6,9 @@ use redbaton_testkit::{Cluster, Server, eventually_blocking};
 
 use super::{Lane, addresses, failover, secrets};
 use crate::{
+    clock::Span,
     deployment::{Deployment, Shape},
-    history::Harm,
+    history::{Exposure, Harm},
     plan::{Plan, Regime, Topology},
 };
 
@@ -71,12 +72,27 @@ impl Trouble {
             ],
         });
         let tolerated = match plan.regime {
-            Regime::Safe => Harm::Nothing,
+            Regime::Safe => Harm::Pause,
             Regime::Acked => Harm::Unacknowledged,
             Regime::Lossy => Harm::TwoMasters,
         };
         all.retain(|trouble| trouble.harm(plan.regime) <= tolerated);
         all
+    }
+
+    /// From outside it cannot be seen who reached a server first, so what may have been exposed counts as that.
+    fn exposure(self, plan: &Plan, span: Span) -> Exposure {
+        match self {
+            Self::CrashFailover | Self::SplitFailover if plan.regime == Regime::Lossy => {
+                Exposure::Reservations
+            }
+            // A lease is shorter than the time between checks, a new worker remembers nothing, the steps are too
+            // small to be noticed, and the name moves back.
+            Self::FlushData | Self::RestartEmpty | Self::ClockForward | Self::MoveName => {
+                Exposure::Grants(Span { from: span.from, to: span.to + plan.rules.lease })
+            }
+            _ => Exposure::Nothing,
+        }
     }
 
     fn harm(self, regime: Regime) -> Harm {
@@ -88,18 +104,15 @@ impl Trouble {
             Self::CrashFailover | Self::ClockForward | Self::RestartEmpty | Self::FlushData => {
                 Harm::Holds
             }
+            Self::RestartWithData | Self::Reshard | Self::ScaleIn | Self::SwapRoles => Harm::Pause,
             Self::FreezeServer
             | Self::FlushScripts
             | Self::FillMemory
             | Self::ClockBack
-            | Self::RestartWithData
             | Self::RestartMinorityEmpty
-            | Self::Reshard
             | Self::ReuseAddress
             | Self::ReplaceSentinel
-            | Self::ScaleIn
-            | Self::RotateSecret
-            | Self::SwapRoles => Harm::Nothing,
+            | Self::RotateSecret => Harm::Nothing,
         }
     }
 }
@@ -145,7 +158,8 @@ pub(super) fn torment(mut lane: Lane, deployment: &Deployment) {
         let needs_network = (restarts || changes_roles || trouble == Trouble::ReuseAddress)
             && !deployment.nodes().is_empty();
         let _whole = needs_network.then(|| lane.shared.network.write());
-        lane.cause(format!("{trouble:?}"), trouble.harm(plan.regime), |lane| {
+        let exposure = |span| trouble.exposure(plan, span);
+        lane.cause_exposing(format!("{trouble:?}"), trouble.harm(plan.regime), exposure, |lane| {
             inflict(lane, trouble, deployment, &masters);
         });
     }

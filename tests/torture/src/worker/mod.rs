@@ -47,6 +47,8 @@ pub struct Settings {
     lease: Duration,
     #[arg(long)]
     replicas: u32,
+    #[arg(long, action = clap::ArgAction::Set)]
+    failover_protection: bool,
     #[arg(long)]
     store: String,
     #[arg(long)]
@@ -113,6 +115,7 @@ fn connect(settings: &Settings) -> Service {
         let mut builder = by_name(url, settings)
             .credentials(async move || io::Result::Ok(credentials(&secret_file)))
             .lease(settings.lease)
+            .failover_protection(settings.failover_protection)
             .waiter_timeout(RULES.waiter_timeout)
             .retention(RETENTION)
             .response_timeout(RESPONSE_TIMEOUT)
@@ -162,6 +165,7 @@ fn workload_settings(settings: &Settings) -> workload::Settings {
         grace: GRACE / 2,
         round_trip: None,
         loss_delay: ms(750),
+        least_trust: Duration::ZERO,
         has_faults: true,
         may_lose_votes: false,
     }

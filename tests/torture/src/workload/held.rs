@@ -67,7 +67,7 @@ impl Held {
             && extended.is_some()
             && task.is_simulated()
             && !matches!(self.promise.asking.limit, Some(Limit::MaxHold(_)))
-            && self.promise.until < asked + at_least(lease)
+            && self.promise.until < asked + at_least(lease.min(task.settings().least_trust))
         {
             task.anomaly(format!("#{} was not extended by {lease:?}", self.promise.id()));
         }
@@ -96,7 +96,7 @@ impl Held {
         let Some(result) = task.maybe_cancel(guard.unlock()).await else { return };
         match &result {
             Err(error) if error.kind() == ErrorKind::Lost && was_held => {
-                task.report_loss(id, until)
+                task.report_loss(id, until, false)
             }
             Ok(()) if !was_held || is_gone => {
                 task.anomaly(format!("#{id} was lost, but unlocking did not say so"));

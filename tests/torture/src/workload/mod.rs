@@ -29,6 +29,11 @@ pub use self::{
     task::{Habits, Task, Witness, patiently},
 };
 
+/// Whether this is the key by which clients tell that a master may have forgotten. It never expires.
+pub fn is_marker(key: &[u8]) -> bool {
+    key == b"redbaton:master" || key.starts_with(b"redbaton:master:{")
+}
+
 impl Task {
     /// Takes turns. Once the faults have healed, it stops after it has got in once more.
     pub async fn run(mut self) {

@@ -80,6 +80,8 @@ pub struct Settings {
     pub round_trip: Option<Duration>,
     /// How long `lost()` may take once `is_held()` is false.
     pub loss_delay: Duration,
+    /// The least that a guard promises at first, while the replicas may lack its hold.
+    pub least_trust: Duration,
     pub has_faults: bool,
     /// Whether a red lock can be left short of its majority, though nobody else gets it.
     pub may_lose_votes: bool,

@@ -12,6 +12,7 @@ use super::{
     task::Witness,
 };
 use crate::{
+    checker::RESTORE_MARGIN,
     clock::{Span, Time, ms},
     history::{Entry, Event, Grant, HoldId, Mode, Note},
 };
@@ -110,7 +111,7 @@ impl Asking {
         let at = self.witness.now();
         for member in &self.members {
             self.witness.record(Event::Granted(Grant {
-                entry: Entry::Nested,
+                entry: Entry::Reserved,
                 ..self.grant(member, at, until)
             }));
         }
@@ -216,7 +217,8 @@ impl Promise {
             None if self.lost.is_none() => {
                 self.lost = Some(witness.now());
                 self.check_loss(guard);
-                witness.report_loss(id, self.until);
+                let is_native = !matches!(witness.kind, Kind::Simple | Kind::Redisson);
+                witness.report_loss(id, self.until, is_native);
                 self.end();
             }
             None => {}
@@ -247,7 +249,7 @@ impl Promise {
         let confirmed = self.at + patience(round_trip, "");
         if let Some(Limit::Lease(lease) | Limit::FixedLease(lease)) = limit
             && now > confirmed
-            && until < self.at + lease / 4
+            && until < self.at + (lease / 4).min(witness.settings().least_trust)
         {
             let what = format!("#{id} has far less than its lease of {lease:?}");
             witness.note(Note::Suspect(Span { from: self.asking.asked, to: confirmed }, what));
@@ -316,10 +318,14 @@ impl Drop for Promise {
 }
 
 impl Witness {
-    pub(super) fn report_loss(&self, id: HoldId, promised_until: Time) {
+    pub(super) fn report_loss(&self, id: HoldId, until: Time, is_restorable: bool) {
         let at = self.now();
-        if at < promised_until && !self.settings().may_lose_votes && !self.process.is_closed() {
-            self.record(Event::LostEarly { id, at });
+        if at >= until || self.settings().may_lose_votes || self.process.is_closed() {
+            return;
         }
+        self.record(match is_restorable || until.since(at) < RESTORE_MARGIN {
+            true => Event::LostEarly { id, at, until },
+            false => Event::Forgotten { id, at },
+        });
     }
 }
