@@ -274,7 +274,7 @@ impl Server {
     /// outlives its client, which nobody would put back.
     pub async fn await_replicas(self: &Arc<Self>, keys: &Keys) {
         let written = env::now();
-        let is_replicated = |known: &Generation| known.proofs.lock().has_replicated(written);
+        let is_replicated = |known: &Generation| known.proofs.lock().replicated_at >= Some(written);
         let replication = async {
             let master = self.master(keys)?;
             loop {
