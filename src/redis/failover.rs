@@ -109,13 +109,15 @@ impl Server {
         Error::new(ErrorKind::Unavailable, format!("{} {why}", self.target))
     }
 
-    /// Makes one attempt at a script that can grant. A grant comes with its trust.
+    /// Makes one attempt at a script that can grant. A grant comes with its trust. If it
+    /// `outlives_client`, as a ticket or a minimum hold does, the replicas get a moment to have it.
     pub(super) async fn call_granting<S: ScriptCall>(
         self: &Arc<Self>,
         keys: &Keys,
         script: &S,
         mut request: InFlight,
         last: &LastGeneration,
+        outlives_client: bool,
     ) -> Result<(S::Reply, Option<Trust>)> {
         self.prepare_renewal(keys.record()).await?;
         if !self.settings.failover_protection {
@@ -152,6 +154,10 @@ impl Server {
                     request.may_run = true;
                     let trust =
                         self.accept(&master, &generation).await.map_err(Error::spending_claim)?;
+                    // The request stays in doubt meanwhile, so that a caller who gives up releases it.
+                    if outlives_client {
+                        self.await_replicas(keys).await;
+                    }
                     request.answered();
                     return Ok((reply, Some(trust)));
                 }

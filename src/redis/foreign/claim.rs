@@ -62,7 +62,7 @@ impl<F: Format> ForeignClaim<F> {
         let watch = format.watch(&identity.name);
         let sent = env::now();
         let (reply, trust) =
-            server.call_granting(keys, &acquire, request, &self.generation).await?;
+            server.call_granting(keys, &acquire, request, &self.generation, false).await?;
         match reply {
             ForeignAcquired::Granted { left } => {
                 let valid_until = valid_until(sent, left.min(lease));

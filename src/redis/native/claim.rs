@@ -123,6 +123,8 @@ impl NativeClaim {
         let info = server.client.info(terms.label.as_deref());
         let seen = self.greatest_token(&keys);
         let generation = &self.generation;
+        let is_ticket = id.serial == 0;
+        let outlives = is_ticket || min_hold.is_some();
         let (reply, trust) = match lock.predecessor.as_deref() {
             None => {
                 let permits = lock.permits;
@@ -131,25 +133,25 @@ impl NativeClaim {
                     && lock.native.heartbeats.is_running(&keys);
                 let acquire =
                     Acquire { id, mode, lease, min_hold, permits, stamp, info, seen, contended };
-                server.call_granting(&keys, &acquire, request, generation).await?
+                server.call_granting(&keys, &acquire, request, generation, outlives).await?
             }
             Some(&Predecessor::Read(GrantId { id: from, token })) => {
                 let upgrade = Upgrade { from, token, id, lease, min_hold, stamp, info, seen };
-                server.call_granting(&keys, &upgrade, request, generation).await?
+                server.call_granting(&keys, &upgrade, request, generation, outlives).await?
             }
             Some(&Predecessor::Moving(GrantId { id: from, token }, min_hold_kept)) => {
                 let take_over =
                     TakeOver { from, token, id, mode, lease, min_hold, info, min_hold_kept, seen };
                 let (reply, trust) =
-                    server.call_granting(&keys, &take_over, request, generation).await?;
+                    server.call_granting(&keys, &take_over, request, generation, outlives).await?;
                 let grant = self.taken_over(&keys, sent, reply)?;
-                return Ok(self.outliving(&keys, Grant { trust, ..grant }).await);
+                return Ok(Answer::Granted(Grant { trust, ..grant }));
             }
         };
         match reply {
-            Acquired::Granted { token, left } => Ok(self
-                .outliving(&keys, Grant { trust, ..self.grant(&keys, token, sent, left) })
-                .await),
+            Acquired::Granted { token, left } => {
+                Ok(Answer::Granted(Grant { trust, ..self.grant(&keys, token, sent, left) }))
+            }
             Acquired::Queued { place, next_expiry } => {
                 let membership = Membership::join(&self, keys.clone(), place);
                 lock.native.expect_expiry(&keys, next_expiry);
@@ -191,15 +193,6 @@ impl NativeClaim {
                 Err(Error::new(ErrorKind::Lost, message))
             }
         }
-    }
-
-    /// A ticket or a minimum hold outlives this client, so the replicas get a moment to have it.
-    async fn outliving(&self, keys: &Keys, grant: Grant) -> Answer {
-        let is_ticket = self.id.serial == 0;
-        if is_ticket || self.terms.min_hold.is_some() {
-            self.lock.server().await_replicas(keys).await;
-        }
-        Answer::Granted(grant)
     }
 
     /// Waits in the queue. An offer lasts one waiter timeout from its heartbeat, so it can be used as
