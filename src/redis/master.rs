@@ -296,8 +296,9 @@ impl MasterState {
             && let Some(current) = &mut self.generation
         {
             let mut proofs = current.proofs.lock();
-            *proofs =
-                Proofs { proved_at: sent, replicated_at: proofs.replicated_at.max(replicated_at) };
+            // What was assumed ahead, while there was no replica, ends once there is one.
+            let earlier = proofs.replicated_at.min(Some(sent));
+            *proofs = Proofs { proved_at: sent, replicated_at: earlier.max(replicated_at) };
             current.links = links;
             current.pause = pause;
             current.replicas = marker.replicas;

@@ -167,6 +167,10 @@ impl Checker {
         let mut keys = marker_keys(&prefix, transport, &node);
         let mut key = transport.has_slots(&node).then(|| keys.next()).flatten();
         let mut stepped = false;
+        // An earlier check's confirmation may have been of another master.
+        if let Some((endorsement, _)) = &mut self.endorsement {
+            *endorsement = Endorsement::Named.min(*endorsement);
+        }
         for _ in 0..MOST_ROUNDS {
             let Some(at) = &key else { return Err(refusal("has no slot that stays")) };
             let epoch = topology.epoch();
