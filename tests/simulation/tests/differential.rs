@@ -5,9 +5,9 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use redbaton::testing::unstable::{Bytes, Instance, Reply, SessionId};
+use redbaton::testing::unstable::{Address, Bytes, Instance, Reply, SessionId};
 use redbaton_simulation::{Command, FaultKind, Kind, Plan, Regime, Topology, run_and_capture};
-use redbaton_testkit::{Server, ServerClock};
+use redbaton_testkit::{Server, ServerClock, eventually_blocking};
 use redis::{Connection, ConnectionLike, Value};
 
 const END: &str = "no more messages";
@@ -18,7 +18,8 @@ struct Pair {
     time: Duration,
     connection: Connection,
     messages: Connection,
-    real_run_id: String,
+    /// The real server's run id and replication id, each with ours.
+    ids: [(String, String); 2],
     _server: Server,
     clock: ServerClock,
 }
@@ -38,24 +39,25 @@ impl Pair {
             instance.take_output()[0].reply,
             ask(&mut messages, &words(["PSUBSCRIBE", "*"]))
         );
-        let real_run_id = server.info("run_id").unwrap();
-        Self {
-            instance,
-            subscriber,
-            time,
-            connection,
-            messages,
-            real_run_id,
-            _server: server,
-            clock,
-        }
+        let Reply::Bulk(info) = instance.call(&words(["INFO"]), time) else {
+            panic!("INFO is text")
+        };
+        let ids = ["run_id", "master_replid"].map(|name| {
+            let mut fields =
+                str::from_utf8(&info).unwrap().lines().filter_map(|line| line.split_once(':'));
+            (server.info(name).unwrap(), fields.find(|field| field.0 == name).unwrap().1.into())
+        });
+        Self { instance, subscriber, time, connection, messages, ids, _server: server, clock }
     }
 
     /// Gives the reply, on which the two agree.
     fn ask(&mut self, words: &[Bytes]) -> Reply {
         let (ours, real) = (self.instance.call(words, self.time), ask(&mut self.connection, words));
         let ours = normalize(words, ours);
-        let real = show(&normalize(words, real)).replace(&self.real_run_id, self.instance.run_id());
+        let real = self
+            .ids
+            .iter()
+            .fold(show(&normalize(words, real)), |text, (real, ours)| text.replace(real, ours));
         assert_eq!(show(&ours), real, "at {:?}, for {}", self.time, describe(words));
         ours
     }
@@ -139,6 +141,12 @@ fn normalize(words: &[Bytes], reply: Reply) -> Reply {
         Reply::Array(items) => {
             Reply::Array(items.into_iter().map(|item| normalize(words, item)).collect())
         }
+        // A real master counts bytes, and only once it has had a replica.
+        Reply::Bulk(line) if line.starts_with(b"checked ") => {
+            let mut fields: Vec<_> = line.split(|byte| *byte == b' ').collect();
+            fields[9] = b"offset";
+            Reply::Bulk(fields.join(&b' ').into())
+        }
         Reply::Error(text) if text.starts_with("NOSCRIPT") => Reply::Error("NOSCRIPT".into()),
         reply => reply,
     }
@@ -162,10 +170,9 @@ fn describe(words: &[Bytes]) -> String {
         .join(" | ")
 }
 
-/// Gives the number of messages that were published.
-fn compare(kind: Kind, seed: u64) -> usize {
+fn plan(kind: Kind, seed: u64) -> Plan {
     use FaultKind::*;
-    let plan = Plan {
+    Plan {
         topology: if kind == Kind::Red { Topology::Quorum(3) } else { Topology::Standalone },
         regime: Regime::Lossy,
         duration: Duration::from_millis(800),
@@ -194,9 +201,13 @@ fn compare(kind: Kind, seed: u64) -> usize {
         longest_fault: Duration::from_millis(200),
         fault_gap: Duration::from_millis(50),
         ..Plan::draw(seed)
-    };
-    let mut commands = run_and_capture(&plan);
-    commands.retain(|command| command.words[0].starts_with(b"EVAL"));
+    }
+}
+
+/// Gives the number of messages that were published.
+fn compare(mut commands: Vec<Command>) -> usize {
+    commands
+        .retain(|command| command.words[0].starts_with(b"EVAL") || *command.words[0] == *b"DEL");
     assert!(commands.len() > 50, "only {} scripts were called", commands.len());
 
     let (mut pair, mut messages) = (Pair::start(commands[0].time), 0);
@@ -207,8 +218,10 @@ fn compare(kind: Kind, seed: u64) -> usize {
             pair.time = *time;
             pair.clock.stop_at(*time);
             pair.ask(words);
-            let key_count: usize = str::from_utf8(&words[2]).unwrap().parse().unwrap();
-            keys.extend(&words[3..3 + key_count]);
+            if words[0].starts_with(b"EVAL") {
+                let key_count: usize = str::from_utf8(&words[2]).unwrap().parse().unwrap();
+                keys.extend(&words[3..3 + key_count]);
+            }
         }
         keys.into_iter().for_each(|key| pair.compare_key(key));
         messages += pair.compare_messages();
@@ -219,11 +232,77 @@ fn compare(kind: Kind, seed: u64) -> usize {
 /// A short run may wake nobody, so this goes on to the next seeds until messages were compared too.
 fn compare_from(kind: Kind, first_seed: u64) {
     for seed in first_seed..first_seed + 5 {
-        if compare(kind, seed) > 0 || matches!(kind, Kind::Simple | Kind::Rate) {
+        if compare(run_and_capture(&plan(kind, seed))) > 0
+            || matches!(kind, Kind::Simple | Kind::Rate)
+        {
             return;
         }
     }
     panic!("nothing was published");
+}
+
+#[test]
+#[ignore = "slow: run by scripts/test --all"]
+fn pauses_and_holds_that_are_put_back() {
+    let commands = run_and_capture(&Plan {
+        kinds: vec![Kind::ReadWrite, Kind::Semaphore, Kind::Election],
+        duration: Duration::from_secs(5),
+        hold: Duration::from_secs(2),
+        pause: Duration::from_millis(200),
+        lease: Duration::from_secs(3),
+        waiter_timeout: Duration::from_secs(2),
+        faults: vec![FaultKind::FlushAll],
+        fault_gap: Duration::from_millis(1_500),
+        ..plan(Kind::ReadWrite, 1)
+    });
+    // A word that only that script has.
+    for word in ["short_since", "'paused '", "settle_rivals"] {
+        let has_word = |command: &Command| {
+            command
+                .words
+                .get(1)
+                .is_some_and(|source| String::from_utf8_lossy(source).contains(word))
+        };
+        assert!(commands.iter().any(has_word), "no script with {word} was called");
+    }
+    compare(commands);
+}
+
+/// The check script reads these lines, which a master has only if it has a replica or has been one.
+#[test]
+#[ignore = "slow: run by scripts/test --all"]
+fn info_has_the_same_shape_with_a_replica() {
+    let (master, replica) = (Server::start(), Server::start());
+    master.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
+    replica.run(&["REPLICAOF", "127.0.0.1", &master.port().to_string()]);
+    eventually_blocking("the replica is online", || {
+        master.info("slave0").is_some_and(|line| line.contains("state=online"))
+    });
+    let real: String = master.query(&["INFO"]);
+
+    let mut instance = Instance::new("server", Duration::ZERO);
+    instance.acknowledge_all(&Address { host: "127.0.0.1".into(), port: 1 });
+    let Reply::Bulk(ours) = instance.call(&words(["INFO"]), Duration::ZERO) else {
+        panic!("INFO is text")
+    };
+    let shape = |info: &str, name: &str| {
+        let value =
+            info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).expect(name);
+        match value.len() == 40 && value.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            true => format!("an id, which is zero: {}", value.bytes().all(|byte| byte == b'0')),
+            false => value.replace(char::is_numeric, ""),
+        }
+    };
+    for name in
+        ["run_id", "uptime_in_seconds", "master_replid", "master_replid2", "master_repl_offset"]
+    {
+        assert_eq!(shape(str::from_utf8(&ours).unwrap(), name), shape(&real, name), "{name}");
+    }
+    // Some servers add fields.
+    assert!(
+        shape(&real, "slave0").starts_with(&shape(str::from_utf8(&ours).unwrap(), "slave0")),
+        "{real}"
+    );
 }
 
 macro_rules! kinds {

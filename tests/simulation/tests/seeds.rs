@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use redbaton_simulation::{Plan, Topology, run};
+use redbaton_simulation::{FIRST_RECOVERY_SEED, Plan, Topology, run};
 
 fn history(seed: u64) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -69,4 +69,12 @@ fn the_first_seeds_on_many_names_keep_the_guarantees() {
 #[ignore = "slow: run by scripts/test --all"]
 fn the_first_seeds_with_long_holds_keep_the_guarantees() {
     run_first(6, |plan| plan.has_long_holds);
+}
+
+#[test]
+#[ignore = "slow: run by scripts/test --all"]
+fn the_first_seeds_about_recovery_keep_the_guarantees() {
+    for plan in (FIRST_RECOVERY_SEED..).map(Plan::draw).take(6) {
+        run(&plan).failure().inspect(|failure| panic!("{failure}"));
+    }
 }

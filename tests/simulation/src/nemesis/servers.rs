@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use redbaton::testing::unstable::{Keyspace, Refusal, slot_of};
+use redbaton::testing::unstable::{Refusal, slot_of};
 use redbaton_torture::history::Harm;
 
 use super::{Nemesis, Scene, Strike};
@@ -189,8 +189,7 @@ impl Nemesis {
         let node = self.some_master(world);
         world.note_loss(node, LossKind::Flush);
         self.note_lack(world, node, self.now);
-        world.nodes[node].instance.keyspace = Keyspace::default();
-        world.nodes[node].has_changed = true;
+        world.flush_all(node);
         Some(Strike { what: format!("n{node}"), until: self.now, harm: Harm::Holds })
     }
 

@@ -115,6 +115,17 @@ impl World {
         (node.is_up, node.has_changed) = (true, true);
     }
 
+    /// The in-process server has no `FLUSHALL`, so a capture gets a `DEL` of every key.
+    pub fn flush_all(&mut self, node: NodeId) {
+        let Node { instance, clock, has_changed, .. } = &mut self.nodes[node];
+        let keys = std::mem::take(&mut instance.keyspace).entries.into_keys();
+        *has_changed = true;
+        if let (Some(capture), 0) = (&mut self.capture, node) {
+            let time = clock.read(self.now);
+            capture.extend(keys.map(|key| Command { time, words: vec![b"DEL"[..].into(), key] }));
+        }
+    }
+
     /// The keys that the masters have.
     pub fn keys(&mut self) -> Vec<Bytes> {
         let mut keys = Vec::new();

@@ -42,7 +42,9 @@ pub async fn take_turn(task: &mut Task, target: &Target, terms: Terms) -> bool {
         (None, Progress::NotStarted) => return false,
         (Some(Run::Finished { loss: None, .. }), Progress::Finished { was_held: true, .. }) => {}
         (Some(Run::Finished { loss: Some(_), .. }), Progress::Finished { until, .. })
-        | (Some(Run::Interrupted(_)), Progress::Started { until }) => task.report_loss(id, until),
+        | (Some(Run::Interrupted(_)), Progress::Started { until }) => {
+            task.report_loss(id, until, false)
+        }
         (run, _) => {
             task.anomaly(format!("the work of #{id} is {progress:?}, but run gave {run:?}"))
         }
