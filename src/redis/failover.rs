@@ -35,7 +35,7 @@ use super::{
 };
 use crate::{
     env,
-    store::{Confirmation, InFlight, Trust, Update, Validity, valid_until},
+    store::{Confirmation, InFlight, TRUST, Trust, Update, Validity, valid_until},
     values::{Error, ErrorKind, Pause, PauseCause, Result},
 };
 
@@ -246,7 +246,9 @@ impl Server {
             }
             let until = valid_until(sent, plan.lease);
             let is_fresh = |known: &Generation| known.is_fresh_at(sent);
-            if !is_fresh(&generation) {
+            // A short lease gains nothing by a new proof, and has no time to wait for one.
+            let needs_proof = !is_fresh(&generation) && plan.lease > TRUST;
+            if needs_proof {
                 master.refresh();
             }
             match renew(plan).await {
@@ -260,7 +262,7 @@ impl Server {
                 Ok(Renewed::Yes) => {
                     let received = env::now();
                     // Without a proof it stands, but is not yet trusted for any longer.
-                    if !is_fresh(&generation) {
+                    if needs_proof {
                         let _ =
                             Box::pin(env::timeout(update.timeout, master.check_until(is_fresh)))
                                 .await;

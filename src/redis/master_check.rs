@@ -105,6 +105,7 @@ pub(super) struct Checker {
     /// The last that was more than none, and when it was asked for.
     endorsement: Option<(Endorsement, Instant)>,
     is_wait_refused: bool,
+    has_failed: bool,
     /// A check that `WAIT` did not acknowledge, until the replicas' offsets pass it.
     unacknowledged: Option<Unacknowledged>,
 }
@@ -151,6 +152,7 @@ impl Checker {
             last: None,
             endorsement: None,
             is_wait_refused: false,
+            has_failed: false,
             unacknowledged: None,
         }
     }
@@ -262,8 +264,12 @@ impl Checker {
         let opened_before = ConnectionId::next();
         let sent = env::now();
         let mut replicas = self.replicas_to_await();
+        // Holds that the replicas lack cannot wait long for a connection that has died unnoticed.
+        let is_urgent = replicas.is_some() && !self.has_failed;
+        let patience = if is_urgent { timeout.min(FRESH) } else { timeout };
         let mut outcome =
-            transport.eval_on(node, call, replicas, sent + timeout + REPLICA_WAIT).await;
+            transport.eval_on(node, call, replicas, sent + patience + REPLICA_WAIT).await;
+        self.has_failed = outcome.is_err();
         // The server may refuse `WAIT`, or the further connection that it takes.
         if let (Some(_), Err(fault)) = (replicas, &outcome)
             && (!fault.error.is_outage() || fault.error.is_refusal())

@@ -10,7 +10,9 @@ use redbaton_testkit::{
     Cluster, Direction, Dns, Proxy, Route, Sentinel, Server, ServerClock, eventually, within,
 };
 
-use crate::helpers::{LONG, Log, assert_fails, await_trust, granted, key, patient, queue_for};
+use crate::helpers::{
+    LONG, Log, assert_fails, await_trust, await_use_of, granted, key, patient, queue_for,
+};
 
 /// A restart pauses locking for as long.
 const LEASE: Duration = Duration::from_secs(5);
@@ -272,7 +274,13 @@ async fn a_pause_does_not_count_toward_the_outage_limit() {
 }
 
 fn routed(route: &Route) -> ClientBuilder {
-    Client::builder(&route.urls()[0]).lease(FAILOVER_LEASE)
+    patient(&route.urls()[0]).lease(FAILOVER_LEASE)
+}
+
+/// What the last pause was for, by each of the server's markers.
+fn causes(server: &Server) -> Vec<String> {
+    let markers: Vec<String> = server.query(&["KEYS", "redbaton:master*"]);
+    markers.iter().map(|marker| server.query(&["HGET", marker, "cause"])).collect()
 }
 
 #[derive(Clone, Copy)]
@@ -290,7 +298,7 @@ async fn fail_over_sentinel(event: Event, rights: &str) {
     let sentinel = Sentinel::start_with(data, Server::builder());
     let route = Route::to_sentinel(&sentinel);
     let url = route.urls()[0].replace("://", "://app:pw@");
-    let builder = || Client::builder(&url).lease(FAILOVER_LEASE);
+    let builder = || patient(&url).lease(FAILOVER_LEASE);
     let holder = regular(builder(), "warm-up").await;
     let old = sentinel.master();
     if let Event::Split = event {
@@ -309,7 +317,8 @@ async fn fail_over_sentinel(event: Event, rights: &str) {
         }
     };
 
-    await_pause(&rival, PauseCause::Failover).await;
+    await_use_of(&rival, &new.server).await;
+    assert_eq!(causes(&new.server), ["failover"]);
     holds.assert_kept(&rival).await;
     assert!(new.server.keys().contains(&key("job mutex")) && !waiter.is_finished());
     drop(holds);
@@ -327,7 +336,6 @@ async fn fail_over_cluster(event: Event) {
     let is_on_old = |name: &str| std::ptr::eq(cluster.owner(&key(name)), old);
     let mut stem = (0..).map(|number| format!("job {number}"));
     let stem = stem.find(|stem| is_on_old(&format!("{stem} mutex"))).unwrap();
-    let elsewhere = (0..).map(|number| number.to_string()).find(|name| !is_on_old(name)).unwrap();
     if let Event::Split = event {
         old.proxy.refuse();
     }
@@ -342,9 +350,11 @@ async fn fail_over_cluster(event: Event) {
     }
     let new = cluster.await_new_owner(&probe, old);
 
-    await_pause(&rival, PauseCause::Failover).await;
-    assert!(rival.mutex(&elsewhere).try_lock().await.unwrap().is_some());
+    await_use_of(&rival, &new.server).await;
     holds.assert_kept(&rival).await;
+    for master in cluster.masters() {
+        assert_eq!(causes(&master.server) == ["failover"], std::ptr::eq(master, new));
+    }
     assert!(new.server.keys().contains(&key(&format!("{stem} mutex"))));
 }
 

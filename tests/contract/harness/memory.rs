@@ -42,7 +42,9 @@ impl Memory {
 
     pub fn keys(&self) -> Vec<String> {
         let keys = self.servers.iter().flat_map(|it| unstable::keyspace(it).entries.into_keys());
-        keys.map(|key| String::from_utf8_lossy(&key).into_owned()).collect()
+        let keys = keys.map(|key| String::from_utf8_lossy(&key).into_owned());
+        // The marker never expires.
+        keys.filter(|key| key != "redbaton:master").collect()
     }
 }
 
