@@ -8,11 +8,12 @@ use redbaton::{
 };
 use redbaton_testkit::{Cluster, Direction, Proxy, Sentinel, Server};
 
-const CHECKS: [&str; 9] = [
+const CHECKS: [&str; 10] = [
     "version",
     "eviction",
     "replicas",
     "persistence",
+    "failover",
     "acl",
     "clock",
     "latency",
@@ -143,11 +144,21 @@ async fn risky_settings_show_through_either_info_or_config() {
     );
     assert_eq!(
         flagged(&diagnose_as(&server, "-info").await),
-        [("eviction", Problem), ("replicas", Unknown), ("persistence", Warning)]
+        [
+            ("eviction", Problem),
+            ("replicas", Unknown),
+            ("persistence", Warning),
+            ("failover", Warning)
+        ]
     );
     assert_eq!(
         flagged(&diagnose_as(&server, "-info -config").await),
-        [("eviction", Unknown), ("replicas", Unknown), ("persistence", Unknown)]
+        [
+            ("eviction", Unknown),
+            ("replicas", Unknown),
+            ("persistence", Unknown),
+            ("failover", Warning)
+        ]
     );
 }
 
@@ -161,6 +172,7 @@ async fn missing_rights_are_named() {
         ("-evalsha", Problem, "EVALSHA refused"),
         ("-eval", Problem, "EVAL refused"),
         ("resetkeys ~other:*", Problem, "the keys refused"),
+        ("resetkeys ~redbaton:{*", Problem, "the key of the master's marker refused"),
         ("resetchannels", Warning, "PUBLISH, SUBSCRIBE refused"),
         ("-scan", Warning, "SCAN refused"),
     ] {
@@ -196,6 +208,70 @@ async fn following_the_advice_on_rights_makes_locks_work() {
 }
 
 #[tokio::test]
+async fn a_pause_is_shown_with_its_cause_and_end() {
+    let server = durable();
+    let client = Client::connect(server.url()).await.unwrap();
+    client.mutex("job").lock().await.unwrap().unlock().await.unwrap();
+    server.restart();
+    let findings = diagnose(&server.url()).await;
+    assert_eq!(flagged(&findings), [("lock", Warning)]);
+    let found = get(&findings, "lock").found();
+    assert!(found.contains("paused for") && found.contains("s more (restart)"), "{found}");
+}
+
+#[tokio::test]
+async fn only_a_client_without_protection_is_warned_of_two_holders() {
+    let server = Server::start();
+    assert!(!get(&diagnose(&server.url()).await, "persistence").found().contains("locks"));
+    let client = Client::builder(server.url()).failover_protection(false).connect_lazy().unwrap();
+    let findings = client.diagnose().await.unwrap();
+    assert_eq!(flagged(&findings), [("persistence", Warning), ("failover", Warning)]);
+    assert!(get(&findings, "failover").found().contains("two holders"));
+}
+
+#[tokio::test]
+async fn a_replica_that_has_gone_still_counts() {
+    let server = Server::builder().config("repl-diskless-sync-delay 0").start();
+    let follow = format!("replicaof 127.0.0.1 {}", server.port());
+    let replicas = [(); 2].map(|()| Server::builder().config(&follow).start());
+    let is_online = |name| server.info(name).is_some_and(|it| it.contains("state=online"));
+    let are_online = async || is_online("slave0") && is_online("slave1");
+    redbaton_testkit::eventually("the replicas are in step", are_online).await;
+    let findings = diagnose_as(&server, "-wait").await;
+    assert_eq!(flagged(&findings), [("persistence", Warning)]);
+    assert!(get(&findings, "failover").found().contains("without WAIT"));
+
+    replicas[0].kill();
+    let has_gone = async || server.info("connected_slaves").as_deref() == Some("1");
+    redbaton_testkit::eventually("one has gone", has_gone).await;
+    assert!(get(&diagnose(&server.url()).await, "replicas").found().contains("silent for 3s"));
+    let builder = Client::builder(server.url()).replicas(1, Duration::from_secs(5));
+    let findings = builder.connect_lazy().unwrap().diagnose().await.unwrap();
+    assert!(get(&findings, "replicas").advice().unwrap().contains("all 2"), "{findings:#?}");
+}
+
+#[tokio::test]
+#[ignore = "slow: run by scripts/test --all"]
+async fn the_lease_is_compared_with_the_time_that_a_failover_takes() {
+    let sentinel = Sentinel::start();
+    for each in sentinel.sentinels() {
+        let names: Vec<std::collections::HashMap<String, String>> =
+            each.query(&["SENTINEL", "MASTERS"]);
+        each.run(&["SENTINEL", "SET", &names[0]["name"], "down-after-milliseconds", "25000"]);
+    }
+    let cluster = Cluster::start();
+    for master in cluster.masters() {
+        master.server.run(&["CONFIG", "SET", "cluster-node-timeout", "25000"]);
+    }
+    for url in [sentinel.url(), cluster.url()] {
+        let findings = diagnose(&url).await;
+        assert_eq!(get(&findings, "failover").advice(), Some("raise the lease from 30s to 45s"));
+        let client = Client::builder(url).lease(Duration::from_secs(45)).connect_lazy().unwrap();
+        assert_eq!(get(&client.diagnose().await.unwrap(), "failover").severity(), Severity::Ok);
+    }
+}
+
+#[tokio::test]
 async fn a_slow_link_is_flagged() {
     let server = durable();
     let proxy = Proxy::start(&server);
@@ -221,7 +297,7 @@ async fn no_server_or_no_login_is_an_error() {
 async fn replicas_are_compared_with_what_the_client_waits_for() {
     let sentinel = Sentinel::start();
     let connected = sentinel.replicas().len() as u32;
-    assert_eq!(get(&diagnose(&sentinel.url()).await, "replicas").severity(), Warning);
+    assert_eq!(get(&diagnose(&sentinel.url()).await, "replicas").severity(), Severity::Ok);
     for (asked, severity) in [(connected, Severity::Ok), (connected + 1, Problem)] {
         let builder = Client::builder(sentinel.url()).replicas(asked, Duration::from_secs(1));
         let findings = builder.connect_lazy().unwrap().diagnose().await.unwrap();

@@ -25,7 +25,7 @@ pub enum Severity {
     Ok,
     /// The server would not say, as when an ACL denies `INFO`.
     Unknown,
-    /// Locks work, but are slow, or can be lost to a restart or a failover.
+    /// Locks work, but are slow, are paused, or can lose something to a restart or a failover.
     Warning,
     /// Locks fail, or can be lost in normal running.
     Problem,
@@ -37,8 +37,8 @@ impl Finding {
         &self.server
     }
 
-    /// `version`, `eviction`, `replicas`, `persistence`, `acl`, `clock`, `latency`, `lock` or
-    /// `hand-off`, or `connection` for a master that did not answer, or
+    /// `version`, `eviction`, `replicas`, `persistence`, `failover`, `acl`, `clock`, `latency`,
+    /// `lock` or `hand-off`, or `connection` for a master that did not answer, or
     /// [`quorum`](crate::QuorumHealth::finding). More may be added.
     pub fn check(&self) -> &str {
         self.check

@@ -24,7 +24,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 pub(crate) use self::authority::Endorsement;
@@ -122,6 +122,12 @@ impl Topology {
             }
         };
         if is_backed { Endorsement::Confirmed } else { Endorsement::None }
+    }
+
+    /// The longest `down-after-milliseconds` of the sentinels, if there are any.
+    pub async fn down_after(&self) -> Option<Duration> {
+        let Locator::Sentinel(sentinels) = &self.locator else { return None };
+        sentinels.down_after().await
     }
 
     /// Ends its tasks, and so their connections.

@@ -8,6 +8,8 @@ use super::master::Master;
 use crate::{env, values::Result};
 
 const PINGS: usize = 9;
+const NODE_TIMEOUT: &str = "cluster-node-timeout";
+const STOCK_NODE_TIMEOUT_MS: u64 = 15_000;
 pub(super) const KVROCKS_SYNC: &str = "rocksdb.write_options.sync";
 
 #[cfg_attr(test, derive(Default))]
@@ -19,6 +21,12 @@ pub(super) struct Facts {
     /// In bytes. Zero is no limit.
     pub memory_limit: Option<u64>,
     pub replicas: Option<u32>,
+    /// As its marker counts them: connected or not.
+    pub expected_replicas: u32,
+    /// It is tried only where there are replicas.
+    pub refuses_wait: bool,
+    /// How long a master is silent before the sentinels or the Cluster begin to replace it.
+    pub down_after: Option<Duration>,
     pub append_only: Option<bool>,
     pub append_fsync: Option<String>,
     /// Whether its last writes to disk succeeded.
@@ -45,12 +53,21 @@ impl Facts {
     pub async fn read(master: &Master<'_>) -> Result<Self> {
         let info = InfoDict::new(&master.ask::<String>(&["INFO"]).await?.unwrap_or_default());
         let mut config = HashMap::<String, String>::new();
-        for pattern in ["maxmemory*", "append*", KVROCKS_SYNC] {
+        for pattern in ["maxmemory*", "append*", NODE_TIMEOUT, KVROCKS_SYNC] {
             let settings = master.ask::<HashMap<_, _>>(&["CONFIG", "GET", pattern]).await?;
             config.extend(settings.unwrap_or_default());
         }
         let latency = latency(master).await?;
         let is_ok = |field| info.get::<String>(field).map(|status| status == "ok");
+        let replicas = info.get("connected_slaves");
+        let counted = master.ask(&["HGET", &master.marker, "replicas"]).await?.unwrap_or(None);
+        let expected_replicas = replicas.max(counted).unwrap_or(0);
+        let down_after = if master.server.target.is_cluster() {
+            let timeout = config.get(NODE_TIMEOUT).and_then(|millis| millis.parse().ok());
+            Some(Duration::from_millis(timeout.unwrap_or(STOCK_NODE_TIMEOUT_MS)))
+        } else {
+            master.server.topology.down_after().await
+        };
         Ok(Self {
             version: version(master).await?,
             kvrocks: info.get("kvrocks_version").map(|version| Kvrocks {
@@ -59,7 +76,11 @@ impl Facts {
             }),
             eviction_policy: info.get("maxmemory_policy").or(config.remove("maxmemory-policy")),
             memory_limit: info.get("maxmemory").or_else(|| config.get("maxmemory")?.parse().ok()),
-            replicas: info.get("connected_slaves"),
+            replicas,
+            expected_replicas,
+            refuses_wait: expected_replicas > 0
+                && master.ask::<Value>(&["WAIT", "0", "1"]).await?.is_err(),
+            down_after,
             append_only: info.get("aof_enabled").or(config.get("appendonly").map(|on| on == "yes")),
             append_fsync: config.remove("appendfsync"),
             can_save: is_ok("rdb_last_bgsave_status")

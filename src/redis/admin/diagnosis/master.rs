@@ -16,6 +16,8 @@ pub(super) struct Master<'a> {
     pub server: &'a Server,
     pub transport: &'a Transport,
     pub node: &'a Node,
+    /// The key by which clients notice that it may have forgotten holds.
+    pub marker: String,
 }
 
 impl Master<'_> {

@@ -14,7 +14,7 @@ use redis::Value;
 use self::{facts::Facts, master::Master, rights::Harm};
 use crate::{
     env,
-    redis::{keys::Keys, native::Native, server::Server},
+    redis::{keys::Keys, master_check::marker_keys, native::Native, server::Server},
     values::{Finding, Mode, Options, Result, Verdict},
 };
 
@@ -27,7 +27,9 @@ pub(crate) async fn diagnose(native: &Arc<Native>) -> Result<Vec<Finding>> {
     transport.connect(deadline).await?;
     let nodes = transport.masters(deadline).await?;
     let findings = nodes.iter().map(async |node| {
-        let checks = examine(native, &Master { server, transport, node }).await;
+        let marker =
+            marker_keys(&server.settings.prefix, transport, node).next().unwrap_or_default();
+        let checks = examine(native, &Master { server, transport, node, marker }).await;
         let checks =
             checks.unwrap_or_else(|error| vec![("connection", verdicts::unreachable(&error))]);
         let finding = |(check, verdict)| Finding { server: node.to_string(), check, verdict };
@@ -49,7 +51,8 @@ async fn examine(
         ("version", verdicts::version(&facts)),
         ("eviction", verdicts::eviction(&facts)),
         ("replicas", verdicts::replicas(&facts, replicas.map_or(0, |asked| asked.count))),
-        ("persistence", verdicts::persistence(&facts)),
+        ("persistence", verdicts::persistence(&facts, settings.failover_protection)),
+        ("failover", verdicts::failover(&facts, settings)),
         ("acl", verdicts::rights(&refusals, &settings.prefix)),
         ("clock", verdicts::clock(&facts)),
         ("latency", verdicts::latency(&facts, settings.response_timeout)),

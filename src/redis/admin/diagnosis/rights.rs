@@ -14,6 +14,8 @@ const PROBE: &str = include_str!("../../../../lua/admin/rights.lua");
 
 /// Stands in for a command when it is the keys that are refused.
 pub(super) const KEYS: &str = "the keys";
+/// The same, when it is only the key that every client writes before it locks.
+pub(super) const MARKER: &str = "the key of the master's marker";
 
 /// How servers tell a script that they lack a command. Any other error is about the trial's arguments.
 const SIGNS_OF_ABSENCE: [&str; 4] =
@@ -77,11 +79,15 @@ pub(super) async fn probe(master: &Master<'_>, key: &str) -> Result<Vec<Refusal>
     }
     // No script has this digest, so only a denial means anything.
     let digest = "0".repeat(40);
-    if let Err(error) = master.ask::<Value>(&["EVALSHA", &digest, "1", key]).await?
-        && error.kind() == ErrorKind::Denied
-    {
+    let is_denied = async |key: &str| {
+        let reply = master.ask::<Value>(&["EVALSHA", &digest, "1", key]).await;
+        reply.map(|reply| reply.is_err_and(|error| error.kind() == ErrorKind::Denied))
+    };
+    if is_denied(key).await? {
         refusals.push(command_or_keys(master, "EVALSHA", &digest).await);
         refusals.dedup();
+    } else if server.settings.failover_protection && is_denied(&master.marker).await? {
+        refusals.push(Refusal { command: MARKER.into(), is_denied: true });
     }
     let mut trials = vec![&["SCAN", "0", "COUNT", "1"][..]];
     if server.replicas.is_some() {

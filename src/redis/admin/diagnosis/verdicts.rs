@@ -4,16 +4,21 @@ use std::time::Duration;
 
 use super::{
     facts::{Facts, KVROCKS_SYNC, Version},
-    rights::{Harm, KEYS, Refusal},
+    rights::{Harm, KEYS, MARKER, Refusal},
 };
-use crate::values::{
-    Error, ErrorKind,
-    Severity::{self, *},
-    Verdict,
+use crate::{
+    store::TRUST,
+    values::{
+        Error, ErrorKind, Settings,
+        Severity::{self, *},
+        Verdict,
+    },
 };
 
 const OLDEST_VERSION: [u32; 2] = [6, 2];
 const TOLERATED_SKEW_SECONDS: f64 = 1.0;
+/// For the election, for clients to hear of it, and for the second that a hold needs left to move.
+const PROMOTION: Duration = Duration::from_secs(5);
 
 fn fine(found: impl Into<String>) -> Verdict {
     Verdict { severity: Ok, found: found.into(), advice: None }
@@ -62,40 +67,69 @@ pub(super) fn eviction(facts: &Facts) -> Verdict {
 /// `asked` is how many replicas the client waits for.
 pub(super) fn replicas(facts: &Facts, asked: u32) -> Verdict {
     let Some(connected) = facts.replicas else {
-        return unknown("INFO", "clients wait for every replica that can be promoted");
+        return unknown("INFO", "every replica is connected");
     };
-    let found = format!("{connected} connected, {asked} waited for");
+    let all = facts.expected_replicas;
+    let found = format!("{connected} of {all} connected, {asked} waited for");
     if asked > connected {
         flag(Problem, format!("{found}: no lock can be taken"), "restore them, or wait for fewer")
-    } else if asked < connected {
-        let advice = format!("set the client's replicas to {connected}, or check fencing tokens");
-        flag(Warning, format!("{found}: a failover can lose a held lock"), advice)
+    } else if (1..all).contains(&asked) {
+        let advice = format!("wait for all {all}, even those that cannot be promoted, or for none");
+        flag(Warning, format!("{found}: the one that is promoted may lack a write"), advice)
+    } else if connected < all {
+        let found = format!("{found}: a hold ends if this master is silent for {TRUST:?}");
+        flag(Warning, found, "restore them; one that is gone counts for ten minutes of locking")
     } else {
         fine(found)
     }
 }
 
-pub(super) fn persistence(facts: &Facts) -> Verdict {
+pub(super) fn persistence(facts: &Facts, is_protected: bool) -> Verdict {
+    // Holders put their locks back, but nobody does that for what outlives its client.
+    let lost = if is_protected { "tickets, done marks and latches" } else { "locks" };
     if let Some(kvrocks) = &facts.kvrocks {
-        let advice = format!("set {KVROCKS_SYNC} yes, or check fencing tokens");
+        let found = format!("writes are not synced: a power cut loses recent {lost}");
         return match kvrocks.syncs {
             None => unknown("CONFIG", &format!("{KVROCKS_SYNC} is yes")),
             Some(true) => fine("each write is synced"),
-            Some(false) => {
-                flag(Warning, "writes are not synced: a power cut loses recent locks", advice)
-            }
+            Some(false) => flag(Warning, found, format!("set {KVROCKS_SYNC} yes")),
         };
     }
-    let advice = "set appendonly yes and appendfsync always, or check fencing tokens";
+    let advice = "to keep those, set appendonly yes and appendfsync always";
     match (facts.append_only, facts.append_fsync.as_deref()) {
         (None, _) => unknown("INFO or CONFIG", "appendonly is yes and appendfsync is always"),
-        (Some(false), _) => flag(Warning, "appendonly no: a crash loses held locks", advice),
+        (Some(false), _) => flag(Warning, format!("appendonly no: a crash loses {lost}"), advice),
         (Some(true), None) => unknown("CONFIG", "appendfsync is always; appendonly is yes"),
         (Some(true), Some("always")) => fine("appendonly yes, appendfsync always"),
         (Some(true), Some(fsync)) => {
-            flag(Warning, format!("appendfsync {fsync}: a power cut loses recent locks"), advice)
+            flag(Warning, format!("appendfsync {fsync}: a power cut loses recent {lost}"), advice)
         }
     }
+}
+
+pub(super) fn failover(facts: &Facts, settings: &Settings) -> Verdict {
+    if !settings.failover_protection {
+        let found = "protection is off: a failover or a restart can give two holders";
+        return flag(Warning, found, "turn failover_protection on, or check fencing tokens");
+    }
+    if facts.replicas.is_none() {
+        let found = "without INFO, only a client that was already running notices lost writes";
+        return flag(Warning, found, "allow INFO, or check fencing tokens");
+    }
+    let mut found = "holders put their locks back on a new or restarted master".to_owned();
+    if facts.refuses_wait {
+        found += "; without WAIT, a hold takes a second longer to count as replicated";
+    }
+    let Some(down_after) = facts.down_after.filter(|_| facts.expected_replicas > 0) else {
+        return fine(found);
+    };
+    // The master may fail just as renewal starts, with two thirds of the lease left.
+    let needed = ((down_after + PROMOTION).as_secs_f64() * 1.5).ceil();
+    if settings.lease.as_secs_f64() >= needed {
+        return fine(format!("{found}; a lease of {needed}s outlasts a failover"));
+    }
+    let found = format!("a failed master is replaced after {down_after:?}, so holds may expire");
+    flag(Warning, found, format!("raise the lease from {:?} to {needed}s", settings.lease))
 }
 
 pub(super) fn rights(refusals: &[Refusal], prefix: &str) -> Verdict {
@@ -118,7 +152,7 @@ pub(super) fn rights(refusals: &[Refusal], prefix: &str) -> Verdict {
     let mut found = Vec::new();
     let mut advice = Vec::new();
     if !denied.is_empty() {
-        let named = denied.iter().filter(|command| **command != KEYS);
+        let named = denied.iter().filter(|command| ![KEYS, MARKER].contains(command));
         let rules: String = named.map(|command| format!(" +{}", command.to_lowercase())).collect();
         found.push(format!("{} refused", denied.join(", ")));
         advice.push(format!("add to the user's ACL: ~{prefix}:* &{prefix}:*{rules}"));
@@ -126,7 +160,7 @@ pub(super) fn rights(refusals: &[Refusal], prefix: &str) -> Verdict {
     if !absent.is_empty() {
         found.push(format!("the server has no {}", absent.join(", ")));
         advice.push(match absent[..] {
-            ["WAIT"] => "do not ask for replicas here, and check fencing tokens".into(),
+            ["WAIT"] => "do not ask for replicas here".into(),
             _ => format!("to avoid that, use a server that has {}", absent.join(", ")),
         });
     }
@@ -135,6 +169,9 @@ pub(super) fn rights(refusals: &[Refusal], prefix: &str) -> Verdict {
 
 pub(super) fn lock(facts: &Facts, failure: Option<&Error>) -> Verdict {
     let Some(error) = failure else { return fine("one was taken, waited for and released") };
+    if let Some(pause) = error.pause() {
+        return flag(Warning, pause.to_string(), "it ends by itself: check again then");
+    }
     let advice = match error.kind() {
         // `OOM` or `MISCONF`.
         ErrorKind::Server if error.is_refusal() => match facts.can_save {

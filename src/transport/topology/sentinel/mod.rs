@@ -24,9 +24,10 @@ mod tally;
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     sync::{Arc, Once},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
@@ -113,6 +114,11 @@ impl Sentinels {
             *self.confirmed_epoch.lock() = *epoch.lock();
         }
         is_named
+    }
+
+    pub async fn down_after(&self) -> Option<Duration> {
+        let asked: Vec<_> = self.questions.lock().values().cloned().collect();
+        join_all(asked.iter().map(Questions::down_after)).await.into_iter().flatten().max()
     }
 
     /// Watches the sentinels that the tally knows, and no others.

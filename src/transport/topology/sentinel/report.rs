@@ -1,6 +1,6 @@
 //! What one sentinel says, and the questions that draw it out.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use redis::FromRedisValue;
 
@@ -59,6 +59,11 @@ impl Questions {
                 self.sentinel.host.address, self.service
             ))),
         }
+    }
+
+    pub async fn down_after(&self) -> Option<Duration> {
+        let fields: Fields = self.ask(&["MASTER", &self.service]).await.ok()?;
+        fields.get("down-after-milliseconds")?.parse().ok().map(Duration::from_millis)
     }
 
     pub async fn id(&self) -> Result<Option<String>> {
