@@ -13,7 +13,8 @@ use crate::{
     env,
     store::TRUST,
     transport::{
-        Call, CheckedLinks, ConnectionId, Endorsement, Node, Replicas, ShardAddress, Transport,
+        Call, CheckedLinks, ConnectionId, Endorsement, Fault, Node, Replicas, ShardAddress,
+        Transport,
     },
     values::{Error, ErrorKind, PauseCause, Result, Settings},
 };
@@ -278,6 +279,15 @@ impl Checker {
             replicas = None;
             outcome = transport.eval_on(node, call, None, env::now() + timeout).await;
             self.is_wait_refused = is_final && outcome.is_ok();
+        }
+        if let Err(Fault { error, .. }) = &outcome
+            && error.kind() == ErrorKind::Denied
+            && !error.is_outage()
+        {
+            // If the login is good, the ACL may cover the locks and not this key.
+            transport.connect(env::now() + timeout).await?;
+            let message = format!("{error} (in a script on the master's marker, {key})");
+            return Err(error.clone().restated(ErrorKind::Denied, message));
         }
         let Some(response) = outcome? else { return Ok(None) };
         let line = response.reply.as_sequence().and_then(<[_]>::first);

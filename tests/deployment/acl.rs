@@ -33,6 +33,34 @@ async fn the_documented_rule_is_enough() {
     assert_eq!(server.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn the_documented_rule_protects_native_and_foreign_locks_at_a_restart() {
+    let foreign = "~job +get +set +pttl +zadd +zrangebyscore +zrem +zremrangebyscore +zscore";
+    let server = Server::builder().config(format!("{} {foreign}", documented_rule())).start();
+    let url = format!("redis://locks:secret@{}", server.addr());
+    let (holder, rival) = (connect(&url).await, connect(&url).await);
+    let guard = holder.mutex("job").lock().await.unwrap();
+    rival.simple_lock("job").lock().await.unwrap().unlock().await.unwrap();
+
+    server.restart_empty();
+
+    eventually("the hold is put back", async || {
+        let status = rival.mutex("job").status().await.unwrap_or_default();
+        status.holders().iter().any(|holder| holder.token() == guard.token())
+    })
+    .await;
+    assert_fails(rival.simple_lock("job").try_lock().await, ErrorKind::Unavailable, &["restart"]);
+    assert_eq!(server.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
+}
+
+#[tokio::test]
+async fn a_rule_without_the_marker_is_told_its_key() {
+    let server = Server::builder().config("user app on >pw ~redbaton:{* &* +@all").start();
+    let client = connect(&format!("redis://app:pw@{}", server.addr())).await;
+    assert_fails(client.mutex("job").lock().await, ErrorKind::Denied, &["redbaton:master"]);
+    assert_eq!(client.mutex("job").status().await.unwrap().pause(), None);
+}
+
 /// Rare paths included, which no single test takes.
 #[test]
 fn the_documented_rule_has_every_command_of_the_scripts() {
