@@ -135,8 +135,8 @@ impl Client {
     }
 
     /// Checks that every master is fit for locks, with this client's user and settings: its version,
-    /// eviction policy, replicas, persistence, ACL rights, clock and latency. It then takes a lock
-    /// under a random name, times a hand-off, and leaves nothing behind.
+    /// eviction policy, replicas, persistence, failover time, ACL rights, clock and latency. It then
+    /// takes a lock under a random name, times a hand-off, and leaves only the master's marker behind.
     ///
     /// What a server refuses to tell is [`Unknown`](crate::Severity::Unknown), and a shard of a
     /// cluster that does not answer is a [`Problem`](crate::Severity::Problem).
@@ -190,8 +190,16 @@ impl Client {
     ///
     /// As for [`Lock::status`].
     pub async fn describe(&self, name: impl AsRef<str>) -> Result<Option<Entry>> {
-        let identity = self.stores.server.identity(name.as_ref());
-        self.engine.call(&identity, || describe(&self.stores.native, &identity.name)).await
+        let server = &self.stores.server;
+        let identity = server.identity(name.as_ref());
+        let read = async || {
+            let mut entry = describe(&self.stores.native, &identity.name).await?;
+            if let Some(Entry { name, status, .. }) = &mut entry {
+                status.pause = server.read_pause(&Keys::new(&server.settings.prefix, name)).await?;
+            }
+            Ok(entry)
+        };
+        self.engine.call(&identity, read).await
     }
 
     /// The [prefixes](crate::ClientBuilder::prefix) under which this name has a key, in order. It

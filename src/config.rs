@@ -98,7 +98,11 @@ impl Config {
             outage_limit: duration("OUTAGE_LIMIT")?,
             response_timeout: duration("RESPONSE_TIMEOUT")?,
             failover_protection: variable("FAILOVER_PROTECTION", |text| {
-                parse(&text.to_lowercase())
+                match &*unquote(text).to_lowercase() {
+                    "1" | "on" | "yes" => Ok(true),
+                    "0" | "off" | "no" => Ok(false),
+                    other => parse(other),
+                }
             })?,
             replicas: variable("REPLICAS", parse)?,
             replica_timeout: duration("REPLICA_TIMEOUT")?,

@@ -285,7 +285,7 @@ impl Once {
         let server = &self.record.server;
         let memory = server.settings.repeat_window();
         let forget = ForgetMark { id: server.client.next_id(), run: self.run_key(), memory };
-        Ok(self.mark.call(forget).await?.marks > 0)
+        Ok(self.mark.call_durably(forget).await?.marks > 0)
     }
 
     /// When the next period begins, if a call at `time` is early for that one.
@@ -358,7 +358,7 @@ impl Job {
             async move { server.call(&keys, &complete).await.map(drop) }.boxed()
         };
         hold.unlock_with(Box::new(call)).await.map_err(Error::after_work)?;
-        self.once.record.await_replicas().await;
+        self.once.mark.await_replicas().await;
         Ok(())
     }
 

@@ -99,6 +99,7 @@ impl Status {
     }
 
     /// The pause of the lock's master, if it is in one. Holders may be missing until it ends.
+    /// A [`Listing`](crate::Listing) does not read it.
     pub fn pause(&self) -> Option<Pause> {
         self.pause
     }

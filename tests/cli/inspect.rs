@@ -27,7 +27,7 @@ fn status_shows_holders_and_waiters() {
     let number = |value: &Value| value.as_u64().unwrap();
     let expected = json!({
         "name": "job", "kind": "lock", "permits": null, "count": null,
-        "done_for_ms": null, "local_waiters": 0,
+        "done_for_ms": null, "local_waiters": 0, "pause": null,
         "holders": [{
             "host": host, "pid": holder.pid(), "label": "nightly", "mode": "exclusive",
             "permits": null, "hold_count": 1, "token": number(&held["token"]),

@@ -4,6 +4,7 @@
 
 mod connecting;
 mod doctor;
+mod failover;
 mod finding;
 mod inspect;
 mod jobs;

@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, time::Duration};
 
-use redbaton::{Finding, Holder, Mode, Waiter};
+use redbaton::{Finding, Holder, Mode, Pause, Waiter};
 use serde_json::{Value, json};
 
 use crate::{
@@ -34,6 +34,14 @@ pub fn report(report: &Report) -> Value {
         "holders": report.status.holders().iter().map(holder).collect::<Value>(),
         "waiters": report.status.waiters().iter().map(waiter).collect::<Value>(),
     })
+}
+
+/// As `report`, with the pause, which a listing does not read.
+pub fn status(of: &Report) -> Value {
+    let pause = |pause: Pause| json!({ "cause": pause.cause().to_string(), "time_left_ms": millis(pause.time_left()) });
+    let mut status = report(of);
+    status["pause"] = of.status.pause().map(pause).into();
+    status
 }
 
 pub fn holder(holder: &Holder) -> Value {

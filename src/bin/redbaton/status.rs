@@ -75,15 +75,21 @@ pub async fn status(deployment: &Deployment, subject: Subject) -> Result<Exit, F
     let located = Located::new(deployment, &subject).await?;
     let report = &located.found.report;
     let name = &report.name;
+    let pause = report.status.pause();
     print(&if subject.format.json {
-        json::render(&json::report(report))
+        json::render(&json::status(report))
     } else if !report.is_idle() || report.status.permits() == Some(0) {
         report::table(std::slice::from_ref(report))
+    } else if pause.is_some() {
+        printable(&format!("{name} has no holder on record"))
     } else if located.explain(deployment, &subject).await.is_elsewhere {
         printable(&format!("{name} was not found there"))
     } else {
         printable(&format!("{name} is free"))
     })?;
+    if let Some(pause) = pause.filter(|_| !subject.format.json) {
+        print(&pause.to_string())?;
+    }
     Ok(Exit::SUCCESS)
 }
 

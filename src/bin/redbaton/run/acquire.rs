@@ -62,12 +62,20 @@ pub async fn acquire(
     if wait < SHORT_WAIT {
         lock.status().await?;
     }
+    let take = async |wait| match job.is_once() {
+        true => take_turn(deployment, job, timing, wait).await,
+        false => take_lock(&lock, job, timing, wait).await,
+    };
     let request = async {
-        if job.is_once() {
-            take_turn(deployment, job, timing, wait).await
-        } else {
-            take_lock(&lock, job, timing, wait).await
+        // A client's first attempt also checks the master, and a try has no deadline for that to use up.
+        if !wait.is_zero() && wait < SHORT_WAIT {
+            match take(Duration::ZERO).await {
+                Ok(Acquired::Busy) => {}
+                Err(error) if error.is_retryable() => {}
+                outcome => return outcome,
+            }
         }
+        take(wait).await
     };
     let acquired = tokio::select! {
         acquired = request => acquired?,

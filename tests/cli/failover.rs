@@ -1,0 +1,76 @@
+//! The command while its server restarts, or lacks a replica.
+
+use std::time::Duration;
+
+use redbaton_testkit::{Direction, Proxy, Server, eventually_blocking};
+
+use crate::support::{BINARY, Cli, HOLD, finish};
+
+#[test]
+fn run_carries_a_command_through_a_restart_and_status_shows_the_pause() {
+    let server = Server::start();
+    let cli = Cli(server.url());
+    let job = cli.hold("job");
+    let before = cli.json("status job");
+    assert!(before["pause"].is_null());
+
+    server.restart_empty();
+
+    eventually_blocking("the lock is put back", || cli.count("job", "holders") == 1);
+    let status = cli.json("status job");
+    assert_eq!(status["holders"][0]["token"], before["holders"][0]["token"]);
+    assert_eq!(status["pause"]["cause"], "restart");
+    assert!(status["pause"]["time_left_ms"].as_u64().unwrap() <= 31_000);
+    for name in ["job", "other"] {
+        let text = cli.call(&format!("status {name}")).stdout;
+        assert!(text.contains("s more (restart)") && !text.contains("is free"), "{text}");
+    }
+    cli.call("run -n other -- true").assert_fails(69, "paused");
+    job.send_line("");
+    assert!(job.wait().success());
+}
+
+#[test]
+fn run_lets_a_command_finish_on_a_master_whose_replica_is_down() {
+    let server = Server::builder().config("repl-diskless-sync-delay 0").start();
+    let replica =
+        Server::builder().config(format!("replicaof 127.0.0.1 {}", server.port())).start();
+    eventually_blocking("the replica is in step", || {
+        server.info("slave0").is_some_and(|replica| replica.contains("state=online"))
+    });
+    let cli = Cli(server.url());
+    assert_eq!(cli.call("run job -- true").code, 0);
+    replica.kill();
+
+    // It outlasts the 3 s for which such a hold is valid at a time.
+    let job = cli.start("job", &format!("sleep 4; {HOLD}"));
+    job.expect_line("running");
+    assert_eq!(server.query::<u32>(&["HGET", "redbaton:master", "replicas"]), 1);
+    job.send_line("");
+    assert!(job.wait().success());
+}
+
+#[test]
+fn protection_is_turned_off_by_any_usual_word() {
+    let server = Server::start();
+    let run = |value| {
+        let mut command = Cli(server.url()).command(BINARY);
+        finish(
+            command.env("REDBATON_FAILOVER_PROTECTION", value).args(["run", "job", "--", "true"]),
+        )
+    };
+    for (value, has_marker) in [("false", false), ("Off", false), ("0", false), ("on", true)] {
+        assert_eq!(run(value).code, 0, "{value}");
+        assert_eq!(server.query::<bool>(&["EXISTS", "redbaton:master"]), has_marker, "{value}");
+    }
+    run("maybe").assert_fails(64, "REDBATON_FAILOVER_PROTECTION");
+}
+
+#[test]
+fn a_short_wait_is_not_used_up_by_the_first_check_of_a_distant_master() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    proxy.delay(Direction::Both, Duration::from_millis(40));
+    let outcome = Cli(proxy.url()).call("run -w 0.2 job -- true");
+    assert_eq!(outcome.code, 0, "{outcome:?}");
+}
