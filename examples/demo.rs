@@ -1,4 +1,5 @@
 //! Several processes contend for a fair and a reentrant lock, and one is killed while it holds.
+//! Then the server is killed under a holder, who carries on alone.
 //!
 //! Run it with `scripts/demo`. It starts a server of its own, and copies of itself as the workers.
 
@@ -19,6 +20,9 @@ use crate::support::{Process, Server};
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 const LEASE: Duration = Duration::from_secs(2);
+/// A hold needs a second left when its client finds the server again.
+const RESTART_LEASE: Duration = Duration::from_secs(4);
+const RESTARTED: &str = "ledger";
 const FAIR: &str = "orders:42";
 const REENTRANT: &str = "account:7";
 
@@ -67,10 +71,63 @@ async fn direct() -> Result {
     println!("\nReentrantLock {REENTRANT:?}: each worker takes it twice");
     contend(&server, REENTRANT, client.reentrant_lock(REENTRANT).into(), 3, None).await?;
 
+    println!("\nMutex {RESTARTED:?}, with a lease of {RESTART_LEASE:?}: the server loses its data");
+    outlive(server).await?;
+
     println!(
         "\nEach worker held its lock alone, in its turn, under a greater token than the last."
     );
     Ok(())
+}
+
+/// Kills the server under a holder. Fails unless that keeps its lock, and a rival stays out.
+async fn outlive(server: Server) -> Result {
+    let say = narrator();
+    let builder = Client::builder(server.url()).lease(RESTART_LEASE);
+    let guard = builder.clone().connect().await?.mutex(RESTARTED).lock().await?;
+    let token = guard.token().ok_or("an exclusive hold has a token")?;
+    say("holder", &format!("holds: token {token}"));
+    let rival = builder.connect().await?.mutex(RESTARTED);
+    if rival.try_lock().await?.is_some() {
+        return Err("two holders".into());
+    }
+
+    let _server = server.restart_empty();
+    say("server", "is killed, and comes back empty");
+    let mut was_paused = false;
+    loop {
+        match rival.try_lock().await {
+            Ok(Some(_)) => return Err("two holders".into()),
+            Ok(None) => break,
+            Err(error) if !error.is_retryable() => return Err(error.into()),
+            Err(error) => {
+                if let Some(pause) = error.pause().filter(|_| !was_paused) {
+                    say("rival", &format!("is told: {pause}"));
+                    was_paused = true;
+                }
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    say("rival", "finds the pause over, and the lock busy");
+
+    let status = rival.status().await?;
+    if !guard.is_held() || !matches!(status.holders(), [holder] if holder.token() == Some(token)) {
+        return Err(format!("the holder has not kept its lock: {status:?}").into());
+    }
+    say("holder", &format!("still holds: token {token}"));
+    guard.unlock().await?;
+    say("holder", "unlocks");
+    let next = rival.lock().await?;
+    let next_token = next.token().filter(|next| *next > token).ok_or("the token has not risen")?;
+    say("rival", &format!("holds: token {next_token}"));
+    Ok(next.unlock().await?)
+}
+
+/// Prints who does what, with the time since it was made.
+fn narrator() -> impl Fn(&str, &str) {
+    let start = Instant::now();
+    move |name, event| println!("{:7.3}s  {name:8}  {event}", start.elapsed().as_secs_f64())
 }
 
 async fn arrivals(lock: &Lock) -> Result<usize> {
@@ -86,10 +143,7 @@ async fn contend(
     count: usize,
     victim: Option<&str>,
 ) -> Result {
-    let start = Instant::now();
-    let say = |name: &str, event: &str| {
-        println!("{:7.3}s  {name}  {event}", start.elapsed().as_secs_f64())
-    };
+    let say = narrator();
 
     let mut workers = Vec::new();
     for place in 1..=count {

@@ -5,7 +5,7 @@
 use std::{thread, time::Duration};
 
 use redbaton::{
-    Client, ErrorKind, Quorum, Result, Severity,
+    Client, ErrorKind, PauseCause, Quorum, Result, Severity,
     testing::{Server, unstable},
 };
 use tokio::time::{Instant, sleep, timeout};
@@ -89,7 +89,8 @@ async fn tokens_rise_across_an_empty_restart_though_no_time_passes() -> Result<(
     let (server, start) = (Server::new(), Instant::now());
     let mut tokens = Vec::new();
     for _ in 0..3 {
-        let mutex = server.client().fair_lock("job");
+        let mutex =
+            server.client_builder().failover_protection(false).connect().await?.fair_lock("job");
         for _ in 0..400 {
             let guard = mutex.lock().await?;
             tokens.push(guard.token());
@@ -103,17 +104,71 @@ async fn tokens_rise_across_an_empty_restart_though_no_time_passes() -> Result<(
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_empty_restart_loses_holds_and_keeps_waiters_going() -> Result<()> {
-    let server = Server::new();
-    let old = server.client().mutex("job").lock().await?;
-    let waiter = tokio::spawn(server.client().mutex("job").lock());
+async fn a_holder_keeps_its_lock_through_an_empty_restart() -> Result<()> {
+    keep_through(&Server::new(), Server::restart_empty, PauseCause::Restart, 31 * SECOND).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_holder_keeps_its_lock_through_a_failover() -> Result<()> {
+    keep_through(&Server::with_replica(), Server::fail_over, PauseCause::Failover, 3 * SECOND).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_holder_puts_back_a_lock_that_the_replica_lacked() -> Result<()> {
+    let server = Server::with_replica();
+    server.stop_replication();
+    keep_through(&server, Server::fail_over, PauseCause::Failover, 3 * SECOND).await
+}
+
+async fn keep_through(
+    server: &Server,
+    event: fn(&Server),
+    cause: PauseCause,
+    longest_pause: Duration,
+) -> Result<()> {
+    let guard = server.client().mutex("job").lock().await?;
+    let rival = server.client();
+    let waiter = tokio::spawn(rival.mutex("job").lock());
     sleep(SECOND).await;
 
-    server.restart_empty();
+    event(server);
 
-    let new = timeout(2 * SECOND, waiter).await.unwrap().unwrap()?;
-    timeout(10 * SECOND, old.lost()).await.unwrap();
-    new.unlock().await
+    sleep(SECOND).await;
+    let pause = rival.mutex("other").try_lock().await.unwrap_err().pause().unwrap();
+    assert!(pause.cause() == cause && pause.time_left() <= longest_pause, "{pause:?}");
+    sleep(pause.time_left()).await;
+    assert!(rival.mutex("other").try_lock().await?.is_some());
+
+    sleep(100 * SECOND).await;
+    assert!(guard.is_held() && !waiter.is_finished());
+    let token = guard.token();
+    assert_eq!(rival.mutex("job").status().await?.holders()[0].token(), token);
+    guard.unlock().await?;
+    assert!(timeout(SECOND, waiter).await.unwrap().unwrap()?.token() > token);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_disconnected_holder_has_lost_its_lock_before_a_rival_gets_it() -> Result<()> {
+    for is_replicated in [true, false] {
+        let server = Server::with_replica();
+        let holder = server.client();
+        if !is_replicated {
+            server.stop_replication();
+        }
+        let old = holder.mutex("job").lock().await?;
+        sleep(SECOND).await;
+
+        server.disconnect(&holder);
+        server.fail_over();
+
+        let start = Instant::now();
+        let new = server.client().mutex("job").lock().await?;
+        assert!(!old.is_held() && new.token() > old.token());
+        // A hold that the replica had stands for its whole lease.
+        assert_eq!(start.elapsed() > 4 * SECOND, is_replicated, "{:?}", start.elapsed());
+    }
+    Ok(())
 }
 
 #[tokio::test(start_paused = true)]

@@ -18,13 +18,22 @@ use tempfile::TempDir;
 pub struct Server {
     process: Process,
     socket: PathBuf,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Server {
     /// Returns once the server accepts connections.
     pub fn start() -> Self {
-        let dir = TempDir::new().expect("cannot make a temporary directory");
+        Self::start_in(TempDir::new().expect("cannot make a temporary directory"))
+    }
+
+    /// Kills the server, and starts it again at the same address with no data.
+    pub fn restart_empty(mut self) -> Self {
+        self.kill();
+        Self::start_in(self.dir)
+    }
+
+    fn start_in(dir: TempDir) -> Self {
         let socket = dir.path().join("socket");
         let program = env::var_os("REDBATON_TEST_SERVER").unwrap_or("redis-server".into());
         let mut process = Process::spawn(
@@ -42,7 +51,7 @@ impl Server {
             }
             thread::sleep(Duration::from_millis(5));
         }
-        Self { process, socket, _dir: dir }
+        Self { process, socket, dir }
     }
 
     pub fn url(&self) -> String {

@@ -97,7 +97,8 @@ impl Server {
     }
 
     /// Closes every connection and forgets all data, as a restart without persistence does.
-    /// Locking is [paused](crate::Pause) for one lease, and holders put their locks back.
+    /// Once a client that has locked here is back, locking is [paused](crate::Pause) for one lease, and
+    /// holders put their locks back.
     pub fn restart_empty(&self) {
         self.node.change(|state, now| {
             state.forget(now, |_| true);
