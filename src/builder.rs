@@ -168,7 +168,8 @@ impl ClientBuilder {
     ///
     /// Locks are [kept through a failover](Self::failover_protection) without this. With it, so are a
     /// holder that is cut off just after its grant, and the writes of `execute`. That takes all of the
-    /// master's replicas, connected or not, including any that cannot be promoted. It uses `WAIT`, which some hosted services lack.
+    /// master's replicas, connected or not, including any that cannot be promoted. It uses
+    /// `WAIT`, which some hosted services lack.
     pub fn replicas(mut self, count: u32, timeout: Duration) -> Self {
         self.replicas = Some(Replicas { count, timeout });
         self

@@ -44,9 +44,9 @@
 //! | To wait until n things are done | [`CountDownLatch`] |
 //! | To wait for a change under a lock | [`Condition`] |
 //!
-//! No lock can stop a holder that is paused past its lease from writing late, and a failover can
-//! lose a lock unless you ask for [`replicas`](ClientBuilder::replicas). Where that matters, have
-//! the store check the token.
+//! No lock can stop a holder that is paused past its lease from writing late. Where that matters,
+//! have the store check the token. Locks are [kept](ClientBuilder::failover_protection) through a
+//! failover or a restart of the server, at the cost of a [`Pause`].
 
 #![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]

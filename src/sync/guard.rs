@@ -23,8 +23,9 @@ use crate::{
 /// A held lock. Dropping it releases the lock in the background, from any thread.
 ///
 /// The lease is renewed on the client's own thread, so a blocked runtime does not cost the lock.
-/// A hold can still be *lost*: to an outage that outlasts the lease, a failover, or
-/// `force_unlock`. Use [`run`](Self::run) to stop work when that happens, and
+/// A hold can still be *lost*: to an outage that outlasts the lease, to one of 3 s while the replicas
+/// lack the hold, or to `force_unlock`.
+/// Use [`run`](Self::run) to stop work when that happens, and
 /// [`token`](Self::token) to have your store refuse a write that comes too late.
 #[must_use = "dropping a guard releases the lock"]
 pub struct Guard(pub(crate) Holds);

@@ -35,9 +35,9 @@ use crate::{
 /// # Errors
 ///
 /// - [`Busy`](ErrorKind::Busy) when the timeout runs out. A `try_` call gives `None` instead.
-/// - [`Unavailable`](ErrorKind::Unavailable) when the server is unreachable at the timeout, or for
-///   the client's [`outage_limit`](crate::ClientBuilder::outage_limit). A `try_` call without a
-///   timeout makes one attempt.
+/// - [`Unavailable`](ErrorKind::Unavailable) when the server is unreachable or [paused](crate::Pause)
+///   at the timeout, or unreachable for the client's [`outage_limit`](crate::ClientBuilder::outage_limit).
+///   A `try_` call without a timeout makes one attempt.
 /// - [`InvalidInput`](ErrorKind::InvalidInput), before any I/O, for an empty name or one over 1,024
 ///   bytes, an option out of range, or an option that this kind of lock cannot honour.
 ///

@@ -110,7 +110,7 @@ enum Cause {
 pub enum ErrorKind {
     /// The timeout ran out while the server was answering: someone else has the lock.
     Busy,
-    /// The server could not be reached, did not answer in time, or is not ready to serve.
+    /// The server could not be reached, did not answer in time, is not ready to serve, or is [paused](Error::pause).
     Unavailable,
     /// The hold ended before it was released, so someone else may have had the lock since.
     Lost,
@@ -254,7 +254,8 @@ impl Error {
         may_pass && self.extent() != Extent::WorkBegun
     }
 
-    /// For a [`RateLimiter`](crate::RateLimiter)'s refusal, how long until the permits are due. For
+    /// For a [`RateLimiter`](crate::RateLimiter)'s refusal, how long until the permits are due. In a
+    /// [pause](Self::pause), how long until it ends. For
     /// [`NoQuorum`](ErrorKind::NoQuorum), how long until enough restarted nodes vote again, if that is all it takes.
     pub fn retry_after(&self) -> Option<Duration> {
         self.details.as_ref()?.retry_after
