@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
 use redbaton::{Client, ErrorKind, Guard};
-use redbaton_testkit::{Cluster, Node, Server, eventually, within};
+use redbaton_testkit::{Cluster, Server, eventually, within};
 
 use crate::{
     acl::documented_rule,
