@@ -39,8 +39,8 @@ pub async fn one_client_waits_on_many_names(site: &Site) {
     assert_eq!(granted.unwrap().iter().filter(|guard| guard.is_held()).count(), names);
     // One for each runtime. A subscription has one, and on Cluster another for the slot map, each
     // to a node that it picks at random.
-    // A quorum has a runtime of its own.
-    let most = 2 + 2 * site.kind.subscriptions() + usize::from(site.kind == Kind::Red);
+    // One more is for `WAIT`, or for a quorum's own runtime.
+    let most = 3 + 2 * site.kind.subscriptions();
     b.route.each(|proxy| assert!(proxy.open_connections() <= most, "{proxy:?}"));
 }
 
