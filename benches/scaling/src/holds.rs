@@ -16,19 +16,19 @@ const HOLDS: usize = 1_000_000;
 const KEPT_FOR: Duration = Duration::from_secs(60);
 const IN_FLIGHT: usize = 256;
 
-async fn connect(server: &Server) -> Result<Client> {
+pub async fn connect(server: &Server) -> Result<Client> {
     let client = Client::connect(server.url()).await?;
     client.mutex("first").lock().await?.unlock().await?;
     Ok(client)
 }
 
-async fn hold(client: &Client, holds: usize) -> redbaton::Result<Vec<Guard>> {
+pub async fn hold(client: &Client, holds: usize) -> redbaton::Result<Vec<Guard>> {
     let requests = stream::iter(0..holds).map(|i| client.mutex(format!("order:{i}")).lock());
     requests.buffer_unordered(IN_FLIGHT).try_collect().await
 }
 
 /// Returns how many of the locks had been lost, by the client's account or the server's.
-async fn release(guards: Vec<Guard>) -> usize {
+pub async fn release(guards: Vec<Guard>) -> usize {
     let kept = async |guard: Guard| guard.is_held() && guard.unlock().await.is_ok();
     let outcomes = stream::iter(guards).map(kept).buffer_unordered(IN_FLIGHT);
     outcomes.fold(0, async |lost, kept| lost + usize::from(!kept)).await

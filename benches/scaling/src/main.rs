@@ -11,6 +11,7 @@ mod large_records;
 mod memory;
 mod multi;
 mod readers;
+mod recovery;
 mod tenfold;
 mod waiters;
 
@@ -33,6 +34,8 @@ async fn main() -> Result<()> {
         ["frozen-memory"] => frozen::memory().await,
         ["hand-off-topologies"] => hand_off::topologies().await,
         ["holds"] => holds::keep().await,
+        ["recovery-holds"] => recovery::many_holds().await,
+        ["recovery-clients"] => recovery::many_clients().await,
         ["churn"] => endurance::churn().await,
         ["outage"] => endurance::outage().await,
         ["holds-tenfold"] => tenfold::compare("holds", 10_000),

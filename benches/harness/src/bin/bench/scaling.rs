@@ -8,7 +8,7 @@ use harness::rust_program;
 use crate::targets::{Check, Goal};
 
 /// Experiments that are timed or need a core, and so run one at a time.
-pub const ALONE: [&str; 10] = [
+pub const ALONE: [&str; 12] = [
     "readers",
     "large-records",
     "available",
@@ -18,6 +18,8 @@ pub const ALONE: [&str; 10] = [
     "holds-tenfold",
     "waiters-tenfold",
     "holds",
+    "recovery-holds",
+    "recovery-clients",
     "churn",
 ];
 /// Experiments that watch memory for a long time, and run together.
