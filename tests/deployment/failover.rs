@@ -405,6 +405,11 @@ async fn holds_follow_a_name_to_a_replica_that_lacks_them() {
         blue.info("slave0").is_some_and(|replica| replica.contains("state=online"))
     })
     .await;
+    // Uptime is in whole seconds, and a younger process could pass for one that has restarted.
+    eventually("the replica is older than any hold", async || {
+        green.info("uptime_in_seconds").unwrap().parse::<u32>().unwrap() >= 2
+    })
+    .await;
     let dns = Dns::new(blue.addr());
     let builder = || {
         patient(&format!("redis://{}", Dns::NAME)).resolver(dns.resolver()).lease(FAILOVER_LEASE)
