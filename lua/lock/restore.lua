@@ -78,7 +78,7 @@ local function restore(
     return 'lost'
   end
   local old = record:holder(id)
-  if old and (old.token ~= token or old.phase == 'kept') then
+  if old and (old.phase == 'kept' or old.token ~= token and old.phase ~= 'offered') then
     return 'lost'
   end
   if now >= tonumber(paused_until) and not record:live_holder(id, token) then
@@ -86,6 +86,12 @@ local function restore(
   end
   record:allow_when_full()
   record:note_size(kind)
+  -- This master may have missed the grant, and still have the claim in its queue or have made it an offer.
+  queue:cancel(id)
+  if old and old.token ~= token then
+    record:remove_holder(old)
+    old = nil
+  end
   local holder = old or { id = id, token = token, since = now, min_hold = 0, deadline = 0, revision = 0, info = info }
   if old then
     record:uncount_holder(old)
