@@ -39,6 +39,8 @@ pub enum Regime {
 pub enum FaultKind {
     /// Traffic between some clients and some servers is held up, one way or both.
     Partition,
+    /// One client reaches no server for up to a lease.
+    CutOff,
     /// Connections are reset, and what was on them is lost.
     Reset,
     /// Requests on a client's open connections arrive late, even after it has closed them.
@@ -140,6 +142,8 @@ impl FaultKind {
 
     fn fits(self, topology: Topology, regime: Regime, kinds: &[Kind]) -> bool {
         match self {
+            // Only the seeds about recovery are long enough, and they add it.
+            Self::CutOff => false,
             // Tokens rise only if the clock steps back by less than an outage that loses data.
             Self::StepServerClockBack => regime == Regime::Safe,
             Self::StepServerClockForward | Self::ForceUnlock => regime == Regime::Lossy,
@@ -244,7 +248,7 @@ impl Plan {
         }
     }
 
-    /// Light work under one failover or restart after another, which last and lie apart for longer than a pause.
+    /// Light work under bursts of failovers and restarts, which can last and lie apart for longer than a pause.
     fn about_recovery(self, rng: &mut Rng) -> Self {
         use {FaultKind::*, Topology::*};
         let topology = pick(rng, &[Standalone, Sentinel, Sentinel, Cluster, Cluster]);
@@ -269,7 +273,8 @@ impl Plan {
         ];
         faults.extend(rare.into_iter().filter(|_| rng.u8(..6) == 0));
         faults.retain(|fault| fault.fits(topology, Regime::Lossy, &kinds));
-        let longest_fault = ms(pick(rng, &[30, 250, 1_000, 6_000]));
+        faults.extend(rng.bool().then_some(CutOff));
+        let longest_fault = ms(pick(rng, &[30, 30, 250, 1_000, 6_000]));
         Self {
             topology,
             regime: Regime::Lossy,
@@ -280,14 +285,15 @@ impl Plan {
             names: 1,
             hold: ms(pick(rng, &[500, 8_000])),
             pause: ms(pick(rng, &[400, 4_000])),
-            rarity: 8,
+            rarity: pick(rng, &[2, 4]),
+            has_long_holds: rng.u8(..4) > 0,
             lease: ms(pick(rng, &[500, 2_000, 5_000, 9_000])),
             waiter_timeout: ms(pick(rng, &[2_000, 5_000])),
             retention: ms(1_000),
             response_timeout: ms(pick(rng, &[200, 1_000])),
             faults,
             longest_fault,
-            fault_gap: ms(pick(rng, &[300, 1_000, 3_000])).max(longest_fault / 4),
+            fault_gap: ms(pick(rng, &[1_000, 2_500, 5_000])),
             ..self
         }
     }
@@ -334,7 +340,7 @@ impl Plan {
             pause: self.pause,
             rarity: self.rarity,
             long_hold: if self.has_long_holds {
-                5 * self.lease + 3 * self.retention
+                (5 * self.lease + 3 * self.retention).min(ms(10_000))
             } else {
                 2 * self.lease.min(ms(400))
             },

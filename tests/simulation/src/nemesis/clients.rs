@@ -31,6 +31,14 @@ impl Nemesis {
         Strike::harmless(format!("{directions:?} of {who} and nodes {nodes:?}"), until)
     }
 
+    pub(super) fn cut_off(&mut self, scene: &mut Scene) -> Option<Strike> {
+        let client = Some(self.some_host(scene)?.id).filter(|_| self.cut_off_until < self.now)?;
+        let until = self.now + ms(self.rng.u64(1..=self.plan.lease.as_millis() as u64));
+        self.cut_off_until = until;
+        scene.world.lock().strand(client, None, until);
+        Strike::harmless(format!("c{client}"), until)
+    }
+
     pub(super) fn spoil_connections(
         &mut self,
         kind: FaultKind,

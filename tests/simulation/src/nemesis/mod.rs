@@ -16,7 +16,7 @@ use crate::{
     environment::Shared,
     history::time,
     host::Host,
-    plan::{FaultKind, Plan, pick},
+    plan::{FIRST_RECOVERY_SEED, FaultKind, Plan, pick},
     world::{ClientId, NodeId, SharedWorld, World},
 };
 
@@ -51,6 +51,7 @@ pub struct Nemesis {
     next_strike: Duration,
     /// When the last fault ends.
     healed: Duration,
+    cut_off_until: Duration,
     /// The later steps of faults.
     agenda: BTreeMap<Duration, Vec<Step>>,
     servers: servers::Notes,
@@ -80,6 +81,7 @@ impl Nemesis {
             rng,
             now: Duration::ZERO,
             healed: Duration::ZERO,
+            cut_off_until: Duration::ZERO,
             agenda: BTreeMap::new(),
             servers: servers::Notes::default(),
         }
@@ -97,7 +99,11 @@ impl Nemesis {
         if now < self.next_strike || now >= self.plan.duration || self.plan.faults.is_empty() {
             return;
         }
-        self.next_strike = now + ms(self.rng.u64(..2 * self.plan.fault_gap.as_millis() as u64));
+        // In a burst, one change of master meets the pause of the last.
+        let length = if self.plan.longest_fault < ms(100) { 48 } else { 8 };
+        let is_burst = self.plan.seed >= FIRST_RECOVERY_SEED && self.rng.u8(..length) > 0;
+        let gap = if is_burst { self.plan.longest_fault / 4 } else { self.plan.fault_gap };
+        self.next_strike = now + ms(self.rng.u64(..2 * gap.as_millis() as u64));
         let kind = pick(&mut self.rng, &self.plan.faults);
         if let Some(Strike { what, until, harm }) = self.strike(kind, scene) {
             self.healed = self.healed.max(until);
@@ -123,6 +129,7 @@ impl Nemesis {
         let until = self.later(self.now);
         match kind {
             Partition => self.partition(scene, until),
+            CutOff => self.cut_off(scene),
             Reset | LateRequests | LostReplies => self.spoil_connections(kind, scene, until),
             CrashClient => self.crash_client(scene, until),
             SuspendClient => self.suspend_client(scene, until),

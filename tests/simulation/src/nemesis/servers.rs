@@ -8,8 +8,8 @@ use redbaton_torture::history::Harm;
 use super::{Nemesis, Scene, Strike};
 use crate::{
     clock::{TICK, ms, up_to},
-    plan::{FaultKind, Regime, pick},
-    world::{ClientId, Direction, FAILOVER_PAUSE, Gap, LossKind, NodeId, Partition, World},
+    plan::{FIRST_RECOVERY_SEED, FaultKind, Regime, pick},
+    world::{FAILOVER_PAUSE, Gap, LossKind, NodeId, World},
 };
 
 /// Time for the replicas to catch up between one change of a deployment and the next.
@@ -248,12 +248,16 @@ impl Nemesis {
         failed: Duration,
     ) -> Option<Strike> {
         let (began, promoted) = (self.now, self.later(failed));
-        let ended = self.later(promoted);
+        // Long enough for the new master to grant while the old one still serves.
+        let outlasts_pause = self.plan.seed >= FIRST_RECOVERY_SEED
+            && self.plan.longest_fault > ms(100)
+            && self.rng.u8(..3) == 0;
+        let ended = self.later(promoted) + 2 * FAILOVER_PAUSE * u32::from(outlasts_pause);
         // Sentinel leaves a master that it has replaced alone for longer than this.
         let until = if kind == FaultKind::FailBack { ended + FAILOVER_PAUSE } else { ended };
         self.begin_change(until)?;
         let stranded =
-            self.rng.choice(&scene.hosts).map(|host| host.id).filter(|_| self.rng.bool());
+            self.rng.choice(&scene.hosts).map(|host| host.id).filter(|_| self.rng.u8(..4) > 0);
         let world = &mut *scene.world.lock();
         let shard = self.rng.usize(..world.shards.len());
         let (old, new) =
@@ -269,10 +273,15 @@ impl Nemesis {
         self.change_world_at(promoted, move |world| {
             world.promote(shard, new);
             world.disconnect(old, new);
-            stranded.inspect(|client| strand(world, *client, old, ended));
+            if let Some(client) = stranded {
+                world.strand(client, Some(old), ended);
+            }
         });
         for node in (0..world.nodes.len()).filter(|node| ![old, new].contains(node)) {
-            let told = self.later(promoted).min(ended);
+            let told = match outlasts_pause && self.rng.u8(..3) == 0 {
+                true => ended,
+                false => self.later(promoted).min(ended),
+            };
             self.change_world_at(told, move |world| {
                 world.inform(node);
                 world.disconnect(old, node);
@@ -349,19 +358,6 @@ impl Nemesis {
             format!("{slot} from n{} to n{}, done at {moved:?},", ends[0], ends[1]),
             until,
         )
-    }
-}
-
-/// Cuts a client off from every node but one.
-fn strand(world: &mut World, client: ClientId, with: NodeId, until: Duration) {
-    let nodes: Vec<_> = (0..world.nodes.len()).filter(|node| *node != with).collect();
-    for direction in [Direction::Requests, Direction::Replies] {
-        world.partitions.push(Partition {
-            client: Some(client),
-            nodes: nodes.clone(),
-            direction,
-            until,
-        });
     }
 }
 

@@ -111,6 +111,19 @@ impl World {
         Some(self.serial)
     }
 
+    /// Cuts a client off from every node, or from all but one.
+    pub fn strand(&mut self, client: ClientId, with: Option<NodeId>, until: Duration) {
+        let nodes: Vec<_> = (0..self.nodes.len()).filter(|node| Some(*node) != with).collect();
+        for direction in [Direction::Requests, Direction::Replies] {
+            self.partitions.push(Partition {
+                client: Some(client),
+                nodes: nodes.clone(),
+                direction,
+                until,
+            });
+        }
+    }
+
     pub fn open_links(&self, client: ClientId) -> Vec<LinkId> {
         let links =
             self.links.iter().filter(|(_, link)| link.client == client && link.is_open_at_client());
