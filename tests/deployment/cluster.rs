@@ -23,7 +23,7 @@ const NAMES: [&str; 3] = ["b", "c", "a"];
 async fn locks_spread_over_the_shards_and_wake_ups_cross_them() {
     let is_sharded = Server::start().try_query::<()>(&["SPUBLISH", "channel", ""]).is_ok();
     let sharded = if is_sharded { " +spublish +ssubscribe +sunsubscribe" } else { "" };
-    let rule = documented_rule() + " +cluster|slots +asking" + sharded;
+    let rule = documented_rule() + " +cluster|slots +asking +wait" + sharded;
     let cluster = Cluster::start_with(Server::builder().config(rule));
     // One seed is enough, even a replica.
     let url = format!("redis+cluster://locks:secret@{}", cluster.nodes()[5].proxy.addr());

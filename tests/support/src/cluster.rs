@@ -114,7 +114,14 @@ impl Cluster {
     /// Makes the healthy master of `key` swap roles with its replica, and returns the new master.
     pub fn failover(&self, key: &str) -> &Node {
         let old = self.owner(key);
-        self.replica_of(old).server.run(&["CLUSTER", "FAILOVER"]);
+        let replica = self.replica_of(old);
+        // A migration raises a master's epoch, and no one votes for a replica that gives the old one.
+        let epochs = |node: &Node| {
+            let info: String = node.server.query(&["CLUSTER", "INFO"]);
+            info.lines().filter(|line| line.contains("_epoch:")).collect::<String>()
+        };
+        eventually_blocking("the replica knows the epochs", || epochs(replica) == epochs(old));
+        replica.server.run(&["CLUSTER", "FAILOVER"]);
         self.await_new_owner(key, old)
     }
 
