@@ -178,7 +178,7 @@ impl Server {
 
     /// Whether an offer can be used without asking again, and with what trust. It lives on a heartbeat
     /// that was sent at `heartbeat`.
-    pub(super) fn trust_offer(
+    pub(super) async fn trust_offer(
         self: &Arc<Self>,
         keys: &Keys,
         heartbeat: Instant,
@@ -190,10 +190,14 @@ impl Server {
         let master = self.master(keys).ok()?;
         let now = env::now();
         master.note_lock(now);
-        let generation = master.current()?;
+        let is_fresh = |known: &Generation| known.is_fresh_at(now);
+        let generation = match master.current().filter(is_fresh) {
+            Some(known) => known,
+            // One check serves all who have waited long, where each would otherwise ask again.
+            None => Box::pin(master.check_until(is_fresh)).await.ok()?,
+        };
         let is_sound = generation.serial == last.0.load(SeqCst)
-            && generation.open_since.is_some_and(|open| open <= heartbeat)
-            && generation.is_fresh_at(now);
+            && generation.open_since.is_some_and(|open| open <= heartbeat);
         is_sound
             .then_some(Some(Trust { proofs: generation.proofs, confirmation: Confirmation::None }))
     }
