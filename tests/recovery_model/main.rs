@@ -45,6 +45,7 @@ fn verify(scenario: Scenario, needed: &[Rule]) {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn a_replica_takes_over() {
     let split = Scenario { faults: &[Promote, Name], calls: 5, ..BASE };
     verify(Scenario { opening: &[], ..split }, &[PauseWithoutMarker, NoUncountedReplica]);
@@ -54,6 +55,7 @@ fn a_replica_takes_over() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn a_master_comes_back() {
     verify(
         Scenario { opening: MET, faults: &[Failover, Name, Rejoin], calls: 5, ..BASE },
@@ -64,6 +66,7 @@ fn a_master_comes_back() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn a_server_loses_data() {
     let single = Scenario { deployment: Single, opening: &[], calls: 6, ..BASE };
     let empty = Scenario { faults: &[Restart], ..single };
@@ -74,6 +77,7 @@ fn a_server_loses_data() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn a_restart_meets_a_failover() {
     let opening = &[acked(0), acked(1), NextFault, Act(0, Acquire(Write)), acked(0)];
     let saved = Scenario { opening, faults: &[Save, Restart, Failover], ..BASE };
@@ -83,6 +87,7 @@ fn a_restart_meets_a_failover() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn slots_move() {
     let cluster = Scenario { deployment: Cluster, opening: REPLICATED, calls: 3, ..BASE };
     verify(
@@ -102,6 +107,7 @@ fn slots_move() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn readers_meet_downgrades_and_upgrades() {
     let opening = &[REPLICATED, &[Act(0, Downgrade), Act(1, Acquire(Read))]].concat();
     let actions = &[Acquire(Write), Acquire(Read), Renew(0), Release];
@@ -112,6 +118,7 @@ fn readers_meet_downgrades_and_upgrades() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn a_semaphore_goes_over_its_size() {
     let one = Acquire(Permits(1));
     let actions = &[Acquire(Permits(2)), Renew(0), Release];
@@ -124,6 +131,7 @@ fn a_semaphore_goes_over_its_size() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn a_grant_is_made_during_a_pause() {
     let actions = &[Offer(Write), UseOffer(Write), AskAgain, Renew(0), Release];
     verify(Scenario { actions, calls: 6, ..BASE }, &[OffersWithdrawn]);
@@ -133,6 +141,7 @@ fn a_grant_is_made_during_a_pause() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/test --all"]
 fn a_ticket_is_resumed() {
     verify(Scenario { actions: &[Acquire(Write), Detach, Resume, Renew(0), Release], ..BASE }, &[]);
     let spent = [Act(0, Acquire(Permits(2))), Act(0, Detach), Replicate, Act(0, Resume)];
@@ -142,8 +151,12 @@ fn a_ticket_is_resumed() {
 }
 
 #[test]
-#[ignore = "takes a minute even when optimized"]
+#[ignore = "slow: run by scripts/test --all"]
 fn any_three_faults_come_together() {
+    // It takes a minute even when optimized.
+    if !is_large() {
+        return println!("skipped without REDBATON_EXHAUSTIVE=large");
+    }
     let all = [Failover, Rejoin, Save, Restart, RestartReplica, Flush, MoveLock, MoveMarker];
     let mut states = 0;
     for deployment in [Sentinel, Cluster] {

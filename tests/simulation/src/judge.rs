@@ -148,17 +148,18 @@ fn complaint(plan: &Plan, lines: &[Line], line: &Line) -> Option<Violation> {
 /// The longest pause that the faults up to `time` can start.
 fn longest_pause(plan: &Plan, lines: &[Line], time: Time) -> Duration {
     use FaultKind::*;
+    let earlier = || faults(lines).filter(|(_, fault)| fault.span.from <= time);
+    let failovers = earlier().filter(|(kind, _)| kind.is_failover()).count();
     let pause = |kind: FaultKind| match kind {
-        // A server tells its uptime in whole seconds. A master that has crashed comes back, and may be promoted.
-        _ if kind.is_restart() || matches!(kind, Reboot | Failover) => {
-            FAILOVER_PAUSE.max(plan.lease + ms(1_000))
-        }
+        // A process that is the master again has lost any marker that its replica never got, or has restarted.
+        _ if kind.is_failover() && failovers > 1 => FAILOVER_PAUSE.max(plan.lease + ms(1_000)),
+        // A server tells its uptime in whole seconds.
+        _ if kind.is_restart() || kind == Reboot => FAILOVER_PAUSE.max(plan.lease + ms(1_000)),
         FlushAll | StepServerClockForward => plan.lease,
         _ if kind.is_failover() || kind == MigrateSlot => FAILOVER_PAUSE,
         _ => Duration::ZERO,
     };
-    let earlier = faults(lines).filter(|(_, fault)| fault.span.from <= time);
-    earlier.map(|(kind, _)| pause(kind)).max().unwrap_or_default().mul_f64(1.02)
+    earlier().map(|(kind, _)| pause(kind)).max().unwrap_or_default().mul_f64(1.02)
 }
 
 fn pauses(lines: &[Line]) -> impl Iterator<Item = Span> {

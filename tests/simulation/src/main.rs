@@ -38,9 +38,9 @@ struct Options {
     /// Skip the seeds that do not use this synchronizer
     #[arg(long, ignore_case = true)]
     kind: Option<Kind>,
-    /// Skip the seeds that do not have this fault
+    /// Skip the seeds that do not have this fault. It can be repeated
     #[arg(long, ignore_case = true)]
-    fault: Option<FaultKind>,
+    fault: Vec<FaultKind>,
     /// Skip the seeds of other regimes
     #[arg(long, ignore_case = true)]
     regime: Option<Regime>,
@@ -71,14 +71,15 @@ fn main() -> ExitCode {
     };
     let is_wanted = |plan: &Plan| {
         options.kind.is_none_or(|kind| plan.kinds.contains(&kind))
-            && options.fault.is_none_or(|fault| plan.faults.contains(&fault))
+            && options.fault.iter().all(|fault| plan.faults.contains(fault))
             && options.regime.is_none_or(|regime| plan.regime == regime)
     };
-    if !(0..10_000).map(Plan::draw).any(|plan| is_wanted(&plan)) {
+    let seeds = options.seed.unwrap_or(0)..=u64::MAX;
+    if !seeds.clone().take(10_000).map(Plan::draw).any(|plan| is_wanted(&plan)) {
         eprintln!("no seed has that kind, fault and regime together");
         return ExitCode::from(2);
     }
-    let plans = (options.seed.unwrap_or(0)..=u64::MAX).map(Plan::draw).filter(is_wanted);
+    let plans = seeds.map(Plan::draw).filter(is_wanted);
     let (plans, totals) = (Mutex::new(plans.take(count)), Mutex::new(Totals::default()));
     let (start, next_plan) = (Instant::now(), || plans.lock().next());
     let work = || {

@@ -35,7 +35,11 @@ impl Nemesis {
         let client = Some(self.some_host(scene)?.id).filter(|_| self.cut_off_until < self.now)?;
         let until = self.now + ms(self.rng.u64(1..=self.plan.lease.as_millis() as u64));
         self.cut_off_until = until;
-        scene.world.lock().strand(client, None, until);
+        if self.rng.bool() {
+            scene.world.lock().ambush_until = until;
+            return Strike::harmless("the next client to see a pause".into(), until);
+        }
+        scene.world.lock().strand(client, &[], until);
         Strike::harmless(format!("c{client}"), until)
     }
 

@@ -77,7 +77,7 @@ impl Nemesis {
         Self {
             plan: plan.clone(),
             // Some strike before any client has met a server.
-            next_strike: calm + up_to(&mut rng, plan.fault_gap) * u32::from(rng.u8(..4) > 0),
+            next_strike: calm + up_to(&mut rng, plan.fault_gap) * u32::from(rng.bool()),
             rng,
             now: Duration::ZERO,
             healed: Duration::ZERO,

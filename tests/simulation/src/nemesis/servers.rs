@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use redbaton::testing::unstable::{Refusal, slot_of};
-use redbaton_torture::history::Harm;
+use redbaton_torture::{history::Harm, workload::is_marker};
 
 use super::{Nemesis, Scene, Strike};
 use crate::{
     clock::{TICK, ms, up_to},
-    plan::{FIRST_RECOVERY_SEED, FaultKind, Regime, pick},
-    world::{FAILOVER_PAUSE, Gap, LossKind, NodeId, World},
+    plan::{FIRST_RECOVERY_SEED, FaultKind, Regime, Topology, pick},
+    world::{FAILOVER_PAUSE, FRESH, Gap, LossKind, NodeId, World},
 };
 
 /// Time for the replicas to catch up between one change of a deployment and the next.
@@ -32,8 +32,19 @@ pub(super) struct Notes {
 }
 
 impl Nemesis {
+    /// On a Cluster it is mostly one that has a lock.
     fn some_master(&mut self, world: &World) -> NodeId {
-        world.shards[self.rng.usize(..world.shards.len())].master
+        let mut masters: Vec<_> = world.shards.iter().map(|shard| shard.master).collect();
+        let is_busy = |node: &NodeId| {
+            world.nodes[*node].instance.keyspace.entries.keys().any(|key| !is_marker(key))
+        };
+        if world.topology == Topology::Cluster
+            && masters.iter().any(is_busy)
+            && self.rng.u8(..4) > 0
+        {
+            masters.retain(is_busy);
+        }
+        pick(&mut self.rng, &masters)
     }
 
     /// The nodes that share one clock.
@@ -240,53 +251,57 @@ impl Nemesis {
     }
 
     /// A replica lags until the master fails. It is promoted, the others hear of that one by one, and the old master
-    /// comes back as a replica. One client may be left with only the old master meanwhile.
+    /// comes back as a replica. One client may be left with only the old master, and the nodes that hear last.
     pub(super) fn fail_over(
         &mut self,
         kind: FaultKind,
         scene: &mut Scene,
         failed: Duration,
     ) -> Option<Strike> {
-        let (began, promoted) = (self.now, self.later(failed));
-        // Long enough for the new master to grant while the old one still serves.
-        let outlasts_pause = self.plan.seed >= FIRST_RECOVERY_SEED
+        // Long enough for the replica to miss much, and for the new master to grant while the old one serves.
+        let is_long = self.plan.seed >= FIRST_RECOVERY_SEED
             && self.plan.longest_fault > ms(100)
             && self.rng.u8(..3) == 0;
-        let ended = self.later(promoted) + 2 * FAILOVER_PAUSE * u32::from(outlasts_pause);
+        let began = self.now;
+        let failed = failed + FRESH * 2 * u32::from(is_long);
+        let promoted = self.later(failed);
+        let ended = self.later(promoted) + 2 * FAILOVER_PAUSE * u32::from(is_long);
         // Sentinel leaves a master that it has replaced alone for longer than this.
         let until = if kind == FaultKind::FailBack { ended + FAILOVER_PAUSE } else { ended };
         self.begin_change(until)?;
         let stranded =
             self.rng.choice(&scene.hosts).map(|host| host.id).filter(|_| self.rng.u8(..4) > 0);
         let world = &mut *scene.world.lock();
-        let shard = self.rng.usize(..world.shards.len());
+        let master = self.some_master(world);
+        let shard = world.shard_of_node(master);
         let (old, new) =
             (world.shards[shard].master, pick(&mut self.rng, &world.shards[shard].replicas));
         self.note_lack(world, old, until);
-        world.shards[shard].lagging = Some(new).filter(|_| self.rng.bool());
+        world.shards[shard].lagging =
+            Some(new).filter(|_| is_long || began.is_zero() || self.rng.bool());
         self.change_world_at(failed, move |world| {
             world.shards[shard].lagging = Some(new);
             if kind == FaultKind::Failover {
                 world.crash(old);
             }
         });
-        self.change_world_at(promoted, move |world| {
-            world.promote(shard, new);
-            world.disconnect(old, new);
-            if let Some(client) = stranded {
-                world.strand(client, Some(old), ended);
-            }
-        });
+        let mut unaware = vec![old];
         for node in (0..world.nodes.len()).filter(|node| ![old, new].contains(node)) {
-            let told = match outlasts_pause && self.rng.u8(..3) == 0 {
-                true => ended,
-                false => self.later(promoted).min(ended),
-            };
+            let is_late = is_long && self.rng.bool();
+            unaware.extend(is_late.then_some(node));
+            let told = if is_late { ended } else { self.later(promoted).min(ended) };
             self.change_world_at(told, move |world| {
                 world.inform(node);
                 world.disconnect(old, node);
             });
         }
+        self.change_world_at(promoted, move |world| {
+            world.promote(shard, new);
+            world.disconnect(old, new);
+            if let Some(client) = stranded {
+                world.strand(client, &unaware, ended);
+            }
+        });
         if kind == FaultKind::FailBack {
             self.change_world_at(ended, move |world| {
                 world.promote(shard, old);

@@ -100,6 +100,7 @@ impl World {
             isolated_sentinel: None,
             anomalies: Vec::new(),
             losses: Losses::default(),
+            ambush_until: Duration::ZERO,
             lease: plan.lease.mul_f64(1.02),
             last_script: Duration::ZERO,
             newest_masters: BTreeMap::new(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use redbaton::testing::unstable::{Bytes, Instance, Value};
 use redbaton_torture::workload::is_marker;
 
-use super::{NodeId, World};
+use super::{ClientId, Direction, NodeId, Partition, World};
 use crate::clock::{TICK, ms};
 
 /// How long a client goes on accepting grants after a check.
@@ -130,14 +130,22 @@ impl World {
     }
 
     /// Call it once the script has run.
-    pub(super) fn note_check(&mut self, node: NodeId, check: &Check) {
+    pub(super) fn note_check(&mut self, client: ClientId, node: NodeId, check: &Check) {
         let after = Marker::read(&self.nodes[node].instance, &check.key);
         let Some(after) = after.filter(|after| Some(*after) != check.before) else { return };
         let (now, shard) = (self.now, self.shard_of_node(node));
         let is_master = self.shards[shard].master == node;
+        let left = ms(after.paused_until).saturating_sub(self.nodes[node].clock.read(now));
+        if !left.is_zero() && now < self.ambush_until {
+            let until = std::mem::take(&mut self.ambush_until);
+            self.partitions.push(Partition {
+                client: Some(client),
+                nodes: vec![node],
+                direction: Direction::Requests,
+                until,
+            });
+        }
         let node = &mut self.nodes[node];
-
-        let left = ms(after.paused_until).saturating_sub(node.clock.read(now));
         if !left.is_zero() && check.before.is_none_or(|it| it.paused_until != after.paused_until) {
             self.losses.pauses.push(Pause { from: now, to: now + left });
         }

@@ -54,6 +54,8 @@ pub struct World {
     pub capture: Option<Vec<Command>>,
     pub commands: u64,
     pub losses: Losses,
+    /// Until then, the next client that sees a pause gets no further request through to that master.
+    pub ambush_until: Duration,
     /// The longest that a hold outlasts its last confirmation.
     pub lease: Duration,
     /// When a script was last called.

@@ -111,9 +111,9 @@ impl World {
         Some(self.serial)
     }
 
-    /// Cuts a client off from every node, or from all but one.
-    pub fn strand(&mut self, client: ClientId, with: Option<NodeId>, until: Duration) {
-        let nodes: Vec<_> = (0..self.nodes.len()).filter(|node| Some(*node) != with).collect();
+    /// Cuts a client off from every node, but for those that it is left `with`.
+    pub fn strand(&mut self, client: ClientId, with: &[NodeId], until: Duration) {
+        let nodes: Vec<_> = (0..self.nodes.len()).filter(|node| !with.contains(node)).collect();
         for direction in [Direction::Requests, Direction::Replies] {
             self.partitions.push(Partition {
                 client: Some(client),
@@ -231,7 +231,7 @@ impl World {
             node.instance.execute(session, &words, time);
             node.has_changed = true;
             if let Some(check) = check {
-                self.note_check(index, &check);
+                self.note_check(client, index, &check);
             }
             self.commands += 1;
             has_script |= words[0].starts_with(b"EVAL");
