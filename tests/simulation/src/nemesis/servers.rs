@@ -316,6 +316,8 @@ impl Nemesis {
                 world.restart(loser);
             } else if closes_connections {
                 world.close_sessions(loser);
+            } else {
+                world.nodes[loser].demoted = Some(world.now);
             }
             world.shards[shard].replicas.push(loser);
             (0..world.nodes.len()).for_each(|node| world.inform(node));

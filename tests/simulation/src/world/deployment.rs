@@ -79,6 +79,7 @@ impl World {
                 clock,
                 is_up: true,
                 has_lost_data: false,
+                demoted: None,
                 synced: Duration::ZERO,
                 uncounted_until: Duration::ZERO,
                 epochs: if index % size == 0 { vec![0] } else { Vec::new() },

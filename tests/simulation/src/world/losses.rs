@@ -112,6 +112,11 @@ impl Memory {
     }
 }
 
+/// Until when a client accepts grants on a check that it had sent by `time`.
+fn last_grant(time: Duration) -> Duration {
+    time + FRESH.mul_f64(1.01) + TICK
+}
+
 impl World {
     pub fn shard_of_node(&self, node: NodeId) -> usize {
         node / (1 + self.topology.replicas())
@@ -178,8 +183,12 @@ impl World {
         }
     }
 
-    /// Notes the losses that `replica` has too, though not the pause that they led to.
+    /// Notes what no check of `replica` will show in time, such as a loss that it has without its pause.
     pub(super) fn note_promotion(&mut self, replica: NodeId) {
+        if let Some(to) = self.nodes[replica].demoted.map(last_grant).filter(|to| self.now < *to) {
+            let why = "a process is the master again within a second, under open connections";
+            self.losses.gaps.push(Gap { why, from: self.now, to });
+        }
         let (shard, synced) = (self.shard_of_node(replica), self.nodes[replica].synced);
         for loss in self.losses.losses.iter().filter(|loss| loss.shard == shard) {
             let has_loss = loss.kind == LossKind::ClockStep || loss.at < synced;
@@ -198,8 +207,9 @@ impl World {
                 LossKind::Flush => "no client has yet seen FLUSHALL",
                 LossKind::ClockStep => "no client has yet seen the clock's step",
             };
-            let seen = loss.seen.map_or(Duration::MAX, |seen| seen + FRESH.mul_f64(1.01) + TICK);
-            let gap = Gap { why, from: loss.unseen_since?, to: seen.min(loss.at + self.lease) };
+            let expired = loss.at + self.lease;
+            let seen = loss.seen.filter(|seen| *seen < expired);
+            let gap = Gap { why, from: loss.unseen_since?, to: seen.map_or(expired, last_grant) };
             (gap.from < gap.to).then_some(gap)
         });
         unseen.chain(self.losses.gaps.drain(..)).collect()

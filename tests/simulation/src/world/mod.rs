@@ -79,6 +79,8 @@ pub struct Node {
     synced: Duration,
     /// Until then its clients may not know of all its replicas.
     pub uncounted_until: Duration,
+    /// When it last became a replica, and kept its connections.
+    pub demoted: Option<Duration>,
     /// Those in which it has been its shard's master.
     pub epochs: Vec<u64>,
     /// Whether its replicas have yet to be sent its data.
