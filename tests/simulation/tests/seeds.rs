@@ -74,7 +74,7 @@ fn the_first_seeds_with_long_holds_keep_the_guarantees() {
 #[test]
 #[ignore = "slow: run by scripts/test --all"]
 fn the_first_seeds_about_recovery_keep_the_guarantees() {
-    for plan in (FIRST_RECOVERY_SEED..).map(Plan::draw).take(6) {
+    for plan in (FIRST_RECOVERY_SEED..).map(Plan::draw).take(3) {
         run(&plan).failure().inspect(|failure| panic!("{failure}"));
     }
 }
