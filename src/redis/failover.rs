@@ -233,7 +233,11 @@ impl Server {
             // If its record on the old master expired first, that master could grant it once more.
             let is_too_late = update.valid_until < generation.old_grants_until
                 || update.lease_end < generation.old_name_until;
-            if lost_in == Some(generation.serial) || (has_moved && is_too_late) {
+            if has_moved && is_too_late {
+                // It runs out, as that of a holder who is cut off would. Until then it stands.
+                return Err(self.unsettled("has changed too near the end of the hold"));
+            }
+            if lost_in == Some(generation.serial) {
                 return Ok(Validity::Lost);
             }
             let sent = env::now();
