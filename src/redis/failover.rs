@@ -286,6 +286,21 @@ impl Server {
         Err(self.unsettled("keeps changing"))
     }
 
+    /// Whether a hold's master has changed, and has been paused ever since. If it lacks the hold, it has
+    /// then only forgotten, and nobody else has had the lock.
+    pub(super) async fn has_forgotten(
+        self: &Arc<Self>,
+        keys: &Keys,
+        last: &LastGeneration,
+    ) -> bool {
+        if !self.settings.failover_protection {
+            return false;
+        }
+        let Ok(master) = self.master(keys) else { return false };
+        let generation = Box::pin(master.check()).await;
+        generation.is_ok_and(|now| now.pause.is_some() && now.serial != last.0.load(SeqCst))
+    }
+
     /// Gives the replicas up to a response timeout to get what was just written. It is for what
     /// outlives its client, which nobody would put back.
     pub async fn await_replicas(self: &Arc<Self>, keys: &Keys) {

@@ -4,7 +4,7 @@ use std::{ops::Deref, time::Duration};
 
 use futures::future::join_all;
 use redbaton::{
-    Client, ClientBuilder, ErrorKind, Guard, Lock, Mode, Owner, PauseCause, Request, Token,
+    Client, ClientBuilder, ErrorKind, Guard, Lock, Loss, Mode, Owner, PauseCause, Request, Token,
 };
 use redbaton_testkit::{
     Cluster, Direction, Dns, Proxy, Route, Sentinel, Server, ServerClock, eventually, within,
@@ -241,6 +241,25 @@ async fn a_holder_that_is_cut_off_at_a_restart_has_ended_before_the_next_begins(
         succeed(&native, rival.mutex("job").lock()),
         succeed(&foreign, rival.simple_lock("job").lock())
     );
+}
+
+#[tokio::test]
+async fn a_hold_that_was_forgotten_but_never_at_risk_is_not_reported_lost() {
+    let server = Server::start();
+    let client = patient(&server.url()).lease(LONG).connect().await.unwrap();
+    let guard = client.mutex("job").lock().await.unwrap();
+    server.run(&["FLUSHALL"]);
+    guard.unlock().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hold_near_its_end_runs_out_in_a_pause() {
+    let server = Server::start();
+    let client = regular(patient(&server.url()).lease(LONG), "job").await;
+    let guard = client.mutex("job").lock().lease(Duration::from_millis(900)).await.unwrap();
+    server.run(&["FLUSHALL"]);
+    within("it ends", guard.lost()).await;
+    assert_eq!(guard.loss(), Some(Loss::Expired));
 }
 
 #[tokio::test]

@@ -303,10 +303,17 @@ impl NativeClaim {
             min_hold_kept: args.min_hold,
             doubt: args.in_doubt || self.was_restored.load(Ordering::SeqCst),
         };
-        Ok(match (self.lock.server().call(&keys, &release).await?, args.unanswered_since) {
+        let server = self.lock.server();
+        let was_granted = self.token.load(Ordering::SeqCst) != 0;
+        Ok(match (server.call(&keys, &release).await?, args.unanswered_since) {
             (Ended::Released, _) => Released::Yes,
             (Ended::Forced, _) => Released::Forced,
             (Ended::Absent, Some(sent)) if !self.had_rival_before(sent).await? => Released::Yes,
+            (Ended::Absent, _)
+                if was_granted && server.has_forgotten(&keys, &self.generation).await =>
+            {
+                Released::Yes
+            }
             (Ended::Absent, _) => Released::Absent,
         })
     }
