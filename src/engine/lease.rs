@@ -153,7 +153,7 @@ impl Lease {
         let args = ReleaseArgs {
             tokens_used: state.run,
             min_hold,
-            in_doubt: self.in_doubt,
+            in_doubt: self.claim.stop_restoring() || self.in_doubt,
             ..ReleaseArgs::default()
         };
         let mut release = Release::new(&self.background, self.claim.clone(), args);

@@ -65,6 +65,12 @@ pub(crate) trait Claim: Any + Send + Sync {
     /// Ends the claim, held or queued.
     fn release(&self, args: ReleaseArgs) -> BoxFuture<'_, Result<Released>>;
 
+    /// Comes before a granted claim's release, so that no renewal that is under way puts the hold back
+    /// after it. Says whether one may have asked for that already.
+    fn stop_restoring(&self) -> bool {
+        false
+    }
+
     /// Names the keeper of a granted claim, which hears of a suspicion even if that came first.
     fn watch(&self, watcher: Weak<dyn Watcher>);
 

@@ -9,6 +9,7 @@ use redbaton::{
 use redbaton_testkit::{
     Cluster, Direction, Dns, Proxy, Route, Sentinel, Server, ServerClock, eventually, within,
 };
+use tokio::time::sleep;
 
 use crate::helpers::{
     LONG, Log, assert_fails, await_trust, await_use_of, granted, key, patient, queue_for,
@@ -250,6 +251,28 @@ async fn a_hold_that_was_forgotten_but_never_at_risk_is_not_reported_lost() {
     let guard = client.mutex("job").lock().await.unwrap();
     server.run(&["FLUSHALL"]);
     guard.unlock().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hold_that_is_released_on_its_way_back_stays_released() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let lock = patient(&proxy.url()).lease(LONG).connect().await.unwrap().mutex("job");
+    let guard = lock.lock().await.unwrap();
+    // The client stops checking by the clock, so the next check is that of a renewal.
+    sleep(Duration::from_secs(2)).await;
+
+    proxy.delay(Direction::Replies, Duration::from_millis(300));
+    server.restart_empty();
+    let reconnect = tokio::spawn({
+        let lock = lock.clone();
+        async move { lock.status().await }
+    });
+    eventually("the check has run", async || server.query(&["EXISTS", "redbaton:master"])).await;
+    guard.unlock().await.unwrap();
+
+    reconnect.await.unwrap().unwrap();
+    assert!(lock.status().await.unwrap().holders().is_empty());
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -44,6 +44,8 @@ pub(crate) struct NativeClaim {
     generation: LastGeneration,
     /// Whether it has asked to be put back. That request may yet arrive, and must find it ended.
     was_restored: AtomicBool,
+    /// Whether its release has begun, after which it must not ask for that.
+    has_ended: AtomicBool,
     /// A leader's last proclamation, which is put back with the hold.
     leader: Mutex<Option<Box<str>>>,
     /// That of its latest grant, or 0.
@@ -59,6 +61,7 @@ impl NativeClaim {
             mailbox: Mailbox::default(),
             generation: LastGeneration::default(),
             was_restored: false.into(),
+            has_ended: false.into(),
             leader: Mutex::default(),
             token: 0.into(),
         })
@@ -262,6 +265,9 @@ impl NativeClaim {
         };
         if let Some(paused_until) = restore_until {
             self.was_restored.store(true, Ordering::SeqCst);
+            if self.has_ended.load(Ordering::SeqCst) {
+                return Ok(Renewed::Lost);
+            }
             let restore = Restore {
                 id,
                 kind,
@@ -301,7 +307,7 @@ impl NativeClaim {
             mode: self.terms.mode,
             spent: args.tokens_used,
             min_hold_kept: args.min_hold,
-            doubt: args.in_doubt || self.was_restored.load(Ordering::SeqCst),
+            doubt: args.in_doubt,
         };
         let server = self.lock.server();
         let was_granted = self.token.load(Ordering::SeqCst) != 0;
@@ -342,6 +348,11 @@ impl Claim for NativeClaim {
 
     fn release(&self, args: ReleaseArgs) -> BoxFuture<'_, Result<Released>> {
         self.end(args).boxed()
+    }
+
+    fn stop_restoring(&self) -> bool {
+        self.has_ended.store(true, Ordering::SeqCst);
+        self.was_restored.load(Ordering::SeqCst)
     }
 
     fn watch(&self, watcher: Weak<dyn Watcher>) {
