@@ -147,6 +147,8 @@ fn available_costs_the_same_for_any_number_of_holders_and_leaves_out_expired_one
             let theirs = connect(&proxy.url()).await.semaphore("x", SIZE);
             permits.extend(try_join_all((0..more).map(|_| theirs.acquire())).await.unwrap());
             proxy.refuse();
+            // The proxy may still be passing on a last request.
+            server.run(&["CLIENT", "KILL", "TYPE", "normal"]);
             let monitor = Monitor::start(&server);
             assert_eq!(semaphore.available().await.unwrap(), SIZE - permits.len() as u32);
             costs.push(monitor.longest_script(&server));

@@ -13,7 +13,7 @@ use std::time::Duration;
 use redbaton::{
     Client, ClientBuilder, Error, ErrorKind, Guard, NodeCause, NodeFailure, Quorum, RedLock,
 };
-use redbaton_testkit::{Proxy, Server, eventually, within};
+use redbaton_testkit::{Proxy, Server, eventually, eventually_blocking, within};
 
 /// Longer than any test, so that whatever is set to it cannot be why a test ends.
 const NEVER: Duration = Duration::from_secs(3600);
@@ -104,4 +104,17 @@ impl Peer {
     async fn attempt(&self) -> Result<Option<Guard>, ErrorKind> {
         within("the attempt ends", self.lock.try_lock()).await.map_err(|error| error.kind())
     }
+}
+
+/// As after a save that has failed. Redis 6.2 applies no other such setting to scripts.
+fn refuse_writes(server: &Server, refuses: bool) {
+    if refuses {
+        let [_, directory]: [String; 2] = server.query(&["CONFIG", "GET", "dir"]);
+        std::fs::create_dir(format!("{directory}/dump.rdb")).unwrap();
+        server.run(&["BGSAVE"]);
+        eventually_blocking("saving fails", || {
+            server.info("rdb_last_bgsave_status").unwrap() == "err"
+        });
+    }
+    server.run(&["CONFIG", "SET", "save", if refuses { "3600 1" } else { "" }]);
 }

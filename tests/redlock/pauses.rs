@@ -5,7 +5,7 @@ use std::time::Duration;
 use redbaton::{ErrorKind, NodeCause, NodeFailure, Severity};
 use redbaton_testkit::{Direction, Server, within};
 
-use crate::{Masters, NEVER, Peer, SHORT};
+use crate::{Masters, NEVER, Peer, SHORT, refuse_writes};
 
 /// Two clients that have seen two of three nodes restart. The third is young too, so none votes.
 async fn paused(masters: &Masters) -> [Peer; 2] {
@@ -99,7 +99,7 @@ async fn health_counts_the_nodes_that_can_vote() {
     assert_eq!(health().await.to_string(), "5 of 5 can vote");
     assert_eq!(health().await.finding().severity(), Severity::Ok);
 
-    masters.0[0].run(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    refuse_writes(&masters.0[0], true);
     masters.0[1].kill();
     let degraded = health().await;
     assert_eq!(degraded.to_string(), "3 of 5 can vote");
@@ -107,7 +107,7 @@ async fn health_counts_the_nodes_that_can_vote() {
     assert_eq!(degraded.finding().severity(), Severity::Warning);
 
     // Two nodes are too few to pass for a new deployment, so they wait like the restarted ones.
-    masters.0[0].run(&["CONFIG", "SET", "min-replicas-to-write", "0"]);
+    refuse_writes(&masters.0[0], false);
     masters.0[3..].iter().for_each(Server::restart_empty);
     a.refusal_for_restarts(4).await;
     let paused = health().await;

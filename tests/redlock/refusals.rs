@@ -6,15 +6,13 @@ use futures::future::try_join_all;
 use redbaton::Quorum;
 use redbaton_testkit::{Server, eventually};
 
-use crate::{KEY, Masters, NAME, NEVER};
+use crate::{KEY, Masters, NAME, NEVER, refuse_writes};
 
-fn refuse_writes(server: &Server, refuses: bool) {
-    server.run(&["CONFIG", "SET", "min-replicas-to-write", if refuses { "1" } else { "0" }]);
-}
-
-fn refusals(server: &Server) -> u64 {
-    let count = server.info("errorstat_NOREPLICAS").unwrap_or("count=0".into());
-    count.trim_start_matches("count=").parse().unwrap()
+/// Each try at a release reads its record first.
+fn tries(server: &Server) -> u64 {
+    let statistics: String = server.query(&["INFO", "commandstats"]);
+    let (_, rest) = statistics.split_once("cmdstat_hmget:calls=").unwrap();
+    rest.split(',').next().unwrap().parse().unwrap()
 }
 
 #[tokio::test]
@@ -45,12 +43,13 @@ async fn refused_releases_are_tried_seldom_and_arrive_in_the_end() {
     eventually("the node has them all", async || held() == 100).await;
 
     refuse_writes(node, true);
+    let at_first = tries(node);
     try_join_all(guards.into_iter().map(|guard| guard.unlock())).await.unwrap();
-    eventually("each was refused", async || refusals(node) >= 100).await;
-    let before = refusals(node);
+    eventually("each was refused", async || tries(node) >= at_first + 100).await;
+    let before = tries(node);
     tokio::time::sleep(Duration::from_secs(1)).await;
-    let tries = refusals(node) - before;
-    assert!(tries < 100, "{tries}");
+    let further = tries(node) - before;
+    assert!(further < 100, "{further}");
 
     refuse_writes(node, false);
     eventually("they are released", async || held() == 0).await;
@@ -63,8 +62,9 @@ async fn a_demoted_node_is_connected_to_anew() {
     lock.lock().await.unwrap().unlock().await.unwrap();
     node.run(&["REPLICAOF", "127.0.0.1", &successor.port().to_string()]);
 
-    lock.try_lock().await.unwrap_err();
     // Only the handshake of a new connection says this.
-    let error = lock.try_lock().await.unwrap_err();
-    assert!(error.to_string().contains("it is a replica"), "{error}");
+    eventually("the old connection is given up", async || {
+        lock.try_lock().await.unwrap_err().to_string().contains("it is a replica")
+    })
+    .await;
 }
