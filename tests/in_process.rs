@@ -315,3 +315,16 @@ fn a_missing_command_is_an_error_that_no_script_can_catch() {
         assert_eq!(instance.call(&words, Duration::ZERO), unstable::Reply::Error(expected.into()));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unlock_that_comes_before_the_hold_is_put_back_reports_no_loss() {
+    let server = Server::with_replica();
+    let lock = server.client().fair_lock("job");
+    lock.lock().await.unwrap().unlock().await.unwrap();
+    server.stop_replication();
+    let guard = lock.lock().await.unwrap();
+
+    server.fail_over();
+
+    guard.unlock().await.unwrap();
+}

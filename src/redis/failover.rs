@@ -286,8 +286,8 @@ impl Server {
         Err(self.unsettled("keeps changing"))
     }
 
-    /// Whether a hold's master has changed, and has been paused ever since. If it lacks the hold, it has
-    /// then only forgotten, and nobody else has had the lock.
+    /// Whether a hold's master has failed over, and is still paused. If it lacks the hold, nobody else has
+    /// had the lock. After a loss of data, somebody may have come before the pause.
     pub(super) async fn has_forgotten(
         self: &Arc<Self>,
         keys: &Keys,
@@ -298,7 +298,10 @@ impl Server {
         }
         let Ok(master) = self.master(keys) else { return false };
         let generation = Box::pin(master.check()).await;
-        generation.is_ok_and(|now| now.pause.is_some() && now.serial != last.0.load(SeqCst))
+        generation.is_ok_and(|now| {
+            now.serial != last.0.load(SeqCst)
+                && now.pause.is_some_and(|end| end.cause == PauseCause::Failover)
+        })
     }
 
     /// Gives the replicas up to a response timeout to get what was just written. It is for what

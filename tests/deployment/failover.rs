@@ -244,15 +244,6 @@ async fn a_holder_that_is_cut_off_at_a_restart_has_ended_before_the_next_begins(
     );
 }
 
-#[tokio::test]
-async fn a_hold_that_was_forgotten_but_never_at_risk_is_not_reported_lost() {
-    let server = Server::start();
-    let client = patient(&server.url()).lease(LONG).connect().await.unwrap();
-    let guard = client.mutex("job").lock().await.unwrap();
-    server.run(&["FLUSHALL"]);
-    guard.unlock().await.unwrap();
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hold_that_is_released_on_its_way_back_stays_released() {
     let server = Server::start();
