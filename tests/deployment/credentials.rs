@@ -236,7 +236,8 @@ async fn connections_keep_the_old_login_while_the_server_lags_behind_the_provide
     eventually("both have subscribed", async || subscribers() == 2).await;
     vault.set(token(1));
     let warning = ["WARN", "new credentials were refused", &server.addr().to_string()];
-    eventually("both have tried", async || log.count(&warning) == 2).await;
+    // Each client has a connection for its caller, and one for its renewals.
+    eventually("every connection has tried", async || log.count(&warning) == 4).await;
     vault.await_calls(4).await;
     assert_eq!(subscribers(), 2);
     hand_over(&a, &b, "job").await;

@@ -24,6 +24,8 @@ async fn paused(masters: &Masters) -> [Peer; 2] {
 
 /// Leaves the peer's votes on every node, as it waits for a reply that does not come.
 async fn cast_doomed_votes(masters: &Masters, peer: &Peer) {
+    // A reply that was still on its way would keep the vote from being sent.
+    peer.quorum.health().await.unwrap();
     peer.links[2].silence(Direction::Replies);
     tokio::spawn(peer.lock.lock());
     masters.await_holding(&[0, 1, 2]).await;
