@@ -260,7 +260,8 @@ async fn a_hold_that_is_released_on_its_way_back_stays_released() {
         async move { lock.status().await }
     });
     eventually("the check has run", async || server.query(&["EXISTS", "redbaton:master"])).await;
-    guard.unlock().await.unwrap();
+    // It is `Lost` if the release comes first, since a rival might have come before the pause.
+    let _ = guard.unlock().await;
 
     reconnect.await.unwrap().unwrap();
     assert!(lock.status().await.unwrap().holders().is_empty());
