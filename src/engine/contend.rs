@@ -1,6 +1,6 @@
 //! Competing for a lock on the server.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use super::{
     attempt::{Attempt, AttemptStage},
@@ -29,6 +29,7 @@ pub(super) async fn contend(
     background.releases.flush(lock.identity()).await;
     let mut attempt = new_attempt()?;
     let mut retries = Retries::new(server, wait.outage_limit(background));
+    let mut may_start_over = true;
     loop {
         let mut began = env::now();
         // After an outage the same claim asks again, and so finds its place or its grant.
@@ -80,6 +81,10 @@ pub(super) async fn contend(
         if error.spends_claim() {
             attempt = new_attempt()?;
             background.releases.flush(lock.identity()).await;
+            // The master has changed under it and answers, so even a try asks once more.
+            if error.is_stale_connection() && mem::take(&mut may_start_over) {
+                continue;
+            }
         }
         if let Some(pause) = error.pause().filter(|_| wait.ask == Ask::Wait) {
             server.paused(env::now() + pause.time_left(), error);
