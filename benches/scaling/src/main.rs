@@ -7,6 +7,7 @@ mod figure;
 mod frozen;
 mod hand_off;
 mod holds;
+mod instructions;
 mod large_records;
 mod memory;
 mod multi;
@@ -21,10 +22,18 @@ use anyhow::{Result, bail};
 
 const ROUNDS: usize = 5;
 
-#[tokio::main]
-async fn main() -> Result<()> {
+fn main() -> Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    match arguments[..] {
+        ["instructions", ref rows @ ..] => instructions::compare(rows),
+        ["cycles", row, url, cycles] => instructions::run_cycles(row, url, cycles.parse()?),
+        _ => experiment(&arguments),
+    }
+}
+
+#[tokio::main]
+async fn experiment(arguments: &[&str]) -> Result<()> {
     match arguments[..] {
         ["readers"] => readers::server_work().await,
         ["large-records"] => large_records::longest_scripts().await,

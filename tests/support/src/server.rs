@@ -23,6 +23,7 @@ const BINARY_VARIABLE: &str = "REDBATON_TEST_SERVER";
 pub struct ServerBuilder {
     config: Vec<String>,
     env: Vec<(OsString, OsString)>,
+    launcher: Vec<String>,
     pub(crate) password: Option<String>,
     pub(crate) tls: Option<Tls>,
     pub(crate) sentinel: bool,
@@ -39,6 +40,11 @@ impl ServerBuilder {
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.env.push((name.into(), value.into()));
         self
+    }
+
+    /// Runs the server under another program, such as valgrind, with its options.
+    pub fn launcher(self, words: impl IntoIterator<Item = String>) -> Self {
+        Self { launcher: words.into_iter().collect(), ..self }
     }
 
     /// Requires a password of the default user.
@@ -97,7 +103,9 @@ impl ServerBuilder {
     }
 
     fn spawn(&self, dir: &Path) -> Process {
-        let mut command = Command::new(binary());
+        let mut words = self.launcher.iter().map(PathBuf::from).chain([binary()]);
+        let mut command = Command::new(words.next().expect("the binary is there"));
+        command.args(words);
         command.args(is_kvrocks().then_some("-c"));
         command.arg(dir.join("conf")).args(self.sentinel.then_some("--sentinel"));
         Process::spawn(command.envs(self.env.iter().cloned()))
