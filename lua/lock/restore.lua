@@ -93,6 +93,10 @@ local function restore(
     old = nil
   end
   local holder = old or { id = id, token = token, since = now, min_hold = 0, deadline = 0, revision = 0, info = info }
+  if old and old.revision > tonumber(revision) then
+    -- A later call has overtaken this one, and may have brought a downgrade.
+    mode, holds = old.mode, redis.call('HGET', key, layout.HOLDS .. id) or holds
+  end
   if old then
     record:uncount_holder(old)
     redis.call('HDEL', key, layout.HOLDER .. id)

@@ -35,7 +35,7 @@ use super::{
 };
 use crate::{
     env,
-    store::{Confirmation, InFlight, TRUST, Trust, Update, Validity, valid_until},
+    store::{Confirmation, Grant, InFlight, TRUST, Trust, Update, Validity, valid_until},
     values::{Error, ErrorKind, Pause, PauseCause, Result},
 };
 
@@ -176,16 +176,17 @@ impl Server {
         trust.ok_or_else(|| self.unsettled("has changed").on_stale_connection())
     }
 
-    /// Whether an offer can be used without asking again, and with what trust. It lives on a heartbeat
-    /// that was sent at `heartbeat`.
+    /// Gives an offered grant its trust, or `None` if the claim must ask again. The offer lives on a
+    /// heartbeat that was sent at `heartbeat`.
     pub(super) async fn trust_offer(
         self: &Arc<Self>,
         keys: &Keys,
+        offered: Grant,
         heartbeat: Instant,
         last: &LastGeneration,
-    ) -> Option<Option<Trust>> {
+    ) -> Option<Grant> {
         if !self.settings.failover_protection {
-            return Some(None);
+            return Some(offered);
         }
         let master = self.master(keys).ok()?;
         let now = env::now();
@@ -198,8 +199,8 @@ impl Server {
         };
         let is_sound = generation.serial == last.0.load(SeqCst)
             && generation.open_since.is_some_and(|open| open <= heartbeat);
-        is_sound
-            .then_some(Some(Trust { proofs: generation.proofs, confirmation: Confirmation::None }))
+        let trust = Trust { proofs: generation.proofs, confirmation: Confirmation::None };
+        is_sound.then_some(Grant { trust: Some(trust), ..offered })
     }
 
     /// Makes one attempt at renewing a hold, or at putting it back, through `renew`.
@@ -254,8 +255,9 @@ impl Server {
             }
             let until = valid_until(sent, plan.lease);
             let is_fresh = |known: &Generation| known.is_fresh_at(sent);
-            // A short lease gains nothing by a new proof, and has no time to wait for one.
-            let needs_proof = !is_fresh(&generation) && plan.lease > TRUST;
+            // A short lease that the last proof covers has no time to wait for a new one.
+            let is_covered = valid_until(generation.proofs.lock().proved_at, TRUST) >= until;
+            let needs_proof = !is_fresh(&generation) && !is_covered;
             if needs_proof {
                 master.refresh();
             }

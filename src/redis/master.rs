@@ -238,7 +238,14 @@ impl Master {
                 continue;
             }
             may_reconnect = true;
-            if self.publish(topology, outcome).is_some() {
+            let before = self.current().map(|it| it.serial);
+            self.publish(topology, outcome);
+            // No further proof prolongs the holds of a generation that has ended, even with no pause.
+            let is_news = |now: Generation| match before {
+                Some(serial) => serial != now.serial,
+                None => now.pause.is_some(),
+            };
+            if self.current().is_some_and(is_news) {
                 inbox.recheck_claims();
             }
             drop((batcher, inbox));
@@ -263,8 +270,7 @@ impl Master {
         state.is_checking
     }
 
-    /// Gives the pause that a new generation begins with.
-    fn publish(&self, topology: &Topology, outcome: Result<Proof>) -> Option<PauseEnd> {
+    fn publish(&self, topology: &Topology, outcome: Result<Proof>) {
         let mut state = self.state.lock();
         state.ended = state.begun;
         state.failure = outcome.as_ref().err().cloned();
@@ -276,7 +282,6 @@ impl Master {
             tracing::warn!(server = %topology.target, %cause, ?lasts, "locking is paused while holders put their locks back");
             telemetry::paused(cause.label());
         }
-        new_pause
     }
 }
 

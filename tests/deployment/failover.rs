@@ -12,7 +12,8 @@ use redbaton_testkit::{
 use tokio::time::sleep;
 
 use crate::helpers::{
-    LONG, Log, assert_fails, await_trust, await_use_of, granted, key, patient, queue_for,
+    LONG, Log, assert_fails, await_renewal, await_trust, await_use_of, granted, key, patient,
+    queue_for,
 };
 
 /// A restart pauses locking for as long.
@@ -463,7 +464,7 @@ async fn holds_follow_a_name_to_a_replica_that_lacks_them() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "slow: run by scripts/test --all"]
-async fn moving_the_slot_of_a_marker_starts_no_long_pause() {
+async fn moving_the_slot_of_a_marker_or_a_hold_starts_no_long_pause() {
     let cluster = Cluster::start();
     let builder = || patient(&cluster.url()).lease(LONG);
     let holder = builder().connect().await.unwrap();
@@ -476,9 +477,39 @@ async fn moving_the_slot_of_a_marker_starts_no_long_pause() {
         .flat_map(|master| master.server.query::<Vec<String>>(&["KEYS", "redbaton:master:*"]));
     let markers: Vec<_> = markers.collect();
     assert!(!markers.is_empty());
-    for marker in markers {
-        cluster.begin_migration(&marker).finish();
+    for marker in markers.into_iter().chain([key("job mutex")]) {
+        cluster.move_slot(&marker);
         holds.assert_kept(&rival).await;
         holds.assert_kept(&builder().connect().await.unwrap()).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: run by scripts/test --all"]
+async fn a_hold_that_the_replica_lacks_outlasts_the_move_of_its_masters_marker() {
+    let cluster = Cluster::start();
+    let route = Route::to_cluster(&cluster);
+    let holder = regular(routed(&route).lease(LONG), "warm-up").await;
+    let master = cluster.owner(&key("job"));
+    holder.mutex("job").lock().await.unwrap().unlock().await.unwrap();
+    let [marker]: [String; 1] = master.server.query(&["KEYS", "redbaton:master:*"]);
+    master.proxy.refuse();
+    let guard = holder.mutex("job").lock().await.unwrap();
+
+    cluster.begin_migration(&marker).finish();
+
+    eventually("the master has a new marker", async || causes(&master.server) == ["-"]).await;
+    await_renewal(&guard).await;
+}
+
+#[tokio::test]
+async fn a_short_extension_after_an_idle_spell_shows_at_once() {
+    let server = Server::start();
+    let client = patient(&server.url()).connect().await.unwrap();
+    let guard = client.mutex("job").lock().fixed_lease(LEASE).await.unwrap();
+    // By then the last proof is too old to cover the extension.
+    sleep(LEASE / 2).await;
+    let before = guard.valid_until();
+    guard.extend(Duration::from_secs(3)).await.unwrap();
+    assert!(guard.valid_until() > before);
 }

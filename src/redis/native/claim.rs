@@ -215,10 +215,11 @@ impl NativeClaim {
             && env::since(offer.heartbeat) < lasts / 2
             // A new subscription may be to a server that has restarted, and has yet to be checked.
             && server.inbox.subscriptions() == subscriptions
-            && let Some(trust) = server.trust_offer(&membership.keys, offer.heartbeat, &self.generation).await
         {
-            let grant = self.grant(&membership.keys, offer.token, offer.heartbeat, lasts);
-            return Wake::Granted(Grant { trust, ..grant });
+            let keys = &membership.keys;
+            let grant = self.grant(keys, offer.token, offer.heartbeat, lasts);
+            let trusted = server.trust_offer(keys, grant, offer.heartbeat, &self.generation).await;
+            return trusted.map_or(Wake::AskAgain, Wake::Granted);
         }
         Wake::AskAgain
     }

@@ -128,12 +128,41 @@ impl Cluster {
     /// Starts to move the slot of `key` to another master. No key has moved yet.
     pub fn begin_migration(&self, key: &str) -> Migration<'_> {
         let source = self.owner(key);
-        let target = self.masters().into_iter().find(|node| !ptr::eq(*node, source));
-        let target = target.expect("no other master is up");
+        let target = self.other_master(source);
         let slot = self.slot(key).to_string();
         target.server.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(source)]);
         source.server.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id(target)]);
         Migration { cluster: self, slot, source, target }
+    }
+
+    /// Moves the slot of `key` to another master: atomically where the servers can, else key by key.
+    pub fn move_slot(&self, key: &str) {
+        let source = self.owner(key);
+        let target = self.other_master(source);
+        let slot = self.slot(key).to_string();
+        let help = source.server.query::<Vec<String>>(&["CLUSTER", "HELP"]).concat();
+        if help.contains("MIGRATESLOTS") {
+            let to = id(target);
+            source.server.run(&[
+                "CLUSTER",
+                "MIGRATESLOTS",
+                "SLOTSRANGE",
+                &slot,
+                &slot,
+                "NODE",
+                &to,
+            ]);
+        } else if help.contains("MIGRATION") {
+            target.server.run(&["CLUSTER", "MIGRATION", "IMPORT", &slot, &slot]);
+        } else {
+            self.begin_migration(key).finish();
+        }
+        self.await_new_owner(key, source);
+    }
+
+    fn other_master(&self, master: &Node) -> &Node {
+        let other = self.masters().into_iter().find(|node| !ptr::eq(*node, master));
+        other.expect("no other master is up")
     }
 
     /// Takes a node out of the cluster, as `redis-cli --cluster del-node` does. A master first
