@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     env,
-    telemetry::WaitMetrics,
+    telemetry::{Traced, WaitMetrics},
     values::{Error, Options, Result, Terms},
 };
 
@@ -51,7 +51,9 @@ pub(crate) async fn acquire(
 ) -> Result<Holds> {
     let first = locks.admit()?;
     let is_multi = matches!(locks, LockSet::All(_));
-    let metrics = WaitMetrics::begin(if is_multi { "multi" } else { first.kind.label() });
+    let kind = if is_multi { "multi" } else { first.kind.label() };
+    let metrics = WaitMetrics::begin(kind);
+    let traced = Traced::wait(&first.identity().name, kind);
     let owned = owner.as_deref();
     let work = async {
         let outcome = match &locks {
@@ -71,6 +73,10 @@ pub(crate) async fn acquire(
     };
     let outcome = first.engine.host(pin!(work)).await;
     metrics.end(outcome.as_ref().err());
+    if let Ok(Holds::One(hold)) = &outcome {
+        traced.span.record("token", hold.token().map(u64::from));
+    }
+    traced.end_wait(&outcome);
     let mut holds = outcome.map_err(|error| about(error, (!is_multi).then(|| first.identity())))?;
     if let Some(owner) = owner {
         for hold in holds.as_mut_slice() {

@@ -86,7 +86,7 @@ impl Condition {
     /// Drop it at any point: the lock is released, and no other waiter misses a notification.
     pub fn wait(&self, guard: Guard) -> Waiting<Guard> {
         let this = self.clone();
-        Waiting::new(|wait| async move {
+        Waiting::new(&self.name, "condition", |wait| async move {
             this.release_and_wait(guard, wait).await.map_err(Error::after_work)
         })
     }

@@ -17,6 +17,7 @@ use tokio::task::coop::unconstrained;
 use crate::{
     engine::{self, Hold, Holds},
     env,
+    telemetry::Traced,
     values::{Error, ErrorKind, FromRedisValue, Loss, Pipeline, Result, Ticket, Token},
 };
 
@@ -155,7 +156,9 @@ impl Guard {
         let mut work = pin!(work.into_future());
         let mut lost = pin!(unconstrained(self.lost()).fuse());
         let mut stands_until = None;
-        poll_fn(|context| {
+        let traced = self.trace_work();
+        let outcome = poll_fn(|context| {
+            let _entered = traced.span.enter();
             // After a pause of the whole process the clock knows of a loss before the signal does.
             let now = self.holds().next().map(Hold::now);
             if lost.as_mut().poll(context).is_ready() || now >= stands_until {
@@ -165,7 +168,23 @@ impl Guard {
             }
             work.as_mut().poll(context).map(Ok)
         })
-        .await
+        .await;
+        traced.end(if outcome.is_ok() { "finished" } else { "interrupted" });
+        outcome
+    }
+
+    /// Runs work that cannot be stopped.
+    pub(super) fn run_to_end<T>(&self, work: impl FnOnce() -> T) -> T {
+        let traced = self.trace_work();
+        let output = traced.span.in_scope(work);
+        traced.end("finished");
+        output
+    }
+
+    fn trace_work(&self) -> Traced {
+        let name = self.holds().next().map_or("", |first| &first.identity().name);
+        let kind = if let Holds::One(hold) = &self.0 { hold.kind().label() } else { "multi" };
+        Traced::work(name, kind, self.token())
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -173,7 +192,7 @@ impl Guard {
         self.holds().try_for_each(Hold::check).map_err(as_loss)
     }
 
-    /// Runs your own commands on the lock's server, in one script, only if this hold still stands
+    /// Runs your own commands on the lock's server, in one step, only if this hold still stands
     /// there. So a holder that was paused past its lease cannot write late. The result is what
     /// [`Pipeline::query`] would give.
     ///
@@ -202,8 +221,10 @@ impl Guard {
     /// - On a Cluster or behind a proxy, every key needs the lock's hash tag, as
     ///   [`Client::tagged_key`](crate::Client::tagged_key) gives it.
     /// - A pipeline has up to 5,000 commands and arguments in all, and 8 MiB of them.
-    /// - The replies that are not ignored hold up to 16 MiB and 100,000 values in all, and integers
-    ///   under 2^53. Past that every write still runs, and the call gives [`Server`](ErrorKind::Server).
+    /// - A pipeline that only reads goes as a `MULTI`, and costs what that would. Any other runs in a
+    ///   script, as do reads behind a proxy or where `MULTI` is refused. There the replies that are not
+    ///   ignored hold up to 16 MiB and 100,000 values in all, and integers under 2^53. Past that every
+    ///   write still runs, and the call gives [`Server`](ErrorKind::Server).
     /// - A pipeline that writes, and whose replies are over 1 MiB, fails if it has to be re-sent.
     ///
     /// # Errors

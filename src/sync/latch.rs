@@ -198,7 +198,7 @@ impl CountDownLatch {
     /// Drop it at any point: waiting does not change the count.
     pub fn wait(&self) -> Waiting {
         let this = self.clone();
-        Waiting::new(|wait| this.until_zero(wait))
+        Waiting::new(&self.record.identity.name, "latch", |wait| this.until_zero(wait))
     }
 
     async fn until_zero(self, wait: Wait) -> Result<()> {

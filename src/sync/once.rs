@@ -233,7 +233,7 @@ impl Once {
     ) -> Result<Outcome<T, E>> {
         match block_on("Once::run_blocking", self.begin())? {
             Turn::Yours(job) => {
-                let result = work(&job);
+                let result = job.run_to_end(|| work(&job));
                 block_on("Once::run_blocking", job.end(result))
             }
             Turn::Running => Ok(Outcome::Running),

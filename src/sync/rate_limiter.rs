@@ -217,7 +217,7 @@ impl RateLimiter {
     /// If the future is dropped, its turn goes to the next waiter.
     pub fn acquire_many(&self, permits: u32) -> Waiting {
         let this = self.clone();
-        Waiting::new(move |wait| async move {
+        Waiting::new(&self.record.identity.name, "rate", move |wait| async move {
             if wait.ask == Ask::Wait {
                 return this.wait_for(permits, wait).await;
             }

@@ -112,7 +112,7 @@ fn run_and_release_blocking<G: Borrow<Guard> + Into<Guard>, T>(
     work: impl FnOnce(&G) -> T,
 ) -> Result<Run<T>> {
     held.borrow().check()?;
-    let output = work(&held);
+    let output = held.borrow().run_to_end(|| work(&held));
     // The wait for the lock has shown that this thread may block, so this gives no error.
     block_on("Request::run_blocking", async { Ok(finish(held.into(), output).await) })
 }

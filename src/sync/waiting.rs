@@ -3,6 +3,7 @@
 use std::{
     fmt,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -10,7 +11,7 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 
 use super::deferred::Deferred;
-use crate::{engine::Wait, values::Result};
+use crate::{engine::Wait, telemetry::Traced, values::Result};
 
 /// A wait for a [`CountDownLatch`](crate::CountDownLatch), a [`Condition`](crate::Condition) or a
 /// [`RateLimiter`](crate::RateLimiter).
@@ -26,9 +27,15 @@ struct WaitPlan<T> {
 
 impl<T> Waiting<T> {
     pub(crate) fn new<F: Future<Output = Result<T>> + Send + 'static>(
+        name: &Arc<str>,
+        kind: &'static str,
         start: impl FnOnce(Wait) -> F + Send + 'static,
     ) -> Self {
-        let start = Box::new(|wait| start(wait).boxed());
+        let name = name.clone();
+        let start = Box::new(move |wait| {
+            let traced = Traced::wait(&name, kind);
+            start(wait).inspect(|outcome| traced.end_wait(outcome)).boxed()
+        });
         Self(Deferred::Planned(WaitPlan { timeout: None, start }))
     }
 
