@@ -270,11 +270,9 @@ impl Batcher {
             replicas = replicas.or(operation.replicas);
         }
         let call = Call {
-            script: &first.procedure.script,
-            keys: &keys,
-            args: &args,
             names: operations.len(),
             only_on: first.only_on,
+            ..Call::new(&first.procedure.script, &keys, &args)
         };
         let deadline = env::now() + timeout + replicas.map_or(Duration::ZERO, |it| it.timeout);
         let Response { reply: value, acknowledged, .. } =

@@ -260,7 +260,8 @@ impl Checker {
         // It needs none of the settings that open every call.
         let args: Vec<_> = [&b"0"[..], b"0", b""].into_iter().chain(args.iter()).collect();
         let script = &CheckMaster::procedure().script;
-        let call = Call { script, keys: &[key.as_bytes()], args: &args, names: 1, only_on: None };
+        let keys = [key.as_bytes()];
+        let call = Call::new(script, &keys, &args);
 
         let opened_before = ConnectionId::next();
         let sent = env::now();

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use redis::{Cmd, Value};
+use redis::{Cmd, Pipeline, Value};
 
 /// A Lua script, with the digest that the server caches it under.
 pub(crate) struct Script {
@@ -30,9 +30,17 @@ pub(crate) struct Call<'a> {
     pub names: usize,
     /// If given, the call is refused on any other connection, and not run.
     pub only_on: Option<CheckedLinks>,
+    /// Commands that follow the script in one transaction. The reply is then that of `EXEC`, or the
+    /// first error that the server or the script gave.
+    pub reads: Option<&'a Pipeline>,
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    /// A call about one name, on any connection.
+    pub fn new(script: &'a Script, keys: &'a [&'a [u8]], args: &'a [&'a [u8]]) -> Self {
+        Self { script, keys, args, names: 1, only_on: None, reads: None }
+    }
+
     pub(super) fn by_digest(&self) -> Cmd {
         self.command("EVALSHA", &self.script.sha)
     }

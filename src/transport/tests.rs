@@ -21,7 +21,7 @@ fn topology(url: &str) -> Arc<Topology> {
 }
 
 fn call() -> Call<'static> {
-    Call { script: &INCREMENT, keys: &[b"n"], args: &[], names: 1, only_on: None }
+    Call::new(&INCREMENT, &[b"n"], &[])
 }
 
 async fn increment(transport: &Transport) -> Result<Value, Fault> {

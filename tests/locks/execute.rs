@@ -218,6 +218,8 @@ fn a_collection_past_the_limit_is_not_read() {
     run(async {
         let Pair { a, server, .. } = pair().await;
         let guard = a.mutex("x").lock().await.unwrap();
+        server.run(&["ACL", "SETUSER", "default", "-multi"]);
+        guard.execute::<()>(pipe().get("none")).await.unwrap();
         let fill = "for n = 1, 100001 do
             redis.call('RPUSH', 'list', n) redis.call('SADD', 'set', n)
             redis.call('HSET', 'hash', n, n) redis.call('ZADD', 'zset', n, n)
@@ -246,6 +248,32 @@ fn a_collection_past_the_limit_is_not_read() {
             let (items,): (Vec<u32>,) = guard.execute(&command(words)).await.unwrap();
             assert_eq!(items.len(), length);
         }
+    });
+}
+
+#[test]
+fn reads_go_as_a_transaction_and_only_for_a_hold_that_stands() {
+    run(async {
+        let Pair { a, server, .. } = pair().await;
+        let guard = a.mutex("x").lock().await.unwrap();
+        server.run(&["SETRANGE", "large", "17000000", "x"]);
+        server.run(&["SCRIPT", "FLUSH"]);
+        let mut reads = pipe();
+        reads.strlen("large").llen("large").get("none").ignore().ignore_errors();
+        for reads in [reads.clone(), reads.cmd("GET").arg(&["two", "keys"]).clone()] {
+            let (length, wrong_type): (u32, Value) = match guard.execute(&reads).await.unwrap() {
+                Value::Array(all) => {
+                    redis::from_redis_value(Value::Array(all[..2].into())).unwrap()
+                }
+                other => panic!("{other:?}"),
+            };
+            assert!(length == 17_000_001 && matches!(wrong_type, Value::ServerError(_)));
+        }
+        let (large,): (Vec<u8>,) = guard.execute(pipe().get("large")).await.unwrap();
+        assert_eq!(large.len(), 17_000_001);
+
+        server.run(&["DEL", "redbaton:{x}"]);
+        assert_eq!(failure(guard.execute::<()>(pipe().get("none")).await), ErrorKind::Lost);
     });
 }
 

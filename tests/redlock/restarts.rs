@@ -210,6 +210,16 @@ async fn a_node_that_stops_giving_its_run_id_may_have_restarted() {
 }
 
 #[tokio::test]
+async fn without_info_the_marker_shows_a_restart_to_every_client() {
+    let start = || Server::builder().config("user default on nopass ~* &* +@all -info").start();
+    let masters = Masters(vec![start(), start(), start()]);
+    assert_restart_is_noticed(&masters, |_| {}).await;
+
+    let refusal = masters.peer(&[2], NEVER).refusal_for_restarts(2).await;
+    assert!(refusal.retry_after().is_some_and(|wait| wait > NEVER / 2), "{refusal:?}");
+}
+
+#[tokio::test]
 async fn a_node_whose_clock_stepped_far_back_votes_after_max_lease() {
     let clock = ServerClock::new();
     let masters = Masters(vec![clock.server().start()]);

@@ -1,8 +1,15 @@
 //! Sending a holder's own commands to `lua/lock/execute.lua`.
 //!
 //! They pass by the batcher, whose operations have a fixed number of keys and text for arguments.
+//!
+//! Replies cost the server several times as much when they pass through Lua. Reads do no harm if the
+//! hold has gone, so a pipeline that only reads goes beside the script, in one transaction with it.
 
-use std::{collections::BTreeSet, sync::LazyLock, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{LazyLock, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use redis::Value;
@@ -10,7 +17,7 @@ use redis::Value;
 use super::{
     claim::NativeClaim,
     commands::{Commands, quote},
-    plan::{Plan, may_miss_a_key},
+    plan::{Plan, may_miss_a_key, only_reads},
 };
 use crate::{
     env,
@@ -27,6 +34,13 @@ use crate::{
 
 static EXECUTE: LazyLock<Script> =
     LazyLock::new(|| Script::new(link(LIBRARY, lua!("lock/execute"))));
+
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Script,
+    /// The script only checks the hold.
+    Transaction,
+}
 
 impl Executor for NativeClaim {
     fn check_commands(&self, pipeline: &Pipeline) -> Result<()> {
@@ -48,7 +62,7 @@ impl Executor for NativeClaim {
         execution: Execution,
         request: InFlight,
     ) -> BoxFuture<'a, Result<Executed>> {
-        self.send_commands(pipeline, execution, request).boxed()
+        self.run_commands(pipeline, execution, request).boxed()
     }
 }
 
@@ -68,13 +82,43 @@ impl NativeClaim {
         ))
     }
 
+    async fn run_commands(
+        &self,
+        pipeline: &Pipeline,
+        execution: Execution,
+        request: InFlight,
+    ) -> Result<Executed> {
+        let commands = Commands::of(pipeline)?;
+        let native = &self.lock.native;
+        // A proxy may hang up on `MULTI`.
+        let is_worthwhile = only_reads(&commands) && !native.server.topology.may_hide_shards();
+        if !is_worthwhile || native.refuses_multi.load(Relaxed) {
+            return self.send_commands(pipeline, &commands, execution, request, Way::Script).await;
+        }
+        let first = request.another();
+        match self.send_commands(pipeline, &commands, execution, first, Way::Transaction).await {
+            Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Server) => {}
+            outcome => return outcome,
+        }
+        // One command that is refused fails a whole transaction, and in the script only itself.
+        let executed = self.send_commands(pipeline, &commands, execution, request, Way::Script);
+        let executed = executed.await?;
+        if let Executed::Yes(Replies(replies)) = &executed
+            && !replies.iter().any(|reply| matches!(reply, Value::ServerError(_)))
+        {
+            native.refuses_multi.store(true, Relaxed);
+        }
+        Ok(executed)
+    }
+
     async fn send_commands(
         &self,
         pipeline: &Pipeline,
+        commands: &Commands<'_>,
         Execution { token, serial, revision }: Execution,
         mut request: InFlight,
+        way: Way,
     ) -> Result<Executed> {
-        let commands = Commands::of(pipeline)?;
         let server = self.lock.server();
         let is_cluster = server.target.is_cluster();
         let settings = &server.settings;
@@ -87,7 +131,10 @@ impl NativeClaim {
             serial.to_string(),
             revision.to_string(),
         ];
-        let Plan { plan, packed, long_words } = Plan::new(&commands, &wanted_replies(pipeline)?);
+        let Plan { plan, packed, long_words } = match way {
+            Way::Script => Plan::new(commands, &wanted_replies(pipeline)?),
+            Way::Transaction => Plan::default(),
+        };
         let mut args: Vec<_> = head.iter().map(String::as_bytes).collect();
         args.extend([plan.as_bytes(), &packed]);
         args.extend(long_words);
@@ -98,12 +145,13 @@ impl NativeClaim {
         keys.extend(BTreeSet::from_iter(&commands.keys));
         // While its slot migrates, a script fails at a key that it has just removed. A call that
         // declares a key which never exists is instead refused whole, until the slot has settled.
-        if is_cluster && may_miss_a_key(&commands)? {
+        if is_cluster && may_miss_a_key(commands)? {
             keys.push(absent.as_bytes());
         }
-        let elsewhere = self.key_elsewhere(&commands);
+        let elsewhere = self.key_elsewhere(commands);
         let names = if elsewhere.is_some() { 2 } else { 1 };
-        let call = Call { script: &EXECUTE, keys: &keys, args: &args, names, only_on: None };
+        let reads = (way == Way::Transaction).then_some(pipeline);
+        let call = Call { names, reads, ..Call::new(&EXECUTE, &keys, &args) };
 
         let batcher = server.batcher()?;
         // Set before the await, so that a drop of this future leaves the call in doubt.
@@ -124,6 +172,13 @@ impl NativeClaim {
                 None => fault.error,
             }
         })?;
+        let reply = match reply {
+            Value::Array(mut ran) if way == Way::Transaction && !ran.is_empty() => {
+                let verdict = ran.remove(0);
+                if verdict.as_sequence().is_some() { Value::Array(ran) } else { verdict }
+            }
+            reply => reply,
+        };
         let executed = parse(reply, commands.words.len())?;
         if let Executed::Yes(_) = executed {
             server.check_acknowledged(acknowledged)?;

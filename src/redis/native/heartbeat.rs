@@ -122,7 +122,7 @@ impl Drop for Membership {
 
 /// Beats when one is due, and at once when `watch` says that a message may have been missed.
 async fn keep_alive(native: Arc<Native>, keys: Keys, earlier: Arc<Notify>, watch: Watch) {
-    let Native { server, heartbeats } = &*native;
+    let Native { server, heartbeats, .. } = &*native;
     while let Some(due) = heartbeats.with(&keys, |heartbeat| heartbeat.next_beat) {
         server.inbox.listen_at_shard(keys.record());
         tokio::select! {

@@ -9,7 +9,7 @@ mod plan;
 mod scripts;
 mod status;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use futures::{FutureExt, future::BoxFuture};
 
@@ -26,6 +26,8 @@ use crate::{
 pub(crate) struct Native {
     pub server: Arc<Server>,
     heartbeats: Heartbeats,
+    /// Whether the server has refused `MULTI`, as an ACL may.
+    refuses_multi: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -49,7 +51,8 @@ enum Predecessor {
 
 impl Native {
     pub(super) fn new(server: &Arc<Server>) -> Arc<Self> {
-        Arc::new(Self { server: server.clone(), heartbeats: Heartbeats::default() })
+        let heartbeats = Heartbeats::default();
+        Arc::new(Self { server: server.clone(), heartbeats, refuses_multi: false.into() })
     }
 
     pub fn lock(self: &Arc<Self>, name: &str, permits: Option<u32>) -> Arc<NativeLock> {

@@ -53,6 +53,10 @@ impl<'a> Plan<'a> {
     }
 }
 
+pub(super) fn only_reads(commands: &Commands<'_>) -> bool {
+    commands.words.iter().all(|words| is_among(READS, words))
+}
+
 /// Whether a command names a key that an earlier one may have removed.
 pub(super) fn may_miss_a_key(commands: &Commands<'_>) -> Result<bool> {
     let mut removable = BTreeSet::new();

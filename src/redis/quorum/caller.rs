@@ -7,7 +7,7 @@ use std::{
     collections::HashSet,
     mem,
     sync::{Arc, atomic::Ordering},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use futures::future::join_all;
@@ -23,20 +23,26 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result, env,
-    redis::reply::malformed,
-    transport::{Call, ConnectionId, Delivery, Fault, Transport},
+    redis::{master_check::Checker, reply::malformed},
+    transport::{Call, ConnectionId, Delivery, Fault, ShardAddress, Transport},
+    values::Settings,
 };
 
 pub(super) struct Caller<'a> {
     nodes: &'a Nodes,
     node: &'a QuorumNode,
     transport: Transport,
+    /// For a node that refuses `INFO`, whose marker then shows what it has lost.
+    checker: tokio::sync::Mutex<Checker>,
 }
 
 impl<'a> Caller<'a> {
     /// Runs until the node is closed.
     pub async fn run(nodes: &'a Nodes, node: &'a QuorumNode) {
-        let caller = Self { nodes, node, transport: Transport::new(node.topology.clone()) };
+        let settings = Settings { lease: nodes.max_lease, ..nodes.settings.clone() };
+        let checker = Checker::new(settings, ShardAddress::WHOLE).into();
+        let caller =
+            Self { nodes, node, transport: Transport::new(node.topology.clone()), checker };
         while node.wait_for_work(nodes).await {
             let outcome = caller.send_next().await;
             node.is_silent.store(outcome.as_ref().is_err_and(Error::is_outage), Ordering::SeqCst);
@@ -145,23 +151,24 @@ impl<'a> Caller<'a> {
         }
         let Some(timeout) = sent.iter().map(|request| request.timeout).min() else { return Ok(()) };
         let keys: Vec<_> = sent.iter().map(|request| request.key.as_bytes()).collect();
-        let call =
-            Call { script: &SCRIPT, keys: &keys, args: &args, names: keys.len(), only_on: None };
+        let call = Call { names: keys.len(), ..Call::new(&SCRIPT, &keys, &args) };
         let began = env::now();
-        let outcome = self.transport.eval(call, None, began + timeout).await.and_then(|response| {
+        let answered = async {
+            let response = self.transport.eval(call, None, began + timeout).await?;
             let unknown = |error| Fault { error, delivery: Delivery::Unknown };
             let replies = response.reply.as_sequence().filter(|it| it.len() == sent.len() + 1);
             let replies = replies.ok_or_else(|| unknown(malformed(&response.reply)))?;
             let mut process = None;
             if asks_info {
                 let identified = self.identify(&replies[0], response.connection, began, known);
-                process = Some(identified.map_err(unknown)?);
+                process = Some(identified.await.map_err(unknown)?);
             }
             for (request, reply) in sent.iter().zip(&replies[1..]) {
                 self.deliver(request, Vote::parse(reply, &request.key), process.clone());
             }
             Ok(())
-        });
+        };
+        let outcome: Result<(), Fault> = answered.await;
         if let Err(fault) = &outcome {
             // The node may have restarted, so the next call asks it who it is.
             if let Some(known) = &mut *self.node.known_process.lock() {
@@ -175,7 +182,7 @@ impl<'a> Caller<'a> {
     }
 
     /// The process that answered a call. `known` is what the node had said before that was sent.
-    fn identify(
+    async fn identify(
         &self,
         info: &Value,
         connection: Option<ConnectionId>,
@@ -194,12 +201,23 @@ impl<'a> Caller<'a> {
         if info.run_id.is_none() && known.as_ref().is_none_or(|it| it.process.run_id.is_some()) {
             tracing::warn!(server = %target, "the node refuses INFO, so the quorum treats it as young");
         }
-        let known = KnownProcess::new(info, connection, began, known, self.nodes.max_lease);
+        let pause = if info.run_id.is_none() { self.read_pause().await? } else { Duration::ZERO };
+        let known = KnownProcess::new(info, pause, connection, began, known, self.nodes.max_lease);
         let process = known.process.clone();
         self.nodes.token_floor.fetch_max(known.token_floor, Ordering::SeqCst);
         *self.node.known_process.lock() = Some(known);
         self.nodes.update_roster(|roster| roster.observe(self.node.index, &process));
         Ok(process)
+    }
+
+    /// How long the node's marker keeps it out. It is read after the votes, so it covers them.
+    async fn read_pause(&self) -> Result<Duration> {
+        match Box::pin(self.checker.lock().await.check(&self.transport)).await {
+            Ok(proof) => Ok(proof.marker.paused_until.saturating_sub(proof.marker.written)),
+            Err(error) if error.is_outage() => Err(error),
+            // The ACL may allow only the keys of some locks.
+            Err(_) => Ok(Duration::ZERO),
+        }
     }
 
     /// Notes what the node's reply to one operation shows, and only then passes it on.

@@ -30,8 +30,10 @@ pub(super) struct KnownProcess {
 }
 
 impl KnownProcess {
+    /// `pause` is what is left of one that the node's marker shows.
     pub fn new(
         mut info: ServerInfo,
+        pause: Duration,
         connection: Option<ConnectionId>,
         asked: Instant,
         previous: Option<Self>,
@@ -48,14 +50,20 @@ impl KnownProcess {
             Some(it) if it.process.run_id.is_some() != is_named => Some(now + max_lease),
             _ => previous.as_ref().and_then(|it| it.suspect_until),
         };
+        let suspect_until = suspect_until.max((!pause.is_zero()).then(|| now + pause));
         // An earlier process took tokens up to the tolerance above its clock, and this one takes
         // them down to the tolerance below.
         let may_repeat_tokens = same.is_none() && info.uptime < 2 * TOKEN_TOLERANCE;
         let floor = (info.time + TOKEN_TOLERANCE).as_micros() as u64;
+        let old_at = now + max_lease.saturating_sub(info.uptime);
         Self {
             process: info.process(max_lease, suspect_until > Some(asked)),
             connection,
-            matures_at: is_named.then(|| now + max_lease.saturating_sub(info.uptime)),
+            matures_at: if is_named {
+                Some(old_at)
+            } else {
+                suspect_until.filter(|end| *end > now)
+            },
             token_floor: if may_repeat_tokens { floor } else { 0 },
             server_time: info.time,
             asked,

@@ -52,7 +52,7 @@ pub(in crate::redis) struct NodeProcess {
     pub is_young: bool,
     /// Whether a quick round could have begun before its start, and not yet have ended.
     pub has_just_started: bool,
-    /// Whether its node has lately begun or ceased to give a run id, as a restart may have made it.
+    /// Whether its node has lately begun or ceased to give a run id, or has lost its marker.
     pub is_suspect: bool,
 }
 

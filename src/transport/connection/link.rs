@@ -133,7 +133,7 @@ impl Link {
         deadline: Instant,
     ) -> Result<Response, Fault> {
         let reply = async {
-            match (self.send(request.cmd, request.asking).await?, request.script) {
+            match (self.send(request.cmd, request).await?, request.script) {
                 (reply, Some(call)) if is_noscript(&reply) => {
                     Box::pin(self.send_uncached(request, call)).await
                 }
@@ -174,28 +174,45 @@ impl Link {
         let is_first = loading.lock().insert(call.script.sha.clone());
         if is_first {
             let _load = Load { loading, sha: &call.script.sha };
-            return self.send(&call.by_source(), request.asking).await;
+            return self.send(&call.by_source(), request).await;
         }
-        let reply = self.send(request.cmd, request.asking).await?;
+        let reply = self.send(request.cmd, request).await?;
         if !is_noscript(&reply) {
             return Ok(reply);
         }
         // A proxy may have sent the source to another shard.
-        self.send(&call.by_source(), request.asking).await
+        self.send(&call.by_source(), request).await
     }
 
-    async fn send(&mut self, cmd: &Cmd, asking: bool) -> RedisResult<Value> {
-        if !asking {
+    async fn send(&mut self, cmd: &Cmd, request: LinkRequest<'_>) -> RedisResult<Value> {
+        let reads = request.script.and_then(|call| call.reads);
+        if !request.asking && reads.is_none() {
             return self.connection.send_packed_command(cmd).await;
         }
-        // ASKING covers only the next command, so nothing may come between the two.
-        let mut pair = redis::pipe();
-        pair.cmd("ASKING").add_command(cmd.clone());
-        let replies = Box::pin(self.connection.send_packed_commands(&pair, 0, 2)).await?;
-        let mut replies = replies.into_iter();
-        Ok(match (replies.next(), replies.next()) {
-            (Some(denied @ Value::ServerError(_)), Some(Value::ServerError(_))) => denied,
-            (_, reply) => reply.unwrap_or(Value::Nil),
+        // ASKING and MULTI cover what comes next, so no other call may come between.
+        let mut together = redis::pipe();
+        if request.asking {
+            together.cmd("ASKING");
+        }
+        if let Some(reads) = reads {
+            together.cmd("MULTI").add_command(cmd.clone());
+            for read in reads.cmd_iter() {
+                together.add_command(read.clone());
+            }
+            together.cmd("EXEC");
+        } else {
+            together.add_command(cmd.clone());
+        }
+        let sending = self.connection.send_packed_commands(&together, 0, together.len());
+        let mut replies = Box::pin(sending).await?;
+        let is_error = |reply: &Value| matches!(reply, Value::ServerError(_));
+        Ok(match replies.pop().unwrap_or(Value::Nil) {
+            // The first error is the cause of the rest.
+            last if is_error(&last) => replies.into_iter().find(is_error).unwrap_or(last),
+            Value::Array(mut ran) if reads.is_some() && ran.first().is_some_and(is_error) => {
+                ran.swap_remove(0)
+            }
+            last => last,
         })
     }
 
