@@ -233,7 +233,8 @@ impl Client {
     /// and [closes](Self::close).
     ///
     /// Meanwhile a holder is renewed, and can re-enter, extend, execute, detach, count down and use a
-    /// rate limiter. It cannot take another lock.
+    /// rate limiter. An [`Owner`](crate::Owner) that holds something can also wait for more locks and
+    /// permits, and an upgradable read can upgrade.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -258,6 +259,17 @@ impl Client {
     pub async fn drain(&self, timeout: Duration) -> Result<()> {
         let drained = self.engine.drain(timeout).await;
         drained.and(self.close().await)
+    }
+
+    /// Resolves once a [`drain`](Self::drain) or a [`close`](Self::close) has begun, so that a server or
+    /// a worker can stop taking work. It neither borrows the client nor keeps it alive.
+    pub fn draining(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
+        self.engine.draining()
+    }
+
+    /// Whether [`draining`](Self::draining) has resolved, for code that is not async.
+    pub fn is_draining(&self) -> bool {
+        self.engine.is_draining()
     }
 
     fn native(&self, name: &str, kind: Kind) -> NamedLock {

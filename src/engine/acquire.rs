@@ -11,6 +11,7 @@ use super::{
     multi::take_all,
     named_lock::{LockSet, NamedLock},
     reentry::OwnedLeases,
+    registry::Phase,
     release::WITHDRAWAL_GRACE,
     wait::{Awaited, Reachability, Wait},
 };
@@ -46,7 +47,7 @@ impl Holds {
 pub(crate) async fn acquire(
     locks: LockSet,
     options: Options,
-    wait: Wait,
+    mut wait: Wait,
     owner: Option<&mut OwnedLeases>,
 ) -> Result<Holds> {
     let first = locks.admit()?;
@@ -55,6 +56,10 @@ pub(crate) async fn acquire(
     let metrics = WaitMetrics::begin(kind);
     let traced = Traced::wait(&first.identity().name, kind);
     let owned = owner.as_deref();
+    // A drain waits for a holder, whose work may need this lock to finish.
+    if first.kind == Kind::Upgrade || owned.is_some_and(OwnedLeases::holds_any) {
+        wait.last_phase = Phase::Closed;
+    }
     let work = async {
         let outcome = match &locks {
             LockSet::One(lock) => {
@@ -134,7 +139,7 @@ pub(super) async fn take(
 /// Takes a lock from the server, or from another task of this client.
 async fn take_anew(lock: &NamedLock, terms: &Arc<Terms>, wait: Wait) -> Result<Hold> {
     let background = lock.background();
-    background.registry.check_accepting()?;
+    background.registry.check_before(wait.last_phase)?;
     let enter = |sharing| background.queues.enter(&lock.store, sharing, wait.ask, background);
     let position = lock.sharing(terms).and_then(enter);
     // A task in a local queue hears nothing itself, so it goes by what the first one hears.
@@ -159,6 +164,6 @@ async fn take_anew(lock: &NamedLock, terms: &Arc<Terms>, wait: Wait) -> Result<H
     });
     let hold = wait.bound(background, Awaited::Lock, Some(lock.identity()), server, work).await?;
     // Checked once the lease is listed, so either a drain waits for it or this sees the drain.
-    background.registry.check_accepting()?;
+    background.registry.check_before(wait.last_phase)?;
     Ok(hold)
 }

@@ -17,7 +17,7 @@ use super::{
     blocking::is_blocked,
     local_queue::LocalQueues,
     poller::Pollers,
-    registry::{Registry, SUSPEND_CHECK},
+    registry::{Phase, Registry, SUSPEND_CHECK},
     release::{Release, Releases},
     renewal_queue::RenewalQueue,
 };
@@ -175,7 +175,22 @@ impl Engine {
         .await
     }
 
-    /// Ends every wait, and gives the holds until `timeout` to end. The caller closes next.
+    pub fn is_draining(&self) -> bool {
+        self.background.has_forked()
+            || self.background.registry.check_before(Phase::Draining).is_err()
+    }
+
+    /// It owns only the background, so it does not keep the client alive.
+    pub fn draining(&self) -> impl Future<Output = ()> + Send + use<> {
+        let background = self.background.clone();
+        async move {
+            if !background.has_forked() {
+                background.registry.reached(Phase::Draining).await;
+            }
+        }
+    }
+
+    /// Ends the waits of all but holders, and gives the holds until `timeout` to end. The caller closes next.
     pub async fn drain(&self, timeout: Duration) -> Result<()> {
         self.host(async {
             env::timeout(timeout, self.background.registry.drain()).await.map_err(|_| {

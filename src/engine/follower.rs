@@ -54,7 +54,7 @@ impl<T: Clone + Send + Sync + 'static> Follower<T> {
         let Self { engine, identity, observe, wait, awaited, server, subscriber, last_read } = self;
         let background = &engine.background;
         engine.admit(Some(identity))?;
-        background.registry.check_accepting()?;
+        background.registry.check_before(wait.last_phase)?;
         // A try gets one reading, and never waits for a change.
         if wait.ask == Ask::Try && last_read.is_some() {
             return Err(awaited.timed_out(identity));

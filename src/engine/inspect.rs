@@ -25,7 +25,7 @@ impl LockSet {
             whole.holders.extend(status.holders);
             whole.waiters.extend(status.waiters);
             whole.pause = whole.pause.or(status.pause);
-            whole.local_waiters += status.local_waiters;
+            whole.local_queues.extend(status.local_queues);
             whole.permits = status.permits.filter(|_| matches!(self, Self::One(_)));
         }
         Ok(whole)

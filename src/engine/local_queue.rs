@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, HashMap, HashSet},
     hash::{Hash, Hasher},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tokio::sync::oneshot;
@@ -17,7 +17,7 @@ use super::{
     wait::Reachability,
 };
 use crate::{
-    env::Mutex,
+    env::{self, Mutex},
     store::{Ask, Identity, LockStore},
     values::{Error, ErrorKind, Terms},
 };
@@ -59,8 +59,13 @@ pub(super) struct LocalQueue {
 
 #[derive(Default)]
 struct Waiters {
-    senders: BTreeMap<u64, oneshot::Sender<Handoff>>,
+    tasks: BTreeMap<u64, QueuedTask>,
     last: u64,
+}
+
+struct QueuedTask {
+    sender: oneshot::Sender<Handoff>,
+    since: Instant,
 }
 
 /// What reaches a waiting task. If that task has gone, dropping the handoff passes it on.
@@ -134,11 +139,13 @@ impl LocalQueues {
         let mut queues = self.0.lock();
         let mut counts = BTreeMap::new();
         for (Keyed(queue), store) in &queues.contended {
-            let count = queue.waiters.lock().as_ref().map_or(0, |waiters| waiters.senders.len());
-            if count > 0 {
-                let none = || LocalWaiters { store: store.clone(), count: 0 };
-                counts.entry(queue.key.identity.clone()).or_insert_with(none).count += count;
-            }
+            let waiters = queue.waiters.lock();
+            let Some(tasks) = waiters.as_ref().map(|waiters| &waiters.tasks) else { continue };
+            let Some((_, first)) = tasks.first_key_value() else { continue };
+            let none = || LocalWaiters { store: store.clone(), count: 0, longest: Duration::ZERO };
+            let total = counts.entry(queue.key.identity.clone()).or_insert_with(none);
+            total.count += tasks.len();
+            total.longest = total.longest.max(env::since(first.since));
         }
         queues.is_reporting = !may_stop || !queues.contended.is_empty();
         queues.is_reporting.then_some(counts)
@@ -149,7 +156,7 @@ impl Waiters {
     /// Gives the waiter's number, from 1.
     fn push(&mut self, sender: oneshot::Sender<Handoff>) -> u64 {
         self.last += 1;
-        self.senders.insert(self.last, sender);
+        self.tasks.insert(self.last, QueuedTask { sender, since: env::now() });
         self.last
     }
 }
@@ -182,7 +189,7 @@ impl LocalTurn {
 
     /// Takes the next task out of the queue.
     pub fn next(&self) -> Option<oneshot::Sender<Handoff>> {
-        self.queue.waiters.lock().as_mut()?.senders.pop_first().map(|(_, waiter)| waiter)
+        self.queue.waiters.lock().as_mut()?.tasks.pop_first().map(|(_, task)| task.sender)
     }
 
     /// Ends the wait of every task behind, which would otherwise each sit out the outage in turn.
@@ -212,8 +219,7 @@ impl Drop for LocalWaiter {
     fn drop(&mut self) {
         let Some(number) = self.number else { return };
         // Dropping the sender wakes its task, which must not happen under the mutex.
-        let _sender =
-            self.queue.waiters.lock().as_mut().and_then(|all| all.senders.remove(&number));
+        let _sender = self.queue.waiters.lock().as_mut().and_then(|all| all.tasks.remove(&number));
     }
 }
 

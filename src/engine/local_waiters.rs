@@ -11,6 +11,7 @@ use crate::{env, store::LockStore};
 pub(super) struct LocalWaiters {
     pub store: Arc<dyn LockStore>,
     pub count: usize,
+    pub longest: Duration,
 }
 
 /// Reports once in each `interval`, so a short wait costs the server nothing.
@@ -24,7 +25,8 @@ pub(super) async fn report(queues: Arc<LocalQueues>, interval: Duration) {
         }
         reported.extend(counts);
         // A report that fails is made again, or the last one expires.
-        join_all(reported.values().map(|it| it.store.report_local_waiters(it.count))).await;
+        join_all(reported.values().map(|it| it.store.report_local_waiters(it.count, it.longest)))
+            .await;
         reported.retain(|_, waiters| waiters.count > 0);
     }
 }

@@ -52,6 +52,12 @@ impl OwnedLeases {
         self.0.entry(hold.identity().clone()).or_default().clone().move_to(hold);
     }
 
+    pub(super) fn holds_any(&self) -> bool {
+        let guarded = self.0.values().filter(|owned| owned.has_guard());
+        let mut leases = guarded.filter_map(|owned| owned.0.lock().lease.upgrade());
+        leases.any(|lease| !lease.background.has_forked() && lease.state.lock().is_live())
+    }
+
     /// Adds a hold if the owner has this lock. The server has yet to hear of it.
     pub(super) fn reenter(&self, identity: &Identity, terms: &Terms) -> Result<Option<Hold>> {
         let held = self.0.get(identity).filter(|owned| owned.has_guard());

@@ -1,7 +1,7 @@
 //! The list of a client's claims, and the timers of those that are leases.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap},
     hash::{BuildHasher, RandomState},
     sync::{
         Arc,
@@ -30,6 +30,8 @@ pub(super) const SUSPEND_CHECK: Duration = Duration::from_millis(500);
 pub(super) trait Timed: Send + Sync {
     fn claim(&self) -> &dyn Claim;
 
+    fn granted(&self) -> Instant;
+
     /// Its timer has fired, and must be moved.
     fn tick(self: Arc<Self>);
 
@@ -53,7 +55,7 @@ pub(super) struct Registry {
 }
 
 /// How far a client has come in shutting down. Zero is open.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Phase {
     /// Holders go on, and nobody new gets in.
     Draining = 1,
@@ -72,7 +74,7 @@ struct Entries {
     timers: BTreeMap<Timer, Arc<dyn Timed>>,
     /// When the timers' task wakes next by itself.
     wake_at: Option<Instant>,
-    snapshot: Option<Snapshot>,
+    snapshot: Snapshot,
     /// How many holds are on their way to a ticket. Their leases have ended already.
     detaching: usize,
 }
@@ -106,11 +108,15 @@ pub(super) struct OpenClaims {
     pub leases: Vec<Arc<dyn Timed>>,
 }
 
-/// The locks that had a lease, by their hashes. It only serves a warning, and is shared by the
-/// waiters that ask at about the same time.
+/// The leases that there were, by the hashes of their locks. It only serves a warning, and is shared
+/// by the waiters that ask at about the same time.
+#[derive(Default)]
 struct Snapshot {
-    taken: Instant,
-    locks: HashSet<u64>,
+    taken: Option<Instant>,
+    /// When each lock's oldest lease was granted.
+    oldest: HashMap<u64, Instant>,
+    /// Those of `oldest` that a waiter has been told of.
+    reported: HashMap<u64, Instant>,
 }
 
 enum Due {
@@ -127,15 +133,18 @@ impl Registry {
         if self.has_reached(Phase::Closed) {
             return ErrorKind::Closed.into();
         }
-        Error::new(ErrorKind::Closed, "the client is draining, and takes no new requests")
+        Error::new(
+            ErrorKind::Closed,
+            "the client is draining, and serves only an Owner that holds something",
+        )
     }
 
     pub fn check_open(&self) -> Result<()> {
-        if self.has_reached(Phase::Closed) { Err(self.refusal()) } else { Ok(()) }
+        self.check_before(Phase::Closed)
     }
 
-    pub fn check_accepting(&self) -> Result<()> {
-        if self.has_reached(Phase::Draining) { Err(self.refusal()) } else { Ok(()) }
+    pub fn check_before(&self, phase: Phase) -> Result<()> {
+        if self.has_reached(phase) { Err(self.refusal()) } else { Ok(()) }
     }
 
     /// Waits for the phase, and gives the error for the calls that it ends.
@@ -208,18 +217,28 @@ impl Registry {
         }
     }
 
-    /// Whether the lock had a lease at some moment since `since`.
-    pub(super) fn held_since(&self, identity: &Identity, since: Instant) -> bool {
+    /// Whether one lease on the lock has stood from `start` until after `end`. It says so once for each.
+    pub(super) fn report_long_lease(
+        &self,
+        identity: &Identity,
+        start: Instant,
+        end: Instant,
+    ) -> bool {
         let mut entries = self.entries.lock();
-        let recent = entries.snapshot.take().filter(|snapshot| snapshot.taken > since);
-        let snapshot = recent.unwrap_or_else(|| {
-            let held = entries.timers.values().map(|lease| lease.claim().store().identity());
-            Snapshot {
-                taken: env::now(),
-                locks: held.map(|held| self.hasher.hash_one(held)).collect(),
+        let Entries { timers, snapshot: Snapshot { taken, oldest, reported }, .. } = &mut *entries;
+        if *taken <= Some(end) {
+            *taken = Some(env::now());
+            oldest.clear();
+            for lease in timers.values() {
+                let lock = self.hasher.hash_one(lease.claim().store().identity());
+                let granted = oldest.entry(lock).or_insert(lease.granted());
+                *granted = lease.granted().min(*granted);
             }
-        });
-        entries.snapshot.insert(snapshot).locks.contains(&self.hasher.hash_one(identity))
+            reported.retain(|lock, granted| oldest.get(lock) == Some(granted));
+        }
+        let lock = self.hasher.hash_one(identity);
+        let granted = oldest.get(&lock).filter(|granted| **granted <= start);
+        granted.is_some_and(|granted| reported.insert(lock, *granted).is_none())
     }
 
     /// Fires the leases' timers, for as long as the client lives.

@@ -137,6 +137,10 @@ impl Timed for Lease {
         &*self.claim
     }
 
+    fn granted(&self) -> Instant {
+        self.granted
+    }
+
     fn tick(self: Arc<Self>) {
         let due = self.change(|state, now| {
             let is_due = state.is_live() && state.wants_renewal() && state.renewal.due <= now;

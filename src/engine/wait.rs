@@ -22,6 +22,8 @@ pub(crate) struct Wait {
     deadline: Option<Deadline>,
     /// Whether the server answered the request's previous step.
     was_answered: bool,
+    /// What ends it when the client shuts down.
+    pub(super) last_phase: Phase,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -83,16 +85,14 @@ pub(super) fn busy(identity: &Identity) -> Error {
 
 impl Wait {
     pub fn new(timeout: Option<Duration>) -> Self {
-        if timeout == Some(Duration::ZERO) {
-            return Self { ask: Ask::Try, deadline: None, was_answered: false };
-        }
+        let ask = if timeout == Some(Duration::ZERO) { Ask::Try } else { Ask::Wait };
         // Anything beyond a century is for ever, and would overflow a timer.
         let timeout = timeout.filter(|timeout| timeout.as_secs() < 100 * 365 * 24 * 60 * 60);
-        let deadline = timeout.map(|timeout| {
+        let deadline = timeout.filter(|_| ask == Ask::Wait).map(|timeout| {
             let now = env::now();
             Deadline { at: now + timeout, first_answer_by: now + FIRST_ANSWER }
         });
-        Self { ask: Ask::Wait, deadline, was_answered: false }
+        Self { ask, deadline, was_answered: false, last_phase: Phase::Draining }
     }
 
     /// For the step after one that the server answered. If the deadline cuts it short, the time
@@ -142,7 +142,7 @@ impl Wait {
         server: &Reachability,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let last_phase = if awaited == Awaited::Reply { Phase::Closed } else { Phase::Draining };
+        let last_phase = if awaited == Awaited::Reply { Phase::Closed } else { self.last_phase };
         let expiry = async {
             let Some(identity) = subject else { return pending().await };
             let start = env::now();
@@ -166,12 +166,13 @@ impl Wait {
             return;
         }
         env::sleep_until(start + waited).await;
-        if background.registry.held_since(identity, start + waited / 2) {
+        // A queue that moves is only long.
+        if background.registry.report_long_lease(identity, start, start + waited / 2) {
             tracing::warn!(
                 name = ?identity.name,
                 ?waited,
-                "still waiting behind a holder of the same client; \
-                 if that is this very task, it needs an Owner to re-enter"
+                "possible deadlock: one hold of this same client has lasted through the wait; \
+                 if it is this very task's, that needs an Owner to re-enter"
             );
         }
     }

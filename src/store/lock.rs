@@ -38,8 +38,8 @@ pub(crate) trait LockStore: Any + Send + Sync {
         Box::pin(async { Ok(None) })
     }
 
-    /// Says how many of this client's tasks wait behind its own claim, if the status can show that.
-    fn report_local_waiters(&self, _count: usize) -> BoxFuture<'_, Result<()>> {
+    /// Says how many of this client's tasks wait behind its own claim, and the longest of their waits.
+    fn report_local_waiters(&self, _count: usize, _longest: Duration) -> BoxFuture<'_, Result<()>> {
         Box::pin(async { Ok(()) })
     }
 

@@ -98,7 +98,8 @@ fn latch_status(lines: &[Description]) -> Status {
     let mut by_client = BTreeMap::new();
     for line in lines {
         if let Description::Waiter { client, waited, origin } = line {
-            let waiter = Waiter { mode: Mode::Shared, waited: *waited, origin: origin.clone() };
+            let waiter =
+                Waiter { mode: Mode::Shared, waited: *waited, origin: origin.clone(), tasks: 1 };
             by_client.insert(client, waiter);
         }
     }

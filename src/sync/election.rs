@@ -19,7 +19,7 @@ use futures::{
 
 use super::{guard::Guard, lock::Lock, named_record::NamedRecord, request::Request};
 use crate::{
-    engine::{Follower, Hold, LockSet, NamedLock, OnHold, Wait},
+    engine::{Follower, Hold, LockSet, NamedLock, OnHold, Wait, block_on},
     redis::{
         keys::Keys,
         native::NativeClaim,
@@ -30,6 +30,8 @@ use crate::{
 };
 
 const MAX_VALUE_BYTES: usize = 4096;
+/// Between two campaigns, which a short `outage_limit` can end at once.
+const CAMPAIGN_PAUSE: Duration = Duration::from_millis(250);
 
 /// What the script takes in place of a value, to withdraw the leader's.
 const RESIGN: &str = "";
@@ -74,7 +76,7 @@ reply! {
 ///
 /// Candidates lead in order of arrival. The leader holds the fair lock of this name, so it can be
 /// lost as any lock can, and for a moment a paused process can think that it still leads. Do the
-/// leader's work under [`run`](Guard::run), and have stores check its token. As a [`Lock`] it
+/// leader's work under [`run`](Self::run), and have stores check its token. As a [`Lock`] it
 /// campaigns with an empty value, or on re-entry keeps the leader's.
 ///
 /// ```
@@ -111,6 +113,91 @@ impl Election {
             lock: Lock(with_value(&candidate, KEEP_VALUE)),
             candidate,
             record: with_watchers(record),
+        }
+    }
+
+    /// Campaigns with `value`, and runs `work` with the fencing token while it leads. On a loss it drops
+    /// the work and campaigns again, through any outage, and then starts the work anew.
+    ///
+    /// It resigns and returns the output when the work ends. When a [drain](crate::Client::drain) begins
+    /// it drops the work, resigns and returns `None`, so the next candidate leads at once.
+    ///
+    /// ```
+    /// # async fn schedule(_: redbaton::Token) {}
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> redbaton::Result<()> {
+    /// # let server = redbaton_testkit::Server::start();
+    /// # let client = redbaton::Client::connect(server.url()).await?;
+    /// client.election("scheduler").run("10.0.0.7:8080", |token| schedule(token)).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Only those of a campaign that trying again cannot mend, such as [`Denied`](ErrorKind::Denied).
+    /// The work has then not ended, but may have been started and dropped.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, so is the work, and the next candidate leads.
+    pub async fn run<F: IntoFuture>(
+        &self,
+        value: impl AsRef<str>,
+        mut work: impl FnMut(Token) -> F,
+    ) -> Result<Option<F::Output>> {
+        while let Some(leadership) = self.next_term(value.as_ref()).await? {
+            let token = leadership.require_token()?;
+            let output = tokio::select! {
+                biased;
+                () = self.record.engine.draining() => None,
+                output = leadership.poll_while_held(async { work(token).await }) => output.ok(),
+            };
+            // The output stands whatever becomes of the release, which goes on in the background.
+            let _ = leadership.resign().await;
+            if output.is_some() {
+                return Ok(output);
+            }
+        }
+        Ok(None)
+    }
+
+    /// [`run`](Self::run) for code that is not async. Such work cannot be stopped from outside, so it
+    /// should give `None` once it no longer [holds](Guard::is_held), or the client
+    /// [is draining](crate::Client::is_draining). After `None` it resigns and campaigns again.
+    pub fn run_blocking<T>(
+        &self,
+        value: impl AsRef<str>,
+        mut work: impl FnMut(&Leadership) -> Option<T>,
+    ) -> Result<Option<T>> {
+        while let Some(leadership) =
+            block_on("Election::run_blocking", self.next_term(value.as_ref()))?
+        {
+            let output = leadership.run_to_end(|| work(&leadership));
+            let _ = block_on("Election::run_blocking", leadership.resign());
+            if output.is_some() {
+                return Ok(output);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Gives `None` once the client is draining.
+    async fn next_term(&self, value: &str) -> Result<Option<Leadership>> {
+        let NamedRecord { engine, identity, .. } = &self.record;
+        loop {
+            match self.campaign(value).await {
+                Err(error) if error.kind() == ErrorKind::Closed => {
+                    return engine.check_process().map(|()| None);
+                }
+                Err(error)
+                    if error.is_outage() || error.is_retryable() || error.loss().is_some() =>
+                {
+                    tracing::warn!(name = ?identity.name, %error, "a campaign failed, and starts again");
+                    // Only a close ends it early, which the next campaign finds.
+                    let _ = engine.sleep(identity, CAMPAIGN_PAUSE).await;
+                }
+                outcome => return outcome.map(Some),
+            }
         }
     }
 

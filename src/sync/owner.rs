@@ -15,6 +15,8 @@ use crate::engine::OwnedLeases;
 /// with [`WouldDeadlock`](crate::ErrorKind::WouldDeadlock) when it asks for more than it holds:
 /// to write while it only reads, or for more permits.
 ///
+/// While an owner holds something, a [drain](crate::Client::drain) lets it take more.
+///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> redbaton::Result<()> {

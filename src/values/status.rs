@@ -68,7 +68,7 @@ impl Mode {
 pub struct Status {
     pub(crate) holders: Vec<Holder>,
     pub(crate) waiters: Vec<Waiter>,
-    pub(crate) local_waiters: usize,
+    pub(crate) local_queues: Vec<Waiter>,
     pub(crate) permits: Option<u32>,
     pub(crate) pause: Option<Pause>,
 }
@@ -90,7 +90,12 @@ impl Status {
     /// How many more tasks wait inside their clients, for a mutex or a reentrant lock. Each client
     /// reports its number once a heartbeat, so this is about a second old.
     pub fn local_waiters(&self) -> usize {
-        self.local_waiters
+        self.local_queues.iter().map(Waiter::tasks).fold(0, usize::saturating_add)
+    }
+
+    /// Where those tasks are: for each client, the one that has waited longest.
+    pub fn local_queues(&self) -> &[Waiter] {
+        &self.local_queues
     }
 
     /// The size that the server holds for a semaphore that is in use, or whose size was set.
@@ -175,6 +180,7 @@ pub struct Waiter {
     pub(crate) origin: Origin,
     pub(crate) mode: Mode,
     pub(crate) waited: Duration,
+    pub(crate) tasks: u32,
 }
 
 impl Waiter {
@@ -201,5 +207,10 @@ impl Waiter {
     /// The time since it joined the queue.
     pub fn waited(&self) -> Duration {
         self.waited
+    }
+
+    /// How many tasks it stands for, which is more than one only among the [`local_queues`](Status::local_queues).
+    pub fn tasks(&self) -> usize {
+        self.tasks as usize
     }
 }

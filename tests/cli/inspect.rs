@@ -27,7 +27,7 @@ fn status_shows_holders_and_waiters() {
     let number = |value: &Value| value.as_u64().unwrap();
     let expected = json!({
         "name": "job", "kind": "lock", "permits": null, "count": null,
-        "done_for_ms": null, "local_waiters": 0, "pause": null,
+        "done_for_ms": null, "local_waiters": 0, "local_queues": [], "pause": null,
         "holders": [{
             "host": host, "pid": holder.pid(), "label": "nightly", "mode": "exclusive",
             "permits": null, "hold_count": 1, "token": number(&held["token"]),
@@ -291,4 +291,28 @@ async fn the_token_that_a_holder_logged_after_a_local_hand_off_evicts_it() {
     let said = cli.json(&format!("unlock job --force --token {}", old + 1));
     assert_eq!(said["evicted"][0]["token"], old + 1);
     eventually("the hold is lost", async || !guard.is_held()).await;
+}
+
+#[tokio::test]
+async fn a_task_that_waits_for_its_own_mutex_shows_where_and_for_how_long() {
+    let server = Server::start();
+    let cli = Cli(server.url());
+    let mutex = redbaton::Client::connect(server.url()).await.unwrap().mutex("job");
+    let _guard = mutex.lock().await.unwrap();
+    let _waiters = [tokio::spawn(mutex.lock()), tokio::spawn(mutex.lock())];
+
+    redbaton_testkit::eventually("both have waited for a while", async || {
+        let queue = &cli.json("status job")["local_queues"][0];
+        queue["tasks"] == 2 && queue["waited_ms"].as_u64() > Some(500)
+    })
+    .await;
+
+    let table = cli.call("status job").stdout;
+    let row = table.lines().find(|row| row.contains("waiting*2")).expect(&table);
+    let cells: Vec<_> = row.split_whitespace().collect();
+    assert_eq!(cells[5], std::process::id().to_string(), "{table}");
+    assert!(cells[4] != "-" && cells[6].ends_with('s'), "{table}");
+    let top = cli.call("top").stdout;
+    let longest_wait = top.lines().last().unwrap().split_whitespace().nth(4);
+    assert!(longest_wait.unwrap().ends_with('s'), "{top}");
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use redbaton::{ErrorKind, Loss, Owner};
 
 use crate::common::*;
@@ -84,5 +85,109 @@ fn a_multi_lock_that_has_lost_a_member_frees_the_others_and_stalls_no_drain() {
         a.drain(NEVER).await.unwrap();
         let error = guard.unlock().await.unwrap_err();
         assert_eq!((error.name(), error.loss()), (Some("y"), Some(Loss::Revoked)));
+    });
+}
+
+#[test]
+fn an_owner_that_holds_something_goes_on_acquiring() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let mut payer = Owner::new();
+        let order = a.mutex("order").lock().owner(&mut payer).await.unwrap();
+        let theirs = b.mutex("account").lock().await.unwrap();
+        // It is ahead of the payer in the client's own queue.
+        let stranger = tokio::spawn(a.mutex("account").lock());
+        await_waiters(b.mutex("account"), 1).await;
+
+        let payment = async {
+            let account = a.mutex("account").lock().owner(&mut payer).await?;
+            let permit = a.semaphore("gateway", 1).acquire().owner(&mut payer).await?;
+            let both = a.multi_lock(["x", "y"]).lock().owner(&mut payer).await?;
+            assert!(order.is_held() && account.is_held() && permit.is_held() && both.is_held());
+            order.unlock().await
+        };
+        let rival = async {
+            assert_eq!(failure(stranger.await.unwrap()), ErrorKind::Closed);
+            theirs.unlock().await
+        };
+
+        tokio::try_join!(biased; payment, a.drain(NEVER), rival).unwrap();
+    });
+}
+
+#[test]
+fn an_owner_whose_holds_have_ended_is_refused() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let [mut idle, mut evicted] = [Owner::new(), Owner::new()];
+        a.mutex("done").lock().owner(&mut idle).await.unwrap().unlock().await.unwrap();
+        let lost = a.mutex("forced").lock().owner(&mut evicted).await.unwrap();
+        b.mutex("forced").force_unlock().await.unwrap();
+        lost.lost().await;
+        let guard = a.mutex("held").lock().await.unwrap();
+
+        let (drained, ()) = tokio::join!(biased; a.drain(NEVER), async {
+            for owner in [&mut idle, &mut evicted] {
+                assert_eq!(failure(a.mutex("new").lock().owner(owner).await), ErrorKind::Closed);
+            }
+            drop(guard);
+        });
+
+        drained.unwrap();
+    });
+}
+
+#[test]
+fn the_deadline_ends_an_owners_wait() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let mut owner = Owner::new();
+        let guard = a.mutex("order").lock().owner(&mut owner).await.unwrap();
+        let _theirs = b.mutex("account").lock().await.unwrap();
+
+        let wait = async {
+            let outcome = a.mutex("account").lock().owner(&mut owner).await;
+            (failure(outcome), guard.loss())
+        };
+        let (ended, drained) = tokio::join!(biased; wait, a.drain(SHORT / 20));
+
+        assert_eq!(ended, (ErrorKind::Closed, Some(Loss::Closed)));
+        assert_eq!(failure(drained), ErrorKind::Busy);
+        await_waiters(b.mutex("account"), 0).await;
+    });
+}
+
+#[test]
+fn an_upgradable_reader_can_still_write() {
+    run(async {
+        let Pair { a, server: _server, .. } = pair().await;
+        let reading = a.read_write_lock("x").upgradable_read().await.unwrap();
+
+        let work = async {
+            reading.upgrade().await?.unlock().await?;
+            reading.unlock().await
+        };
+
+        tokio::try_join!(biased; a.drain(NEVER), work).unwrap();
+    });
+}
+
+#[test]
+fn draining_resolves_once_a_drain_or_a_close_has_begun() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let guard = a.mutex("x").lock().await.unwrap();
+        assert!(!a.is_draining() && a.draining().now_or_never().is_none());
+
+        let work = async {
+            a.draining().await;
+            assert!(a.is_draining() && guard.is_held() && !b.is_draining());
+            guard.unlock().await
+        };
+        tokio::try_join!(biased; work, a.drain(NEVER)).unwrap();
+
+        let closing = tokio::spawn(b.draining());
+        b.close().await.unwrap();
+        closing.await.unwrap();
     });
 }

@@ -1,8 +1,14 @@
 //! Leader election.
 
-use futures::future::join_all;
-use redbaton::{EntryKind, ErrorKind, Leaders};
-use redbaton_testkit::{Cluster, Proxy, Server, eventually};
+use std::{future::pending, thread};
+
+use futures::{FutureExt, future::join_all};
+use redbaton::{Client, EntryKind, ErrorKind, Leaders, Token};
+use redbaton_testkit::{Cluster, Proxy, Server, eventually, eventually_blocking};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+};
 
 use crate::common::*;
 
@@ -241,4 +247,113 @@ fn a_leader_that_reenters_without_a_value_keeps_its_own() {
         assert_eq!(b.election("x").leader().await.unwrap().unwrap().value(), "mine");
         assert_eq!(b.election("y").leader().await.unwrap().unwrap().value(), "");
     });
+}
+
+/// Leads until it is stopped. Each term's token is sent, with a channel that closes when its work is dropped.
+fn stand(client: &Client, value: &'static str) -> Candidate {
+    let election = client.election("x");
+    let (sender, terms) = mpsc::unbounded_channel();
+    let work = move |token| {
+        let (alive, dropped) = oneshot::channel::<()>();
+        sender.send(Term { token, dropped }).unwrap();
+        async move {
+            let _alive = alive;
+            pending::<()>().await;
+        }
+    };
+    Candidate { terms, run: tokio::spawn(async move { election.run(value, work).await }) }
+}
+
+struct Candidate {
+    terms: mpsc::UnboundedReceiver<Term>,
+    run: JoinHandle<redbaton::Result<Option<()>>>,
+}
+
+struct Term {
+    token: Token,
+    dropped: oneshot::Receiver<()>,
+}
+
+#[test]
+fn a_drain_hands_over_and_ends_the_run_of_a_leader_or_a_candidate() {
+    run(async {
+        let Pair { a, b, server } = pair().await;
+        let c = connect(&server.url()).await;
+        let mut leader = stand(&a, "a");
+        let first = leader.terms.recv().await.unwrap();
+        let mut leaving = stand(&b, "b");
+        await_waiters(c.election("x"), 1).await;
+        let mut successor = stand(&c, "c");
+        await_waiters(c.election("x"), 2).await;
+
+        b.drain(NEVER).await.unwrap();
+        a.drain(NEVER).await.unwrap();
+
+        assert!(first.dropped.now_or_never().is_some());
+        assert_eq!(leader.run.await.unwrap().unwrap(), None);
+        assert_eq!(leaving.run.await.unwrap().unwrap(), None);
+        assert!(leaving.terms.recv().await.is_none());
+        assert!(successor.terms.recv().await.unwrap().token > first.token);
+        assert_eq!(c.election("x").leader().await.unwrap().unwrap().value(), "c");
+    });
+}
+
+#[test]
+fn a_run_stops_its_work_on_a_loss_and_campaigns_again() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let mut leader = stand(&a, "a");
+        let first = leader.terms.recv().await.unwrap();
+        let rival = tokio::spawn(b.election("x").campaign("b"));
+        await_waiters(b.election("x"), 1).await;
+
+        b.election("x").force_unlock().await.unwrap();
+
+        first.dropped.await.unwrap_err();
+        let rival = rival.await.unwrap().unwrap();
+        await_waiters(b.election("x"), 1).await;
+        assert!(leader.terms.is_empty());
+        let token = rival.token();
+        rival.resign().await.unwrap();
+        assert!(Some(leader.terms.recv().await.unwrap().token) > token);
+    });
+}
+
+#[test]
+fn a_run_ends_with_its_work_or_with_an_error_that_cannot_pass() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let election = a.election("x");
+
+        let read = async |token| (token, b.election("x").leader().await);
+        let (token, leader) = election.run("a", read).await.unwrap().unwrap();
+
+        assert_eq!(leader.unwrap().unwrap().token(), token);
+        assert!(!is_busy(b.election("x")).await);
+        assert_invalid(election.run("x".repeat(5000), async |_| ()).await, "value");
+    });
+}
+
+#[test]
+fn a_blocking_run_campaigns_again_until_its_work_ends_or_the_client_drains() {
+    let server = Server::start();
+    let client = patient(&server.url()).connect_blocking().unwrap();
+    let election = client.election("x");
+    let mut tokens = Vec::new();
+    let third = election.run_blocking("a", |leadership| {
+        tokens.push(leadership.token());
+        (tokens.len() == 3).then_some("done")
+    });
+    assert!(third.unwrap() == Some("done") && tokens.is_sorted_by(|a, b| a < b));
+
+    let mut drain = None;
+    let drained = election.run_blocking("a", |leadership| {
+        let clone = client.clone();
+        drain = Some(thread::spawn(move || redbaton::block_on(clone.drain(NEVER))));
+        eventually_blocking("the drain begins", || client.is_draining());
+        assert!(leadership.is_held());
+        None::<()>
+    });
+    assert_eq!(drained.unwrap(), None);
+    drain.unwrap().join().unwrap().unwrap();
 }

@@ -31,6 +31,7 @@ pub fn report(report: &Report) -> Value {
         "count": report.count,
         "done_for_ms": report.done_for.map(millis),
         "local_waiters": report.status.local_waiters(),
+        "local_queues": report.status.local_queues().iter().map(local_queue).collect::<Value>(),
         "holders": report.status.holders().iter().map(holder).collect::<Value>(),
         "waiters": report.status.waiters().iter().map(waiter).collect::<Value>(),
     })
@@ -66,6 +67,15 @@ fn waiter(waiter: &Waiter) -> Value {
         "mode": mode_name(waiter.mode()),
         "permits": permits(waiter.mode()),
         "waited_ms": millis(waiter.waited()),
+    })
+}
+
+fn local_queue(queue: &Waiter) -> Value {
+    json!({
+        "host": queue.host(),
+        "pid": queue.pid(),
+        "tasks": queue.tasks(),
+        "waited_ms": queue.pid().map(|_| millis(queue.waited())),
     })
 }
 

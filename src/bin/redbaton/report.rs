@@ -144,19 +144,20 @@ pub fn table(reports: &[Report]) -> String {
                 waiter.label().unwrap_or(NONE),
             ]);
         }
-        if status.local_waiters() > 0 {
-            let state = format!("waiting*{}", status.local_waiters());
+        for queue in status.local_queues() {
+            // A client that does not say where it is does not say for how long either.
+            let waited = queue.pid().map(|_| brief(queue.waited()));
             table.push([
                 name,
                 kind.name(),
-                &state,
-                "exclusive",
+                &format!("waiting*{}", queue.tasks()),
+                &mode(queue.mode()),
+                queue.host().unwrap_or(NONE),
+                &cell(queue.pid()),
+                &cell(waited),
                 NONE,
                 NONE,
-                NONE,
-                NONE,
-                NONE,
-                "(inside clients)",
+                "(inside the client)",
             ]);
         }
     }

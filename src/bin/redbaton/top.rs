@@ -127,7 +127,7 @@ fn waiting(report: &Report) -> usize {
 }
 
 fn longest_wait(report: &Report) -> Option<Duration> {
-    report.status.waiters().iter().map(Waiter::waited).max()
+    report.status.waiters().iter().chain(report.status.local_queues()).map(Waiter::waited).max()
 }
 
 fn rank(report: &Report) -> impl Ord + use<> {

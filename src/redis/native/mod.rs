@@ -9,7 +9,10 @@ mod plan;
 mod scripts;
 mod status;
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 
@@ -108,8 +111,8 @@ impl LockStore for NativeLock {
         Box::pin(async { self.server().read_pause(&self.keys()).await })
     }
 
-    fn report_local_waiters(&self, count: usize) -> BoxFuture<'_, Result<()>> {
-        self.write_local_waiters(count).boxed()
+    fn report_local_waiters(&self, count: usize, longest: Duration) -> BoxFuture<'_, Result<()>> {
+        self.write_local_waiters(count, longest).boxed()
     }
 
     fn evict<'a>(&'a self, holder: &'a Holder) -> BoxFuture<'a, Result<bool>> {

@@ -38,7 +38,7 @@ impl NativeLock {
         let page = |cursor| ReadStatus { mode: self.kind(), cursor };
         let mut status = assemble(read_pages(self.server(), &self.keys(), page).await?);
         if self.permits.is_none() && !status.holders.is_empty() {
-            status.local_waiters = self.read_local_waiters().await?;
+            status.local_queues = self.read_local_waiters().await?;
         }
         Ok(status)
     }
@@ -65,7 +65,7 @@ fn assemble(lines: Vec<StatusLine>) -> Status {
                 holders.insert(token, holder);
             }
             StatusLine::Waiter { place, mode, waited, origin } => {
-                waiters.insert(place, Waiter { mode, waited, origin });
+                waiters.insert(place, Waiter { mode, waited, origin, tasks: 1 });
             }
         }
     }
