@@ -237,3 +237,25 @@ fn tls_works_with_a_private_authority() {
     let outcome = finish(command.args(["run", "job", "--", "echo", "ran"]));
     assert_eq!(outcome.stdout, "ran\n", "{outcome:?}");
 }
+
+#[test]
+fn a_kind_takes_the_lock_that_other_libraries_use() {
+    let server = Server::start();
+    let cli = Cli(server.url());
+    server.run(&["HSET", "redisson", "some-uuid:1", "1"]);
+    server.run(&["SET", "simple", "theirs"]);
+    for kind in ["redisson", "simple"] {
+        server.run(&["EXPIRE", kind, "3600"]);
+        assert_eq!(cli.call(&format!("run -n -E 9 --kind {kind} {kind} true")).code, 9);
+
+        server.run(&["DEL", kind]);
+        let holder = cli.hold(&format!("--kind {kind} {kind}"));
+        let status = cli.json(&format!("status --kind {kind} {kind}"));
+        assert_eq!(status["holders"][0]["pid"], holder.pid());
+
+        for option in ["--shared", "--fair", "--permits 2", "--once-per 1d", "--once-key a"] {
+            cli.call(&format!("run --kind {kind} {option} job true")).assert_fails(64, "--kind");
+        }
+    }
+    assert_eq!(cli.call("run --kind native --shared job true").code, 0);
+}

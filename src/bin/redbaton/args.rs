@@ -130,6 +130,9 @@ pub struct Job {
     /// Take one permit of a semaphore that has N
     #[arg(long, value_name = "N", group = "mode")]
     pub permits: Option<u32>,
+    /// The format of the lock, to exclude another library's holders
+    #[arg(long, ignore_case = true, default_value = "native", hide_default_value = true)]
+    pub kind: LockFormat,
     /// Insist on strict order of arrival, which a RedLock cannot give
     #[arg(long)]
     pub fair: bool,

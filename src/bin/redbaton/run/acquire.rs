@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::supervise::Timing;
 use crate::{
-    args::Job,
+    args::{Job, LockFormat},
     deployment::Deployment,
     failure::{Exit, Failure},
     output::note,
@@ -147,11 +147,26 @@ async fn take_turn(
 fn choose(deployment: &Deployment, job: &Job) -> Result<Lock, Failure> {
     let name = &job.name;
     let client = deployment.client();
+    let is_plain = !(job.permits.is_some() || job.shared || job.fair || job.is_once());
+    let refuse = |what| {
+        let why = format!(
+            "{what}, which cannot honour --shared, --permits, --fair, --once-per or --once-key"
+        );
+        Err(Failure::new(Exit::USAGE, why))
+    };
     Ok(match (&deployment.quorum, job.permits) {
-        (Some(_), permits) if permits.is_some() || job.shared || job.fair || job.is_once() => {
-            let why = "several URLs make a RedLock, which cannot honour --shared, --permits, --fair, --once-per or --once-key";
-            return Err(Failure::new(Exit::USAGE, why));
+        (Some(_), _) if job.kind != LockFormat::Native => {
+            return Err(Failure::new(
+                Exit::USAGE,
+                "several URLs make a RedLock, which takes no --kind",
+            ));
         }
+        (Some(_), _) if !is_plain => return refuse("several URLs make a RedLock"),
+        _ if job.kind != LockFormat::Native && !is_plain => {
+            return refuse("--kind names another library's lock");
+        }
+        _ if job.kind == LockFormat::Simple => client.simple_lock(name).into(),
+        _ if job.kind == LockFormat::Redisson => client.redisson_lock(name).into(),
         (Some(quorum), _) => quorum.red_lock(name).into(),
         (None, Some(permits)) => client.semaphore(name, permits).into(),
         (None, _) if job.shared => client.read_write_lock(name).reader(),
