@@ -3,6 +3,7 @@
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use futures::FutureExt;
+pub use redis::ConnectionInfo;
 
 #[cfg(feature = "tls")]
 use crate::transport::ClientCertificate;
@@ -96,6 +97,12 @@ impl ClientBuilder {
     /// its own few connections, so the pool's size and timeouts do not apply.
     pub fn from_pool_config(config: &deadpool_redis::Config) -> Self {
         Self::new(Target::from_pool_config(config))
+    }
+
+    /// Starts from the address, login and database that a service has for the `redis` crate, as from
+    /// its `Client::get_connection_info`. Certificates in it cannot be read, and are refused.
+    pub fn from_connection_info(info: &ConnectionInfo) -> Self {
+        Self::new(Target::from_connection_info(info))
     }
 
     /// Points the same settings at another server, such as the next node of a [`Quorum`](crate::Quorum).
@@ -306,7 +313,7 @@ impl ClientBuilder {
         if let Some(failure) = self.failure {
             return Err(failure);
         }
-        let target = attach(self.target?)
+        let target = attach(self.target?, &self.settings, self.replicas)
             .with_address_map(self.address_map?)
             .with_certificates(&self.certificates)?;
         self.settings.check()?;
@@ -341,9 +348,10 @@ impl ClientBuilder {
 }
 
 /// Leads a `memory://` URL to its server.
-pub(crate) fn attach(target: Target) -> Target {
+#[cfg_attr(not(feature = "testing"), expect(unused_variables))]
+pub(crate) fn attach(target: Target, settings: &Settings, replicas: Option<Replicas>) -> Target {
     #[cfg(feature = "testing")]
-    let target = crate::testing::memory::route::attach(target);
+    let target = crate::testing::memory::route::attach(target, settings, replicas);
     target
 }
 

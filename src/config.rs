@@ -31,7 +31,8 @@ const REPLICA_TIMEOUT: Duration = Duration::from_millis(500);
 #[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(default, deny_unknown_fields))]
 #[non_exhaustive]
 pub struct Config {
-    /// As for [`Client::builder`]. It is the only setting that is required.
+    /// As for [`Client::builder`]. It is the only setting that is required. For a
+    /// [`Quorum`](crate::Quorum) it has [several](Self::urls).
     pub url: Option<String>,
     /// As for [`ClientBuilder::password_file`].
     pub password_file: Option<PathBuf>,
@@ -131,7 +132,28 @@ impl Config {
         parse_duration(text).map_err(Error::invalid)
     }
 
+    /// The URLs in [`url`](Self::url), which commas or spaces separate.
+    pub fn urls(&self) -> Vec<&str> {
+        let urls = self.url.as_deref().unwrap_or_default();
+        let is_separator = |c: char| c == ',' || c.is_whitespace();
+        // Those also occur inside one URL, so they separate only before a scheme.
+        let schemes = urls.match_indices("://").skip(1);
+        let cuts = schemes.filter_map(|(at, _)| urls[..at].rfind(is_separator));
+        let mut pieces = Vec::new();
+        let mut start = 0;
+        for end in cuts.chain([urls.len()]) {
+            pieces.push(urls[start..end].trim_matches(is_separator));
+            start = end;
+        }
+        pieces.retain(|url| !url.is_empty());
+        pieces
+    }
+
     fn builder(&self) -> Result<ClientBuilder> {
+        let mut targets = self.urls().into_iter().flat_map(Target::parse);
+        if let Some(server) = targets.find(|target| target.memory_name().is_some()) {
+            tracing::warn!(%server, "the server is inside this process, and excludes no other process");
+        }
         let missing = || Error::invalid("no server is named: set url, or REDBATON_URL");
         let mut builder =
             ClientBuilder::new(self.url.as_deref().ok_or_else(missing).and_then(Target::parse));

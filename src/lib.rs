@@ -70,7 +70,7 @@ mod values;
 pub use deadpool_redis;
 
 pub use self::{
-    builder::ClientBuilder,
+    builder::{ClientBuilder, ConnectionInfo},
     client::Client,
     config::Config,
     quorum::{Quorum, QuorumBuilder},

@@ -3,8 +3,9 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use crate::{
-    builder::{CONNECT_TIMEOUT, attach, start_engine},
+    builder::{CONNECT_TIMEOUT, ClientBuilder, attach, start_engine},
     client::Client,
+    config::Config,
     engine::{Engine, Kind},
     env,
     redis::quorum::{Nodes, Red, same_server},
@@ -47,17 +48,29 @@ pub struct Quorum {
 pub struct QuorumBuilder {
     max_lease: Duration,
     node_timeout: Option<Duration>,
+    prefix: Option<String>,
+    lease: Option<Duration>,
 }
 
 impl Quorum {
     /// Starts setting up a quorum.
     pub fn builder() -> QuorumBuilder {
-        QuorumBuilder { max_lease: Duration::from_secs(60), node_timeout: None }
+        QuorumBuilder {
+            max_lease: Duration::from_secs(60),
+            node_timeout: None,
+            prefix: None,
+            lease: None,
+        }
     }
 
     /// [`QuorumBuilder::connect`] with the default settings.
     pub async fn connect(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         Self::builder().connect(urls).await
+    }
+
+    /// Connects to the masters in `REDBATON_URL`, with the [other variables](Config::from_env).
+    pub async fn from_env() -> Result<Self> {
+        Self::builder().connect_with(&Config::from_env()?).await
     }
 
     /// [`QuorumBuilder::build`] with the default settings.
@@ -117,9 +130,32 @@ impl Quorum {
         let drained = self.engine.drain(timeout).await;
         drained.and(self.close().await)
     }
+
+    /// Resolves once a drain or a close has begun, as [`Client::draining`] does.
+    pub fn draining(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
+        self.engine.draining()
+    }
+
+    async fn connected(self) -> Result<Self> {
+        let limit = CONNECT_TIMEOUT.max(self.engine.settings().response_timeout);
+        self.engine.host(self.nodes.connect(limit)).await?;
+        Ok(self)
+    }
 }
 
 impl QuorumBuilder {
+    /// What every key starts with, as [`ClientBuilder::prefix`] describes.
+    pub fn prefix(mut self, prefix: impl AsRef<str>) -> Self {
+        self.prefix = Some(prefix.as_ref().trim_end_matches(':').into());
+        self
+    }
+
+    /// The lease of a request that sets none: 30 s unless set, and at most [`max_lease`](Self::max_lease).
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = Some(lease);
+        self
+    }
+
     /// The longest lease that any process takes on these nodes: 60 s unless set. 100 ms to 30 days.
     ///
     /// A node that has restarted does not vote for this long, as it may have forgotten a holder. So
@@ -148,12 +184,21 @@ impl QuorumBuilder {
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or setting, for no node or over 31,
     /// for a replica or a cluster, and for one server listed twice under any addresses or databases.
     pub async fn connect(self, urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Quorum> {
-        let parse = |url: &str| Target::parse(url).map(attach).map(Arc::new);
-        let targets = urls.into_iter().take(MAX_NODES + 1).map(|url| parse(url.as_ref()));
-        let quorum = self.start(targets.collect::<Result<_>>()?, Settings::default())?;
-        let limit = CONNECT_TIMEOUT.max(quorum.engine.settings().response_timeout);
-        quorum.engine.host(quorum.nodes.connect(limit)).await?;
-        Ok(quorum)
+        let targets = urls.into_iter().take(MAX_NODES + 1).map(|url| Target::parse(url.as_ref()));
+        let settings = self.override_settings(Settings::default())?;
+        let targets = targets.map(|target| Ok(attach(target?, &settings, None).into()));
+        self.start(targets.collect::<Result<_>>()?, settings)?.connected().await
+    }
+
+    /// As [`connect`](Self::connect), to the [URLs](Config::urls) in `config`. Its password, certificates
+    /// and other settings serve for every node, unless this builder has its own.
+    pub async fn connect_with(mut self, config: &Config) -> Result<Quorum> {
+        self.lease = self.lease.or(config.lease);
+        let node = ClientBuilder::from_config(config);
+        let urls = config.urls().into_iter().take(MAX_NODES + 1);
+        let clients: Result<Vec<_>> =
+            urls.map(|url| node.clone().url(url).connect_lazy()).collect();
+        self.build(clients?)?.connected().await
     }
 
     /// Makes a quorum of the clients' servers, for nodes that need certificates or other settings.
@@ -190,17 +235,28 @@ impl QuorumBuilder {
                 )));
             }
         }
+        let settings = self.override_settings(settings)?;
         let quorum =
             self.start(servers.iter().map(|server| server.target.clone()).collect(), settings)?;
         quorum.nodes.exchange_rosters();
         Ok(quorum)
     }
 
-    fn start(self, targets: Vec<Arc<Target>>, mut settings: Settings) -> Result<Quorum> {
-        settings.lease = settings.lease.min(self.max_lease);
+    fn override_settings(&self, mut settings: Settings) -> Result<Settings> {
+        settings.lease = self.lease.unwrap_or(settings.lease.min(self.max_lease));
         settings.response_timeout = self.node_timeout.unwrap_or(settings.response_timeout);
+        settings.prefix = self.prefix.as_deref().map_or(settings.prefix, Into::into);
         check_duration("max_lease", self.max_lease, &LEASES)?;
+        check_duration(
+            "a lease within max_lease",
+            settings.lease,
+            &(*LEASES.start()..=self.max_lease),
+        )?;
         check_duration("node_timeout", settings.response_timeout, &SPANS)?;
+        settings.check().map(|()| settings)
+    }
+
+    fn start(self, targets: Vec<Arc<Target>>, settings: Settings) -> Result<Quorum> {
         check_targets(&targets)?;
         let engine = start_engine(settings.clone(), &targets[0])?;
         let nodes = Nodes::start(targets, settings, self.max_lease, engine.spawner());
@@ -212,7 +268,7 @@ impl QuorumBuilder {
 
 fn check_targets(targets: &[Arc<Target>]) -> Result<()> {
     if !(1..=MAX_NODES).contains(&targets.len()) {
-        return Err(Error::invalid(format!("a quorum needs 1 to {MAX_NODES} nodes")));
+        return Err(Error::invalid(format!("a quorum needs the URLs of 1 to {MAX_NODES} nodes")));
     }
     for (index, target) in targets.iter().enumerate() {
         if target.slot(b"").is_some() {

@@ -47,7 +47,9 @@ const _: () = {
         sendable(client.diagnose());
         sendable(client.close());
         sendable(client.drain(Duration::ZERO));
+        spawnable(client.draining());
         spawnable(Client::from_env());
+        spawnable(Quorum::from_env());
         spawnable(client.read_write_lock("x").upgradable_read());
         sendable(quorum.close());
         sendable(listing.next());
@@ -65,6 +67,7 @@ const _: () = {
 
     _ = |election: &Election, leadership: Leadership, once: &Once, limiter: &RateLimiter| {
         spawnable(election.campaign(""));
+        sendable(election.run("", async |_| ()));
         sendable(election.leader());
         sendable(election.watch().next());
         sendable(leadership.proclaim(""));

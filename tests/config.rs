@@ -2,7 +2,7 @@
 
 use std::{env, time::Duration};
 
-use redbaton::{Client, ErrorKind};
+use redbaton::{Client, Config, ErrorKind, Lock, Quorum};
 use redbaton_testkit::{Process, Server};
 
 /// Runs in a process of its own, which has the environment under test.
@@ -11,10 +11,14 @@ async fn child_takes_a_lock() {
     if env::var_os("CHILD").is_none() {
         return;
     }
-    match Client::from_env().await {
-        Ok(client) => {
-            let _guard = client.mutex("x").lock().await.unwrap();
-            let left = client.mutex("x").status().await.unwrap().holders()[0].time_left().unwrap();
+    let lock = match env::var_os("REDBATON_TEST_QUORUM") {
+        Some(_) => Quorum::from_env().await.map(|quorum| Lock::from(quorum.red_lock("x"))),
+        None => Client::from_env().await.map(|client| client.mutex("x").into()),
+    };
+    match lock {
+        Ok(lock) => {
+            let _guard = lock.lock().await.unwrap();
+            let left = lock.status().await.unwrap().holders()[0].time_left().unwrap();
             println!("\nresult {} minutes", left.as_secs().div_ceil(60));
         }
         Err(error) => println!("\nresult {:?} {error}", error.kind()),
@@ -50,6 +54,63 @@ fn the_environment_sets_up_a_client() {
 
     assert_eq!(result, "90 minutes");
     assert_eq!(server.keys(), ["shop:{x}"]);
+}
+
+#[test]
+fn the_environment_sets_up_a_quorum() {
+    let servers = [(); 3].map(|()| Server::builder().password("s3cret").start());
+    let password = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&password, "s3cret").unwrap();
+    let [a, b, c] = servers.each_ref().map(Server::addr);
+    let urls = format!("\"redis://{a}, redis://{b} redis://{c}\"\r");
+    let with = |name, value| {
+        let file = password.path().to_str().unwrap();
+        in_environment(&[
+            ("TEST_QUORUM", "1"),
+            ("URL", &urls),
+            ("PASSWORD_FILE", file),
+            (name, value),
+        ])
+    };
+
+    assert_eq!(with("PREFIX", "shop"), "1 minutes");
+
+    assert!(servers.iter().filter(|server| server.keys().contains(&"shop:{x}".into())).count() > 1);
+    assert!(with("LEASE", "2m").contains("max_lease"));
+    assert!(with("URL", "").contains("needs the URLs"));
+}
+
+#[tokio::test]
+async fn a_quorum_takes_a_prefix_and_a_lease() {
+    let server = Server::start();
+    let hour = Duration::from_secs(3600);
+    let builder = Quorum::builder().node_timeout(hour).prefix("shop:").lease(hour);
+    let error = builder.clone().connect([server.url()]).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("max_lease"));
+    let builder = builder.max_lease(hour);
+    assert!(builder.clone().prefix("{").connect([server.url()]).await.is_err());
+
+    let lock = builder.connect([server.url()]).await.unwrap().red_lock("x");
+    let _guard = lock.lock().await.unwrap();
+
+    assert!(lock.status().await.unwrap().holders()[0].time_left() > Some(hour / 2));
+    assert!(server.keys().contains(&"shop:{x}".into()));
+}
+
+#[test]
+fn a_list_is_split_only_between_urls() {
+    let split = |list: &str| {
+        let mut config = Config::default();
+        config.url = Some(list.into());
+        config.urls().join("|")
+    };
+    for list in ["redis://a redis://b", "redis://a,redis://b", " redis://a,\n redis://b\r\n"] {
+        assert_eq!(split(list), "redis://a|redis://b", "{list:?}");
+    }
+    for one in ["redis+cluster://a:1,b:2", "redis://:pass word,x@a", "a:1"] {
+        assert_eq!(split(one), one);
+    }
+    assert_eq!(split(" "), "");
 }
 
 #[test]

@@ -2,13 +2,20 @@
 
 #![cfg(feature = "testing")]
 
-use std::{thread, time::Duration};
+use std::{
+    thread,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use redbaton::{
-    Client, ErrorKind, PauseCause, Quorum, Result, Severity,
+    Client, ClientBuilder, Config, ErrorKind, Lock, Outcome, PauseCause, Pipeline, Quorum, Result,
+    Severity,
     testing::{Server, unstable},
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, sleep, timeout},
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -249,9 +256,114 @@ async fn latches_conditions_tickets_and_listings_work() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn replicas_never_acknowledge() {
-    let client = Server::new().client_builder().replicas(1, SECOND).connect().await.unwrap();
-    assert_eq!(client.mutex("job").try_lock().await.unwrap_err().kind(), ErrorKind::NotReplicated);
+async fn a_production_config_works_until_replication_stops() -> Result<()> {
+    let mut config = Config::default();
+    config.url = Some("memory://production".into());
+    config.replicas = Some(2);
+    config.sni = cfg!(feature = "tls").then(|| "locks.internal".into());
+    let lock = ClientBuilder::from_config(&config).connect().await?.mutex("job");
+    let server = Server::named("production");
+
+    let guard = lock.lock().await?;
+    server.fail_over();
+    sleep(100 * SECOND).await;
+    guard.unlock().await?;
+    lock.lock().await?.unlock().await?;
+
+    server.stop_replication();
+    assert_eq!(lock.try_lock().await.unwrap_err().kind(), ErrorKind::NotReplicated);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn expiring_a_name_spares_the_users_own_keys() -> Result<()> {
+    let server = Server::new();
+    let client = server.client();
+    let keys = [&client.tagged_key("job", "total"), "job", "orders:{job}", "orders:{job}:queue"];
+    let guard = client.mutex("job").lock().await?;
+    for key in keys {
+        guard.execute::<()>(Pipeline::new().set(key, 7)).await?;
+    }
+
+    assert!(server.expire("job"));
+
+    let next = server.client().mutex("job").try_lock().await?.unwrap();
+    for key in keys {
+        assert_eq!(next.execute::<(Option<u8>,)>(Pipeline::new().get(key)).await?.0, Some(7));
+    }
+    Ok(())
+}
+
+/// The runtime parks once for each timer that it jumps to, and those jumps are what takes real time.
+#[tokio::test(start_paused = true)]
+async fn an_idle_week_takes_few_jumps_of_the_clock() -> Result<()> {
+    let server = Server::with_replica();
+    let client = server.client();
+    let quorum = Quorum::new([(); 3].map(|()| Server::new().client()))?;
+    let locks: [Lock; 2] = [client.mutex("job").into(), quorum.red_lock("job").into()];
+    for lock in &locks {
+        lock.lock().await?.unlock().await?;
+    }
+
+    sleep(7 * 24 * 3600 * SECOND).await;
+
+    let jumps = Handle::current().metrics().worker_park_count(0);
+    assert!(jumps < 1000, "{jumps}");
+    for lock in &locks {
+        lock.try_lock().await?.unwrap().unlock().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_reply_costs_a_timeout_and_its_commands_run_once() -> Result<()> {
+    let server = Server::new();
+    let client = server.client();
+    let start = Instant::now();
+    assert!(server.lose_next_reply(&client) && !Server::new().lose_next_reply(&client));
+    let guard = client.mutex("job").lock().await?;
+    assert_eq!(start.elapsed().as_secs(), 1);
+
+    server.lose_next_reply(&client);
+    let first: (u8,) = guard.execute(Pipeline::new().incr("count", 1)).await?;
+    let second: (u8,) = guard.execute(Pipeline::new().incr("count", 1)).await?;
+
+    assert_eq!((first, second, start.elapsed().as_secs()), ((1,), (2,), 2));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_time_of_day_decides_when_a_daily_job_is_due() -> Result<()> {
+    const DAY: Duration = Duration::from_secs(24 * 3600);
+    for days in [100, 11_000, 40_000] {
+        let server = Server::new();
+        server.set_time(UNIX_EPOCH + days * DAY - 60 * SECOND);
+        let job = server.client().once("digest").every(DAY);
+        let mut runs = Vec::new();
+        for _ in 0..4 {
+            runs.push(job.run(async { Ok::<(), ()>(()) }).await? == Outcome::Ran(()));
+            sleep(40 * SECOND).await;
+        }
+        assert_eq!(runs, [true, false, true, false]);
+        // It has not restarted, so it votes.
+        assert!(Quorum::new([server.client()])?.red_lock("x").try_lock().await?.is_some());
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leaders_run_outlasts_any_outage() {
+    let server = Server::new();
+    let client = server.client_builder().outage_limit(Duration::ZERO).connect().await.unwrap();
+    server.disconnect(&client);
+    let election = client.election("x");
+    let run = tokio::spawn(async move { election.run("a", async |_| "led").await });
+
+    sleep(60 * SECOND).await;
+    assert!(!run.is_finished());
+    server.reconnect(&client);
+
+    assert_eq!(run.await.unwrap().unwrap(), Some("led"));
 }
 
 #[tokio::test]
@@ -309,9 +421,9 @@ async fn pausing_the_clock_too_late_is_named() {
 #[test]
 fn a_missing_command_is_an_error_that_no_script_can_catch() {
     let mut instance = unstable::Instance::new("server", Duration::ZERO);
-    for words in [&["SADD", "k", "v"][..], &["EVAL", "redis.pcall('SADD', 'k', 'v')", "0"]] {
+    for words in [&["PFADD", "k", "v"][..], &["EVAL", "redis.pcall('PFADD', 'k', 'v')", "0"]] {
         let words: Vec<_> = words.iter().map(|word| word.as_bytes().into()).collect();
-        let expected = "ERR the in-process server does not implement the command SADD";
+        let expected = "ERR the in-process server does not implement the command PFADD";
         assert_eq!(instance.call(&words, Duration::ZERO), unstable::Reply::Error(expected.into()));
     }
 }

@@ -20,7 +20,8 @@ const IN_PROCESS_SERVER: &str = "testing::memory";
 /// Each may import only from the rows below its own.
 const LAYERS: &[&[&str]] = &[
     &["testing"],
-    &["config", "quorum"],
+    &["quorum"],
+    &["config"],
     &["builder"],
     &["client"],
     &["sync"],

@@ -6,15 +6,15 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
+    time::{Duration, SystemTime},
 };
-
-use percent_encoding::percent_decode;
 
 use crate::{
     builder::ClientBuilder,
     client::Client,
+    redis::keys::Keys,
     testing::memory::{
+        instance::{Keyspace, Value},
         node::{ClientId, Node, Replica},
         route::Route,
     },
@@ -23,6 +23,9 @@ use crate::{
 
 /// Longer than any timeout, and short enough to add to any time.
 const LONGEST_LATENCY: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// Since 1970. Tokens count microseconds, and must stay below 2^53.
+const LATEST_TIME: Duration = Duration::from_secs(230 * 365 * 24 * 3600);
 
 /// A server inside this process. Clones share it, and its clients keep it alive.
 ///
@@ -37,7 +40,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// An empty server that shares nothing with any other. It has no replica.
+    /// An empty server that shares nothing with any other. It has replicas only once a client
+    /// asks for [`replicas`](ClientBuilder::replicas).
     pub fn new() -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(1);
         Self { node: Node::new(&format!("unnamed.{}", COUNT.fetch_add(1, Ordering::Relaxed))) }
@@ -46,7 +50,7 @@ impl Server {
     /// An empty server with one replica, to which it can [fail over](Self::fail_over).
     pub fn with_replica() -> Self {
         let server = Self::new();
-        server.node.change(|state, _| state.replica = Replica::UpToDate);
+        server.node.change(|state, _| state.provide_replicas(1));
         server
     }
 
@@ -87,13 +91,23 @@ impl Server {
         self.id_of(client).map(|id| self.node.state.lock().disconnected.remove(&id)).is_some()
     }
 
-    /// Makes the keys of this name expire now, under every prefix, and says whether there were any.
+    /// Makes the synchronizer of this name expire now, under every prefix, and says whether there was
+    /// one. Your own keys stay.
     ///
     /// The lock is free at once, and its holders find out at their next renewal. Until then two
     /// guards can both say that they are held, as after someone has deleted the lock's key.
     pub fn expire(&self, name: impl AsRef<str>) -> bool {
-        let name = name.as_ref().as_bytes();
-        self.node.change(|state, now| state.forget(now, |key| belongs_to(name, key)))
+        let name = name.as_ref();
+        self.node.change(|state, now| {
+            let records: Vec<_> =
+                state.prefixes.iter().map(|prefix| Keys::new(prefix, name)).collect();
+            let is_foreign = has_foreign_lock(state.keyspace(now), name);
+            state.forget(now, |key| {
+                let is_native =
+                    records.iter().any(|keys| key.starts_with(keys.record().as_bytes()));
+                is_native || (is_foreign && key == name.as_bytes())
+            })
+        })
     }
 
     /// Closes every connection and forgets all data, as a restart without persistence does.
@@ -127,16 +141,44 @@ impl Server {
         self.node.state.lock().latency = latency.min(LONGEST_LATENCY);
     }
 
+    /// Runs the client's next request, other than a renewal or the like, and loses the reply. It finds out
+    /// after its [response timeout](ClientBuilder::response_timeout), and most calls then ask again.
+    ///
+    /// Returns `false`, and does nothing, for a client of another server.
+    pub fn lose_next_reply(&self, client: &Client) -> bool {
+        self.id_of(client).map(|id| self.node.state.lock().losing_reply.insert(id)).is_some()
+    }
+
+    /// Sets the server's date and time, from 1970 to 2199, which decide a job's
+    /// [period](crate::Once::every). Its clock runs on from there.
+    ///
+    /// Call it before the first client connects. Later it is a step of the clock, which can end leases
+    /// and [pause](crate::Pause) locking, so sleep on a paused clock to reach another day.
+    pub fn set_time(&self, time: SystemTime) {
+        let time = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().min(LATEST_TIME);
+        self.node.change(|state, now| state.set_time(now, time));
+    }
+
     fn id_of(&self, client: &Client) -> Option<ClientId> {
         let route = client.stores.server.target.connector::<Route>()?;
         Arc::ptr_eq(&route.node.state, &self.node.state).then_some(route.client)
     }
 }
 
-/// Whether `key` is the name itself, as for a simple lock, or has the name between its braces.
-fn belongs_to(name: &[u8], key: &[u8]) -> bool {
-    let tag = key.split(|byte| b"{}".contains(byte)).nth(1);
-    key == name || tag.is_some_and(|tag| percent_decode(tag).eq(name.iter().copied()))
+/// Whether the key that is the bare name holds a simple or a Redisson lock, and not the user's data.
+fn has_foreign_lock(keyspace: &Keyspace, name: &str) -> bool {
+    // A holder's mark begins with the id of its claim.
+    let is_mark =
+        |text: &[u8]| text.get(32) == Some(&b'-') && text[..32].iter().all(u8::is_ascii_hexdigit);
+    // A simple lock with the caller's own value keeps its mark in these.
+    let notes = format!("}}:notes:{name}");
+    match keyspace.entries.get(name.as_bytes()).map(|entry| &*entry.value) {
+        Some(Value::String(value)) => {
+            is_mark(value) || keyspace.entries.keys().any(|key| key.ends_with(notes.as_bytes()))
+        }
+        Some(Value::Hash(holders)) => holders.keys().any(|field| is_mark(field)),
+        _ => false,
+    }
 }
 
 impl Default for Server {

@@ -9,6 +9,7 @@ use redis::{Cmd, ServerError, Value};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::{
+    address::Address,
     connection::{Host, ServerKind},
     fault::{failed, unavailable},
     replies::reply_fault,
@@ -112,6 +113,8 @@ pub(super) async fn listen(
     if session.kind == ServerKind::Twemproxy {
         return Error::new(ErrorKind::Server, format!("{address} is a proxy without pub/sub"));
     }
+    // A connection within the process cannot die unnoticed, and pings would slow a paused clock.
+    let ping = if let Address::Memory(_) = address { Duration::from_secs(24 * 3600) } else { ping };
     let (reader, writer) = tokio::io::split(session.stream);
     let (ping_sender, pings) = mpsc::unbounded();
     tokio::select! {

@@ -40,7 +40,9 @@ impl Target {
             };
             let hosts: Vec<_> = seeds.iter().filter_map(Address::host).collect();
             self.options.tls = Some(Tls::new(certificates, &hosts)?);
-        } else if roots.is_some() || client.is_some() || server_name.is_some() {
+        } else if self.memory_name().is_none()
+            && (roots.is_some() || client.is_some() || server_name.is_some())
+        {
             return Err(Error::invalid(format!(
                 "TLS settings were given, but {self} does not use TLS: start the URL with rediss"
             )));

@@ -42,6 +42,19 @@ impl Target {
         parse(url)
     }
 
+    pub fn from_connection_info(info: &redis::ConnectionInfo) -> Result<Self> {
+        use redis::ConnectionAddr::{Tcp, TcpTls, Unix};
+
+        // The conversion would drop certificates, and panic on an address of a later version.
+        let (Tcp(..) | Unix(_) | TcpTls { tls_params: None, .. }) = info.addr() else {
+            return Err(Error::invalid(
+                "the connection info's certificates cannot be read: leave them out, and pass them \
+                 to `root_certificates` and `client_certificate`",
+            ));
+        };
+        Self::from_pool_config(&deadpool_redis::Config::from_connection_info(info.clone()))
+    }
+
     /// Takes the address and credentials. The pool's size and timeouts do not apply.
     pub fn from_pool_config(config: &deadpool_redis::Config) -> Result<Self> {
         use deadpool_redis::ConnectionAddr::{Tcp, TcpTls, Unix};

@@ -30,7 +30,7 @@ async fn every_form_of_url_reaches_the_same_lock() {
 }
 
 #[tokio::test]
-async fn a_pool_config_gives_the_address_login_and_database() {
+async fn a_pool_config_or_connection_info_gives_the_address_login_and_database() {
     let server = Server::builder().password("pw").start();
     let url = format!("{}/2", server.url());
     let holder = connect(&url).await;
@@ -43,6 +43,9 @@ async fn a_pool_config_gives_the_address_login_and_database() {
         let client = ClientBuilder::from_pool_config(&config).connect().await.unwrap();
         assert!(client.mutex("job").try_lock().await.unwrap().is_none());
     }
+    let theirs = redis::Client::open(&*url).unwrap();
+    let builder = ClientBuilder::from_connection_info(theirs.get_connection_info());
+    assert!(builder.connect().await.unwrap().mutex("job").try_lock().await.unwrap().is_none());
     let both = Config { url: Some(url), connection: Some(info), pool: None };
     let refused = ClientBuilder::from_pool_config(&both).connect().await;
     assert_fails(refused, ErrorKind::InvalidInput, &["both"]);

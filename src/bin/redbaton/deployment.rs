@@ -36,9 +36,13 @@ impl Deployment {
         if !options.map_address.is_empty() {
             config.map_address = options.map_address;
         }
-        let lists = if options.url.is_empty() { Vec::from_iter(config.url) } else { options.url };
-        let urls: Vec<_> = lists.iter().flat_map(|list| split(list)).collect();
-        config.url = urls.first().map(|url| (*url).into());
+        let lists =
+            if options.url.is_empty() { Vec::from_iter(config.url.take()) } else { options.url };
+        let mut urls = Vec::new();
+        for list in lists {
+            config.url = Some(list);
+            urls.extend(config.urls().into_iter().map(str::to_owned));
+        }
         // The files are read once for all, as one may be a pipe.
         let first = ClientBuilder::from_config(&config);
         let builders = urls.into_iter().map(|url| first.clone().url(url));
@@ -94,36 +98,5 @@ impl Deployment {
             Some(quorum) => quorum.close().await,
             None => self.client().close().await,
         };
-    }
-}
-
-/// A comma or a space also occurs inside one URL, so it separates only before a scheme.
-fn split(urls: &str) -> Vec<&str> {
-    let is_separator = |c: char| c == ',' || c.is_whitespace();
-    let schemes = urls.match_indices("://").skip(1);
-    let cuts = schemes.filter_map(|(at, _)| urls[..at].rfind(is_separator));
-    let mut pieces = Vec::new();
-    let mut start = 0;
-    for end in cuts.chain([urls.len()]) {
-        pieces.push(urls[start..end].trim_matches(is_separator));
-        start = end;
-    }
-    pieces.retain(|url| !url.is_empty());
-    pieces
-}
-
-#[cfg(test)]
-mod tests {
-    use super::split;
-
-    #[test]
-    fn splits_only_between_urls() {
-        for list in ["redis://a redis://b", "redis://a,redis://b", " redis://a,\n redis://b\r\n"] {
-            assert_eq!(split(list), ["redis://a", "redis://b"], "{list:?}");
-        }
-        for one in ["redis+cluster://a:1,b:2", "redis://:pass word,x@a", "a:1"] {
-            assert_eq!(split(one), [one]);
-        }
-        assert!(split(" ").is_empty());
     }
 }

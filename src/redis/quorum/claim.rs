@@ -144,6 +144,7 @@ impl RedClaim {
         nodes.last_token.fetch_max(token.into(), SeqCst);
         let valid_until = valid_until(request.created, self.terms.lease);
         nodes.holds.lock().insert(round.serial, valid_until);
+        nodes.hold_added.notify_waiters();
         Ok(RoundResult::Granted(Grant {
             token: Some(token),
             valid_until,

@@ -47,6 +47,7 @@ pub(crate) struct Nodes {
     pub(super) token_floor: AtomicU64,
     /// Until when each round that has won is valid, by its serial.
     pub(super) holds: Mutex<BTreeMap<u64, Instant>>,
+    pub(super) hold_added: Notify,
     /// Notified when a node may have been told all there is.
     pub(super) flushed: Notify,
     /// Held while a request is queued, so that every node gets this client's requests in one
@@ -87,6 +88,7 @@ impl Nodes {
             last_token: AtomicU64::default(),
             token_floor: AtomicU64::default(),
             holds: Mutex::default(),
+            hold_added: Notify::new(),
             flushed: Notify::new(),
             sequence: Mutex::default(),
         });
@@ -101,11 +103,15 @@ impl Nodes {
         let mut callers = pin!(join_all(callers));
         let subscribed = self.inbox.watch(&self.roster_key);
         loop {
+            let due = async {
+                env::until(&self.hold_added, || !self.holds.lock().is_empty()).await;
+                env::sleep(self.roster_interval()).await;
+            };
             tokio::select! {
                 biased;
                 _ = &mut callers => return,
                 () = subscribed.notified() => self.exchange_rosters(),
-                () = env::sleep(self.roster_interval()) => {
+                () = due => {
                     if self.holds.lock().values().any(|until| *until > env::now()) {
                         self.exchange_rosters();
                     }

@@ -11,9 +11,10 @@ use super::{
 use crate::{
     env::Spawner,
     transport::{
-        Target,
+        Replicas, Target,
         connector::{Connector, Network, Peer, Stream},
     },
+    values::Settings,
 };
 
 /// One client's way to a node, which a test can cut.
@@ -46,12 +47,14 @@ impl Connector for Route {
 }
 
 /// Gives a target on an in-process server a route of its own, and leaves any other as it is.
-pub(crate) fn attach(target: Target) -> Target {
+pub(crate) fn attach(target: Target, settings: &Settings, replicas: Option<Replicas>) -> Target {
     let node = target.connector::<Route>().map(|route| route.node.clone());
-    match node.or_else(|| target.memory_name().map(Node::named)) {
-        Some(node) => target.with_connector(Route::new(node)),
-        None => target,
-    }
+    let Some(node) = node.or_else(|| target.memory_name().map(Node::named)) else { return target };
+    node.change(|state, _| {
+        state.prefixes.insert(settings.prefix.to_string());
+        state.provide_replicas(replicas.map_or(0, |replicas| replicas.count));
+    });
+    target.with_connector(Route::new(node))
 }
 
 /// The caller's runtime, if a client of `target` must do its background work there to share a

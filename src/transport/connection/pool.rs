@@ -6,7 +6,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 
 use super::link::Link;
 use crate::env::{self, Task};
@@ -21,6 +21,7 @@ pub(super) struct Pool {
     pub opening: tokio::sync::Mutex<()>,
     /// Last in, first out leaves a burst's connections unused, to be trimmed.
     spares: Arc<Mutex<Vec<Spare>>>,
+    spare_added: Arc<Notify>,
     trimmer: OnceLock<Task>,
 }
 
@@ -35,6 +36,7 @@ impl Pool {
             turns: Semaphore::new(SIZE),
             opening: ().into(),
             spares: Arc::default(),
+            spare_added: Arc::default(),
             trimmer: OnceLock::new(),
         }
     }
@@ -59,8 +61,10 @@ impl Pool {
     /// Only for a connection whose requests have all been answered.
     pub fn put(&self, mut link: Link) {
         link.is_new = false;
-        self.trimmer.get_or_init(|| Task(env::spawn(trim(self.spares.clone()))));
+        self.trimmer
+            .get_or_init(|| Task(env::spawn(trim(self.spares.clone(), self.spare_added.clone()))));
         self.spares.lock().push(Spare { link, since: env::now() });
+        self.spare_added.notify_waiters();
     }
 
     pub fn clear(&self) {
@@ -68,8 +72,9 @@ impl Pool {
     }
 }
 
-async fn trim(spares: Arc<Mutex<Vec<Spare>>>) {
+async fn trim(spares: Arc<Mutex<Vec<Spare>>>, added: Arc<Notify>) {
     loop {
+        env::until(&added, || spares.lock().len() > 1).await;
         env::sleep(SURPLUS).await;
         let mut spares = spares.lock();
         // The next renewal needs one, and the server may have stopped taking new ones by then.

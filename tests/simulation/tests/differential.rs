@@ -74,6 +74,7 @@ impl Pair {
             "hash" => on_key("HGETALL", &[]),
             "list" => on_key("LRANGE", &["0", "-1"]),
             "zset" => on_key("ZRANGE", &["0", "-1", "WITHSCORES"]),
+            "set" => on_key("SMEMBERS", &[]),
             _ => on_key("GET", &[]),
         });
         self.ask(&on_key("PTTL", &[]));
@@ -129,6 +130,10 @@ fn normalize(words: &[Bytes], reply: Reply) -> Reply {
                 items.chunks(2).map(|pair| Reply::Array(pair.to_vec())).collect();
             Reply::Array(pairs.into_iter().collect())
         }
+        Reply::Array(mut items) if matches!(&*words[0], b"HKEYS" | b"HVALS" | b"SMEMBERS") => {
+            items.sort();
+            Reply::Array(items)
+        }
         // A status lists holders and waiters in the order of their fields.
         Reply::Array(mut items)
             if items.iter().any(|item| {
@@ -148,6 +153,13 @@ fn normalize(words: &[Bytes], reply: Reply) -> Reply {
             Reply::Bulk(fields.join(&b' ').into())
         }
         Reply::Error(text) if text.starts_with("NOSCRIPT") => Reply::Error("NOSCRIPT".into()),
+        // Redis 6.2 words these two otherwise.
+        Reply::Error(text) if text.starts_with("ERR invalid expire time") => {
+            Reply::Error("ERR invalid expire time".into())
+        }
+        Reply::Error(text) if text.starts_with("ERR wrong number of arguments") => {
+            Reply::Error("ERR wrong number of arguments".into())
+        }
         reply => reply,
     }
 }
@@ -303,6 +315,51 @@ fn info_has_the_same_shape_with_a_replica() {
         shape(&real, "slave0").starts_with(&shape(str::from_utf8(&ours).unwrap(), "slave0")),
         "{real}"
     );
+}
+
+/// What people run through `execute`, with the usual mistakes. Each is sent to keys of every type.
+const EVERYDAY: &[&str] = &[
+    "INCR k; INCRBY k 10; DECR k; DECRBY k -3; INCRBY k x; INCRBY k 9223372036854775807; INCR k 1",
+    "APPEND k 7; STRLEN k; MGET k none k; SETNX k v; GETDEL k; SETNX k v",
+    "MSET k a other b; MGET k other; MSET k a other; UNLINK k other none",
+    "SETEX k 10 v; SETEX k 0 v; PSETEX k 1500 5; TTL k; INCR k; APPEND k 1; SETEX k x v",
+    "TTL k; EXPIRE k 100; TTL k; PERSIST k; PERSIST k; EXPIRE k x; EXPIRE k 9223372036854775807",
+    "EXPIREAT k 2000000000; TTL k; EXPIRE k -1",
+    "LPOP k; RPOP k -1; RPOP k; RPUSH k a b c d; RPOP k 2; LPOP k 9; LPOP k 2",
+    "HMSET k a 1 b 2; HKEYS k; HVALS k; HMSET k a",
+    "ZINCRBY k 1.5 a; ZINCRBY k x a; ZINCRBY k 9 c; ZCOUNT k (1 +inf; ZRANK k c; ZRANK k none",
+];
+
+#[test]
+#[ignore = "slow: run by scripts/test --all"]
+fn everyday_commands() {
+    let mut pair = Pair::start(Duration::from_secs(1_800_000_000));
+    let fillings =
+        ["DEL k", "SET k 5", "SET k text", "RPUSH k a b c", "HSET k a 0", "ZADD k 1 a 2 b"];
+    for commands in EVERYDAY {
+        for filling in fillings {
+            for command in ["DEL k", filling].into_iter().chain(commands.split("; ")) {
+                pair.ask(&words(command.split(' ')));
+                pair.compare_key(&b"k"[..].into());
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "slow: run by scripts/test --all"]
+fn transactions() {
+    let mut pair = Pair::start(Duration::from_secs(1_800_000_000));
+    let session = pair.instance.open();
+    let commands = "EXEC; MULTI; SET k 1; LLEN k; INCR k; EXEC; MULTI; INCR k; GET; EXEC; GET k";
+    for command in commands.split("; ").map(|command| words(command.split(' '))) {
+        pair.instance.execute(session, &command, pair.time);
+        let ours = pair.instance.take_output().remove(0).reply;
+        assert_eq!(
+            normalize(&command, ours),
+            normalize(&command, ask(&mut pair.connection, &command))
+        );
+    }
 }
 
 macro_rules! kinds {

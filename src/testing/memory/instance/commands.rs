@@ -7,11 +7,11 @@ use super::{
     Instance, Reply, Role, Session, SessionId,
     failure::{Failure, Refusal, Result},
     hashes, keys,
-    keyspace::Keyspace,
+    keyspace::{Keyspace, List},
     lists, pubsub,
     pubsub::Scope,
     resp::Bytes,
-    scripts, server, sorted_sets, topology,
+    scripts, server, sorted_sets, strings, topology, transactions,
 };
 
 /// One command from a client. The commands of a script share it, so time stands still for them.
@@ -75,11 +75,14 @@ static COMMANDS: &[Command] = commands! {
     HGET 2..=2, Read, hashes::hget;
     HGETALL 1..=1, Read, hashes::hgetall;
     HINCRBY 3..=3, Grow, hashes::hincrby;
+    HKEYS 1..=1, Read, hashes::hkeys;
     HLEN 1..=1, Read, hashes::hlen;
     HMGET 2..=MANY, Read, hashes::hmget;
+    HMSET 3..=MANY, Grow, |call, args| hashes::hset(call, args).and(Ok(Reply::ok()));
     HSCAN 2..=MANY, Read, hashes::hscan;
     HSET 3..=MANY, Grow, hashes::hset;
     HSETNX 3..=3, Grow, hashes::hsetnx;
+    HVALS 1..=1, Read, hashes::hvals;
 
     DEL 1..=MANY, Shrink, keys::del;
     EXISTS 1..=MANY, Read, keys::exists;
@@ -90,20 +93,43 @@ static COMMANDS: &[Command] = commands! {
     SCAN 1..=MANY, Scan, keys::scan;
     SET 2..=MANY, Grow, keys::set;
     TYPE 1..=1, Read, keys::type_of;
+    UNLINK 1..=MANY, Shrink, keys::del;
+
+    APPEND 2..=2, Grow, strings::append;
+    DECR 1..=1, Grow, |call, args| strings::add(call, &args[0], -1);
+    DECRBY 2..=2, Grow, strings::decrby;
+    EXPIRE 2..=MANY, Shrink, |call, args| strings::in_seconds(keys::pexpire, call, args);
+    EXPIREAT 2..=MANY, Shrink, |call, args| strings::in_seconds(keys::pexpireat, call, args);
+    GETDEL 1..=1, Shrink, strings::getdel;
+    INCR 1..=1, Grow, |call, args| strings::add(call, &args[0], 1);
+    INCRBY 2..=2, Grow, |call, args| strings::add(call, &args[0], integer(&args[1])?);
+    MGET 1..=MANY, Read, strings::mget;
+    MSET 2..=MANY, Grow, strings::mset;
+    PERSIST 1..=1, Shrink, strings::persist;
+    PSETEX 3..=3, Grow, strings::psetex;
+    SETEX 3..=3, Grow, |call, args| strings::in_seconds(strings::psetex, call, args);
+    SETNX 2..=2, Grow, strings::setnx;
+    STRLEN 1..=1, Read, strings::strlen;
+    TTL 1..=1, Read, strings::ttl;
 
     LINDEX 2..=2, Read, lists::lindex;
     LLEN 1..=1, Read, lists::llen;
+    LPOP 1..=2, Shrink, |call, args| lists::pop(call, args, List::pop_front);
     LPUSH 2..=MANY, Grow, lists::lpush;
     LRANGE 3..=3, Read, lists::lrange;
     LREM 3..=3, Shrink, lists::lrem;
     LSET 3..=3, Grow, lists::lset;
     LTRIM 3..=3, Shrink, lists::ltrim;
+    RPOP 1..=2, Shrink, |call, args| lists::pop(call, args, List::pop_back);
     RPUSH 2..=MANY, Grow, lists::rpush;
 
     ZADD 3..=MANY, Grow, sorted_sets::zadd;
     ZCARD 1..=1, Read, sorted_sets::zcard;
+    ZCOUNT 3..=3, Read, sorted_sets::zcount;
+    ZINCRBY 3..=3, Grow, sorted_sets::zincrby;
     ZRANGE 3..=MANY, Read, sorted_sets::zrange;
     ZRANGEBYSCORE 3..=MANY, Read, sorted_sets::zrangebyscore;
+    ZRANK 2..=2, Read, sorted_sets::zrank;
     ZREM 2..=MANY, Shrink, sorted_sets::zrem;
     ZREMRANGEBYSCORE 3..=3, Shrink, sorted_sets::zremrangebyscore;
     ZSCORE 2..=2, Read, sorted_sets::zscore;
@@ -126,6 +152,9 @@ static COMMANDS: &[Command] = commands! {
     SCRIPT 1..=MANY, Connection, scripts::script;
     SELECT 1..=1, Connection, server::select;
 
+    EXEC 0..=0, Connection, transactions::exec;
+    MULTI 0..=0, Connection, transactions::multi;
+
     ASKING 0..=0, Connection, topology::asking;
     CLUSTER 1..=MANY, Connection, topology::cluster;
     SENTINEL 1..=MANY, Connection, topology::sentinel;
@@ -137,15 +166,13 @@ impl Call<'_> {
         let Some((name, args)) = words.split_first() else {
             return Err("ERR Please specify at least one argument for this redis lib call".into());
         };
-        let command = COMMANDS.iter().find(|command| is(name, command.name));
-        let command = command.ok_or_else(|| Failure::unsupported("the command", name))?;
-        self.check_usage(command, args)?;
-        let now = self.now_millis();
-        for key in command.keys(args) {
-            self.keyspace().remove_if_expired(key, now);
+        let command = self.check(name, args);
+        if let Ok(Session { transaction: Some(transaction), .. }) = self.session()
+            && !is(name, "EXEC")
+        {
+            return transaction.queue(words, command.map(drop));
         }
-        self.check_slot(command, args)?;
-        self.check_refusal(command)?;
+        let command = command?;
         if self.origin == Origin::Script && command.writes() {
             self.origin = Origin::WritingScript;
         }
@@ -157,6 +184,19 @@ impl Call<'_> {
             _ = self.session().map(|session| session.offset = offset);
         }
         Ok(reply)
+    }
+
+    fn check(&mut self, name: &Bytes, args: &[Bytes]) -> Result<&'static Command> {
+        let command = COMMANDS.iter().find(|command| is(name, command.name));
+        let command = command.ok_or_else(|| Failure::unsupported("the command", name))?;
+        self.check_usage(command, args)?;
+        let now = self.now_millis();
+        for key in command.keys(args) {
+            self.keyspace().remove_if_expired(key, now);
+        }
+        self.check_slot(command, args)?;
+        self.check_refusal(command)?;
+        Ok(command)
     }
 
     fn check_slot(&self, command: &Command, args: &[Bytes]) -> Result<()> {
@@ -239,14 +279,16 @@ impl Command {
     fn changed_something(&self, reply: &Reply) -> bool {
         match reply {
             Reply::Nil => false,
-            Reply::Integer(0) => self.access == Grow && self.name != "HSETNX",
+            Reply::Integer(0) => {
+                self.access == Grow && !matches!(self.name, "HSETNX" | "SETNX" | "SADD")
+            }
             _ => self.writes(),
         }
     }
 
     fn keys<'a>(&self, args: &'a [Bytes]) -> &'a [Bytes] {
         match self.access {
-            _ if matches!(self.name, "DEL" | "EXISTS") => args,
+            _ if matches!(self.name, "DEL" | "EXISTS" | "MGET" | "UNLINK") => args,
             Read | Shrink | Grow => &args[..1],
             Eval => scripts::split(args).map_or(&[], |inputs| inputs.keys),
             Server | Connection | Subscribe | Scan => &[],

@@ -41,6 +41,14 @@ pub(super) fn hincrby(call: &mut Call<'_>, args: &[Bytes]) -> Result {
     })?
 }
 
+pub(super) fn hkeys(call: &mut Call<'_>, args: &[Bytes]) -> Result {
+    Ok(Reply::list(call.keyspace().read::<Hash>(&args[0])?.keys()))
+}
+
+pub(super) fn hvals(call: &mut Call<'_>, args: &[Bytes]) -> Result {
+    Ok(Reply::list(call.keyspace().read::<Hash>(&args[0])?.values()))
+}
+
 pub(super) fn hlen(call: &mut Call<'_>, args: &[Bytes]) -> Result {
     Ok(Reply::count(call.keyspace().read::<Hash>(&args[0])?.len()))
 }

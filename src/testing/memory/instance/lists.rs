@@ -1,6 +1,6 @@
 //! Commands on lists.
 
-use std::ops::Range;
+use std::{iter, ops::Range};
 
 use super::{
     commands::{Call, integer},
@@ -65,6 +65,23 @@ pub(super) fn ltrim(call: &mut Call<'_>, args: &[Bytes]) -> Result {
         list.truncate(kept.end);
         list.drain(..kept.start);
         Reply::ok()
+    })
+}
+
+pub(super) fn pop(
+    call: &mut Call<'_>,
+    args: &[Bytes],
+    pop: fn(&mut List) -> Option<Bytes>,
+) -> Result {
+    let parse = |count: &Bytes| usize::try_from(integer(count).ok()?).ok();
+    let count =
+        args.get(1).map(|count| parse(count).ok_or("ERR value is out of range, must be positive"));
+    let count = count.transpose()?;
+    call.keyspace().edit(&args[0], |list: &mut List| match count {
+        Some(count) if !list.is_empty() => {
+            Reply::Array(iter::from_fn(|| pop(list)).take(count).map(Reply::Bulk).collect())
+        }
+        _ => Reply::optional(pop(list).as_ref()),
     })
 }
 

@@ -1,6 +1,6 @@
 //! A Redis server as a state machine: a command and the time go in, and replies come out.
 //!
-//! It has only the commands that the library sends, and runs the library's own scripts on them.
+//! It has the commands that the library sends and the everyday ones, and runs the library's own scripts on them.
 //! It reads no clock and does no I/O, so the same calls always give the same replies.
 
 mod cluster;
@@ -18,7 +18,9 @@ mod resp;
 mod scripts;
 mod server;
 mod sorted_sets;
+mod strings;
 mod topology;
+mod transactions;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -36,6 +38,7 @@ use self::{
     commands::{Call, Origin},
     pubsub::Subscription,
     replication::Wait,
+    transactions::Transaction,
 };
 
 /// One server process. Times are since 1970, by its own clock.
@@ -45,8 +48,9 @@ pub struct Instance {
     pub keyspace: Keyspace,
     /// What it turns away.
     pub refusal: Option<Refusal>,
+    /// When its process started.
+    pub started: Duration,
     run_id: String,
-    started: Duration,
     /// Sources by digest.
     scripts: BTreeMap<Bytes, Bytes>,
     sessions: BTreeMap<SessionId, Session>,
@@ -77,6 +81,7 @@ struct Session {
     offset: u64,
     /// Whether its last command was `ASKING`.
     asking: bool,
+    transaction: Option<Transaction>,
 }
 
 /// Something published.
@@ -157,6 +162,15 @@ impl Instance {
     /// Runs a command that needs no connection, such as a script, and returns its reply.
     pub fn call(&mut self, words: &[Bytes], now: Duration) -> Reply {
         self.run(SessionId::default(), words, now)
+    }
+
+    /// The source of the script that this command would run, if it would run one.
+    pub fn script_of<'a>(&'a self, words: &'a [Bytes]) -> Option<&'a Bytes> {
+        match words {
+            [name, source, ..] if commands::is(name, "EVAL") => Some(source),
+            [name, digest, ..] if commands::is(name, "EVALSHA") => self.scripts.get(digest),
+            _ => None,
+        }
     }
 
     /// What is to be sent, in order.

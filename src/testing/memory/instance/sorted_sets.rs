@@ -29,6 +29,29 @@ pub(super) fn zcard(call: &mut Call<'_>, args: &[Bytes]) -> Result {
     Ok(Reply::count(call.keyspace().read::<SortedSet>(&args[0])?.len()))
 }
 
+pub(super) fn zcount(call: &mut Call<'_>, args: &[Bytes]) -> Result {
+    let scores = scores(args)?;
+    Ok(Reply::count(in_order(call.keyspace().read(&args[0])?, scores).len()))
+}
+
+pub(super) fn zincrby(call: &mut Call<'_>, args: &[Bytes]) -> Result {
+    let step = float(&args[1]).ok_or("ERR value is not a valid float")?;
+    let old = call.keyspace().read::<SortedSet>(&args[0])?.get(&args[2]);
+    let new = old.map_or(step, |score| score.get() + step);
+    if new.is_nan() {
+        return Err("ERR resulting score is not a number (NaN)".into());
+    }
+    call.keyspace().edit(&args[0], |set: &mut SortedSet| {
+        set.insert(args[2].clone(), Score::new(new));
+        Reply::text(new.to_string())
+    })
+}
+
+pub(super) fn zrank(call: &mut Call<'_>, args: &[Bytes]) -> Result {
+    let members = in_order(call.keyspace().read(&args[0])?, ..);
+    Ok(members.iter().position(|member| *member.name == args[1]).map_or(Reply::Nil, Reply::count))
+}
+
 pub(super) fn zrange(call: &mut Call<'_>, args: &[Bytes]) -> Result {
     let with_scores = match &args[3..] {
         [] => false,

@@ -28,6 +28,9 @@ use crate::env;
 /// has restarted.
 const FIRST_UPTIME: Duration = Duration::from_secs(60 * 24 * 3600);
 
+/// A client that asks for more gets `NotReplicated`.
+const MOST_REPLICAS: u32 = 16;
+
 /// One server. Clones share it.
 #[derive(Clone)]
 pub(crate) struct Node {
@@ -46,7 +49,13 @@ pub(crate) struct State {
     /// How long each reply takes to arrive.
     pub latency: Duration,
     pub disconnected: BTreeSet<ClientId>,
+    /// The clients whose next reply is to be lost.
+    pub losing_reply: BTreeSet<ClientId>,
+    /// Those that its clients use.
+    pub prefixes: BTreeSet<String>,
     pub replica: Replica,
+    /// They all have the same data.
+    replica_count: u32,
     last_client: ClientId,
     monotonic: Monotonic,
     /// To wake once the state is unlocked.
@@ -68,6 +77,8 @@ pub(crate) struct Pipe {
     pub input: Vec<u8>,
     pub output: VecDeque<Chunk>,
     reader: Arc<AtomicWaker>,
+    /// Replies come in order, so none can follow one that was lost.
+    is_silent: bool,
 }
 
 pub(crate) struct Chunk {
@@ -84,7 +95,10 @@ impl Node {
             wall: WallClock { set_at: monotonic.now(), set_to: time, floor: Duration::ZERO },
             latency: Duration::ZERO,
             disconnected: BTreeSet::new(),
+            losing_reply: BTreeSet::new(),
+            prefixes: BTreeSet::new(),
             replica: Replica::None,
+            replica_count: 0,
             last_client: ClientId::default(),
             monotonic,
             woken: Vec::new(),
@@ -130,6 +144,20 @@ impl Node {
 }
 
 impl State {
+    pub fn provide_replicas(&mut self, count: u32) {
+        self.replica_count = self.replica_count.max(count.min(MOST_REPLICAS));
+        if count > 0 && matches!(self.replica, Replica::None) {
+            self.replica = Replica::UpToDate;
+        }
+    }
+
+    /// Sets the wall clock, and keeps the uptime.
+    pub fn set_time(&mut self, now: Instant, time: Duration) {
+        let uptime = self.wall.read(now).saturating_sub(self.instance.started);
+        self.instance.started = time.saturating_sub(uptime);
+        self.wall = WallClock { set_at: now, set_to: time, floor: Duration::ZERO };
+    }
+
     pub fn restart(&mut self, now: Instant) {
         self.close_all();
         self.instance.restart(self.wall.read(now));
@@ -142,6 +170,7 @@ impl State {
             Replica::Behind(snapshot) => snapshot,
             Replica::None | Replica::UpToDate => self.instance.snapshot(),
         };
+        self.provide_replicas(1);
         self.close_all();
         self.instance.fail_over(&snapshot);
     }
@@ -194,7 +223,15 @@ impl State {
         let mut rest = &pipe.input[..];
         while !self.instance.is_blocked(session) {
             match parse_request(&mut rest) {
-                Ok(words) => self.instance.execute(session, &words, self.wall.read(now)),
+                Ok(words) => {
+                    if self.losing_reply.contains(&pipe.client)
+                        && self.instance.script_of(&words).is_some_and(|source| !is_upkeep(source))
+                    {
+                        self.losing_reply.remove(&pipe.client);
+                        pipe.is_silent = true;
+                    }
+                    self.instance.execute(session, &words, self.wall.read(now));
+                }
                 Err(Unparsed::Incomplete) => break,
                 Err(Unparsed::Malformed) => return self.close(session),
             }
@@ -209,19 +246,36 @@ impl State {
     /// Ends the waits that are over, and puts the instance's output in the pipes.
     pub fn settle(&mut self, now: Instant) {
         if let Replica::UpToDate = self.replica {
-            self.instance.acknowledge_all(&Address { host: "replica".into(), port: 6379 });
+            for port in (6379..).take(self.replica_count as usize) {
+                self.instance.acknowledge_all(&Address { host: "replica".into(), port });
+            }
         }
         while let Some(session) = self.instance.unblock_one(self.wall.read(now)) {
             self.serve(session, now);
         }
         for Output { to, reply } in self.instance.take_output() {
-            let Some(pipe) = self.pipes.get_mut(&to) else { continue };
+            let Some(pipe) = self.pipes.get_mut(&to).filter(|pipe| !pipe.is_silent) else {
+                continue;
+            };
             let mut bytes = Vec::with_capacity(64);
             reply.encode(&mut bytes);
             pipe.output.push_back(Chunk { due: now + self.latency, bytes });
             self.woken.push(pipe.reader.clone());
         }
     }
+}
+
+/// Whether a client runs this script by itself, at moments that a test cannot foresee.
+fn is_upkeep(source: &[u8]) -> bool {
+    let scripts = [
+        include_str!("../../../../lua/failover/check.lua"),
+        include_str!("../../../../lua/foreign/renew.lua"),
+        include_str!("../../../../lua/lock/heartbeat.lua"),
+        include_str!("../../../../lua/lock/local_waiters_report.lua"),
+        include_str!("../../../../lua/lock/renew.lua"),
+    ];
+    let source = String::from_utf8_lossy(source);
+    scripts.iter().filter_map(|script| script.lines().next()).any(|title| source.contains(title))
 }
 
 impl fmt::Debug for Node {
