@@ -34,7 +34,11 @@ pub(crate) type Mutex<T> = switching::Mutex<T>;
 pub(crate) type Mutex<T> = parking_lot::Mutex<T>;
 
 pub(crate) fn now() -> Instant {
-    tokio::time::Instant::now().into_std() + suspend::suspended()
+    let monotonic = tokio::time::Instant::now().into_std();
+    match suspend::suspended() {
+        Duration::ZERO => monotonic,
+        suspended => monotonic + suspended,
+    }
 }
 
 /// The same moment on the clock of `Instant::now()`, unless the host is suspended before it comes.

@@ -1,7 +1,7 @@
 //! Getting a release to the server, whatever becomes of the task that asked for it.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::BTreeSet,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use foldhash::HashMap;
 use futures::future::BoxFuture;
 use tokio::sync::Notify;
 
@@ -92,7 +93,8 @@ impl Releases {
             let unsent = self.unsent.lock();
             unsent.get(identity).and_then(BTreeSet::first).is_none_or(|first| *first > last)
         };
-        let _ = env::timeout(WITHDRAWAL_GRACE, env::until(&self.progress, are_sent)).await;
+        let _ =
+            Box::pin(env::timeout(WITHDRAWAL_GRACE, env::until(&self.progress, are_sent))).await;
     }
 }
 

@@ -28,19 +28,30 @@ struct FirstReading {
 static FIRST_READING: LazyLock<FirstReading> =
     LazyLock::new(|| FirstReading { monotonic: Instant::now(), boot: boot_time::Instant::now() });
 static SUSPENDED_MICROS: AtomicU64 = AtomicU64::new(0);
-/// When the clocks were last compared. Comparing at every call would cost a third reading.
-static COMPARED_MICROS: AtomicU64 = AtomicU64::new(0);
 
-/// The total since the library first read a clock. It never falls.
+/// What a thread found when it last compared the clocks. To do so at every call would cost a third reading.
+#[derive(Clone, Copy)]
+struct Comparison {
+    suspended: Duration,
+    stale_at: boot_time::Instant,
+}
+
+thread_local! {
+    static LAST: Cell<Option<Comparison>> = const { Cell::new(None) };
+}
+
+/// The total since the library first read a clock.
 pub(crate) fn suspended() -> Duration {
     if super::is_simulated() {
         return SIMULATED_SUSPEND.get();
     }
-    let passed = FIRST_READING.boot.elapsed();
-    if passed >= Duration::from_micros(COMPARED_MICROS.load(SeqCst)) + RESOLUTION {
-        let asleep = passed.saturating_sub(FIRST_READING.monotonic.elapsed());
-        SUSPENDED_MICROS.fetch_max(asleep.as_micros() as u64, SeqCst);
-        COMPARED_MICROS.store(passed.as_micros() as u64, SeqCst);
+    let boot = boot_time::Instant::now();
+    if let Some(last) = LAST.get().filter(|last| boot < last.stale_at) {
+        return last.suspended;
     }
-    Duration::from_micros(SUSPENDED_MICROS.load(SeqCst))
+    let passed = boot.saturating_duration_since(FIRST_READING.boot);
+    let asleep = passed.saturating_sub(FIRST_READING.monotonic.elapsed()).as_micros() as u64;
+    let suspended = Duration::from_micros(SUSPENDED_MICROS.fetch_max(asleep, SeqCst).max(asleep));
+    LAST.set(Some(Comparison { suspended, stale_at: boot + RESOLUTION }));
+    suspended
 }

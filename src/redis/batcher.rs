@@ -15,6 +15,7 @@ use redis::Value;
 use tokio::sync::oneshot;
 
 use super::{
+    clock::ClockReading,
     keys::{Keys, ONCE},
     reply::{malformed, strip_unfinished},
     script::{Args, Declares, Procedure, millis},
@@ -51,8 +52,8 @@ pub(super) struct RawReply {
     pub acknowledged: u32,
     /// Whether the script left work on the record for further calls.
     pub is_unfinished: bool,
-    /// The server's time. One reply of a call has it, if the script read it.
-    pub time: Option<Duration>,
+    /// One reply of a call has it, if the script read the server's clock.
+    pub clock: Option<Box<ClockReading>>,
     /// It stays in doubt if the reply is dropped on its way to the caller.
     pub request: Option<InFlight>,
 }
@@ -235,17 +236,15 @@ impl Batcher {
 
     /// Sends operations of one procedure as one call, and gives one reply for each.
     async fn send(&self, operations: &[&Operation]) -> Result<Vec<RawReply>, Fault> {
-        let Some(first) = operations.first() else { return Ok(Vec::new()) };
+        let Some((first, others)) = operations.split_first() else { return Ok(Vec::new()) };
         let mut keys = Vec::with_capacity(2 * operations.len());
         // Most arguments are the same all through a batch, and each costs the server time to read.
-        let mut differs = [false; 26];
-        for operation in &operations[1..] {
-            let pairs = operation.args.iter().zip(first.args.iter());
-            for (differs, (arg, first_arg)) in differs.iter_mut().zip(pairs) {
-                *differs = *differs || arg != first_arg;
-            }
-        }
-        let mut letters: Vec<_> = differing(b'a'..=b'z', &differs).collect();
+        let differs = |index: &usize| {
+            let usual = first.args.get(*index);
+            others.iter().any(|other| other.args.get(*index) != usual)
+        };
+        let differing: Vec<_> = (0..first.args.count()).filter(differs).collect();
+        let mut letters: Vec<_> = differing.iter().map(|index| b'a' + *index as u8).collect();
         let mut args = Vec::with_capacity(16 + letters.len() * operations.len());
         if self.transport.topology.target.is_cluster() {
             letters.push(b'*');
@@ -253,8 +252,8 @@ impl Batcher {
         args.extend(self.header.iter().map(String::as_bytes));
         args.push(&letters[..]);
         args.extend(first.args.iter());
-        for operation in &operations[1..] {
-            args.extend(differing(operation.args.iter(), &differs));
+        for operation in others {
+            args.extend(differing.iter().map(|index| operation.args.get(*index)));
         }
         let mut timeout = first.timeout;
         let mut replicas = None;
@@ -274,19 +273,23 @@ impl Batcher {
             only_on: first.only_on,
             ..Call::new(&first.procedure.script, &keys, &args)
         };
-        let deadline = env::now() + timeout + replicas.map_or(Duration::ZERO, |it| it.timeout);
+        let sent = env::now();
+        let deadline = sent + timeout + replicas.map_or(Duration::ZERO, |it| it.timeout);
         let Response { reply: value, acknowledged, .. } =
             self.transport.eval(call, replicas, deadline).await?;
         let Value::Array(mut values) = value else { return Err(bad_reply(&value)) };
-        let mut time = match values.get(operations.len()..) {
+        let mut clock = match values.get(operations.len()..) {
             Some([]) => None,
-            Some(&[Value::Int(millis)]) => Some(Duration::from_millis(millis.unsigned_abs())),
+            Some(&[Value::Int(millis)]) => {
+                let time = Duration::from_millis(millis.unsigned_abs());
+                Some(Box::new(ClockReading { time, sent, received: env::now() }))
+            }
             _ => return Err(bad_reply(&Value::Array(values))),
         };
         values.truncate(operations.len());
         let reply = |mut value| {
             let is_unfinished = strip_unfinished(&mut value);
-            RawReply { value, acknowledged, is_unfinished, time: time.take(), request: None }
+            RawReply { value, acknowledged, is_unfinished, clock: clock.take(), request: None }
         };
         Ok(values.into_iter().map(reply).collect())
     }
@@ -314,10 +317,6 @@ impl QueuedOperation {
     fn finish(self, outcome: Sent) {
         let _ = self.caller.send(self.operation.conclude(outcome));
     }
-}
-
-fn differing<T>(items: impl Iterator<Item = T>, differs: &[bool]) -> impl Iterator<Item = T> {
-    items.zip(differs).filter_map(|(item, differs)| differs.then_some(item))
 }
 
 fn bad_reply(value: &Value) -> Fault {

@@ -57,7 +57,11 @@ impl Server {
     ) -> Result<S::Reply> {
         let mut may_repeat = true;
         loop {
-            let raw = self.send(self.operation(keys, script, &options)).await?;
+            let sending = self.batcher()?.start(self.operation(keys, script, &options));
+            let raw = sending.reply().await?;
+            if let Some(reading) = &raw.clock {
+                self.with_clock(keys, |clock| clock.observe(&self.target, **reading));
+            }
             let finished = raw.is_unfinished.then(|| self.finish(keys));
             let reply = self.interpret::<S>(keys, raw)?;
             let then = reply.if_unfinished();
@@ -86,20 +90,6 @@ impl Server {
             replicas: self.replicas.filter(|_| S::procedure().is_replicated),
             only_on: options.only_on,
             request: options.request.as_ref().map(InFlight::another),
-        }
-    }
-
-    /// Starts the operation at once, so that the future need not have room for it.
-    fn send(self: &Arc<Self>, operation: Operation) -> impl Future<Output = Result<RawReply>> {
-        let keys = operation.keys.clone();
-        let sent = env::now();
-        let sending = self.batcher().map(|batcher| batcher.start(operation));
-        async move {
-            let reply = sending?.reply().await?;
-            if let Some(time) = reply.time {
-                self.with_clock(&keys, |clock| clock.observe(&self.target, time, sent));
-            }
-            Ok(reply)
         }
     }
 
@@ -133,8 +123,11 @@ impl Server {
                     server.operation(&Keys::single(of_record.second()), &WakeWatchers {}, &options)
                 }
             };
-            let server = server.clone();
-            async move { server.send(operation).await.is_ok_and(|reply| reply.is_unfinished) }
+            let sending = server.batcher().map(|batcher| batcher.start(operation));
+            async move {
+                let Ok(sending) = sending else { return false };
+                sending.reply().await.is_ok_and(|reply| reply.is_unfinished)
+            }
         })
     }
 

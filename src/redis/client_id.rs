@@ -8,6 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use super::script::Arg;
 use crate::{env, values::ClaimId};
 
 pub(crate) struct ClientId {
@@ -77,5 +78,12 @@ impl ClientId {
 impl fmt::Display for Info<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.process).and_then(|()| f.write_str(self.label))
+    }
+}
+
+impl Arg for Info<'_> {
+    fn write(&self, text: &mut String) {
+        text.push_str(self.process);
+        text.push_str(self.label);
     }
 }

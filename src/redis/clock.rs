@@ -9,8 +9,6 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::env;
-
 /// A smaller difference passes for noise, in seconds.
 const LEAST_STEP: f64 = 1.0;
 /// How much the rates of two clocks may differ.
@@ -59,8 +57,7 @@ pub(super) struct ClockReading {
 
 impl ServerClock {
     /// Takes the server's time from the reply to a request made at `sent`, and warns if it stepped.
-    pub fn observe(&self, server: impl Display, time: Duration, sent: Instant) {
-        let reading = ClockReading { time, sent, received: env::now() };
+    pub fn observe(&self, server: impl Display, reading: ClockReading) {
         let mut seen = self.0.lock();
         let step = seen.last.replace(reading).and_then(|last| reading.step_since(last));
         let is_due = seen.warned.is_none_or(|warned| warned + WARNING_GAP <= reading.received);
@@ -112,6 +109,7 @@ impl ClockReading {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::env;
 
     #[test]
     fn only_the_latest_records_tokens_are_remembered() {

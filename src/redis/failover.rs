@@ -119,20 +119,25 @@ impl Server {
         last: &LastGeneration,
         outlives_client: bool,
     ) -> Result<(S::Reply, Option<Trust>)> {
-        self.prepare_renewal(keys.record()).await?;
         if !self.settings.failover_protection {
+            self.prepare_renewal(keys.record()).await?;
             let options = CallOptions { request: Some(request), ..CallOptions::default() };
             return Ok((self.call_with(keys, script, options).await?, None));
         }
         let mut needs_check = false;
         for _ in 0..MOST_ROUNDS {
-            let master = self.master(keys)?;
+            let master = self.master(keys).ok();
             let now = env::now();
-            master.note_lock(now);
+            let known = master.as_ref().and_then(|master| master.for_lock(now));
+            // A fresh check has come by the connection that renews.
+            if !known.as_ref().is_some_and(|known| known.is_fresh_at(now)) {
+                Box::pin(self.prepare_renewal(keys.record())).await?;
+            }
+            let master = master.map_or_else(|| self.master(keys), Ok)?;
             let is_usable = |known: &Generation| known.pause.is_none_or(|end| now < end.at);
-            let generation = match master.current().filter(is_usable) {
+            let generation = match known.filter(is_usable) {
                 Some(known) if !needs_check => known,
-                _ => Box::pin(master.check()).await?,
+                _ => Box::pin(master.check_until(|it| !needs_check && is_usable(it))).await?,
             };
             if last.0.swap(generation.serial, SeqCst) != generation.serial
                 && request.follows_doubt()
@@ -190,9 +195,8 @@ impl Server {
         }
         let master = self.master(keys).ok()?;
         let now = env::now();
-        master.note_lock(now);
         let is_fresh = |known: &Generation| known.is_fresh_at(now);
-        let generation = match master.current().filter(is_fresh) {
+        let generation = match master.for_lock(now).filter(is_fresh) {
             Some(known) => known,
             // One check serves all who have waited long, where each would otherwise ask again.
             None => Box::pin(master.check_until(is_fresh)).await.ok()?,

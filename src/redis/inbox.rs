@@ -3,7 +3,7 @@
 //! A message is only a hint that saves time. Heartbeats and renewals find whatever one misses.
 
 use std::{
-    collections::BTreeMap,
+    collections::HashMap,
     sync::{
         Arc, Weak,
         atomic::{AtomicU64, Ordering},
@@ -11,6 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 
 use super::{
@@ -37,8 +38,8 @@ pub(crate) struct Inbox {
     shards: Option<Arc<ShardChannels>>,
     /// Stamps count milliseconds from here.
     epoch: Instant,
-    /// By the serials of their ids.
-    claims: Mutex<BTreeMap<u64, Weak<dyn Recipient>>>,
+    /// By the serials of their ids. A fixed hash keeps their order the same in each run of a simulation.
+    claims: Mutex<HashMap<u64, Weak<dyn Recipient>, FixedState>>,
     pub watches: Arc<Watches>,
     subscriptions: AtomicU64,
     on_unwanted: Box<dyn Fn(Unwanted<'_>) + Send + Sync>,

@@ -40,19 +40,13 @@ impl Keys {
     /// Braces in the name are escaped, so that they cannot end the slot's tag early. So is the
     /// escape character, which keeps distinct names distinct.
     pub fn new(prefix: &str, name: &str) -> Self {
-        let mut key = String::with_capacity(prefix.len() + name.len() + 16);
-        key.push_str(prefix);
-        key.push_str(":{");
-        for character in name.chars() {
-            match character {
-                '%' => key.push_str("%25"),
-                '{' => key.push_str("%7B"),
-                '}' => key.push_str("%7D"),
-                other => key.push(other),
-            }
+        let escaped;
+        let mut name = name;
+        if name.bytes().any(|byte| matches!(byte, b'%' | b'{' | b'}')) {
+            escaped = name.replace('%', "%25").replace('{', "%7B").replace('}', "%7D");
+            name = &escaped;
         }
-        key.push('}');
-        key.push_str(QUEUE);
+        let key = [prefix, ":{", name, "}", QUEUE].concat();
         Self { second: key.into(), before: 0, after: QUEUE.len() as u32 }
     }
 

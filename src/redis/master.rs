@@ -74,6 +74,7 @@ pub(super) struct Generation {
     /// From 1. No other generation has it, of this master or another.
     pub serial: u64,
     pub proofs: SharedProofs,
+    fresh_until: Instant,
     pub links: CheckedLinks,
     pub pause: Option<PauseEnd>,
     /// When the first proof came that showed no pause.
@@ -97,7 +98,7 @@ pub(super) struct PauseEnd {
 
 impl Generation {
     pub fn is_fresh_at(&self, time: Instant) -> bool {
-        self.proofs.lock().proved_at + FRESH > time
+        self.fresh_until > time
     }
 }
 
@@ -134,11 +135,13 @@ impl Master {
         self.state.lock().generation.clone()
     }
 
-    /// Notes that a lock is being taken, which keeps the proof fresh for the next.
-    pub fn note_lock(&self, now: Instant) {
+    /// The current generation, for a lock that is being taken. That keeps the proof fresh for the next.
+    pub fn for_lock(&self, now: Instant) -> Option<Generation> {
         let mut state = self.state.lock();
         state.last_lock = Some(now);
+        let current = state.generation.clone();
         self.keep_awake(state);
+        current
     }
 
     /// Has a check go beside the request that is about to be sent.
@@ -304,6 +307,7 @@ impl MasterState {
             // What was assumed ahead, while there was no replica, ends once there is one.
             let earlier = proofs.replicated_at.min(Some(sent));
             *proofs = Proofs { proved_at: sent, replicated_at: earlier.max(replicated_at) };
+            current.fresh_until = sent + FRESH;
             current.links = links;
             current.pause = pause;
             current.replicas = marker.replicas;
@@ -316,6 +320,7 @@ impl MasterState {
         self.generation = Some(Generation {
             serial: GENERATIONS.fetch_add(1, Ordering::Relaxed) + 1,
             proofs: Arc::new(Mutex::new(Proofs { proved_at: sent, replicated_at })),
+            fresh_until: sent + FRESH,
             links,
             pause,
             open_since: pause.is_none().then_some(now),

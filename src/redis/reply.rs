@@ -27,8 +27,10 @@ impl<'a> Words<'a> {
 
     /// The next word, which is empty at the end of the line.
     pub fn word(&mut self) -> &'a str {
-        let (word, rest) = self.rest.split_once(' ').unwrap_or((self.rest, ""));
-        self.rest = rest;
+        // Words are short, and `split_once` takes longer to start than this to finish.
+        let end = self.rest.bytes().position(|byte| byte == b' ').unwrap_or(self.rest.len());
+        let (word, rest) = self.rest.split_at(end);
+        self.rest = rest.get(1..).unwrap_or_default();
         word
     }
 

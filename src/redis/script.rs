@@ -1,11 +1,11 @@
 //! Declaring a script: its file, its named arguments and its reply.
 
-use std::{fmt::Write, iter, sync::LazyLock, time::Duration};
+use std::{sync::LazyLock, time::Duration};
 
 use smallvec::SmallVec;
+use uuid::Uuid;
 
 use super::{
-    client_id::Info,
     linker::{Library, link},
     reply::FromReply,
 };
@@ -93,17 +93,43 @@ pub(crate) trait Arg {
     fn write(&self, text: &mut String);
 }
 
-macro_rules! displayed_args {
+macro_rules! number_args {
     ($($type:ty),*) => {$(
         impl Arg for $type {
             fn write(&self, text: &mut String) {
-                let _infallible = write!(text, "{self}");
+                text.push_str(itoa::Buffer::new().format(*self));
             }
         }
     )*};
 }
 
-displayed_args!(&str, String, u32, u64, u128, usize, Token, ClaimId, Info<'_>);
+number_args!(u32, u64, u128, usize);
+
+impl Arg for &str {
+    fn write(&self, text: &mut String) {
+        text.push_str(self);
+    }
+}
+
+impl Arg for String {
+    fn write(&self, text: &mut String) {
+        text.push_str(self);
+    }
+}
+
+impl Arg for Token {
+    fn write(&self, text: &mut String) {
+        u64::from(*self).write(text);
+    }
+}
+
+impl Arg for ClaimId {
+    fn write(&self, text: &mut String) {
+        text.push_str(self.client.simple().encode_lower(&mut Uuid::encode_buffer()));
+        text.push('-');
+        self.serial.write(text);
+    }
+}
 
 impl Arg for Duration {
     fn write(&self, text: &mut String) {
@@ -160,9 +186,18 @@ impl Args {
         args
     }
 
+    pub fn count(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn get(&self, index: usize) -> &[u8] {
+        let end = |index: usize| self.ends.get(index).map_or(0, |end| *end as usize);
+        let start = index.checked_sub(1).map_or(0, end);
+        self.text.as_bytes().get(start..end(index)).unwrap_or_default()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        let spans = iter::once(&0).chain(&self.ends).zip(&self.ends);
-        spans.filter_map(|(start, end)| self.text.as_bytes().get(*start as usize..*end as usize))
+        (0..self.count()).map(|index| self.get(index))
     }
 }
 

@@ -315,7 +315,9 @@ impl NativeClaim {
         Ok(match (server.call(&keys, &release).await?, args.unanswered_since) {
             (Ended::Released, _) => Released::Yes,
             (Ended::Forced, _) => Released::Forced,
-            (Ended::Absent, Some(sent)) if !self.had_rival_before(sent).await? => Released::Yes,
+            (Ended::Absent, Some(sent)) if !Box::pin(self.had_rival_before(sent)).await? => {
+                Released::Yes
+            }
             (Ended::Absent, _)
                 if was_granted && server.has_forgotten(&keys, &self.generation).await =>
             {

@@ -1,11 +1,12 @@
 //! One heartbeat for all of a client's waiters on one name, which keeps their places in the queue.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result, env,
-    redis::{master_check::Checker, reply::malformed},
+    redis::{clock::ClockReading, master_check::Checker, reply::malformed},
     transport::{Call, ConnectionId, Delivery, Fault, ShardAddress, Transport},
     values::Settings,
 };
@@ -197,7 +197,8 @@ impl<'a> Caller<'a> {
                 Error::new(ErrorKind::Unavailable, message).on_stale_connection()
             });
         };
-        self.node.clock.observe(target, info.time, began);
+        let reading = ClockReading { time: info.time, sent: began, received: env::now() };
+        self.node.clock.observe(target, reading);
         if info.run_id.is_none() && known.as_ref().is_none_or(|it| it.process.run_id.is_some()) {
             tracing::warn!(server = %target, "the node refuses INFO, so the quorum treats it as young");
         }
