@@ -140,7 +140,7 @@ async fn risky_settings_show_through_either_info_or_config() {
     server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
     assert_eq!(
         flagged(&diagnose_as(&server, "-config").await),
-        [("eviction", Problem), ("persistence", Warning)]
+        [("eviction", Problem), ("persistence", Warning), ("lock", Problem)]
     );
     assert_eq!(
         flagged(&diagnose_as(&server, "-info").await),
@@ -160,6 +160,29 @@ async fn risky_settings_show_through_either_info_or_config() {
             ("failover", Warning)
         ]
     );
+}
+
+#[tokio::test]
+async fn a_cache_needs_further_rights_which_are_named() {
+    let server = durable();
+    assert_eq!(flagged(&diagnose_as(&server, "-persist -pttl").await), []);
+    server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
+    server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
+    let findings = diagnose_as(&server, "").await;
+    assert_eq!(flagged(&findings), [("eviction", Problem)]);
+    assert!(get(&findings, "eviction").found().contains("SimpleLock or RedissonLock"));
+    for (rules, severity, found, advice) in [
+        ("-persist", Problem, "evict held locks", "+persist"),
+        ("-pttl", Warning, "swept", "+pttl"),
+        ("-scan", Warning, "swept", "+scan"),
+        ("resetkeys ~redbaton:{* ~redbaton:master", Warning, "master's sweep", "~redbaton:*"),
+    ] {
+        let findings = diagnose_as(&server, rules).await;
+        let acl = get(&findings, "acl");
+        assert_eq!(acl.severity(), severity, "{acl:?}");
+        assert!(acl.found().contains(found) && acl.advice().unwrap().contains(advice), "{acl:?}");
+        assert_eq!(get(&findings, "lock").severity(), Severity::Ok, "{rules}");
+    }
 }
 
 #[tokio::test]

@@ -2,9 +2,10 @@
 --
 -- Keys     one under the client's prefix that does not exist
 -- channel  a channel under that prefix that nobody listens to
+-- evicts   '1' if the server may evict keys, else '0'
 -- Replies  an array of '<command> <error>', for each command that failed for any reason
 
-local key, channel = KEYS[1], ARGV[1]
+local key, channel, evicts = KEYS[1], ARGV[1], ARGV[2]
 local failures = {}
 
 local function try(command, ...)
@@ -33,6 +34,10 @@ try('LTRIM', key, 0, 0)
 try('PEXPIRE', key, 1)
 try('PEXPIREAT', key, 1)
 try('PUBLISH', channel, '')
+if evicts == '1' then
+  try('PERSIST', key)
+  try('PTTL', key)
+end
 
 -- These write, so they are tried only if that can be undone.
 if not try('DEL', key) then

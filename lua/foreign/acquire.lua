@@ -40,4 +40,4 @@ local function acquire(key, metadata, format, mark, lease, value)
   return 'granted ' .. lease
 end
 
-return call.each(acquire, 2, 4)
+return call.each(acquire, 2, 4, 'grants')

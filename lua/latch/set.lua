@@ -22,4 +22,4 @@ local function set(key, id, deadline, count, ttl)
   end)
 end
 
-return call.each(set, 1, 4)
+return call.each(set, 1, 4, 'grants')

@@ -6,7 +6,9 @@
 -- ARGV[3]  the arguments that differ within the batch, as letters: 'ac' is the first and the third. On a
 --          Cluster, where a batch has one operation, it is '*'
 -- ARGV     then all the arguments of the first operation, and those that differ of each later one
--- Reply    an array with each operation's reply, and then the server's time in ms if the call read it
+-- ARGV     last, the eviction policy as lib/policy.lua gives it, or 'ask' to have it read. 'ask-allow' does that too,
+--          and takes 'allkeys' for 'noeviction'
+-- Reply    an array with each operation's reply, then the server's time in ms and the policy, if the call read those
 --
 -- A call does a limited amount of work beyond its operations' own. A reply that begins with 'unfinished ' says that
 -- some is left on that record.
@@ -14,6 +16,12 @@
 -- Arguments are text, and Lua 5.4's math.max compares text as text. Convert them first.
 
 local KEYS, ARGV = KEYS, ARGV
+
+local policy, reported_policy = ARGV[#ARGV], nil
+if policy == 'ask' or policy == 'ask-allow' then
+  policy = policy == 'ask-allow' and require('policy') == 'allkeys' and 'noeviction' or require('policy')
+  reported_policy = policy
+end
 
 local millis, micros
 
@@ -39,14 +47,26 @@ local function text(number)
   return cached
 end
 
+-- Has the key expire `linger` ms after it is last needed. Under a volatile policy a TTL would let the server evict it,
+-- so it has none while it is needed. If PERSIST is refused it gets a new one, since an earlier one could end too soon.
+local function expire(key, needed_until, linger)
+  if policy ~= 'volatile' or needed_until <= now() or type(redis.pcall('PERSIST', key)) ~= 'number' then
+    redis.call('PEXPIREAT', key, text(needed_until + linger))
+  end
+end
+
 local function reply(line, is_unfinished)
   return is_unfinished and 'unfinished ' .. line or line
 end
 
 -- Runs operation(keys..., arguments...) for each operation. It takes up to three keys.
-local function each(operation, key_count, argument_count)
+-- One that `grants` is answered with 'evictable' instead where no key is safe.
+local function each(operation, key_count, argument_count, grants)
+  if grants and policy == 'allkeys' then
+    operation = function() return 'evictable' end
+  end
   local taken = 3 + argument_count
-  if #KEYS == key_count and key_count < 3 then
+  if #KEYS == key_count and key_count < 3 and not reported_policy then
     local only
     if key_count == 1 then
       only = operation(KEYS[1], unpack(ARGV, 4, taken))
@@ -71,10 +91,11 @@ local function each(operation, key_count, argument_count)
     end
   end
   replies[#replies + 1] = millis
+  replies[#replies + 1] = reported_policy
   return replies
 end
 
 return {
   retention = tonumber(ARGV[1]), waiter_timeout = tonumber(ARGV[2]), on_cluster = ARGV[3] == '*',
-  now = now, text = text, reply = reply, each = each,
+  policy = policy, now = now, text = text, expire = expire, reply = reply, each = each,
 }

@@ -21,6 +21,10 @@ function Signal.open(key, format)
   if head[1] ~= format and (head.err or redis.call('EXISTS', key) == 1) then
     return nil
   end
+  if head[4] and tonumber(head[4]) < call.now() then
+    -- With a TTL it would have gone, and all its entries have expired.
+    head = { format }
+  end
   local wakes, scanned, cursor = string.match(head[5] or '0 0 0', '^(%d+) (%d+) (.*)$')
   return setmetatable({
     key = key, format = format, exists = head[1] == format, state = head[2] or nil,
@@ -100,7 +104,7 @@ function Signal:save(state, wake)
     fields[count + 1], fields[count + 2] = field, value
   end
   redis.call('HSET', self.key, unpack(fields))
-  redis.call('PEXPIREAT', self.key, text(self.expires))
+  call.expire(self.key, self.expires, 0)
   for _, client in ipairs(clients) do
     require('inbox').send(self.key, client, 'wake ' .. self.key)
   end

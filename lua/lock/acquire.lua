@@ -26,7 +26,7 @@ local function take_idle(key, head, id, mode, lease, info, seen)
   redis.call('HSET', key, 'format', layout.LOCK, 'token', token, 'state', id, layout.HOLDS .. id, '1',
     layout.HOLDER .. id,
     string.format(layout.HOLDER_FORMAT, text(deadline), mode, token, text(now), '0', '0', 'held') .. info)
-  redis.call('PEXPIREAT', key, text(deadline + call.retention))
+  call.expire(key, deadline, call.retention)
   return 'granted ' .. token .. ' ' .. lease
 end
 
@@ -84,12 +84,9 @@ local function acquire(key, list, id, mode, lease, min_hold, permits, stamp, inf
   record:raise_token(seen)
   record:note_size(permits)
   queue:catch_up()
-  reply = decide(queue, {
-    id = id, mode = mode, min_hold = tonumber(min_hold), phase = 'held', info = info,
-    deadline = call.now() + math.max(tonumber(lease), tonumber(min_hold)),
-  }, stamp)
+  reply = decide(queue, record.new_holder(id, mode, lease, min_hold, info), stamp)
   queue:save()
   return queue:reply(reply)
 end
 
-return call.each(acquire, 2, 9)
+return call.each(acquire, 2, 9, 'grants')

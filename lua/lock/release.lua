@@ -49,13 +49,7 @@ local function release(key, list, id, mode, spent, min_hold_kept, doubt)
   if not queue or (not queue.record.exists and doubt == '0') then
     return 'absent'
   end
-  local reply = let_go(queue, id, spent, min_hold_kept)
-  if doubt == '1' then
-    queue.record:add_tombstone(id, 'ended')
-  end
-  queue:catch_up()
-  queue:save()
-  return queue:reply(reply)
+  return queue:finish_release(id, doubt, let_go(queue, id, spent, min_hold_kept))
 end
 
 return call.each(release, 2, 5)

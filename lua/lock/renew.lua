@@ -30,7 +30,7 @@ local function extend_alone(key, id, token, lease, revision)
   if type(redis.pcall('HSET', key, field, call.text(deadline) .. rest)) ~= 'number' then
     return false
   end
-  redis.call('PEXPIREAT', key, call.text(deadline + call.retention))
+  call.expire(key, deadline, call.retention)
   return true
 end
 

@@ -48,10 +48,7 @@ local function take_over(key, list, from, token, id, mode, lease, min_hold, info
     record:raise_token(seen)
     local owed = old.min_hold > 0 and old.since + old.min_hold - now or 0
     min_hold = math.max(tonumber(min_hold), math.min(owed, tonumber(min_hold_kept) or owed))
-    holder = record:grant({
-      id = id, mode = mode, min_hold = min_hold, phase = 'held', info = info,
-      deadline = now + math.max(tonumber(lease), min_hold),
-    })
+    holder = record:grant(record.new_holder(id, mode, lease, min_hold, info))
     move_leader(key, from, holder)
   end
   queue:save()

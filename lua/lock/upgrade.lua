@@ -56,12 +56,9 @@ local function upgrade(key, list, from, token, id, lease, min_hold, stamp, info,
   record:allow_when_full()
   record:raise_token(seen)
   queue:catch_up()
-  local reply = decide(queue, from, token, {
-    id = id, mode = 'exclusive', min_hold = tonumber(min_hold), phase = 'held', info = info,
-    deadline = call.now() + math.max(tonumber(lease), tonumber(min_hold)),
-  }, stamp)
+  local reply = decide(queue, from, token, record.new_holder(id, 'exclusive', lease, min_hold, info), stamp)
   queue:save()
   return queue:reply(reply)
 end
 
-return call.each(upgrade, 2, 8)
+return call.each(upgrade, 2, 8, 'grants')

@@ -48,12 +48,7 @@ local function complete(key, list, mark_key, id, spent, doubt, run, period, span
   if holder then
     queue.record:remove_holder(holder, tonumber(spent))
   end
-  if doubt == '1' then
-    queue.record:add_tombstone(id, 'ended')
-  end
-  queue:catch_up()
-  queue:save()
-  return queue:reply(reply)
+  return queue:finish_release(id, doubt, reply)
 end
 
 return call.each(complete, 3, 7)

@@ -72,7 +72,7 @@ local function take(key, slot, serial, answered, unused, least, most, batch, cla
   return string.format('permits %.0f %.0f %.0f %.0f %.0f', taken, remaining, free_in, due_in, ask_in)
 end
 
-local replies = call.each(take, 1, 10)
+local replies = call.each(take, 1, 10, 'grants')
 for _, bucket in pairs(buckets) do
   -- Written even when unchanged: WAIT vouches only for what its own connection wrote.
   bucket:save()

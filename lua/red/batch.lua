@@ -5,8 +5,10 @@
 -- ARGV[2]  waiter timeout: how long a waiter is told of releases after it last asked, in ms
 -- ARGV[3]  from what time on its clock, in microseconds, the node must say who it is: '1' for always, '0' for never
 -- ARGV     then for each operation its name, the number of its arguments, and those
+-- ARGV     last, the eviction policy, as in lib/call.lua
 -- Reply    an array: '' if it need not say, else '<time in microseconds> <run id> <seconds up>', with what INFO does
---          not tell left empty; then each operation's reply, or 'conflict' or 'error <the server's text>'.
+--          not tell left empty; then each operation's reply, or 'conflict', 'evictable' or 'error <the server's
+--          text>'; then the policy, if the call read it.
 --          On a replica, a call that tries to write fails as a whole with READONLY
 
 local call = require('call')
@@ -24,6 +26,8 @@ end
 local function run(key, name, ...)
   if name == 'roster' then
     return require(name)(key, ...)
+  elseif name == 'acquire' and call.policy == 'allkeys' then
+    return 'evictable'
   end
   local reply = fast[name] and fast[name](key, ...)
   if reply then
@@ -54,4 +58,5 @@ for index, key in ipairs(KEYS) do
   replies[index + 1] = reply
   at = last + 1
 end
+replies[#replies + 1] = call.policy ~= ARGV[#ARGV] and call.policy or nil
 return replies

@@ -2,7 +2,6 @@
 -- hold. In any other case each gives nil and writes nothing. They take the same arguments as the general ones.
 
 local call = require('call')
-local text = call.text
 
 local function acquire(key, id, proposal, lease, min_hold, _, young, info)
   local format, last, holder, gone = unpack(redis.pcall('HMGET', key, 'format', 'token', 'holder', 'gone'))
@@ -23,7 +22,7 @@ local function acquire(key, id, proposal, lease, min_hold, _, young, info)
     redis.call('HSET', key, 'format', layout.FORMAT, 'token', proposal, 'holder', holder, layout.HOLDS .. id, '1',
       'young', id .. ' ' .. young)
   end
-  redis.call('PEXPIREAT', key, text(math.max(deadline, math.ceil((wanted + layout.TOLERANCE) / 1000)) + call.retention))
+  call.expire(key, math.max(deadline, math.ceil((wanted + layout.TOLERANCE) / 1000)), call.retention)
   return 'granted ' .. proposal
 end
 
@@ -35,7 +34,7 @@ local function release(key, id, _, doubt)
     return nil
   end
   redis.call('HDEL', key, 'holder', layout.HOLDS .. id)
-  redis.call('PEXPIREAT', key, text(math.max(now, math.ceil((token + layout.TOLERANCE) / 1000)) + call.retention))
+  call.expire(key, math.max(now, math.ceil((token + layout.TOLERANCE) / 1000)), call.retention)
   return 'released'
 end
 

@@ -103,8 +103,7 @@ end
 -- the last token that no vote can fall below it.
 function Record:save()
   local needed = self.holder and self.holder.deadline or call.now()
-  local expires = math.max(needed, math.ceil((self.token + layout.TOLERANCE) / 1000)) + call.retention
-  redis.call('PEXPIREAT', self.key, text(expires))
+  call.expire(self.key, math.max(needed, math.ceil((self.token + layout.TOLERANCE) / 1000)), call.retention)
 end
 
 -- Why this id may not hold, if it may not: 'ended' or 'forced'.

@@ -25,7 +25,7 @@ return function(key, entries)
   end
   -- A server that refuses writes can still say what it has.
   if stored ~= head[2] and type(redis.pcall('HSET', key, 'format', FORMAT, 'entries', stored)) == 'number' then
-    redis.call('PEXPIREAT', key, call.text(now + call.retention))
+    call.expire(key, now + call.retention, 0)
   end
   return 'roster ' .. table.concat(list.names(stored, ROSTER_BYTES), ' ')
 end

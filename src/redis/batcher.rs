@@ -16,6 +16,7 @@ use tokio::sync::oneshot;
 
 use super::{
     clock::ClockReading,
+    eviction::Eviction,
     keys::{Keys, ONCE},
     reply::{malformed, strip_unfinished},
     script::{Args, Declares, Procedure, millis},
@@ -78,6 +79,7 @@ pub(super) struct Batcher {
     pub transport: Transport,
     /// The arguments that open every call.
     header: [String; 2],
+    eviction: Arc<Eviction>,
     backlogs: Mutex<BTreeMap<&'static str, Backlog>>,
     _alive: oneshot::Sender<()>,
 }
@@ -115,10 +117,16 @@ impl Sending {
 
 impl Batcher {
     /// `alive` is dropped with the batcher.
-    pub fn new(transport: Transport, settings: &Settings, alive: oneshot::Sender<()>) -> Self {
+    pub fn new(
+        transport: Transport,
+        eviction: &Arc<Eviction>,
+        settings: &Settings,
+        alive: oneshot::Sender<()>,
+    ) -> Self {
         Self {
             transport,
             header: [settings.retention, settings.waiter_timeout].map(|it| millis(it).to_string()),
+            eviction: eviction.clone(),
             backlogs: Mutex::default(),
             _alive: alive,
         }
@@ -268,16 +276,18 @@ impl Batcher {
             timeout = timeout.min(operation.timeout);
             replicas = replicas.or(operation.replicas);
         }
+        let sent = env::now();
+        args.push(self.eviction.argument(keys[0], sent));
         let call = Call {
             names: operations.len(),
             only_on: first.only_on,
             ..Call::new(&first.procedure.script, &keys, &args)
         };
-        let sent = env::now();
         let deadline = sent + timeout + replicas.map_or(Duration::ZERO, |it| it.timeout);
         let Response { reply: value, acknowledged, .. } =
             self.transport.eval(call, replicas, deadline).await?;
         let Value::Array(mut values) = value else { return Err(bad_reply(&value)) };
+        self.eviction.take_report(keys[0], sent, &mut values);
         let mut clock = match values.get(operations.len()..) {
             Some([]) => None,
             Some(&[Value::Int(millis)]) => {

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     batcher::{Operation, RawReply},
+    eviction::evictable,
     keys::Keys,
     reply::{Done, FromReply, Unfinished, conflict},
     script::ScriptCall,
@@ -96,14 +97,16 @@ impl Server {
     /// A request stays in doubt if its reply cannot be read or relied on. Whatever it may have been
     /// granted is then released.
     fn interpret<S: ScriptCall>(&self, keys: &Keys, raw: RawReply) -> Result<S::Reply> {
-        let outcome = if matches!(&raw.value, Value::BulkString(line) if line == b"conflict") {
-            Err(conflict(keys.record()))
-        } else {
-            let reply = S::Reply::from_reply(&raw.value)?;
-            if S::procedure().is_replicated && !reply.is_refusal() {
-                self.check_acknowledged(raw.acknowledged)?;
+        let outcome = match &raw.value {
+            Value::BulkString(line) if line == b"conflict" => Err(conflict(keys.record())),
+            Value::BulkString(line) if line == b"evictable" => Err(evictable()),
+            value => {
+                let reply = S::Reply::from_reply(value)?;
+                if S::procedure().is_replicated && !reply.is_refusal() {
+                    self.check_acknowledged(raw.acknowledged)?;
+                }
+                Ok(reply)
             }
-            Ok(reply)
         };
         if let Some(request) = raw.request {
             request.answered();

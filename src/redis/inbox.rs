@@ -99,6 +99,11 @@ impl Inbox {
         self.claims.lock().remove(&serial);
     }
 
+    /// Whether this client holds or asks for any lock.
+    pub fn has_claims(&self) -> bool {
+        !self.claims.lock().is_empty()
+    }
+
     /// Hears `wake <record>`, and of each new subscription.
     pub fn watch(self: &Arc<Self>, record: &str) -> Watch {
         self.open();

@@ -55,6 +55,11 @@ impl Keys {
         Self::pair("", record, QUEUE)
     }
 
+    /// The keys of the lock that has `key` as its record or as its queue.
+    pub fn of_lock_with(key: &str) -> Self {
+        Self::with_queue(key.strip_suffix(QUEUE).filter(|it| it.ends_with('}')).unwrap_or(key))
+    }
+
     /// One key, which serves as both.
     pub fn single(key: &str) -> Self {
         Self::pair("", key, "")

@@ -21,6 +21,7 @@ pub(crate) const LIBRARY: Library = library!(
     "rate/lib/places",
     "once/lib/mark",
     "latch/lib/latch",
+    "lib/policy",
 );
 
 #[derive(Clone, Copy)]

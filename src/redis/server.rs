@@ -13,6 +13,7 @@ use super::{
     client_id::ClientId,
     clock::ServerClock,
     continuation::Continuations,
+    eviction::Eviction,
     inbox::{Inbox, Unwanted},
     keys::Keys,
     master::Masters,
@@ -42,6 +43,7 @@ pub(crate) struct Server {
     /// One for each master of a Cluster.
     shard_clocks: Mutex<BTreeMap<Shard, Arc<ServerClock>>>,
     pub(super) masters: Masters,
+    pub(super) eviction: Arc<Eviction>,
     /// `None` once closed. A process has few runtimes.
     batchers: Mutex<Option<Vec<RuntimeBatcher>>>,
 }
@@ -94,7 +96,9 @@ impl Server {
                     }
                 },
             );
+            let transport = Transport::in_background(topology.clone());
             Self {
+                eviction: Eviction::new(transport, &inbox, &settings),
                 place: format!("{target} under {:?}", settings.prefix).into(),
                 settings,
                 target,
@@ -116,6 +120,7 @@ impl Server {
     pub(super) fn close(&self) {
         let batchers = self.batchers.lock().take();
         drop(batchers);
+        self.eviction.transport.close();
         self.inbox.close();
         self.topology.close();
     }
@@ -139,10 +144,10 @@ impl Server {
         }
         let (alive, retired) = oneshot::channel();
         let transport = match runtime == self.background.runtime_id() {
-            true => Transport::in_background(self.topology.clone()),
+            true => self.eviction.transport.clone(),
             false => Transport::new(self.topology.clone()),
         };
-        let batcher = Arc::new(Batcher::new(transport, &self.settings, alive));
+        let batcher = Arc::new(Batcher::new(transport, &self.eviction, &self.settings, alive));
         open.push(RuntimeBatcher { runtime, batcher: batcher.clone() });
         drop(batchers);
         let remover = RemoveOnDrop { server: Arc::downgrade(self), runtime };

@@ -9,6 +9,9 @@ use super::lock::Lock;
 /// release on either side wakes the waiters on the other. It has no fencing token, no order among
 /// waiters and no `min_hold`. Redisson's fair, read-write and spin locks have other formats.
 ///
+/// Its key must have a TTL, so a full server with a `volatile-*` policy can evict it. Someone else
+/// can then take the lock, and the holder learns of that only at its next renewal.
+///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> redbaton::Result<()> {

@@ -12,6 +12,9 @@ use crate::{engine::NamedLock, values::SimpleOptions};
 /// like any other lock. It has no fencing token and no `min_hold`. Waiters poll, so they need no
 /// pub/sub and have no order. Where only redbaton takes the lock, prefer a [`Mutex`](crate::Mutex).
 ///
+/// Its key must have a TTL, so a full server with a `volatile-*` policy can evict it. Someone else
+/// can then take the lock, and the holder learns of that only at its next renewal.
+///
 /// ```
 /// # use std::time::Duration;
 /// # #[tokio::main(flavor = "current_thread")]

@@ -29,6 +29,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const FIRST_TRYAGAIN_PAUSE: Duration = Duration::from_millis(1);
 
 /// The connections to one target. They are made on first use, and belong to that tokio runtime.
+#[derive(Clone)]
 pub(crate) struct Transport {
     pub topology: Arc<Topology>,
     endpoints: Arc<Endpoints>,
@@ -61,6 +62,11 @@ impl Transport {
     pub fn in_background(topology: Arc<Topology>) -> Self {
         let endpoints = topology.cluster().map(|cluster| cluster.endpoints.clone());
         Self { topology, endpoints: endpoints.unwrap_or_else(Endpoints::new) }
+    }
+
+    /// Drops the connections, though a clone lives on.
+    pub fn close(&self) {
+        self.endpoints.close();
     }
 
     /// Whether a call for several names is worth sending, as far as is known.

@@ -73,6 +73,7 @@ pub(crate) struct Settings {
     /// A limit that the user did not set never cuts a timeout short.
     pub is_outage_limit_set: bool,
     pub failover_protection: bool,
+    pub allow_eviction: bool,
     pub response_timeout: Duration,
 }
 
@@ -86,6 +87,7 @@ impl Default for Settings {
             outage_limit: Duration::from_secs(10),
             is_outage_limit_set: false,
             failover_protection: true,
+            allow_eviction: false,
             response_timeout: Duration::from_secs(1),
         }
     }

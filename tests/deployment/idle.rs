@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 
 const WINDOW: Duration = Duration::from_secs(10);
 /// The most commands that opening a connection takes.
-const HANDSHAKE: usize = 4;
+const HANDSHAKE: usize = 3;
 
 /// For each server, the commands that it got outside handshakes.
 fn commands(route: &Route) -> Vec<isize> {

@@ -6,6 +6,7 @@ mod clock;
 mod cluster;
 mod connecting;
 mod credentials;
+mod eviction;
 mod failover;
 mod helpers;
 mod idle;

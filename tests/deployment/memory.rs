@@ -5,7 +5,7 @@ use std::time::Duration;
 use redbaton::ErrorKind;
 use redbaton_testkit::Server;
 
-use crate::helpers::{Log, assert_fails, await_renewal, connect, granted, queue_for};
+use crate::helpers::{assert_fails, await_renewal, connect, granted, queue_for};
 
 #[tokio::test]
 async fn a_full_server_refuses_new_locks_but_renews_releases_and_hands_off() {
@@ -25,18 +25,5 @@ async fn a_full_server_refuses_new_locks_but_renews_releases_and_hands_off() {
     server.run(&["CONFIG", "SET", "maxmemory", "0"]);
     for name in ["alone", "wanted", "new"] {
         assert!(b.mutex(name).try_lock().await.unwrap().is_some(), "{name}");
-    }
-}
-
-#[tokio::test]
-async fn a_policy_that_evicts_draws_one_warning() {
-    let log = Log::capture();
-    for (policy, warnings) in [("noeviction", 0), ("volatile-lru", 1), ("allkeys-lfu", 1)] {
-        let server = Server::builder().config(format!("maxmemory-policy {policy}")).start();
-        let client = connect(&server.url()).await;
-        server.restart();
-        client.mutex("job").lock().await.unwrap().unlock().await.unwrap();
-        let line = ["WARN", "evict", &server.addr().to_string(), &format!("\"{policy}\"")];
-        assert_eq!(log.count(&line), warnings, "{policy}");
     }
 }

@@ -39,8 +39,8 @@ async fn pipelined_calls_do_not_each_send_the_script() {
         .await
         .unwrap();
 
-    // A check of the holds may have loaded a script of its own.
-    assert!(proxy.commands()["EVAL"] <= 3, "{:?}", proxy.commands());
+    // A check of the holds may have loaded a script of its own, and the sweep its two.
+    assert!(proxy.commands()["EVAL"] <= 5, "{:?}", proxy.commands());
 }
 
 #[test]

@@ -78,6 +78,7 @@ fn lock_and_unlock_are_two_round_trips() {
         let checks = || server.query::<usize>(&["HGET", "redbaton:master", "serial"]);
         let checks_before = checks();
         let before = proxy.commands();
+        let start = std::time::Instant::now();
         for _ in 0..100 {
             cycle().await;
         }
@@ -87,7 +88,8 @@ fn lock_and_unlock_are_two_round_trips() {
         // Pings and checks come by the clock, and so are no part of a cycle. One in each would show.
         assert!(sent.remove("PING").unwrap_or(0) < 100);
         let requests = sent.values().sum::<usize>();
-        let checks = checks() - checks_before;
+        // A holder that has made no call for a second reads the eviction policy.
+        let checks = checks() - checks_before + start.elapsed().as_secs() as usize;
         // One more check may be on its way.
         assert!(checks < 100 && (400..=401 + checks).contains(&requests), "{checks} {sent:?}");
     });

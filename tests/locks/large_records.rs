@@ -32,7 +32,9 @@ impl Monitor {
                 return longest;
             }
             assert!(!line.contains("lua] \"HGETALL\""), "{line}");
-            present = if line.contains(" lua] ") { present + 1 } else { 0 };
+            // A script reads the eviction policy now and then, whatever its work.
+            let step = usize::from(!line.contains("lua] \"INFO\""));
+            present = if line.contains(" lua] ") { present + step } else { 0 };
             longest = longest.max(present);
         }
     }

@@ -44,10 +44,9 @@ return function(key, list, id, stamp, info, seen)
     'token', tonumber(seen) > tonumber(token) and seen or token,
     'state', string.format(layout.STATE_FORMAT, mode, used, text(waiting + 1), waiting == 0 and place or first, place,
       expiry, text(purge > 0 and math.min(purge, deadline) or deadline), text(latest)))
-  local expires = text(latest + call.retention)
   if latest > last_deadline then
-    redis.call('PEXPIREAT', key, expires)
+    call.expire(key, latest, call.retention)
   end
-  redis.call('PEXPIREAT', list, expires)
+  call.expire(list, latest, call.retention)
   return 'queued ' .. place .. ' ' .. text(time_left)
 end

@@ -221,14 +221,14 @@ end
 
 function Queue:save()
   local record = self.record
-  local expires = record:save()
+  record:save()
   if record.waiting > 0 then
     self:announce_expiry()
     if self.length - self.passed > 2 * record.waiting + 64 then
       require('compact')(self)
     end
     if self.extended then
-      redis.call('PEXPIREAT', self.list, expires)
+      call.expire(self.list, record.last_deadline, call.retention)
     end
     if self.passed > 0 then
       redis.call('LTRIM', self.list, text(self.passed), '-1')
@@ -244,6 +244,16 @@ end
 -- Marks the reply if `advance` has more to do.
 function Queue:reply(reply)
   return call.reply(reply, self.is_unfinished)
+end
+
+-- Ends a release: leaves a tombstone if `doubt` is '1', passes the lock on, and gives the reply.
+function Queue:finish_release(id, doubt, reply)
+  if doubt == '1' then
+    self.record:add_tombstone(id, 'ended')
+  end
+  self:catch_up()
+  self:save()
+  return self:reply(reply)
 end
 
 return Queue

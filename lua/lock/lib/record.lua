@@ -12,7 +12,7 @@ local RUN = 256
 -- What `state` gives as its next expiry and purge during a cleanup. Both are then due, which keeps the fast paths out.
 local CLEANING = 1
 
--- How long a semaphore whose size was set outlasts its last use. Unlike PERSIST, this needs no further right.
+-- How long a semaphore whose size was set outlasts its last use.
 local TEN_YEARS = 10 * 365 * 24 * 3600 * 1000
 
 local function weight(mode)
@@ -141,7 +141,9 @@ function Record:note_size(size)
   end
   local lower_at, raise_at = string.match(self.disputed or '', '^(%d+) (%d+)$')
   local due = self.permits and tonumber(size < self.permits and lower_at or raise_at)
-  if not self.permits or size == self.permits or (due and due <= call.now()) then
+  -- With a TTL the record would have gone by now.
+  local is_abandoned = self.used > 0 and self.last_deadline + call.retention < call.now()
+  if not self.permits or size == self.permits or is_abandoned or (due and due <= call.now()) then
     redis.call('HSET', self.key, 'permits', text(size))
     if self.disputed then
       redis.call('HDEL', self.key, 'disputed')
@@ -182,6 +184,13 @@ function Record:put_holder(holder, holds)
     self.expiry, self.next_to_expire = holder.deadline, holder
   end
   self.last_deadline = math.max(self.last_deadline, holder.deadline)
+end
+
+-- What `grant` takes for a claim that asks now.
+function Record.new_holder(id, mode, lease, min_hold, info)
+  min_hold = tonumber(min_hold)
+  local deadline = call.now() + math.max(tonumber(lease), min_hold)
+  return { id = id, mode = mode, deadline = deadline, min_hold = min_hold, phase = 'held', info = info }
 end
 
 -- Adds a holder under the next token. `holder` brings its id, mode, deadline, min_hold, phase and info.
@@ -242,7 +251,13 @@ function Record:tombstone(id)
   return value and string.match(value, '%l+$')
 end
 
--- Writes the summary back and sets the expiry. Gives the expiry for the queue's list.
+-- The key stays for the retention after this time.
+function Record:needed_until()
+  local now = call.now()
+  return self.is_pinned and now + TEN_YEARS - call.retention or math.max(self.last_deadline, now)
+end
+
+-- Writes the summary back and sets the expiry.
 function Record:save()
   local now = call.now()
   if self.used == 0 and self.waiting == 0 then
@@ -263,9 +278,7 @@ function Record:save()
     redis.call('HSET', self.key, 'cleanup', string.format('%.0f %.0f %.0f %.0f %.0f %s', self.expiry, self.purge,
       self.token, pass.started, pass.fields, pass.cursor))
   end
-  local expires = text(math.max(self.last_deadline, now) + call.retention)
-  redis.call('PEXPIREAT', self.key, self.is_pinned and text(now + TEN_YEARS) or expires)
-  return expires
+  call.expire(self.key, self:needed_until(), call.retention)
 end
 
 return Record

@@ -2,17 +2,15 @@
 
 use std::sync::Arc;
 
-use redis::FromRedisValue;
-
 use crate::{
     env,
-    redis::{reply::malformed, server::Server},
+    redis::{
+        scan::{Scanned, scan},
+        server::Server,
+    },
     transport::Node,
     values::Result,
 };
-
-/// How many keys one `SCAN` looks at: few round trips, and under a millisecond of the server's time.
-const PAGE: u32 = 500;
 
 /// A place in the keys of one master.
 pub(crate) struct ScanCursor {
@@ -37,20 +35,11 @@ impl ScanCursor {
     }
 
     pub async fn scan(&self, pattern: &str) -> Result<ScanPage> {
-        let Self { server, node, .. } = self;
-        let mut scan = redis::cmd("SCAN");
-        scan.arg(self.position).arg("MATCH").arg(pattern).arg("COUNT").arg(PAGE);
-        let deadline = env::now() + server.settings.response_timeout;
-        let reply = server.batcher()?.transport.command_on(node, &scan, deadline).await?;
-        let (position, keys) =
-            <(u64, Vec<Vec<u8>>)>::from_redis_value_ref(&reply).map_err(|_| malformed(&reply))?;
-        Ok(ScanPage {
-            keys: keys.into_iter().filter_map(|key| String::from_utf8(key).ok()).collect(),
-            next: (position != 0).then(|| Self {
-                server: server.clone(),
-                node: node.clone(),
-                position,
-            }),
-        })
+        let Self { server, node, position } = self;
+        let transport = &server.batcher()?.transport;
+        let timeout = server.settings.response_timeout;
+        let Scanned { keys, cursor } = scan(transport, node, *position, pattern, timeout).await?;
+        let next = || Self { server: server.clone(), node: node.clone(), position: cursor };
+        Ok(ScanPage { keys, next: (cursor != 0).then(next) })
     }
 }

@@ -141,6 +141,7 @@ impl NativeClaim {
 
         let own = self.lock.keys();
         let absent = format!("{}:absent", own.record());
+        args.push(server.eviction.argument(own.record().as_bytes(), env::now()));
         let mut keys = vec![own.record().as_bytes()];
         keys.extend(BTreeSet::from_iter(&commands.keys));
         // While its slot migrates, a script fails at a key that it has just removed. A call that

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result, env,
-    redis::{clock::ClockReading, master_check::Checker, reply::malformed},
+    redis::{clock::ClockReading, eviction::Eviction, master_check::Checker, reply::malformed},
     transport::{Call, ConnectionId, Delivery, Fault, ShardAddress, Transport},
     values::Settings,
 };
@@ -32,6 +32,7 @@ pub(super) struct Caller<'a> {
     nodes: &'a Nodes,
     node: &'a QuorumNode,
     transport: Transport,
+    eviction: Arc<Eviction>,
     /// For a node that refuses `INFO`, whose marker then shows what it has lost.
     checker: tokio::sync::Mutex<Checker>,
 }
@@ -41,8 +42,9 @@ impl<'a> Caller<'a> {
     pub async fn run(nodes: &'a Nodes, node: &'a QuorumNode) {
         let settings = Settings { lease: nodes.max_lease, ..nodes.settings.clone() };
         let checker = Checker::new(settings, ShardAddress::WHOLE).into();
-        let caller =
-            Self { nodes, node, transport: Transport::new(node.topology.clone()), checker };
+        let transport = Transport::new(node.topology.clone());
+        let eviction = Eviction::new(transport.clone(), &nodes.inbox, &nodes.settings);
+        let caller = Self { nodes, node, transport, eviction, checker };
         while node.wait_for_work(nodes).await {
             let outcome = caller.send_next().await;
             node.is_silent.store(outcome.as_ref().is_err_and(Error::is_outage), Ordering::SeqCst);
@@ -151,13 +153,17 @@ impl<'a> Caller<'a> {
         }
         let Some(timeout) = sent.iter().map(|request| request.timeout).min() else { return Ok(()) };
         let keys: Vec<_> = sent.iter().map(|request| request.key.as_bytes()).collect();
-        let call = Call { names: keys.len(), ..Call::new(&SCRIPT, &keys, &args) };
         let began = env::now();
+        args.push(self.eviction.argument(keys[0], began));
+        let call = Call { names: keys.len(), ..Call::new(&SCRIPT, &keys, &args) };
         let answered = async {
             let response = self.transport.eval(call, None, began + timeout).await?;
             let unknown = |error| Fault { error, delivery: Delivery::Unknown };
-            let replies = response.reply.as_sequence().filter(|it| it.len() == sent.len() + 1);
-            let replies = replies.ok_or_else(|| unknown(malformed(&response.reply)))?;
+            let mut replies = response.reply.into_sequence().unwrap_or_else(|other| vec![other]);
+            self.eviction.take_report(keys[0], began, &mut replies);
+            if replies.len() != sent.len() + 1 {
+                return Err(unknown(malformed(&replies)));
+            }
             let mut process = None;
             if asks_info {
                 let identified = self.identify(&replies[0], response.connection, began, known);
@@ -226,7 +232,7 @@ impl<'a> Caller<'a> {
         // A server refuses an operation at its first write or not at all.
         let delivery = |error: &Error| match error.kind() {
             ErrorKind::Conflict => Delivery::NotRun,
-            _ if error.is_refusal() => Delivery::NotRun,
+            _ if error.is_refusal() || !error.may_have_run() => Delivery::NotRun,
             _ => Delivery::Unknown,
         };
         request.operation.note(self.node.index, vote.as_ref().map_err(delivery));

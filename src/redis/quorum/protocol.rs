@@ -9,6 +9,7 @@ use redis::Value;
 
 use crate::{
     redis::{
+        eviction::evictable,
         linker::{Library, library, link, lua},
         reply::{Words, conflict, malformed},
     },
@@ -29,6 +30,7 @@ pub(in crate::redis) const RED_LIBRARY: Library = library!(
     "red/evict",
     "red/status",
     "red/roster",
+    "lib/policy",
 );
 
 pub(in crate::redis) static SCRIPT: LazyLock<Script> =
@@ -172,6 +174,7 @@ impl Vote {
             }
             "roster" => Self::Roster(words.rest().to_owned()),
             "conflict" => return Err(conflict(key)),
+            "evictable" => return Err(evictable()),
             "error" => return Err(reply_error("it", words.rest())),
             _ => return Err(malformed(reply)),
         })

@@ -24,7 +24,6 @@ pub(in crate::transport) struct ConnectOptions {
     pub has_connected: Arc<AtomicBool>,
     /// What `CLIENT LIST` shows.
     pub(super) client_name: String,
-    pub(super) warned_of_eviction: Arc<AtomicBool>,
 }
 
 /// What a server is expected to be.
@@ -50,7 +49,6 @@ impl ConnectOptions {
             patience: Duration::from_secs(2),
             has_connected: Arc::default(),
             client_name: client_name(),
-            warned_of_eviction: Arc::default(),
         })
     }
 

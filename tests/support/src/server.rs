@@ -16,6 +16,8 @@ use tempfile::TempDir;
 
 use crate::{PATIENCE, Port, Process, Tls, eventually_blocking};
 
+/// Names a `maxmemory-policy` for every server, which then has a `maxmemory` too.
+const POLICY_VARIABLE: &str = "REDBATON_TEST_POLICY";
 const BINARY_VARIABLE: &str = "REDBATON_TEST_SERVER";
 
 /// The settings of a [`Server`].
@@ -97,6 +99,11 @@ impl ServerBuilder {
         }
         if let Some(password) = &self.password {
             lines.push(format!("requirepass {0}\nmasterauth {0}", quote(password)));
+        }
+        if let Ok(policy) = env::var(POLICY_VARIABLE)
+            && !self.sentinel
+        {
+            lines.push(format!("maxmemory 8gb\nmaxmemory-policy {policy}"));
         }
         lines.extend(self.config.iter().cloned());
         lines.join("\n") + "\n"
@@ -216,7 +223,7 @@ impl Server {
     #[track_caller]
     pub fn keys(&self) -> Vec<String> {
         let mut keys: Vec<String> = self.query(&["KEYS", "*"]);
-        keys.retain(|key| !key.ends_with(":master") && !key.contains(":master:{"));
+        keys.retain(|key| !key.ends_with(":master") && !key.contains(":master:"));
         keys.sort();
         keys
     }

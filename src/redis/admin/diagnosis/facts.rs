@@ -89,6 +89,12 @@ impl Facts {
             latency,
         })
     }
+
+    pub fn may_evict(&self) -> bool {
+        self.kvrocks.is_none()
+            && self.eviction_policy.as_deref() != Some("noeviction")
+            && self.memory_limit != Some(0)
+    }
 }
 
 /// From `HELLO`, which no ACL can deny.

@@ -46,10 +46,10 @@ async fn examine(
     let facts = Facts::read(master).await?;
     let name = master.unused_name()?;
     let keys = Keys::new(&settings.prefix, &name);
-    let refusals = rights::probe(master, keys.record()).await?;
+    let refusals = rights::probe(master, keys.record(), facts.may_evict()).await?;
     let mut checks = vec![
         ("version", verdicts::version(&facts)),
-        ("eviction", verdicts::eviction(&facts)),
+        ("eviction", verdicts::eviction(&facts, settings.allow_eviction)),
         ("replicas", verdicts::replicas(&facts, replicas.map_or(0, |asked| asked.count))),
         ("persistence", verdicts::persistence(&facts, settings.failover_protection)),
         ("failover", verdicts::failover(&facts, settings)),

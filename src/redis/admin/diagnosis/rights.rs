@@ -5,7 +5,7 @@ use redis::Value;
 use super::master::Master;
 use crate::{
     env,
-    redis::keys::inbox_channel,
+    redis::{eviction::SWEEP, keys::inbox_channel},
     transport::{self, Topic, error_kind},
     values::{Error, ErrorKind, Result},
 };
@@ -16,6 +16,7 @@ const PROBE: &str = include_str!("../../../../lua/admin/rights.lua");
 pub(super) const KEYS: &str = "the keys";
 /// The same, when it is only the key that every client writes before it locks.
 pub(super) const MARKER: &str = "the key of the master's marker";
+pub(super) const SWEEP_KEY: &str = "the key of the master's sweep";
 
 /// How servers tell a script that they lack a command. Any other error is about the trial's arguments.
 const SIGNS_OF_ABSENCE: [&str; 4] =
@@ -34,8 +35,10 @@ pub(super) struct Refusal {
 pub(super) enum Harm {
     LargeLocksStall,
     NoListing,
+    NoSweep,
     NoWakeUps,
     UpgradesFail,
+    Evictable,
     LocksFail,
 }
 
@@ -58,6 +61,8 @@ impl Refusal {
         match &*self.command {
             "HSCAN" | "LSET" | "LREM" => Harm::LargeLocksStall,
             "SCAN" => Harm::NoListing,
+            "PTTL" | SWEEP_KEY => Harm::NoSweep,
+            "PERSIST" => Harm::Evictable,
             "PUBLISH" | "SUBSCRIBE" => Harm::NoWakeUps,
             "LPUSH" => Harm::UpgradesFail,
             _ => Harm::LocksFail,
@@ -66,11 +71,12 @@ impl Refusal {
 }
 
 /// `key` must be one of the master's own, and not exist.
-pub(super) async fn probe(master: &Master<'_>, key: &str) -> Result<Vec<Refusal>> {
+pub(super) async fn probe(master: &Master<'_>, key: &str, may_evict: bool) -> Result<Vec<Refusal>> {
     let server = master.server;
     let channel = inbox_channel(&server.settings.prefix, &env::unique_id().simple().to_string());
     let mut refusals = Vec::new();
-    match master.ask::<Vec<String>>(&["EVAL", PROBE, "1", key, &channel]).await? {
+    let evicts = if may_evict { "1" } else { "0" };
+    match master.ask::<Vec<String>>(&["EVAL", PROBE, "1", key, &channel, evicts]).await? {
         Ok(failures) => refusals.extend(failures.iter().filter_map(|it| Refusal::in_script(it))),
         Err(error) if error.kind() == ErrorKind::Denied => {
             refusals.push(command_or_keys(master, "EVAL", "return 1").await);
@@ -88,6 +94,8 @@ pub(super) async fn probe(master: &Master<'_>, key: &str) -> Result<Vec<Refusal>
         refusals.dedup();
     } else if server.settings.failover_protection && is_denied(&master.marker).await? {
         refusals.push(Refusal { command: MARKER.into(), is_denied: true });
+    } else if may_evict && is_denied(&[&master.marker, SWEEP].concat()).await? {
+        refusals.push(Refusal { command: SWEEP_KEY.into(), is_denied: true });
     }
     let mut trials = vec![&["SCAN", "0", "COUNT", "1"][..]];
     if server.replicas.is_some() {
@@ -125,8 +133,8 @@ mod tests {
         let calls: Vec<_> = source.split("call('").skip(1).collect();
         assert!(calls.len() > 10);
         let commands = calls.iter().filter_map(|call| call.split('\'').next());
-        // Where that one is refused, `PUBLISH` takes its place.
-        for command in commands.filter(|command| *command != "SPUBLISH") {
+        // Where these are refused, `PUBLISH` takes its place, and a policy is assumed.
+        for command in commands.filter(|command| !["SPUBLISH", "INFO"].contains(command)) {
             assert!(PROBE.contains(&format!("try('{command}'")), "{command}");
         }
     }

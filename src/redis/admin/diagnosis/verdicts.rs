@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     facts::{Facts, KVROCKS_SYNC, Version},
-    rights::{Harm, KEYS, MARKER, Refusal},
+    rights::{Harm, KEYS, MARKER, Refusal, SWEEP_KEY},
 };
 use crate::{
     store::TRUST,
@@ -51,16 +51,29 @@ pub(super) fn version(facts: &Facts) -> Verdict {
     if parts[..] < OLDEST_VERSION[..] { flag(Warning, found, advice) } else { fine(found) }
 }
 
-pub(super) fn eviction(facts: &Facts) -> Verdict {
-    let advice = "set maxmemory-policy to noeviction";
-    match (facts.eviction_policy.as_deref(), facts.memory_limit) {
-        _ if facts.kvrocks.is_some() => fine("Kvrocks evicts nothing"),
-        (None, _) => unknown("INFO or CONFIG", "maxmemory-policy is noeviction"),
-        (Some("noeviction"), _) => fine("noeviction"),
-        (Some(policy), Some(0)) => {
-            flag(Warning, format!("{policy} can evict held locks once maxmemory is set"), advice)
+pub(super) fn eviction(facts: &Facts, is_allowed: bool) -> Verdict {
+    let Some(policy) = facts.eviction_policy.as_deref() else {
+        return match facts.kvrocks {
+            Some(_) => fine("Kvrocks evicts nothing"),
+            None => unknown("INFO or CONFIG", "maxmemory-policy is not allkeys-*"),
+        };
+    };
+    let advice = "set maxmemory-policy to noeviction or volatile-lru";
+    match (policy.starts_with("allkeys"), facts.may_evict()) {
+        (false, false) => fine(policy),
+        (false, true) => {
+            let found =
+                format!("{policy} can evict a held SimpleLock or RedissonLock, but no other");
+            flag(Problem, found, "set maxmemory-policy to noeviction if you use those")
         }
-        (Some(policy), _) => flag(Problem, format!("{policy} can evict held locks"), advice),
+        (true, false) => flag(Warning, format!("{policy} is unsafe once maxmemory is set"), advice),
+        (true, true) if is_allowed => {
+            flag(Problem, format!("{policy} can evict held locks"), advice)
+        }
+        (true, true) => {
+            let found = format!("{policy} can evict held locks, so locking is refused");
+            flag(Problem, found, format!("{advice}, or accept the risk with allow_eviction"))
+        }
     }
 }
 
@@ -136,9 +149,13 @@ pub(super) fn rights(refusals: &[Refusal], prefix: &str) -> Verdict {
     let (severity, effect) = match refusals.iter().map(Refusal::harm).max() {
         None => return fine("the commands, keys and channels of the locks are allowed"),
         Some(Harm::LocksFail) => (Problem, "locks fail"),
+        Some(Harm::Evictable) => (Problem, "a full server can evict held locks"),
         Some(Harm::UpgradesFail) => (Problem, "an upgrade of a read lock fails if others wait"),
         Some(Harm::NoWakeUps) => (Warning, "waiters wake only by polling"),
-        Some(Harm::NoListing) => (Warning, "locks cannot be listed"),
+        Some(Harm::NoSweep) => (Warning, "records that nobody ends are not swept"),
+        Some(Harm::NoListing) => {
+            (Warning, "locks cannot be listed, nor swept where keys are evicted")
+        }
         Some(Harm::LargeLocksStall) => {
             (Warning, "a lock with many holders or waiters stalls the server")
         }
@@ -152,7 +169,7 @@ pub(super) fn rights(refusals: &[Refusal], prefix: &str) -> Verdict {
     let mut found = Vec::new();
     let mut advice = Vec::new();
     if !denied.is_empty() {
-        let named = denied.iter().filter(|command| ![KEYS, MARKER].contains(command));
+        let named = denied.iter().filter(|command| ![KEYS, MARKER, SWEEP_KEY].contains(command));
         let rules: String = named.map(|command| format!(" +{}", command.to_lowercase())).collect();
         found.push(format!("{} refused", denied.join(", ")));
         advice.push(format!("add to the user's ACL: ~{prefix}:* &{prefix}:*{rules}"));

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::atomic::Ordering::Relaxed};
 
-use redis::{InfoDict, Pipeline, RedisError, Value};
+use redis::{Pipeline, RedisError, Value};
 use tokio::io::AsyncWriteExt;
 
 use super::{ConnectOptions, Host, Login, ServerRole};
@@ -171,16 +171,14 @@ impl Host {
     async fn greet(&self, stream: &mut Stream) -> Result<ServerKind, HandshakeError> {
         let mut questions = redis::pipe();
         questions.cmd("HELLO");
-        if self.role != ServerRole::Sentinel {
-            questions.cmd("INFO").arg("memory");
-        }
         if self.check_slots.is_some() {
             questions.cmd("CLUSTER").arg("SLOTS");
         }
-        // A proxy may have hung up on just this. A refusal does not matter.
-        if !self.hung_up.load(Relaxed) {
-            questions.cmd("CLIENT").arg("SETNAME").arg(&self.options.client_name);
-        }
+        // A proxy may have hung up on the name. A refusal does not matter, but a hang-up must show.
+        match self.hung_up.load(Relaxed) {
+            false => questions.cmd("CLIENT").arg("SETNAME").arg(&self.options.client_name),
+            true => questions.cmd("PING"),
+        };
         let mut answers = self.ask(stream, &questions).await?.into_iter();
         let is_cut_short = answers.len() < questions.len();
         let hello = match answers.next().unwrap_or(Value::Nil) {
@@ -195,12 +193,8 @@ impl Host {
             hello => redis::from_redis_value(hello).unwrap_or_default(),
         };
         self.check_role(&hello)?;
-        let memory = answers.next().and_then(|memory| redis::from_redis_value(memory).ok());
         if let Some(check) = &self.check_slots {
             check(&answers.next().unwrap_or(Value::Nil))?;
-        }
-        if let Some(memory) = memory {
-            self.warn_of_eviction(&memory);
         }
         // Envoy relays HELLO from its shards, but blanks the id.
         let is_single = matches!(hello.get("id"), Some(Value::Int(_)));
@@ -258,19 +252,6 @@ impl Host {
             }
         };
         Err(Error::invalid(format!("{address} is {advice}")))
-    }
-
-    fn warn_of_eviction(&self, memory: &InfoDict) {
-        if let Some(policy) = memory.get::<String>("maxmemory_policy")
-            && policy != "noeviction"
-            && !self.options.warned_of_eviction.swap(true, Relaxed)
-        {
-            tracing::warn!(
-                server = %self.address,
-                policy,
-                "the server can evict held locks when short of memory: set maxmemory-policy to noeviction",
-            );
-        }
     }
 
     /// The error in a reply that any other command would get too.

@@ -31,7 +31,7 @@ pub use self::{
 
 /// Whether this is the key by which clients tell that a master may have forgotten. It never expires.
 pub fn is_marker(key: &[u8]) -> bool {
-    key == b"redbaton:master" || key.starts_with(b"redbaton:master:{")
+    key == b"redbaton:master" || (key.starts_with(b"redbaton:master:{") && key.ends_with(b"}"))
 }
 
 impl Task {

@@ -1,0 +1,241 @@
+//! Keeping records on a server that evicts keys when it is full.
+//!
+//! A `volatile-*` policy evicts only keys that have a TTL, so there a record has none while it is
+//! needed. One that nobody ends, such as a dead client's, gets its TTL from a *sweep*.
+//!
+//! # Invariants
+//!
+//! - **No script goes by a policy that was read over a second ago.** Every call ends with the policy,
+//!   or with a request to read it and to report it in the reply. So knowing it takes no round trip.
+//! - **Every write that prolongs a record sets its TTL anew or removes it.** So clients that disagree
+//!   about the policy, as an earlier release does, cannot make it expire early.
+//! - **One client at a time sweeps a master,** from a cursor that they share.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Once},
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use redis::Value;
+
+use super::{
+    inbox::Inbox,
+    keys::Keys,
+    master_check::marker_keys,
+    reply::{Done, FromReply, reply},
+    scan::{self, scan},
+    script::{ScriptCall, millis, script},
+};
+use crate::{
+    env,
+    transport::{Call, ShardAddress, Transport},
+    values::{Error, ErrorKind, Result, Settings},
+};
+
+/// How long a reading of the policy stands. One call reads it again after half of that.
+const FRESH: Duration = Duration::from_secs(1);
+/// Leaves the server nine tenths of its time during a pass.
+const PAGE_GAP: Duration = Duration::from_millis(4);
+/// How much later the next pass starts for each key that is not ours. Scanning past those then takes
+/// about 1% of the server's time.
+const REST_PER_KEY: Duration = Duration::from_micros(100);
+const REST_AFTER_REFUSAL: Duration = Duration::from_secs(10);
+const RECORDS_AT_ONCE: usize = 16;
+
+/// What follows a marker's key in that of its master's sweep.
+pub(super) const SWEEP: &str = ":sweep";
+
+script! {
+    struct TakeTurn { from: String, to: u64, cost: Duration }
+    runs "sweep/turn" on Record -> SweepTurn;
+}
+
+script! {
+    struct SweepRecord {}
+    runs "sweep/record" on BothKeys -> Done;
+}
+
+reply! {
+    enum SweepTurn {
+        "scan" => Scan { cursor: u64 },
+        "wait" => Wait { rest: Duration },
+        "over" | "conflict" => Over,
+        "denied" => Denied,
+    }
+}
+
+/// What a master may evict, as `lua/lib/policy.lua` reports it.
+#[derive(Clone, Copy, PartialEq)]
+enum Policy {
+    NoEviction,
+    Volatile,
+    AllKeys,
+}
+
+/// What a client knows of the eviction policies of one deployment's masters.
+pub(super) struct Eviction {
+    /// That of the client's own runtime.
+    pub transport: Transport,
+    inbox: Arc<Inbox>,
+    settings: Settings,
+    shards: Mutex<HashMap<ShardAddress, PolicyReading>>,
+    warning: Once,
+}
+
+struct PolicyReading {
+    policy: Policy,
+    /// When the call that read it was sent.
+    read: Instant,
+    asked: Instant,
+}
+
+impl Eviction {
+    pub fn new(transport: Transport, inbox: &Arc<Inbox>, settings: &Settings) -> Arc<Self> {
+        Arc::new(Self {
+            transport,
+            inbox: inbox.clone(),
+            settings: settings.clone(),
+            shards: Mutex::default(),
+            warning: Once::new(),
+        })
+    }
+
+    /// The last argument of a call about `key` that is sent `now`.
+    pub fn argument(&self, key: &[u8], now: Instant) -> &'static [u8] {
+        if let Some(shard) = self.transport.shard(key)
+            && let Some(known) = self.shards.lock().get_mut(&shard)
+        {
+            let is_fresh = now < known.read + FRESH && now < known.asked + FRESH / 2;
+            match known.policy {
+                Policy::NoEviction if is_fresh => return b"noeviction",
+                Policy::Volatile if is_fresh => return b"volatile",
+                _ => known.asked = now,
+            }
+        }
+        if self.settings.allow_eviction { b"ask-allow" } else { b"ask" }
+    }
+
+    /// Takes the policy off the end of that call's replies, if it is there.
+    pub fn take_report(self: &Arc<Self>, key: &[u8], sent: Instant, replies: &mut Vec<Value>) {
+        let Some(Value::BulkString(word)) = replies.last() else { return };
+        let policy = match &word[..] {
+            b"noeviction" => Policy::NoEviction,
+            b"volatile" => Policy::Volatile,
+            b"allkeys" => Policy::AllKeys,
+            _ => return,
+        };
+        replies.pop();
+        let Some(shard) = self.transport.shard(key) else { return };
+        let reading = PolicyReading { policy, read: sent, asked: sent };
+        let previous = self.shards.lock().insert(shard.clone(), reading);
+        let topology = &self.transport.topology;
+        match (previous.map(|it| it.policy), policy) {
+            (None, _) => topology.spawn(self.clone().watch(shard)),
+            (Some(previous), _) if previous == policy => {}
+            // A renewal takes the TTL off.
+            (_, Policy::Volatile) => self.inbox.recheck_claims(),
+            (_, Policy::AllKeys) => tracing::warn!(server = %topology.target, "{ALL_KEYS}"),
+            (_, Policy::NoEviction) => {}
+        }
+    }
+
+    /// Sweeps for as long as there may be records without a TTL, and reads the policy for holders who
+    /// make no calls. With neither to do, it forgets the shard, and the next call starts it again.
+    async fn watch(self: Arc<Self>, shard: ShardAddress) {
+        let mut next_sweep = None;
+        loop {
+            let now = env::now();
+            let is_due = {
+                let mut shards = self.shards.lock();
+                let Some(known) = shards.get(&shard) else { return };
+                let is_stale = now >= known.read + FRESH;
+                if known.policy == Policy::Volatile {
+                    next_sweep.get_or_insert(now);
+                }
+                if is_stale && next_sweep.is_none() && !self.inbox.has_claims() {
+                    shards.remove(&shard);
+                    return;
+                }
+                let has_ttls = known.policy != Policy::Volatile;
+                next_sweep.is_some_and(|at| at <= now)
+                    || (is_stale && has_ttls && self.inbox.has_claims())
+            };
+            if is_due {
+                next_sweep = match self.sweep(&shard).await {
+                    Ok(rest) => rest.map(|rest| env::now() + rest),
+                    Err(error) if error.is_outage() || next_sweep.is_none() => next_sweep,
+                    Err(error) => {
+                        let server = &self.transport.topology.target;
+                        let warn = || tracing::warn!(%server, %error, "cannot keep or sweep records on a server that evicts");
+                        self.warning.call_once(warn);
+                        Some(now + REST_AFTER_REFUSAL)
+                    }
+                };
+            }
+            env::sleep(FRESH).await;
+        }
+    }
+
+    /// Sweeps while it has the turn. Gives how long to rest, or `None` if there is nothing to sweep.
+    async fn sweep(self: &Arc<Self>, shard: &ShardAddress) -> Result<Option<Duration>> {
+        let Self { transport, settings, .. } = &**self;
+        let timeout = settings.response_timeout;
+        let node = transport.master_of(shard, env::now() + timeout).await?;
+        let mut markers = marker_keys(&settings.prefix, transport, &node);
+        let Some(marker) = transport.has_slots(&node).then(|| markers.next()).flatten() else {
+            self.shards.lock().remove(shard);
+            return Ok(None);
+        };
+        let key = marker + SWEEP;
+        let pattern = Keys::pattern(&settings.prefix, "");
+        let mut progress = TakeTurn { from: String::new(), to: 0, cost: Duration::ZERO };
+        loop {
+            let cursor = match self.call(&[key.as_bytes()], progress).await? {
+                SweepTurn::Scan { cursor } => cursor,
+                SweepTurn::Wait { rest } => return Ok(Some(rest)),
+                SweepTurn::Over => return Ok(None),
+                SweepTurn::Denied => {
+                    return Err(Error::new(ErrorKind::Denied, "PERSIST is refused"));
+                }
+            };
+            let page = scan(transport, &node, cursor, &pattern, timeout).await?;
+            let others = scan::PAGE.saturating_sub(page.keys.len() as u32);
+            let sweep_record = |key: String| async move {
+                let keys = Keys::of_lock_with(&key);
+                // One that fails is found again by the next pass.
+                let keys = [keys.record().as_bytes(), keys.second().as_bytes()];
+                let _ = self.call(&keys, SweepRecord {}).await;
+            };
+            stream::iter(page.keys).for_each_concurrent(RECORDS_AT_ONCE, sweep_record).await;
+            let cost = others * REST_PER_KEY;
+            progress = TakeTurn { from: cursor.to_string(), to: page.cursor, cost };
+            env::sleep(PAGE_GAP).await;
+        }
+    }
+
+    /// It passes by the batcher, which a quorum's node does not have.
+    async fn call<S: ScriptCall>(self: &Arc<Self>, keys: &[&[u8]], script: S) -> Result<S::Reply> {
+        let sent = env::now();
+        let retention = millis(self.settings.retention).to_string();
+        let own = script.args();
+        let mut args = vec![retention.as_bytes(), b"0", b""];
+        args.extend(own.iter().chain([self.argument(keys[0], sent)]));
+        let call = Call::new(&S::procedure().script, keys, &args);
+        let deadline = sent + self.settings.response_timeout;
+        let response = self.transport.eval(call, None, deadline).await?;
+        let mut replies = response.reply.into_sequence().unwrap_or_default();
+        self.take_report(keys[0], sent, &mut replies);
+        S::Reply::from_reply(replies.first().unwrap_or(&Value::Nil))
+    }
+}
+
+const ALL_KEYS: &str = "the server's maxmemory-policy is allkeys-*, so it can evict a lock that is \
+    held: set it to noeviction or volatile-lru, or accept that risk with allow_eviction";
+
+/// For a script that has answered `evictable`.
+pub(super) fn evictable() -> Error {
+    Error::new(ErrorKind::Server, ALL_KEYS).not_run()
+}

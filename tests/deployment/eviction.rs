@@ -1,0 +1,416 @@
+//! A server that is also a cache.
+
+use std::{
+    env,
+    time::{Duration, Instant},
+};
+
+use futures::future::try_join_all;
+use redbaton::{Client, ClientBuilder, ErrorKind, Lock, Outcome, Pipeline, Quorum};
+use redbaton_testkit::{Cluster, Process, Server, eventually, eventually_blocking};
+
+use crate::{
+    acl::documented_rule,
+    helpers::{LONG, Log, assert_fails, connect, granted, key, patient, queue_for},
+};
+
+const LIMIT: &str = "500mb";
+const BRIEF: Duration = Duration::from_millis(200);
+/// A lease that a test sits out.
+const SHORT: Duration = Duration::from_secs(3);
+const NO_TTL: i64 = -1;
+
+fn cache(policy: &str) -> Server {
+    Server::builder().config(format!("maxmemory {LIMIT}\nmaxmemory-policy {policy}")).start()
+}
+
+fn set_policy(server: &Server, policy: &str) {
+    server.run(&["CONFIG", "SET", "maxmemory-policy", policy]);
+}
+
+/// Leaves the server short of memory until it has evicted every key that has a TTL.
+fn evict_all(server: &Server) {
+    server.run(&["SET", "cached", "page", "EX", "3600"]);
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    eventually_blocking("every key with a TTL is evicted", || {
+        server.info("db0").is_none_or(|keys| keys.contains("expires=0,"))
+    });
+    server.run(&["CONFIG", "SET", "maxmemory", LIMIT]);
+}
+
+fn ttl(server: &Server, name: &str) -> i64 {
+    server.query(&["PTTL", &key(name)])
+}
+
+fn calls(server: &Server, command: &str) -> u64 {
+    let Some(statistics) = server.info(&format!("cmdstat_{command}")) else { return 0 };
+    statistics.split(['=', ',']).nth(1).unwrap().parse().unwrap()
+}
+
+/// A latch or a limiter remembers its requests for three response timeouts.
+fn forgetful(server: &Server) -> ClientBuilder {
+    Client::builder(server.url()).retention(BRIEF).response_timeout(Duration::from_secs(2))
+}
+
+/// Leaves a hold that nobody renews or releases.
+async fn abandon(lock: impl Into<Lock>) {
+    let guard = lock.into().lock().lease(SHORT).await.unwrap();
+    let _ticket = guard.detach(BRIEF).await.unwrap();
+}
+
+async fn run_job(client: &Client) -> Outcome<(), ()> {
+    client.once("job").remember(LONG).run(async { Ok(()) }).await.unwrap()
+}
+
+async fn leave_lasting_records(client: &Client) {
+    assert!(matches!(run_job(client).await, Outcome::Ran(())));
+    assert!(client.count_down_latch("latch").try_set_count(2).await.unwrap());
+    assert!(client.rate_limiter("rate", 1, LONG).try_acquire().await.unwrap().is_admitted());
+    client.semaphore("pool", 1).set_permits(7).await.unwrap();
+}
+
+async fn assert_lasting_records(client: &Client) {
+    assert!(matches!(run_job(client).await, Outcome::Done));
+    assert_eq!(client.count_down_latch("latch").count().await.unwrap(), Some(2));
+    assert!(!client.rate_limiter("rate", 1, LONG).try_acquire().await.unwrap().is_admitted());
+    assert_eq!(client.semaphore("pool", 1).available().await.unwrap(), 7);
+}
+
+async fn assert_all_is_kept(server: &Server, url: &str, has_failover_protection: bool) {
+    let builder = patient(url).lease(LONG).waiter_timeout(LONG);
+    let builder = builder.failover_protection(has_failover_protection);
+    let a = builder.clone().connect().await.unwrap();
+    let b = builder.connect().await.unwrap();
+    leave_lasting_records(&a).await;
+    let _alone = a.mutex("alone").lock().await.unwrap();
+    let renewed = a.mutex("renewed").lock().await.unwrap();
+    renewed.extend(2 * LONG).await.unwrap();
+    let writer = a.mutex("writer").lock().await.unwrap();
+    writer.execute::<()>(Pipeline::new().incr(a.tagged_key("writer", "n"), 1)).await.unwrap();
+    let _reader = a.read_write_lock("read").read().await.unwrap();
+    let _permit = a.semaphore("permit", 1).acquire().await.unwrap();
+    let ticket = a.mutex("ticket").lock().await.unwrap().detach(LONG).await.unwrap();
+    let first = a.fair_lock("wanted").lock().await.unwrap();
+    let waiter = queue_for(&b.fair_lock("wanted")).await;
+
+    evict_all(server);
+
+    for name in ["alone", "renewed", "writer", "read", "ticket"] {
+        assert!(b.mutex(name).try_lock().await.unwrap().is_none(), "{name}");
+    }
+    assert!(b.semaphore("permit", 1).try_acquire().await.unwrap().is_none());
+    assert_lasting_records(&b).await;
+    b.resume(&ticket).await.unwrap().unlock().await.unwrap();
+    assert_eq!(server.query::<u32>(&["LLEN", &(key("wanted") + ":queue")]), 1);
+    first.unlock().await.unwrap();
+    let second = granted(waiter).await;
+    evict_all(server);
+    assert!(a.fair_lock("wanted").try_lock().await.unwrap().is_none());
+
+    second.unlock().await.unwrap();
+    renewed.unlock().await.unwrap();
+    for name in ["wanted", "renewed", "ticket"] {
+        assert_ne!(ttl(server, name), NO_TTL, "{name} is idle");
+    }
+}
+
+#[tokio::test]
+async fn a_full_cache_evicts_nothing_that_is_in_use() {
+    for policy in ["volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl"] {
+        let server = cache(policy);
+        assert_all_is_kept(&server, &server.url(), policy != "volatile-ttl").await;
+    }
+}
+
+#[tokio::test]
+async fn a_policy_that_cannot_be_read_is_taken_to_evict() {
+    let server = cache("volatile-lru");
+    server.run(&["ACL", "SETUSER", "app", "on", ">pw", "~*", "&*", "+@all", "-info", "-config"]);
+    assert_all_is_kept(&server, &format!("redis://app:pw@{}", server.addr()), true).await;
+}
+
+fn user_with_documented_rule(server: &Server) -> String {
+    let rule = documented_rule().replacen("user", "ACL SETUSER", 1);
+    server.run(&rule.split(' ').collect::<Vec<_>>());
+    format!("redis://locks:secret@{}", server.addr())
+}
+
+#[tokio::test]
+async fn the_documented_rule_is_enough_to_keep_and_to_sweep() {
+    let server = cache("volatile-lru");
+    let builder = patient(&user_with_documented_rule(&server)).retention(BRIEF);
+    let client = builder.connect().await.unwrap();
+    let _guard = client.mutex("held").lock().lease(LONG).await.unwrap();
+    abandon(client.mutex("lapsed")).await;
+    eventually("the ticket is swept", async || server.keys() == [key("held")]).await;
+    assert_eq!(ttl(&server, "held"), NO_TTL);
+    assert_eq!(server.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
+}
+
+#[tokio::test]
+async fn a_ttl_that_was_there_does_not_expire_under_a_holder() {
+    let server = cache("volatile-lru");
+    let client = patient(&server.url()).lease(LONG).connect().await.unwrap();
+    // The first is the usual way to take and to renew, and the second is the general one.
+    for request in [client.mutex("x").lock(), client.mutex("x").lock().min_hold(BRIEF)] {
+        client.mutex("x").lock().await.unwrap().unlock().await.unwrap();
+        assert_ne!(ttl(&server, "x"), NO_TTL);
+        let guard = request.await.unwrap();
+        assert_eq!(ttl(&server, "x"), NO_TTL);
+
+        // As a client does that knows nothing of eviction.
+        server.run(&["PEXPIRE", &key("x"), "3610000"]);
+        guard.extend(2 * LONG).await.unwrap();
+        assert_eq!(ttl(&server, "x"), NO_TTL);
+        guard.unlock().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_user_without_persist_locks_under_a_ttl_and_is_warned() {
+    let log = Log::capture();
+    let server = cache("volatile-lru");
+    let url = user_with_documented_rule(&server);
+    server.run(&["ACL", "SETUSER", "locks", "-persist", "-pttl", "-scan"]);
+    let client = connect(&url).await;
+    client.mutex("x").lock().await.unwrap().unlock().await.unwrap();
+
+    let guard = client.mutex("x").lock().lease(LONG).await.unwrap();
+    assert!(ttl(&server, "x") > LONG.as_millis() as i64 / 2);
+    guard.extend(4 * LONG).await.unwrap();
+    assert!(ttl(&server, "x") > 2 * LONG.as_millis() as i64);
+    let warning = ["WARN", "PERSIST", &server.addr().to_string()];
+    eventually("it has warned", async || log.count(&warning) == 1).await;
+}
+
+#[tokio::test]
+async fn a_server_that_evicts_nothing_keeps_every_ttl_and_is_not_swept() {
+    let unlimited = |policy| Server::builder().config(format!("maxmemory-policy {policy}")).start();
+    for server in [cache("noeviction"), unlimited("volatile-lru"), unlimited("allkeys-lru")] {
+        let client = connect(&server.url()).await;
+        leave_lasting_records(&client).await;
+        let _guard = client.mutex("x").lock().await.unwrap();
+        for key in server.keys() {
+            assert!(server.query::<i64>(&["PTTL", &key]) > 0, "{key}");
+        }
+        let infos = calls(&server, "info");
+        for _ in 0..200 {
+            client.mutex("y").lock().await.unwrap().unlock().await.unwrap();
+        }
+        // The policy is read by the clock. A reading in each cycle would show.
+        assert!(calls(&server, "info") - infos < 200);
+        assert_eq!(["persist", "scan"].map(|command| calls(&server, command)), [0, 0]);
+        assert!(!server.query::<bool>(&["EXISTS", "redbaton:master:sweep"]));
+    }
+}
+
+#[tokio::test]
+async fn a_red_locks_votes_and_last_token_are_kept() {
+    let servers = [(); 3].map(|()| cache("volatile-lru"));
+    let quorum = |servers: &[Server]| {
+        let nodes = servers.iter().map(|node| patient(&node.url()).retention(BRIEF).lease(LONG));
+        Quorum::builder().max_lease(LONG).build(nodes.map(|it| it.connect_lazy().unwrap())).unwrap()
+    };
+    let (a, b) = (quorum(&servers), quorum(&servers));
+    let guard = a.red_lock("x").lock().await.unwrap();
+    servers.iter().for_each(evict_all);
+    assert!(b.red_lock("x").try_lock().await.unwrap().is_none());
+    guard.unlock().await.unwrap();
+    let is_swept = |server: &Server| !server.keys().contains(&key("x"));
+    eventually("the votes are swept", async || servers.iter().all(is_swept)).await;
+
+    // A token that is ahead of the node's clock is all that keeps the next from being lower.
+    let server = &servers[..1];
+    server[0].run(&["HSET", &key("y"), "format", "red/1", "token", "4102444800000000"]);
+    quorum(server).red_lock("y").lock().await.unwrap().unlock().await.unwrap();
+    assert_eq!(ttl(&server[0], "y"), NO_TTL);
+}
+
+#[tokio::test]
+async fn where_no_key_is_safe_nothing_is_promised() {
+    let server = cache("allkeys-lru");
+    let client = connect(&server.url()).await;
+    let quorum = Quorum::new([client.clone()]).unwrap();
+    for outcome in [
+        client.mutex("x").lock().await.map(drop),
+        client.fair_lock("x").try_lock().await.map(drop),
+        client.semaphore("x", 2).acquire().await.map(drop),
+        client.simple_lock("x").lock().await.map(drop),
+        client.once("x").begin().await.map(drop),
+        client.count_down_latch("x").try_set_count(1).await.map(drop),
+        client.rate_limiter("x", 1, LONG).acquire().await.map(drop),
+        quorum.red_lock("x").lock().await.map(drop),
+    ] {
+        let error =
+            assert_fails(outcome, ErrorKind::Server, &["maxmemory-policy", "allow_eviction"]);
+        assert!(!error.is_retryable());
+    }
+    assert!(client.mutex("x").status().await.unwrap().holders().is_empty());
+    assert!(server.keys().iter().all(|key| key == "redbaton:roster"), "{:?}", server.keys());
+
+    set_policy(&server, "volatile-lru");
+    let _guard = client.mutex("x").lock().await.unwrap();
+    assert_eq!(ttl(&server, "x"), NO_TTL);
+}
+
+#[tokio::test]
+async fn a_change_to_allkeys_refuses_new_locks_and_lets_holders_finish() {
+    let log = Log::capture();
+    let server = cache("noeviction");
+    let client = connect(&server.url()).await;
+    let guard = client.mutex("held").lock().lease(LONG).await.unwrap();
+
+    set_policy(&server, "allkeys-lfu");
+
+    let warning = ["WARN", "maxmemory-policy", &server.addr().to_string()];
+    eventually("it has noticed", async || log.count(&warning) > 0).await;
+    assert_fails(client.mutex("new").lock().await, ErrorKind::Server, &["maxmemory-policy"]);
+    guard.extend(2 * LONG).await.unwrap();
+    guard.unlock().await.unwrap();
+}
+
+#[tokio::test]
+async fn what_was_written_before_a_change_of_policy_follows_it() {
+    let server = cache("noeviction");
+    let builder = patient(&server.url()).retention(BRIEF).failover_protection(false);
+    let gone = builder.clone().connect().await.unwrap();
+    leave_lasting_records(&gone).await;
+    gone.close().await.unwrap();
+    let client = builder.connect().await.unwrap();
+    let _guard = client.mutex("held").lock().fixed_lease(LONG).await.unwrap();
+    let lasting = [key("held"), key("job") + ":once", key("latch"), key("rate"), key("pool")];
+    let ttls = || lasting.each_ref().map(|key| server.query::<i64>(&["PTTL", key]));
+
+    set_policy(&server, "volatile-lru");
+    eventually("none has a TTL", async || ttls() == [NO_TTL; 5]).await;
+    evict_all(&server);
+    assert!(connect(&server.url()).await.mutex("held").try_lock().await.unwrap().is_none());
+    assert_lasting_records(&client).await;
+
+    set_policy(&server, "noeviction");
+    let has_sweep = || server.query::<bool>(&["EXISTS", "redbaton:master:sweep"]);
+    eventually("the sweep has ended", async || !has_sweep()).await;
+    assert!(ttls().iter().all(|ttl| *ttl > 600_000), "{:?}", ttls());
+}
+
+#[tokio::test]
+async fn a_record_that_has_outlived_its_use_counts_for_nothing() {
+    let server = cache("volatile-lru");
+    // So that only the next use can find the records.
+    server.run(&["ACL", "SETUSER", "default", "-scan"]);
+    let client = forgetful(&server).connect().await.unwrap();
+    abandon(client.semaphore("pool", 1)).await;
+    abandon(client.mutex("lock")).await;
+    let _ = client.rate_limiter("rate", 1, BRIEF).burst(1).try_acquire().await.unwrap();
+    tokio::time::sleep(SHORT + 2 * BRIEF).await;
+
+    let _permits = client.semaphore("pool", 3).try_acquire_many(3).await.unwrap().unwrap();
+    let larger = client.rate_limiter("rate", 1, LONG).burst(5);
+    eventually("the limiter starts anew", async || larger.available().await.unwrap() == 5).await;
+    client.mutex("lock").try_lock().await.unwrap().unwrap().unlock().await.unwrap();
+    assert_ne!(ttl(&server, "lock"), NO_TTL);
+}
+
+#[tokio::test]
+async fn the_sweep_takes_only_what_is_ours_and_has_ended() {
+    let server = cache("volatile-lru");
+    server.run(&["RPUSH", &(key("list") + ":queue"), "theirs"]);
+    server.run(&["HSET", &key("hash"), "their", "data"]);
+    server.run(&["SET", &key("text"), "theirs"]);
+    let mut kept = server.keys();
+    server.run(&["RPUSH", &(key("orphan") + ":queue"), "waiter:ab-1"]);
+    let builder = forgetful(&server).waiter_timeout(LONG);
+    let client = builder.connect().await.unwrap();
+    let _guard = client.fair_lock("held").lock().lease(LONG).await.unwrap();
+    let _waiter = queue_for(&client.fair_lock("held")).await;
+    kept.extend([key("held"), key("held") + ":queue"]);
+    client.count_down_latch("latch").ttl(BRIEF).try_set_count(1).await.unwrap();
+    let _ = client.rate_limiter("rate", 1, BRIEF).try_acquire().await.unwrap();
+
+    eventually("the rest has gone", async || server.keys().iter().all(|key| kept.contains(key)))
+        .await;
+    for key in kept {
+        assert_eq!(server.query::<i64>(&["PTTL", &key]), NO_TTL, "{key}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "slow: run by scripts/test --all"]
+async fn each_master_of_a_cluster_has_a_policy_and_a_sweep_of_its_own() {
+    let cluster = Cluster::start_with(Server::builder().config(format!("maxmemory {LIMIT}")));
+    let policies = ["volatile-lru", "volatile-ttl", "allkeys-lru"];
+    let masters = cluster.masters();
+    for (master, policy) in masters.iter().zip(policies) {
+        set_policy(&master.server, policy);
+    }
+    let client = patient(&cluster.url()).retention(BRIEF).connect().await.unwrap();
+    let mut guards = Vec::new();
+    for (master, policy) in masters.iter().zip(policies) {
+        let is_there =
+            |name: &String| cluster.owner(&key(name)).server.port() == master.server.port();
+        let mut names = (0..).map(|number| format!("name {number}")).filter(is_there);
+        let held = names.next().unwrap();
+        let outcome = client.mutex(&held).lock().lease(LONG).await;
+        if policy == "allkeys-lru" {
+            assert_fails(outcome, ErrorKind::Server, &["maxmemory-policy"]);
+            continue;
+        }
+        guards.push(outcome.unwrap());
+        abandon(client.mutex(names.next().unwrap())).await;
+        eventually("the ticket is swept", async || master.server.keys() == [key(&held)]).await;
+        assert_eq!(ttl(&master.server, &held), NO_TTL);
+    }
+}
+
+const NAMES: usize = 10_000;
+/// How many keys the cache has: 100,000 unless set.
+const OTHER_KEYS: &str = "REDBATON_TEST_OTHER_KEYS";
+const LEASE: Duration = Duration::from_secs(5);
+const VICTIMS_URL: &str = "REDBATON_TEST_VICTIMS_URL";
+
+async fn hold_until_killed(url: &str) {
+    let client = patient(url).retention(BRIEF).connect().await.unwrap();
+    let lock = |name: usize| client.mutex(name.to_string()).lock().fixed_lease(LEASE).into_future();
+    let guards = try_join_all((0..NAMES).map(lock)).await.unwrap();
+    println!("holding {}", guards.len());
+    std::future::pending().await
+}
+
+#[tokio::test]
+#[ignore = "slow: run by scripts/test --all"]
+async fn a_killed_process_is_swept_once_from_among_many_keys() {
+    if let Ok(url) = env::var(VICTIMS_URL) {
+        return hold_until_killed(&url).await;
+    }
+    let server = cache("volatile-lru");
+    // The victim must not sweep, so that there is one pass to count.
+    server.run(&["ACL", "SETUSER", "victim", "on", ">pw", "~*", "&*", "+@all", "-scan"]);
+    let test = "eviction::a_killed_process_is_swept_once_from_among_many_keys";
+    let url = format!("redis://victim:pw@{}", server.addr());
+    let victim = Process::spawn(Process::test_command(test).env(VICTIMS_URL, url));
+    assert_eq!(victim.expect_line("holding"), NAMES.to_string());
+    victim.kill();
+    let killed = Instant::now();
+    let size = || server.query::<usize>(&["DBSIZE"]);
+    assert_eq!(size(), NAMES + 2);
+    assert!(server.info("db0").unwrap().contains("expires=0,"));
+    let other_keys = env::var(OTHER_KEYS).map_or(100_000, |count| count.parse().unwrap());
+    let fill = "for n = 1, ARGV[1] do redis.call('SET', 'cached:' .. n, '') end";
+    server.run(&["EVAL", fill, "0", &other_keys.to_string()]);
+    tokio::time::sleep_until((killed + LEASE).into()).await;
+
+    server.run(&["CONFIG", "RESETSTAT"]);
+    let mut clients = Vec::new();
+    for _ in 0..4 {
+        let client = patient(&server.url()).retention(BRIEF).connect().await.unwrap();
+        client.mutex("other").status().await.unwrap();
+        clients.push(client);
+    }
+    // The marker and the sweep's record stay.
+    eventually("only the cache is left", async || size() == other_keys + 2).await;
+
+    let pages = (other_keys + NAMES) as u64 / 500;
+    let scans = calls(&server, "scan");
+    println!("{scans} scans: {:?}", server.info("cmdstat_scan"));
+    assert!((pages / 2..2 * pages).contains(&scans), "{scans} scans for {pages} pages");
+}
