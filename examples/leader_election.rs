@@ -6,7 +6,7 @@ mod support;
 
 use std::{env, error::Error, future::pending, process::Command, time::Duration};
 
-use redbaton::{Client, ErrorKind, Leaders};
+use redbaton::{Client, Leaders};
 
 use crate::support::{Process, Server};
 
@@ -18,21 +18,15 @@ const LEASE: Duration = Duration::from_secs(2);
 
 /// What each instance of the service runs.
 async fn stand(url: &str, name: &str) -> Result {
-    let client = Client::builder(url).lease(LEASE).outage_limit(Duration::MAX).connect().await?;
-    loop {
-        // The value tells everyone who leads. It could be an address.
-        let leadership = client.election(ELECTION).campaign(name).await?;
-        // A paused leader can outlast its term unawares, so stores should check this token.
-        let token = leadership.token();
-        let lead = async {
-            println!("leading with {token:?}");
-            pending::<()>().await;
-        };
-        match leadership.run(lead).await {
-            Err(error) if error.kind() == ErrorKind::Lost => eprintln!("standing again: {error}"),
-            ended => return Ok(ended?),
-        }
-    }
+    let client = Client::builder(url).lease(LEASE).connect().await?;
+    // A paused leader can outlast its term unawares, so stores should check the token.
+    let lead = async |token| {
+        println!("leading with {token:?}");
+        pending::<()>().await;
+    };
+    // The value tells everyone who leads. It could be an address.
+    client.election(ELECTION).run(name, lead).await?;
+    Ok(())
 }
 
 async fn next_leader(leaders: &mut Leaders) -> Result<String> {

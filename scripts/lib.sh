@@ -86,6 +86,16 @@ install_server() {
   fi
 }
 
+# Prints each initdb that there is. Debian keeps PostgreSQL's programs off the PATH.
+find_postgres() {
+  compgen -G '/usr/lib/postgresql/*/bin/initdb' || command -v initdb
+}
+
+# Installs PostgreSQL where it is missing and there is apt-get.
+try_install_postgres() {
+  find_postgres >/dev/null || ! have apt-get || apt_install postgresql
+}
+
 # The last release, whose programs and running clients the current code must keep working with.
 # shellcheck disable=SC2034 # The scripts that source this use it.
 release=3891cfe
