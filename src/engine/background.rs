@@ -193,9 +193,14 @@ impl Engine {
     /// Ends the waits of all but holders, and gives the holds until `timeout` to end. The caller closes next.
     pub async fn drain(&self, timeout: Duration) -> Result<()> {
         self.host(async {
+            let start = env::now();
             env::timeout(timeout, self.background.registry.drain()).await.map_err(|_| {
                 Error::new(ErrorKind::Busy, format!("a lock was still held after {timeout:?}"))
-            })
+            })?;
+            // A close would cut short an `unlock` that has yet to get its answer.
+            let time_left = timeout.saturating_sub(env::since(start));
+            let _ = env::timeout(time_left, self.background.releases.unattended()).await;
+            Ok(())
         })
         .await
     }

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use futures::future::BoxFuture;
 use tokio::sync::Notify;
 
-use super::{background::Background, door::Retries, wait::Reachability};
+use super::{background::Background, door::Retries, registry::Phase, wait::Reachability};
 use crate::{
     env::{self, Mutex},
     store::{Claim, Doubt, Identity, ReleaseArgs, Released},
@@ -27,6 +27,8 @@ pub(super) const WITHDRAWAL_GRACE: Duration = Duration::from_millis(200);
 #[derive(Default)]
 pub(super) struct Releases {
     count: AtomicUsize,
+    /// How many of them have not been left to the background.
+    awaited: AtomicUsize,
     serial: AtomicU64,
     /// For each lock, the background releases that have yet to make their first attempt.
     unsent: Mutex<HashMap<Identity, BTreeSet<u64>>>,
@@ -58,11 +60,17 @@ struct OwedRelease {
     attached: Option<Box<dyn Send>>,
     /// Its number in `Releases::unsent`.
     serial: Option<u64>,
+    is_awaited: bool,
 }
 
 impl Releases {
     pub(super) async fn finished(&self) {
         env::until(&self.progress, || self.count.load(Ordering::SeqCst) == 0).await;
+    }
+
+    /// Waits until no caller awaits a release.
+    pub(super) async fn unattended(&self) {
+        env::until(&self.progress, || self.awaited.load(Ordering::SeqCst) == 0).await;
     }
 
     /// Waits for every release of a client that is closing, and says whether all were confirmed.
@@ -107,6 +115,7 @@ impl Drop for HeldOpen<'_> {
 impl Release {
     pub fn new(background: &Arc<Background>, claim: Arc<dyn Claim>, args: ReleaseArgs) -> Self {
         background.releases.count.fetch_add(1, Ordering::SeqCst);
+        background.releases.awaited.fetch_add(1, Ordering::SeqCst);
         let terms = claim.terms();
         let lease = terms.lease.max(terms.min_hold.unwrap_or_default());
         Self(Some(OwedRelease {
@@ -118,6 +127,7 @@ impl Release {
             only_in: None,
             attached: None,
             serial: None,
+            is_awaited: true,
         }))
     }
 
@@ -180,6 +190,7 @@ impl Drop for Release {
         let identity = pending.claim.store().identity().clone();
         background.releases.unsent.lock().entry(identity).or_default().insert(serial);
         pending.serial = Some(serial);
+        pending.mark_unattended();
         background.spawner.spawn(async move {
             if let Err(error) = pending.run(pending.longest_lease).await {
                 if pending.background.registry.check_open().is_err() {
@@ -215,6 +226,16 @@ impl OwedRelease {
         }
     }
 
+    fn mark_unattended(&mut self) {
+        let Background { releases, registry, .. } = &*self.background;
+        if std::mem::take(&mut self.is_awaited)
+            && releases.awaited.fetch_sub(1, Ordering::SeqCst) == 1
+            && registry.check_before(Phase::Draining).is_err()
+        {
+            releases.progress.notify_waiters();
+        }
+    }
+
     fn mark_sent(&mut self) {
         if let Some(serial) = self.serial.take() {
             let releases = &self.background.releases;
@@ -236,6 +257,7 @@ impl OwedRelease {
 impl Drop for OwedRelease {
     fn drop(&mut self) {
         self.mark_sent();
+        self.mark_unattended();
         self.background.releases.end_one();
     }
 }

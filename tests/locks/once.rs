@@ -274,3 +274,26 @@ fn a_run_while_the_clock_was_a_year_ahead_blocks_nothing() {
         assert_eq!(succeed(&jobs[1]).await, Outcome::Done);
     });
 }
+
+#[test]
+fn a_drain_waits_for_a_success_that_meets_an_outage() {
+    run(async {
+        let Pair { b, server, .. } = pair().await;
+        let proxy = Proxy::start(&server);
+        let a = patient(&proxy.url()).outage_limit(Duration::ZERO).connect().await.unwrap();
+        let Turn::Yours(job) = a.once("job").begin().await.unwrap() else { panic!() };
+        proxy.turn_away("LOADING");
+        proxy.cut();
+        let before = proxy.total_connections();
+        let completed = tokio::spawn(job.complete());
+        let drained = tokio::spawn(async move { a.drain(NEVER).await });
+        let has_tried = async || completed.is_finished() || proxy.total_connections() > before + 8;
+        eventually("it has tried again", has_tried).await;
+
+        proxy.heal();
+
+        completed.await.unwrap().unwrap();
+        drained.await.unwrap().unwrap();
+        assert!(matches!(b.once("job").begin().await.unwrap(), Turn::Done));
+    });
+}
