@@ -189,6 +189,9 @@ impl Hold {
         self.mode = mode;
         self.lease.change(|state, _| {
             state.holds.update(self.id, |hold| hold.mode = mode);
+            if let Some(min_hold) = &mut state.min_hold {
+                min_hold.write_until = None;
+            }
             state.recount();
         });
         let _catch_up = CatchUp(&self.lease);
@@ -220,16 +223,18 @@ impl Hold {
         if terms.min_hold.is_some()
             && let Some(kept) = &mut self.lease.state.lock().min_hold
         {
-            kept.confirm(self.id);
+            kept.confirm(self.id, terms.mode);
         }
     }
 
     /// Has the release free the lock at once.
     pub fn waive_min_hold(&self) {
-        if !self.lease.background.has_forked()
-            && let Some(min_hold) = &mut self.lease.state.lock().min_hold
-        {
-            min_hold.waive();
+        if !self.lease.background.has_forked() {
+            self.lease.change(|state, now| {
+                if let Some(min_hold) = &mut state.min_hold {
+                    min_hold.waive(now);
+                }
+            });
         }
     }
 

@@ -72,7 +72,7 @@ impl Attempt {
         let timer = state.next_event();
         state.timer = Some(timer);
         if let Some(span) = terms.min_hold.max(grant.min_hold_left) {
-            state.min_hold.get_or_insert_default().promise(now + span);
+            state.min_hold.get_or_insert_default().promise(now + span, terms.mode);
         }
         let lease = Arc::new(Lease {
             background: self.background.clone(),

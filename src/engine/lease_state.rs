@@ -167,6 +167,11 @@ impl LeaseState {
         if now >= self.end() && self.lose_all(Loss::Expired) {
             return vec![Loss::Expired];
         }
+        if self.write_kept_until().is_some_and(|until| until <= now) {
+            self.mode = Mode::Shared;
+            self.renewal.revision += 1;
+            self.renewal.due = now;
+        }
         let mut losses = Vec::new();
         while let Some(limit) = self.holds.needs().limit.filter(|limit| limit.at <= now) {
             self.lose_one(limit.hold, Loss::MaxHold, now);
@@ -204,9 +209,16 @@ impl LeaseState {
     pub fn recount(&mut self) {
         self.renewal.revision += 1;
         // The server keeps an upgradable read as one until it ends.
-        if self.mode != Mode::Upgradable {
+        if self.mode != Mode::Upgradable && self.write_kept_until().is_none() {
             self.mode = self.holds.needs().mode.unwrap_or(self.mode);
         }
+    }
+
+    /// The end of a writer's minimum hold, if that is all that keeps the lease exclusive.
+    fn write_kept_until(&self) -> Option<Instant> {
+        let until = self.min_hold.as_ref()?.write_until?;
+        let only_reads = self.holds.needs().mode == Some(Mode::Shared);
+        (self.mode == Mode::Exclusive && only_reads).then_some(until)
     }
 
     /// When to renew next: two more tries fit in before the lease runs out.
@@ -223,6 +235,9 @@ impl LeaseState {
         let mut next = self.end();
         if let Some(limit) = self.holds.needs().limit {
             next = next.min(limit.at);
+        }
+        if let Some(until) = self.write_kept_until() {
+            next = next.min(until);
         }
         if self.wants_renewal() {
             next = next.min(self.renewal.due);

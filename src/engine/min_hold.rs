@@ -6,12 +6,14 @@
 use std::time::{Duration, Instant};
 
 use super::hold_table::HoldId;
-use crate::store::MinHold;
+use crate::{store::MinHold, values::Mode};
 
 #[derive(Default)]
 pub(super) struct MinHoldState {
     /// The latest that a caller was promised.
     promised: Option<Instant>,
+    /// The same among writers. Until then readers stay out, even if the owner only reads.
+    pub write_until: Option<Instant>,
     /// The latest that the server may have heard of.
     asked: Option<Instant>,
     /// An owner makes one request at a time, so there is one at most.
@@ -31,19 +33,23 @@ impl MinHoldState {
         self.asked = self.asked.max(Some(until));
     }
 
-    pub fn promise(&mut self, until: Instant) {
+    pub fn promise(&mut self, until: Instant, mode: Mode) {
         self.promised = self.promised.max(Some(until));
-    }
-
-    /// The caller is about to get the hold.
-    pub fn confirm(&mut self, hold: HoldId) {
-        if let Some(pending) = self.pending.take_if(|pending| pending.hold == hold) {
-            self.promise(pending.until);
+        if mode == Mode::Exclusive {
+            self.write_until = self.write_until.max(Some(until));
         }
     }
 
-    pub fn waive(&mut self) {
-        *self = Self { asked: self.asked.max(self.promised), ..Self::default() };
+    /// The caller is about to get the hold.
+    pub fn confirm(&mut self, hold: HoldId, mode: Mode) {
+        if let Some(pending) = self.pending.take_if(|pending| pending.hold == hold) {
+            self.promise(pending.until, mode);
+        }
+    }
+
+    pub fn waive(&mut self, now: Instant) {
+        let write_until = self.write_until.map(|_| now);
+        *self = Self { asked: self.asked.max(self.promised), write_until, ..Self::default() };
     }
 
     /// What a renewal should ask for.

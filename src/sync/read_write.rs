@@ -110,7 +110,8 @@ impl ReadWriteLock {
 inspection!(ReadWriteLock);
 
 impl WriteGuard {
-    /// Turns this into a read hold, with no writer in between. Readers that are next in line enter.
+    /// Turns this into a read hold, with no writer in between. Readers that are next in line enter,
+    /// even during a [`min_hold`](Request::min_hold).
     ///
     /// If the owner holds the write lock twice, only this hold changes: the lock stays exclusive
     /// until the other write guard is released or downgraded too.

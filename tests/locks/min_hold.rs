@@ -96,6 +96,30 @@ fn it_applies_after_a_wait_and_on_re_entry() {
 }
 
 #[test]
+fn a_write_keeps_readers_out_for_that_long_though_its_owner_reads_on() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let mut owner = Owner::new();
+        for (name, min_hold) in [("ends", SHORT), ("waived", NEVER)] {
+            let lock = a.read_write_lock(name);
+            let start = Instant::now();
+            let write = lock.write().min_hold(min_hold).owner(&mut owner).await.unwrap();
+            let read = lock.read().owner(&mut owner).await.unwrap();
+            write.unlock().await.unwrap();
+            if min_hold == NEVER {
+                assert!(is_busy(b.read_write_lock(name).reader()).await);
+                read.waive_min_hold();
+            }
+
+            let _next = b.read_write_lock(name).read().await.unwrap();
+
+            assert!(min_hold == NEVER || start.elapsed() >= SHORT - SHORT / 100);
+            assert!(read.is_held());
+        }
+    });
+}
+
+#[test]
 fn it_does_not_bind_a_grant_that_nobody_saw() {
     run(async {
         let Pair { b, server, .. } = pair().await;
