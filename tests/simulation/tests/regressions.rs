@@ -243,3 +243,16 @@ fn a_request_that_is_dropped_while_it_awaits_the_replicas_is_released() {
     };
     passes_with(4, &plan);
 }
+
+#[test]
+fn restarts_during_handshakes_do_not_pass_for_twemproxy() {
+    let plan = Plan {
+        latency: ms(10),
+        faults: vec![Restart],
+        longest_fault: ms(1),
+        fault_gap: ms(30),
+        duration: ms(2_000),
+        ..without_faults()
+    };
+    passes_with(4, &plan);
+}

@@ -105,10 +105,15 @@ impl Host {
             }
         }
         let mut stream = self.ping(self.log_in(peer, login).await?).await?;
-        let kind = self.greet(&mut stream).await;
+        let mut kind = self.greet(&mut stream).await;
         if let Err(HandshakeError::HungUp(_)) = kind {
-            let stream = self.ping(self.log_in(peer, login).await?).await?;
-            return Ok(session(stream, ServerKind::Twemproxy));
+            // A server that has restarted just then looks the same, but would spare no other connection.
+            let spared = self.ping(self.log_in(peer, login).await?).await?;
+            stream = self.ping(self.log_in(peer, login).await?).await?;
+            kind = self.greet(&mut stream).await;
+            if let Err(HandshakeError::HungUp(_)) = kind {
+                return Ok(session(self.ping(spared).await?, ServerKind::Twemproxy));
+            }
         }
         self.hung_up.store(false, Relaxed);
         Ok(session(stream, kind?))

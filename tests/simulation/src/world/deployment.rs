@@ -98,6 +98,7 @@ impl World {
             partitions: Vec::new(),
             misroutes: Vec::new(),
             has_balancer: plan.faults.contains(&FaultKind::StaleSentinel),
+            has_resets: plan.faults.contains(&FaultKind::Reset),
             isolated_sentinel: None,
             anomalies: Vec::new(),
             losses: Losses::default(),

@@ -46,6 +46,7 @@ pub struct World {
     pub misroutes: Vec<Misroute>,
     /// Whether one address leads to any of the sentinels.
     pub has_balancer: bool,
+    has_resets: bool,
     /// It goes on saying what it said.
     pub isolated_sentinel: Option<NodeId>,
     /// What clients did that they must not.

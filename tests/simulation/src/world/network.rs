@@ -26,6 +26,7 @@ pub struct Link {
     pub not_before: [Duration; 2],
     /// Whether all that the server sends is lost.
     pub is_mute: bool,
+    has_greeted: bool,
     /// `None` once the server has closed its end.
     session: Option<SessionId>,
     unparsed: Vec<u8>,
@@ -103,6 +104,7 @@ impl World {
             opened: self.now,
             not_before: [self.now; 2],
             is_mute: false,
+            has_greeted: false,
             session: Some(session),
             unparsed: Vec::new(),
             inbox: Some(Inbox::default()),
@@ -218,7 +220,7 @@ impl World {
     fn serve(&mut self, id: LinkId) {
         let Some(link) = self.links.get_mut(&id) else { return };
         let Some(session) = link.session else { return };
-        let Link { client, node: index, opened, .. } = *link;
+        let Link { client, node: index, opened, mut has_greeted, .. } = *link;
         let mut unparsed = std::mem::take(&mut link.unparsed);
         let mut rest = &unparsed[..];
         let time = self.nodes[index].clock.read(self.now);
@@ -234,14 +236,22 @@ impl World {
                 self.note_check(client, index, &check);
             }
             self.commands += 1;
+            has_greeted |= *words[0] == *b"HELLO";
             has_script |= words[0].starts_with(b"EVAL");
             if let (Some(capture), 0) = (&mut self.capture, index) {
                 capture.push(Command { time, words });
             }
         }
         unparsed.drain(..unparsed.len() - rest.len());
-        self.links.entry(id).and_modify(|link| link.unparsed = unparsed);
+        if let Some(link) = self.links.get_mut(&id) {
+            link.unparsed = unparsed;
+            link.has_greeted = has_greeted;
+        }
         if has_script {
+            // Resets that strike only the connections that have sent `HELLO` are just what twemproxy does.
+            if !has_greeted && !self.has_resets {
+                self.anomalies.push(format!("c{client} took n{index} for twemproxy"));
+            }
             self.last_script = self.now;
             if self.topology == Topology::Sentinel {
                 self.check_master(client, index, opened);
