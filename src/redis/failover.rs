@@ -135,9 +135,10 @@ impl Server {
             }
             let master = master.map_or_else(|| self.master(keys), Ok)?;
             let is_usable = |known: &Generation| known.pause.is_none_or(|end| now < end.at);
+            let suffices = |it: &Generation| !needs_check && is_usable(it) && it.is_fresh_at(now);
             let generation = match known.filter(is_usable) {
                 Some(known) if !needs_check => known,
-                _ => Box::pin(master.check_until(|it| !needs_check && is_usable(it))).await?,
+                _ => Box::pin(master.check_until(suffices)).await?,
             };
             if last.0.swap(generation.serial, SeqCst) != generation.serial
                 && request.follows_doubt()

@@ -57,6 +57,8 @@ struct MasterState {
     ended: u64,
     failure: Option<Error>,
     is_checking: bool,
+    /// Whether the last check failed, or some locks have moved since.
+    is_in_doubt: bool,
     last_lock: Option<Instant>,
     last_confirmation: Option<Instant>,
 }
@@ -136,10 +138,14 @@ impl Master {
     }
 
     /// The current generation, for a lock that is being taken. That keeps the proof fresh for the next.
+    ///
+    /// There is none while it is in doubt. A server that was demoted and promoted again would make a
+    /// grant that is never accepted, and yet displaces a hold that is put back.
     pub fn for_lock(&self, now: Instant) -> Option<Generation> {
         let mut state = self.state.lock();
         state.last_lock = Some(now);
-        let current = state.generation.clone();
+        let current =
+            state.generation.clone().filter(|it| !state.is_in_doubt || it.is_fresh_at(now));
         self.keep_awake(state);
         current
     }
@@ -220,7 +226,7 @@ impl Master {
         while let (Some(batcher), Some(inbox)) = (batcher.upgrade(), inbox.upgrade()) {
             let topology = batcher.transport.topology();
             let began = env::now();
-            let moved = topology.moved();
+            let mut moved = pin!(topology.moved());
             {
                 let mut state = self.state.lock();
                 state.begun += 1;
@@ -231,7 +237,7 @@ impl Master {
             let outcome = tokio::select! {
                 biased;
                 // The old master may be silent, and the holders have little time to reach the new one.
-                () = moved => continue,
+                () = &mut moved => continue,
                 outcome = checker.check(&batcher.transport) => outcome,
             };
             // A connection that had died unnoticed says nothing about the server.
@@ -254,6 +260,11 @@ impl Master {
             drop((batcher, inbox));
             let next = env::timeout_at(began + CHECK_INTERVAL, self.wanted.notified());
             if next.await.is_err() && !self.is_needed() {
+                tokio::select! {
+                    biased;
+                    () = self.wanted.notified() => continue,
+                    () = moved => self.state.lock().is_in_doubt = true,
+                }
                 self.wanted.notified().await;
             }
         }
@@ -276,6 +287,7 @@ impl Master {
     fn publish(&self, topology: &Topology, outcome: Result<Proof>) {
         let mut state = self.state.lock();
         state.ended = state.begun;
+        state.is_in_doubt = outcome.is_err();
         state.failure = outcome.as_ref().err().cloned();
         let new_pause = outcome.ok().and_then(|proof| state.take_in(topology, proof));
         drop(state);
