@@ -1,16 +1,12 @@
 //! The worker processes of a round, seen from outside.
 
-use std::{
-    env, fs,
-    path::Path,
-    process::Command,
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::{env, fs, path::Path, process::Command};
 
 use parking_lot::Mutex;
 use redbaton_testkit::{Process, Server};
 
 use crate::{
+    clock::{Span, Time},
     deployment::Deployment,
     history::Event,
     plan::{Plan, WORKERS},
@@ -23,7 +19,13 @@ pub struct Crew<'a> {
     /// The resource that the locks protect. No fault touches it.
     store: Server,
     seats: Vec<Mutex<Process>>,
-    started: AtomicU64,
+    /// Of every worker so far, by its serial.
+    lives: Mutex<Vec<Life>>,
+}
+
+struct Life {
+    seat: usize,
+    began: Time,
 }
 
 impl<'a> Crew<'a> {
@@ -35,14 +37,16 @@ impl<'a> Crew<'a> {
             dir,
             store: Server::start(),
             seats: Vec::new(),
-            started: AtomicU64::new(0),
+            lives: Mutex::default(),
         };
         crew.seats = (0..WORKERS).map(|seat| Mutex::new(crew.spawn(seat))).collect();
         crew
     }
 
     fn spawn(&self, seat: usize) -> Process {
-        let serial = self.started.fetch_add(1, Ordering::Relaxed);
+        let mut lives = self.lives.lock();
+        let serial = lives.len();
+        lives.push(Life { seat, began: Time::now() });
         let mut command = Command::new(env::current_exe().expect("no path to this program"));
         command
             .arg("worker")
@@ -88,17 +92,34 @@ impl<'a> Crew<'a> {
         }
     }
 
+    /// For each worker, the time from its start to its first lock, or else to its end.
+    pub fn newcomers(&self) -> Vec<Span> {
+        let lives = self.lives.lock();
+        let until_first_lock = |(serial, life): (usize, &Life)| {
+            let first_grant = self.history(serial).into_iter().find_map(|event| match event {
+                Event::Granted(grant) => Some(grant.at),
+                _ => None,
+            });
+            let successor = lives[serial + 1..].iter().find(|later| later.seat == life.seat);
+            let end = successor.map_or_else(Time::now, |successor| successor.began);
+            Span { from: life.began, to: first_grant.unwrap_or(end) }
+        };
+        lives.iter().enumerate().map(until_first_lock).collect()
+    }
+
     /// Everything that the workers have recorded so far.
     pub fn events(&self) -> Vec<Event> {
-        let mut events = Vec::new();
-        for serial in 0..self.started.load(Ordering::Relaxed) {
-            let path = self.dir.join(format!("worker-{serial}.history"));
-            let text = fs::read_to_string(path).expect("cannot read a history");
-            // A worker that was killed in mid-line had not yet acted on that line.
-            for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
-                events.push(line.parse().unwrap_or_else(|_| panic!("malformed history: {line}")));
-            }
-        }
-        events
+        let count = self.lives.lock().len();
+        (0..count).flat_map(|serial| self.history(serial)).collect()
+    }
+
+    fn history(&self, serial: usize) -> Vec<Event> {
+        let path = self.dir.join(format!("worker-{serial}.history"));
+        let text = fs::read_to_string(path).expect("cannot read a history");
+        // A worker that was killed in mid-line had not yet acted on that line.
+        let lines = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
+        lines
+            .map(|line| line.parse().unwrap_or_else(|_| panic!("malformed history: {line}")))
+            .collect()
     }
 }

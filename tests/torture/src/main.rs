@@ -16,8 +16,9 @@ use clap::{CommandFactory, Parser, Subcommand, ValueEnum, error::ErrorKind};
 use redbaton_torture::{checker, clock, history, workload};
 
 use self::{
+    checker::Rules,
     demonstration::Demonstration,
-    plan::{Kind, Plan, RULES, Regime, Topology},
+    plan::{Kind, LONG_LEASE, Plan, RULES, Regime, Topology},
     report::Totals,
 };
 
@@ -40,6 +41,9 @@ struct Options {
     /// Which assumptions the faults may break, separated by commas [default: all]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     regime: Vec<Regime>,
+    /// The clients' lease [default: 500ms, and 3s in one more lossy round]
+    #[arg(long, value_parser = parse_lease)]
+    lease: Option<Duration>,
     /// Then add rounds until there have been this many grants. They run only the mutex, if it is among the kinds
     #[arg(long, default_value_t = 0)]
     grants: u64,
@@ -123,12 +127,17 @@ fn plans(options: &Options) -> Vec<Plan> {
                 topology,
                 regime,
                 kinds,
-                rules: RULES,
+                rules: Rules { lease: options.lease.unwrap_or(RULES.lease), ..RULES },
                 failover_protection: true,
             });
         }
     }
     plans.retain(Plan::is_possible);
+    // The usual lease ends before a client's next check, so it cannot show that grants stop then.
+    let is_lossy = |it: &&Plan| it.topology == Topology::Standalone && it.regime == Regime::Lossy;
+    if let Some(plan) = plans.iter().find(is_lossy).filter(|_| options.lease.is_none()) {
+        plans.push(Plan { rules: Rules { lease: LONG_LEASE, ..RULES }, ..plan.clone() });
+    }
     plans
 }
 
@@ -152,4 +161,11 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
         .contains(&duration)
         .then_some(duration)
         .ok_or_else(|| "a round lasts 1s to 10m; --grants adds rounds".into())
+}
+
+/// The workers' time to finish allows for no longer one.
+fn parse_lease(text: &str) -> Result<Duration, String> {
+    let lease = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let is_allowed = (RULES.lease..=LONG_LEASE).contains(&lease);
+    is_allowed.then_some(lease).ok_or_else(|| "a lease lasts 500ms to 3s".into())
 }

@@ -15,6 +15,8 @@ pub const RULES: Rules = Rules {
     waiter_timeout: Duration::from_millis(500),
     permits: 3,
 };
+/// Longer than the time between a client's checks of its master.
+pub const LONG_LEASE: Duration = Duration::from_secs(3);
 pub const RETENTION: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -35,7 +37,7 @@ pub enum Regime {
     Safe,
     /// Also failovers that lose writes, with clients that wait for every replica: no hold may overlap
     Acked,
-    /// Also lost writes, lost data and clocks that jump forward: only the last two excuse an overlap
+    /// Also lost writes, lost data and clocks that jump forward: only the documented limits excuse an overlap
     Lossy,
 }
 
@@ -79,7 +81,12 @@ impl Plan {
 
     pub fn title(&self) -> String {
         let kind = if self.kinds.len() == 1 { self.kind_list() } else { String::new() };
-        format!("{} {} {kind}", spelling(self.topology), spelling(self.regime))
+        format!(
+            "{} {} {:?} {kind}",
+            spelling(self.topology),
+            spelling(self.regime),
+            self.rules.lease
+        )
     }
 
     pub fn kind_list(&self) -> String {
@@ -89,9 +96,10 @@ impl Plan {
     /// The command that makes the same choices again. The timing will differ.
     pub fn command(&self) -> String {
         format!(
-            "scripts/torture --seed {} --duration {}ms --topology {} --regime {} --kind {}",
+            "scripts/torture --seed {} --duration {}ms --lease {}ms --topology {} --regime {} --kind {}",
             self.seed,
             self.duration.as_millis(),
+            self.rules.lease.as_millis(),
             spelling(self.topology),
             spelling(self.regime),
             self.kind_list()

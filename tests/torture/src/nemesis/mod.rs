@@ -20,7 +20,7 @@ use crate::{
     crew::Crew,
     deployment::Deployment,
     history::{Exposure, Fault, Harm},
-    plan::{Plan, WORKERS},
+    plan::{Plan, RULES, WORKERS},
 };
 
 const NETWORK_LANES: usize = 2;
@@ -52,7 +52,7 @@ pub fn run(plan: &Plan, deployment: &Deployment, crew: &Crew) -> Vec<Fault> {
     thread::scope(|scope| {
         let (for_workers, for_servers) = (lane(), lane());
         scope.spawn(|| torment_workers(for_workers, crew));
-        scope.spawn(|| servers::torment(for_servers, deployment));
+        scope.spawn(|| servers::torment(for_servers, deployment, crew));
         for index in 0..NETWORK_LANES {
             let links: Vec<_> =
                 deployment.links().into_iter().skip(index).step_by(NETWORK_LANES).collect();
@@ -72,11 +72,9 @@ fn torment_workers(mut lane: Lane, crew: &Crew) {
     while lane.rest(1200) {
         let seat = lane.rng.usize(..WORKERS);
         if lane.rng.bool() {
-            lane.cause("KillWorker", Harm::Nothing, |_| crew.replace(seat));
+            lane.cause("KillWorker", |_| crew.replace(seat));
         } else {
-            lane.cause("FreezeWorker", Harm::Nothing, |lane| {
-                crew.while_frozen(seat, || lane.linger())
-            });
+            lane.cause("FreezeWorker", |lane| crew.while_frozen(seat, || lane.linger()));
         }
     }
 }
@@ -89,30 +87,23 @@ impl Lane<'_> {
         !left().is_zero()
     }
 
-    /// Lets a fault last: mostly a moment, and one time in six for longer than a lease.
+    /// Lets a fault last: mostly a moment, and one time in six for longer than the usual lease.
     fn linger(&mut self) {
         let leases =
             if self.rng.u8(..6) == 0 { 1.0 + self.rng.f64() } else { 0.02 + self.rng.f64() * 0.3 };
-        thread::sleep(self.shared.plan.rules.lease.mul_f64(leases));
+        thread::sleep(RULES.lease.mul_f64(leases));
     }
 
-    fn cause(&mut self, what: impl Into<String>, harm: Harm, fault: impl FnOnce(&mut Self)) {
-        self.cause_exposing(what, harm, |_| Exposure::Nothing, fault);
-    }
-
-    /// `exposure` is given the time that the fault took.
-    fn cause_exposing(
-        &mut self,
-        what: impl Into<String>,
-        harm: Harm,
-        exposure: impl FnOnce(Span) -> Exposure,
-        fault: impl FnOnce(&mut Self),
-    ) {
+    /// For a fault under which everything is promised.
+    fn cause(&mut self, what: impl Into<String>, fault: impl FnOnce(&mut Self)) {
         let from = Time::now();
         fault(self);
-        let span = Span { from, to: Time::now() };
-        let fault = Fault { what: what.into(), span, harm, exposure: exposure(span) };
-        self.shared.faults.lock().push(fault);
+        self.shared.faults.lock().push(Fault {
+            what: what.into(),
+            span: Span { from, to: Time::now() },
+            harm: Harm::Nothing,
+            exposure: Exposure::Nothing,
+        });
     }
 
     /// Draws from a shuffled deck, so that every choice comes up before any is repeated.

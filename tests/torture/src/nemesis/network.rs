@@ -5,7 +5,6 @@ use std::time::Duration;
 use redbaton_testkit::{Direction, Proxy};
 
 use super::Lane;
-use crate::history::Harm;
 
 #[derive(Clone, Copy, Debug)]
 enum Trouble {
@@ -43,7 +42,7 @@ pub(super) fn torment(mut lane: Lane, links: &[&[Proxy]]) {
         lane.rng.shuffle(&mut proxies);
         proxies.truncate(lane.rng.usize(1..=proxies.len()));
         let _shared = lane.shared.network.read();
-        lane.cause(format!("{trouble:?}"), Harm::Nothing, |lane| inflict(lane, trouble, &proxies));
+        lane.cause(format!("{trouble:?}"), |lane| inflict(lane, trouble, &proxies));
     }
 }
 

@@ -6,15 +6,18 @@ use redbaton_testkit::{Cluster, Server, eventually_blocking};
 
 use super::{Lane, addresses, failover, secrets};
 use crate::{
-    clock::Span,
+    clock::{Span, Time},
+    crew::Crew,
     deployment::{Deployment, Shape},
-    history::{Exposure, Harm},
+    history::{Exposure, Fault, Harm},
     plan::{Plan, Regime, Topology},
 };
 
 /// The greatest step back, and the greatest gap between two masters' clocks. Tokens are promised to rise only while
 /// it is less than the retention and than any outage that loses data.
 const SKEW_MILLIS: u64 = 300;
+/// How long a client goes on accepting grants without a further check of its master.
+const NEXT_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Trouble {
@@ -25,6 +28,8 @@ enum Trouble {
     ClockForward,
     RestartWithData,
     RestartEmpty,
+    /// With the data that it had a moment before.
+    RestartFromSnapshot,
     /// Two of a quorum's five nodes.
     RestartMinorityEmpty,
     FlushData,
@@ -52,16 +57,20 @@ impl Trouble {
             vec![Self::FreezeServer, Self::FlushScripts, Self::FillMemory, Self::RestartWithData];
         all.extend([Self::ClockBack, Self::ClockForward, Self::RotateSecret]);
         all.extend_from_slice(match plan.topology {
-            Topology::Standalone => &[Self::RestartEmpty, Self::FlushData, Self::MoveName],
+            Topology::Standalone => {
+                &[Self::RestartEmpty, Self::RestartFromSnapshot, Self::FlushData, Self::MoveName]
+            }
             Topology::Quorum => &[Self::RestartEmpty, Self::RestartMinorityEmpty],
             Topology::Sentinel => &[
                 Self::RestartEmpty,
+                Self::RestartFromSnapshot,
                 Self::CrashFailover,
                 Self::SplitFailover,
                 Self::ReplaceSentinel,
             ],
             Topology::Cluster => &[
                 Self::FlushData,
+                Self::RestartFromSnapshot,
                 Self::Reshard,
                 Self::Reshard,
                 Self::SwapRoles,
@@ -80,16 +89,23 @@ impl Trouble {
         all
     }
 
-    /// From outside it cannot be seen who reached a server first, so what may have been exposed counts as that.
-    fn exposure(self, plan: &Plan, span: Span) -> Exposure {
+    /// The documented limits. `newcomers` are the times in which a worker had yet to get its first lock.
+    fn exposure(self, plan: &Plan, span: Span, newcomers: &[Span]) -> Exposure {
+        let lease = Span { from: span.from, to: span.to + plan.rules.lease };
+        // A worker that has locked on one of several masters may never have met another.
+        let remembers = matches!(plan.topology, Topology::Standalone | Topology::Sentinel)
+            && !newcomers.iter().any(|newcomer| newcomer.touches(lease));
         match self {
             Self::CrashFailover | Self::SplitFailover if plan.regime == Regime::Lossy => {
                 Exposure::Reservations
             }
-            // A lease is shorter than the time between checks, a new worker remembers nothing, the steps are too
-            // small to be noticed, and the name moves back.
+            Self::RestartEmpty if remembers => Exposure::Nothing,
+            Self::FlushData if remembers => {
+                Exposure::Grants(Span { from: span.from, to: lease.to.min(span.to + NEXT_CHECK) })
+            }
+            // The steps are too small to be seen, and the name moves back to a server that was never demoted.
             Self::FlushData | Self::RestartEmpty | Self::ClockForward | Self::MoveName => {
-                Exposure::Grants(Span { from: span.from, to: span.to + plan.rules.lease })
+                Exposure::Grants(lease)
             }
             _ => Exposure::Nothing,
         }
@@ -101,9 +117,11 @@ impl Trouble {
                 Harm::Unacknowledged
             }
             Self::SplitFailover | Self::MoveName => Harm::TwoMasters,
-            Self::CrashFailover | Self::ClockForward | Self::RestartEmpty | Self::FlushData => {
-                Harm::Holds
-            }
+            Self::CrashFailover
+            | Self::ClockForward
+            | Self::RestartEmpty
+            | Self::RestartFromSnapshot
+            | Self::FlushData => Harm::Holds,
             Self::RestartWithData | Self::Reshard | Self::ScaleIn | Self::SwapRoles => Harm::Pause,
             Self::FreezeServer
             | Self::FlushScripts
@@ -117,10 +135,11 @@ impl Trouble {
     }
 }
 
-pub(super) fn torment(mut lane: Lane, deployment: &Deployment) {
+pub(super) fn torment(mut lane: Lane, deployment: &Deployment, crew: &Crew) {
     let plan = lane.shared.plan;
     let (choices, mut deck) = (Trouble::choices(plan), Vec::new());
     let mut elected = HashSet::new();
+    let mut inflicted = Vec::new();
     while lane.rest(600) {
         let trouble = lane.draw(&mut deck, &choices);
         let mut masters = deployment.masters();
@@ -140,7 +159,10 @@ pub(super) fn torment(mut lane: Lane, deployment: &Deployment) {
         });
         let restarts = matches!(
             trouble,
-            Trouble::RestartWithData | Trouble::RestartEmpty | Trouble::RestartMinorityEmpty
+            Trouble::RestartWithData
+                | Trouble::RestartEmpty
+                | Trouble::RestartFromSnapshot
+                | Trouble::RestartMinorityEmpty
         );
         if restarts && plan.topology == Topology::Quorum {
             await_maturity(deployment);
@@ -158,11 +180,21 @@ pub(super) fn torment(mut lane: Lane, deployment: &Deployment) {
         let needs_network = (restarts || changes_roles || trouble == Trouble::ReuseAddress)
             && !deployment.nodes().is_empty();
         let _whole = needs_network.then(|| lane.shared.network.write());
-        let exposure = |span| trouble.exposure(plan, span);
-        lane.cause_exposing(format!("{trouble:?}"), trouble.harm(plan.regime), exposure, |lane| {
-            inflict(lane, trouble, deployment, &masters);
-        });
+        let from = Time::now();
+        inflict(&mut lane, trouble, deployment, &masters);
+        inflicted.push((trouble, Span { from, to: Time::now() }));
+        if trouble.harm(plan.regime) == Harm::Holds && restarts && !deployment.nodes().is_empty() {
+            // The replicas have just copied the loss, and to promote one now is a documented limit.
+            thread::sleep(plan.rules.lease);
+        }
     }
+    let newcomers = crew.newcomers();
+    lane.shared.faults.lock().extend(inflicted.into_iter().map(|(trouble, span)| Fault {
+        what: format!("{trouble:?}"),
+        span,
+        harm: trouble.harm(plan.regime),
+        exposure: trouble.exposure(plan, span, &newcomers),
+    }));
 }
 
 fn inflict(lane: &mut Lane, trouble: Trouble, deployment: &Deployment, masters: &[&Server]) {
@@ -208,6 +240,15 @@ fn inflict(lane: &mut Lane, trouble: Trouble, deployment: &Deployment, masters: 
                 thread::sleep(Duration::from_millis(SKEW_MILLIS));
             }
             masters.iter().for_each(|master| master.restart_empty());
+            failover::await_replication(deployment);
+        }
+        Trouble::RestartFromSnapshot => {
+            // A server with a log starts from that, and one without from its dump.
+            run(&["CONFIG", "SET", "appendonly", "no"]);
+            run(&["SAVE"]);
+            lane.linger();
+            masters.iter().for_each(|master| master.kill());
+            masters.iter().for_each(|master| master.restart());
             failover::await_replication(deployment);
         }
         Trouble::Reshard => reshard(lane, cluster()),
