@@ -169,6 +169,14 @@ impl Environment for Machine {
             && world.open_links(self.client).is_empty()
     }
 
+    fn server_time(&self) -> Option<Duration> {
+        use FaultKind::{StepServerClockBack, StepServerClockForward};
+        let steps = [StepServerClockBack, StepServerClockForward];
+        let is_steady = !steps.iter().any(|step| self.shared.plan.faults.contains(step));
+        let world = self.world.lock();
+        is_steady.then(|| world.nodes[0].clock.read(world.now))
+    }
+
     fn lowered_by(&self) -> Option<Time> {
         let Shared { plan, deployed, .. } = &*self.shared;
         let settling = 2 * (plan.longest_claim() + plan.retention) + plan.longest_fault;

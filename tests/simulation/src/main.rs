@@ -41,6 +41,9 @@ struct Options {
     /// Skip the seeds that do not have this fault. It can be repeated
     #[arg(long, ignore_case = true)]
     fault: Vec<FaultKind>,
+    /// Skip the seeds that have any fault
+    #[arg(long, conflicts_with = "fault")]
+    calm: bool,
     /// Skip the seeds of other regimes
     #[arg(long, ignore_case = true)]
     regime: Option<Regime>,
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
     let is_wanted = |plan: &Plan| {
         options.kind.is_none_or(|kind| plan.kinds.contains(&kind))
             && options.fault.iter().all(|fault| plan.faults.contains(fault))
+            && (!options.calm || plan.faults.is_empty())
             && options.regime.is_none_or(|regime| plan.regime == regime)
     };
     let seeds = options.seed.unwrap_or(0)..=u64::MAX;

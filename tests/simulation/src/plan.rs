@@ -350,14 +350,13 @@ impl Plan {
 
     pub fn settings(&self) -> Settings {
         use FaultKind::*;
+        // Where there is no fault, the tasks set the size themselves.
+        let may_shrink =
+            self.faults.contains(&LowerPermits) || self.faults.is_empty() && self.seed % 2 == 1;
         Settings {
             lease: self.lease,
             permits: self.permits,
-            least_permits: if self.faults.contains(&LowerPermits) {
-                self.permits.div_ceil(2)
-            } else {
-                self.permits
-            },
+            least_permits: if may_shrink { self.permits.div_ceil(2) } else { self.permits },
             grace: self.grace(),
             round_trip: Some(self.round_trip()),
             loss_delay: if self.faults.contains(&SuspendClient) { ms(1_000) } else { ms(2) },
@@ -367,6 +366,7 @@ impl Plan {
                 Duration::MAX
             },
             has_faults: !self.faults.is_empty(),
+            outlasts_outages: self.outage_limit == Duration::MAX,
             may_lose_votes: self.topology.is_quorum()
                 && self
                     .faults

@@ -167,6 +167,7 @@ fn workload_settings(settings: &Settings) -> workload::Settings {
         loss_delay: ms(750),
         least_trust: Duration::ZERO,
         has_faults: true,
+        outlasts_outages: false,
         may_lose_votes: false,
     }
 }
@@ -178,7 +179,15 @@ fn spawn_tasks(settings: &Settings, process: &Arc<Process>) -> Vec<Running> {
     for &kind in &settings.kinds {
         for group in groups(kind, settings.seat) {
             let task = |_| {
-                Task::new(String::new(), kind, group, habits(kind), process, &board, seeds.fork())
+                Task::new(
+                    String::new(),
+                    kind,
+                    group,
+                    habits(kind, settings.lease),
+                    process,
+                    &board,
+                    seeds.fork(),
+                )
             };
             let tasks = (0..tasks_per_group(kind)).map(task);
             let handles = match kind {
@@ -200,7 +209,7 @@ fn spawn_tasks(settings: &Settings, process: &Arc<Process>) -> Vec<Running> {
     running
 }
 
-fn habits(kind: Kind) -> Habits {
+fn habits(kind: Kind, lease: Duration) -> Habits {
     Habits {
         hold: Duration::ZERO,
         pause: if kind == Kind::Latch { ms(50) } else { Duration::ZERO },
@@ -210,7 +219,7 @@ fn habits(kind: Kind) -> Habits {
             Kind::Leader => u32::MAX,
             _ => 12,
         },
-        long_hold: 2 * RULES.lease,
+        long_hold: lease + RULES.lease,
         long_hold_rarity: 50,
     }
 }

@@ -23,7 +23,7 @@ pub async fn take_turn(task: &mut Task) -> bool {
     }
     let mut asking = Asking::new(task, &Member::only(&task.name, Mode::Exclusive), Entry::Direct);
     let (from, terms) = (task.now(), Terms::draw(task));
-    let campaign = terms.apply(election.campaign("0"), None);
+    let campaign = terms.ask(election.campaign("0"), election.try_campaign("0"), None);
     let Some(leadership) = attempt(task, &mut asking, terms, campaign).await else { return false };
     let mut promise = asking.promise(&leadership);
 

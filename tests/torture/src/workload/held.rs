@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::{
     promise::{Promise, at_least, at_most},
     request::{Limit, SHORTEST_LEASE},
-    task::{Task, Witness, patiently},
+    task::{Task, Witness, on_a_thread, patiently},
 };
-use crate::clock::{Time, ms};
+use crate::clock::ms;
 
 /// How often a hold looks at its guard.
 const GLANCE: Duration = ms(5);
@@ -93,7 +93,11 @@ impl Held {
             return drop(guard);
         }
         let lost = task.rarely().then(|| guard.lost());
-        let Some(result) = task.maybe_cancel(guard.unlock()).await else { return };
+        let unlock = match task.may_block() {
+            true => on_a_thread(|| guard.unlock_blocking()).boxed(),
+            false => guard.unlock().boxed(),
+        };
+        let Some(result) = task.maybe_cancel(unlock).await else { return };
         match &result {
             Err(error) if error.kind() == ErrorKind::Lost && was_held => {
                 task.report_loss(id, until, false)
@@ -106,8 +110,7 @@ impl Held {
             }
             _ => {}
         }
-        // A drain waits for holds, and closes under a release that meets an outage.
-        task.accept_as_holder(Time::default(), result);
+        task.accept_as_holder(until, result);
     }
 }
 

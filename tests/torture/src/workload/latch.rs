@@ -1,4 +1,4 @@
-//! Latches that the tasks on one board count down, read and wait for. Those tasks must not run in parallel.
+//! Latches that the tasks on one board count down, read, wait for and delete. Those tasks must not run in parallel.
 
 use std::{sync::Arc, time::Duration};
 
@@ -32,6 +32,9 @@ struct Progress {
     started: u64,
     counted: u64,
     finished: Option<Time>,
+    /// When it was asked to be deleted, and when that was confirmed.
+    deleting: Option<Time>,
+    deleted: Option<Time>,
     /// Whether the name has begun another round.
     is_reused: bool,
 }
@@ -49,6 +52,7 @@ pub async fn take_turn(task: &mut Task) -> bool {
             count.inspect(|count| round.saw(task, count.unwrap_or(UNSET), before)).is_some()
         }
         1 => wait(task, &round).await,
+        2 if task.rarely() => delete(task, &round).await.is_some(),
         _ if before.finished.is_some() => begin(task, Some(&round)).await,
         _ if before.started == round.size => false,
         _ => {
@@ -89,18 +93,50 @@ async fn begin(task: &mut Task, finished: Option<&Round>) -> bool {
     is_set
 }
 
+/// The name is not used again.
+async fn delete(task: &mut Task, round: &Round) -> Option<()> {
+    task.state.lock().round = None;
+    round.progress.lock().deleting = Some(task.now());
+    let latch = round.latch(task);
+    let result = task.maybe_cancel(latch.delete()).await?;
+    let was_set = task.accept(result)?;
+    round.progress.lock().deleted = Some(task.now());
+    round.record(task, was_set.into(), 1..=1);
+    let count = task.accept(latch.count().await)?;
+    round.record(task, count.unwrap_or(UNSET), UNSET..=UNSET);
+    Some(())
+}
+
 async fn wait(task: &mut Task, round: &Round) -> bool {
     let (witness, limit, asked) = (task.witness.clone(), task.up_to(ms(600)), task.now());
     let waiting = witness.on_time(limit, round.latch(task).wait().timeout(limit));
     let Some(result) = task.maybe_cancel(waiting).await else { return false };
     let (progress, to) = (*round.progress.lock(), witness.now());
-    if let Some(from) = progress.finished.map(|finished| finished.max(asked))
+    let failure = result.as_ref().err().map(|error| error.kind());
+    // A wait that begins after the deletion goes on, as for any latch that is not set.
+    let is_in_time = progress.deleting.is_none_or(|time| asked + task.longest_call() < time);
+    if let Some(from) = progress.finished.or(progress.deleted).map(|end| end.max(asked))
+        && is_in_time
         && !progress.is_reused
-        && result.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Busy)
+        && matches!(failure, None | Some(ErrorKind::Busy | ErrorKind::Deleted))
     {
         witness.waited(Span { from, to });
     }
-    witness.accept(result).inspect(|()| round.saw(task, 0, Progress::default())).is_some()
+    match failure {
+        Some(ErrorKind::Deleted) if progress.is_reused => false,
+        Some(ErrorKind::Deleted) => {
+            let was_running = progress
+                .deleting
+                .is_some_and(|time| progress.finished.is_none_or(|finished| finished > time));
+            round.record(task, was_running.into(), 1..=1);
+            false
+        }
+        Some(ErrorKind::Lost) if task.is_calm() => {
+            task.anomaly(format!("a waiter takes {} for expired", round.name));
+            false
+        }
+        _ => witness.accept(result).inspect(|()| round.saw(task, 0, Progress::default())).is_some(),
+    }
 }
 
 impl Round {
@@ -111,7 +147,7 @@ impl Round {
     /// Records a count that was read after `before`.
     fn saw(&self, task: &Task, seen: u64, before: Progress) {
         let after = *self.progress.lock();
-        if !after.is_reused {
+        if !after.is_reused && (seen != UNSET || after.deleting.is_none()) {
             self.record(task, seen, self.size - after.started..=self.size - before.counted);
         }
     }

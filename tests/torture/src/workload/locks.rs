@@ -124,9 +124,6 @@ async fn re_enter(task: &mut Task, target: &Target, owner: &mut Owner, mut outer
         }
     }
     let reader = (task.kind == Kind::ReadWrite && task.rng.bool()).then(|| Target::reader(task));
-    if reader.is_some() {
-        outer.promise.expect_downgrade();
-    }
     let target = reader.as_ref().unwrap_or(target);
     let (asking, terms) =
         (Asking::within(&outer.promise, &target.members), Terms::draw_patience(task));

@@ -51,6 +51,7 @@ impl Task {
                 Kind::Once => once::take_turn(task).await,
                 Kind::Rate => rate::take_turn(task).await,
                 Kind::Upgradable if task.rng.bool() => upgradable::take_turn(task).await.is_some(),
+                Kind::Semaphore if task.is_calm() && task.rarely() => semaphore::resize(task).await,
                 Kind::Semaphore if task.rarely() => semaphore::take_turn(task).await.is_some(),
                 Kind::Leader => locks::lead(task).await,
                 _ => locks::take_turn(task).await,

@@ -1,15 +1,16 @@
 //! A job that is remembered for a short time, or has a short period, and so runs again and again. Some of its
-//! runs have keys, each of which is remembered for as long.
+//! runs have keys, each of which is remembered for as long. Now and then a caller has far longer terms, which
+//! must not bind the others.
 
 use std::time::Duration;
 
-use redbaton::{ErrorKind, Once, Outcome, Turn};
-use tokio::time::sleep;
+use redbaton::{ErrorKind, Job, Once, Outcome, Turn};
+use tokio::time::{Instant, sleep};
 
 use super::{
     promise::{Asking, Member},
     stall::{Presence, Role},
-    task::Task,
+    task::{Task, Witness},
 };
 use crate::{
     clock::{Time, ms},
@@ -18,6 +19,7 @@ use crate::{
 
 /// Also the period.
 const MEMORY: Duration = ms(100);
+const LONG_MEMORY: Duration = ms(1_000);
 
 type RunKey = Option<&'static str>;
 
@@ -25,43 +27,74 @@ type RunKey = Option<&'static str>;
 #[derive(Default)]
 pub(super) struct Successes {
     completing: Option<Time>,
+    /// The server's time by which every run that may have succeeded had begun.
+    begun_by: Option<Duration>,
     completion: Option<Completion>,
 }
 
 /// A success that the server has recorded.
 #[derive(Clone, Copy)]
 struct Completion {
-    /// When its run was asked for.
-    began: Time,
-    /// No run that follows it can begin within `MEMORY` of this time.
-    bars_from: Option<Time>,
+    call: Call,
+    asked: Time,
     returned: Time,
     /// Whether the job's lock was valid until then, so that no other run can have been under way.
     was_alone: bool,
 }
 
-fn has_period(task: &Task, key: RunKey) -> bool {
-    key.is_none() && task.is_of_even_group()
+/// One caller's terms.
+#[derive(Clone, Copy, Debug)]
+struct Call {
+    key: RunKey,
+    has_period: bool,
+    /// The period, or else for how long a success is remembered.
+    span: Duration,
+    patience: Duration,
+    began: Time,
+    /// The server's time from which its run may begin, if the job has a period and that clock is known.
+    due: Option<Duration>,
 }
 
-fn draw_key(task: &mut Task) -> RunKey {
-    [None, None, Some("monday"), Some("tuesday")][task.rng.usize(..4)]
-}
+impl Call {
+    fn draw(task: &mut Task) -> Self {
+        let key = [None, None, Some("monday"), Some("tuesday")][task.rng.usize(..4)];
+        let has_period = key.is_none() && task.is_of_even_group();
+        let span = if key.is_none() && task.rarely() { LONG_MEMORY } else { MEMORY };
+        let patience = if task.rng.bool() { Duration::ZERO } else { task.up_to(ms(600)) };
+        let mut call = Self { key, has_period, span, patience, began: task.now(), due: None };
+        // A call in the last third of a period is a fast clock's tick for the next.
+        let due = |now: Duration| now.max(call.period_at(now + span / 3 - ms(1)));
+        call.due = task.process.env.server_time().filter(|_| has_period).map(due);
+        call
+    }
 
-fn once(task: &mut Task, key: RunKey) -> Once {
-    let patience = if task.rng.bool() { Duration::ZERO } else { task.up_to(ms(600)) };
-    let once = task.process.client().once(&task.name).wait_up_to(patience);
-    match key {
-        Some(key) => once.key(key).remember(MEMORY),
-        None if has_period(task, key) => once.every(MEMORY),
-        None => once.remember(MEMORY),
+    fn once(self, task: &Task) -> Once {
+        let once = task.process.client().once(&task.name).wait_up_to(self.patience);
+        match self.key {
+            Some(key) => once.key(key).remember(self.span),
+            None if self.has_period => once.every(self.span),
+            None => once.remember(self.span),
+        }
+    }
+
+    /// The start of the period that has this time.
+    fn period_at(self, server_time: Duration) -> Duration {
+        let millis = server_time.as_millis();
+        ms((millis - millis % self.span.as_millis()) as u64)
+    }
+
+    fn note_success(self, task: &Witness) {
+        let mut state = task.state.lock();
+        let successes = state.successes.entry(self.key).or_default();
+        successes.completing = Some(task.now());
+        successes.begun_by = task.process.env.server_time();
     }
 }
 
 /// Does it all in one call, which must report what became of the work. Says whether it gave an outcome.
 pub async fn run(task: &mut Task) -> bool {
-    let key = draw_key(task);
-    let once = once(task, key);
+    let call = Call::draw(task);
+    let once = call.once(task);
     let duration = task.hold_time();
     let succeeds = task.rng.bool();
     let witness = task.witness.clone();
@@ -73,7 +106,7 @@ pub async fn run(task: &mut Task) -> bool {
         if !succeeds {
             return Err(());
         }
-        witness.state.lock().successes.entry(key).or_default().completing = Some(witness.now());
+        call.note_success(&witness);
         Ok(())
     };
     let Some(result) = task.maybe_cancel(once.run(work)).await else { return false };
@@ -91,63 +124,83 @@ pub async fn run(task: &mut Task) -> bool {
 
 /// Says whether it ran the job, or found it done.
 pub async fn take_turn(task: &mut Task) -> bool {
-    let key = draw_key(task);
-    let once = once(task, key);
-    task.maybe_reset(once.reset()).await;
+    let call = Call::draw(task);
+    let once = call.once(task);
+    let was_reset = task.maybe_reset(once.reset()).await;
     let asking = Asking::new(task, &Member::only(&task.name, Mode::Exclusive), Entry::Relayed);
-    let began = task.now();
-    let job = match task.maybe_cancel(once.begin()).await.and_then(|turn| task.accept(turn)) {
-        Some(Turn::Yours(job)) => job,
-        Some(Turn::Done) => {
-            check_done(task, key, began);
-            return true;
-        }
-        _ => return false,
+    let start = Instant::now();
+    let Some(turn) = task.maybe_cancel(once.begin()).await else { return false };
+    let has_given_up = match &turn {
+        Ok(turn) => matches!(turn, Turn::Running),
+        Err(error) => task.needs_timeout(error.kind()),
     };
-    let mut promise = asking.promise(&job);
-    let last = task.state.lock().successes.entry(key).or_default().completion;
-    let last = last.filter(|last| last.was_alone && job.is_held() || last.returned < began);
-    if let Some(from) = last.and_then(|last| last.bars_from)
-        && task.state.lock().reset_until < Some(from)
-        && task.now().since(from) < MEMORY.mul_f64(0.95)
-    {
-        task.broken(from, format!("a job that was done ran again, with the key {key:?}"));
+    if has_given_up && start.elapsed() < call.patience {
+        task.anomaly(format!("{call:?} gave {turn:?} after only {:?}", start.elapsed()));
     }
-    task.pause(task.habits.hold, false).await;
-
-    if task.rng.bool() {
-        promise.with(job.into()).release(task).await;
-        return true;
-    }
-    promise.observe(&job);
-    let (asked, until) = (task.now(), promise.until);
-    drop(promise);
-    task.state.lock().successes.entry(key).or_default().completing = Some(asked);
-    let result = task.maybe_cancel(job.complete()).await;
-    let returned = task.now();
-    if let Some(Err(error)) = &result
-        && error.kind() == ErrorKind::Unavailable
-        && task.is_simulated()
-        && !task.process.is_stopping()
-        && returned.since(asked) < task.settings().lease.mul_f64(0.95)
-    {
-        task.anomaly(format!("a success was given up before its lease had passed: {error}"));
-    }
-    if result.and_then(|result| task.accept(result)).is_some() {
-        // Where a period ends is unknown, but a whole one lies between the last run and the next.
-        let bars_from =
-            if has_period(task, key) { last.map(|last| last.began) } else { Some(asked) };
-        task.state.lock().successes.entry(key).or_default().completion =
-            Some(Completion { began, bars_from, returned, was_alone: returned < until });
+    match task.accept(turn) {
+        Some(Turn::Yours(job)) => work(task, call, asking, job).await,
+        Some(Turn::Done) => check_done(task, call, was_reset),
+        _ => return false,
     }
     true
 }
 
-/// Only a success makes it done. A fault can hold up its report for any time.
-fn check_done(task: &Task, key: RunKey, asked: Time) {
-    let is_recent = |at: Time| task.settings().has_faults || asked.since(at) < 2 * MEMORY;
-    let completing = task.state.lock().successes.entry(key).or_default().completing;
-    if !completing.is_some_and(is_recent) {
-        task.anomaly("a job was done without a success".into());
+async fn work(task: &mut Task, call: Call, asking: Asking, job: Job) {
+    let mut promise = asking.promise(&job);
+    check_turn(task, call, &job);
+    task.pause(task.habits.hold, false).await;
+
+    if task.rng.bool() {
+        return promise.with(job.into()).release(task).await;
+    }
+    promise.observe(&job);
+    let (asked, until) = (task.now(), promise.until);
+    drop(promise);
+    call.note_success(task);
+    let result = task.maybe_cancel(job.complete()).await;
+    let returned = task.now();
+    if let Some(Err(error)) = &result
+        && error.kind() == ErrorKind::Unavailable
+        && !task.process.is_closed()
+        && returned.since(asked) < task.settings().lease.mul_f64(0.95)
+    {
+        task.anomaly(format!("a success was given up before its lease had passed: {error}"));
+    }
+    if result.and_then(|result| task.accept_as_holder(until, result)).is_some() {
+        task.state.lock().successes.entry(call.key).or_default().completion =
+            Some(Completion { call, asked, returned, was_alone: returned < until });
+    }
+}
+
+/// A job starts neither before its period, nor while it is done.
+fn check_turn(task: &Task, call: Call, job: &Job) {
+    let now = task.process.env.server_time();
+    if now < call.due {
+        task.anomaly(format!("{call:?} ran before its period, at {now:?}"));
+    }
+    let last = task.state.lock().successes.entry(call.key).or_default().completion;
+    let last = last.filter(|last| last.was_alone && job.is_held() || last.returned < call.began);
+    // The mark of a success on short terms may be gone before long ones end.
+    let Some(last) = last.filter(|_| call.span == MEMORY) else { return };
+    let is_done = match now.zip(last.call.due) {
+        Some((now, due)) => call.period_at(now) <= call.period_at(due),
+        None => !call.has_period && task.now().since(last.asked) < MEMORY.mul_f64(0.95),
+    };
+    if is_done && task.state.lock().reset_until < Some(last.asked) {
+        task.broken(last.asked, format!("{call:?} ran again after {:?}", last.call));
+    }
+}
+
+/// Only a success on the caller's own terms makes it done. A fault can hold up its report for any time.
+fn check_done(task: &Task, call: Call, was_reset: bool) {
+    let mut state = task.state.lock();
+    let Successes { completing, begun_by, .. } = *state.successes.entry(call.key).or_default();
+    let memory = if was_reset { Duration::ZERO } else { call.span.mul_f64(1.02) };
+    let is_recent = |at| !task.is_calm() || call.began.since(at) < memory + task.longest_call();
+    let is_skipped = begun_by
+        .zip(call.due)
+        .is_some_and(|(begun_by, due)| call.period_at(begun_by) < call.period_at(due));
+    if is_skipped || !completing.is_some_and(is_recent) {
+        task.anomaly(format!("{call:?} was done without a success"));
     }
 }

@@ -59,6 +59,11 @@ pub trait Environment: Send + Sync {
         false
     }
 
+    /// What the servers' clock shows, since 1970, if that is known and it never steps.
+    fn server_time(&self) -> Option<Duration> {
+        None
+    }
+
     /// From when every semaphore must have the size that was lowered, if one was.
     fn lowered_by(&self) -> Option<Time> {
         None
@@ -72,7 +77,7 @@ pub struct Settings {
     pub lease: Duration,
     /// The size of a semaphore, and a rate limiter's burst.
     pub permits: u32,
-    /// The least that a deploy may lower that to. No request asks for more.
+    /// The least that a deploy or `set_permits` may lower that to, but for zero. No request asks for more.
     pub least_permits: u32,
     /// How long a task may take to get in once the faults have healed. Only a hang should come near it.
     pub grace: Duration,
@@ -83,6 +88,8 @@ pub struct Settings {
     /// The least that a guard promises at first, while the replicas may lack its hold.
     pub least_trust: Duration,
     pub has_faults: bool,
+    /// Whether the client has no outage limit.
+    pub outlasts_outages: bool,
     /// Whether a red lock can be left short of its majority, though nobody else gets it.
     pub may_lose_votes: bool,
 }
@@ -96,6 +103,8 @@ pub(super) struct Name {
     pub activity: Activity,
     pub sleepers: Vec<Arc<Sleeper>>,
     pub round: Option<Arc<Round>>,
+    /// Whether a task is changing a semaphore's size.
+    pub is_resizing: bool,
     /// A job's successes, by key.
     pub successes: BTreeMap<Option<&'static str>, Successes>,
     /// Until when a reset of a job or a rate limiter may have taken effect.

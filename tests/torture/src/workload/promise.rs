@@ -208,7 +208,7 @@ impl Promise {
                 witness.anomaly(format!("#{id} is held by a closed client"))
             }
             Some(until) => {
-                self.check_lease(until);
+                self.check_lease(guard, until);
                 if until > self.until + noise {
                     self.until = until;
                     witness.record(Event::Renewed { id, until });
@@ -227,12 +227,15 @@ impl Promise {
     }
 
     /// The guard says that it holds `until` then.
-    fn check_lease(&self, until: Time) {
+    fn check_lease(&self, guard: &Guard, until: Time) {
         let Asking { id, limit, ref witness, .. } = self.asking;
         let Some(round_trip) = witness.settings().round_trip else { return };
         let now = witness.now();
         if until + ms(2) < self.until {
             witness.anomaly(format!("#{id} took back time that it had promised"));
+        }
+        if witness.process.env.time_of(guard.lease_end()) + ms(2) < until {
+            witness.anomaly(format!("#{id} is valid beyond the end of its lease"));
         }
         let latest = match limit {
             Some(Limit::MaxHold(span)) => self.at + at_most(span),
@@ -275,13 +278,6 @@ impl Promise {
         if let (Some(Loss::Expired), Some(Limit::Lease(lease))) = (loss, limit) {
             let what = format!("#{id} was not renewed in time");
             witness.note(Note::Suspect(Span { from: self.until - at_most(lease), to: now }, what));
-        }
-    }
-
-    /// Its owner may go on as a reader, and a minimum hold then keeps out only writers.
-    pub fn expect_downgrade(&mut self) {
-        for member in &mut self.asking.members {
-            member.mode = Mode::Shared;
         }
     }
 

@@ -74,6 +74,10 @@ pub async fn take_turn(task: &mut Task) -> bool {
 
 async fn try_once(task: &mut Task, limiter: &RateLimiter, count: u32) -> Option<Result<bool>> {
     let most = if is_window(task) { PERMITS } else { task.settings().permits };
+    let available = task.accept(limiter.available().await);
+    if available > Some(most) {
+        task.anomaly(format!("{available:?} permits are available, of {most}"));
+    }
     let result = task.maybe_cancel(limiter.try_acquire_many(count)).await?;
     if let Ok(admission) = &result
         && (admission.is_admitted() == admission.retry_after().is_some()

@@ -9,7 +9,7 @@ use super::{
     held::Held,
     promise::{Asking, Member},
     stall::{Presence, Role},
-    task::Task,
+    task::{Task, on_a_thread},
 };
 use crate::{
     clock::ms,
@@ -157,6 +157,19 @@ impl Terms {
             None => request,
         }
     }
+
+    /// Makes whichever form of a request these terms call for.
+    pub async fn ask<'a, T>(
+        self,
+        wait: Request<'a, T>,
+        try_once: Request<'a, Option<T>>,
+        owner: Option<&'a mut Owner>,
+    ) -> Result<T> {
+        match self.is_try {
+            true => self.apply(try_once, owner).await?.ok_or_else(|| ErrorKind::Busy.into()),
+            false => self.apply(wait, owner).await,
+        }
+    }
 }
 
 /// Makes one request, which may be dropped halfway.
@@ -168,21 +181,21 @@ pub async fn request(
     owner: Option<&mut Owner>,
 ) -> Option<Held> {
     let witness = task.witness.clone();
+    let blocks = owner.is_none() && task.may_block();
     let call = async {
-        let busy = || ErrorKind::Busy.into();
         let semaphore =
             || witness.process.client().semaphore(&witness.name, witness.settings().permits);
-        match (target.members[0].mode, terms.is_try) {
-            (Mode::Permits(count), false) => {
-                terms.apply(semaphore().acquire_many(count), owner).await.map(Guard::from)
+        match target.members[0].mode {
+            Mode::Permits(count) => {
+                let (wait, try_once) =
+                    (semaphore().acquire_many(count), semaphore().try_acquire_many(count));
+                terms.ask(wait, try_once, owner).await.map(Guard::from)
             }
-            (Mode::Permits(count), true) => terms
-                .apply(semaphore().try_acquire_many(count), owner)
-                .await?
-                .map(Guard::from)
-                .ok_or_else(busy),
-            (_, false) => terms.apply(target.lock.lock(), owner).await,
-            (_, true) => terms.apply(target.lock.try_lock(), owner).await?.ok_or_else(busy),
+            _ if blocks && !terms.is_try => {
+                let request = terms.apply(target.lock.lock(), None);
+                on_a_thread(|| request.wait()).await
+            }
+            _ => terms.ask(target.lock.lock(), target.lock.try_lock(), owner).await,
         }
     };
     attempt(task, &mut asking, terms, call).await.map(|guard| asking.granted(guard))

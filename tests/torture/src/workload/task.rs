@@ -13,7 +13,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use redbaton::{ErrorKind, Result};
 use tokio::{
-    task::yield_now,
+    task::{spawn_blocking, yield_now},
     time::{Instant, sleep, timeout},
 };
 
@@ -89,6 +89,11 @@ impl Witness {
         self.is_simulated() && !self.settings().has_faults
     }
 
+    /// What a call takes at most while all is calm, with room for connecting.
+    pub fn longest_call(&self) -> Duration {
+        10 * (self.settings().round_trip.unwrap_or_default() + ms(1))
+    }
+
     /// Tells apart the two forms of a kind that has two.
     pub fn is_of_even_group(&self) -> bool {
         self.name.ends_with(['0', '2', '4', '6', '8'])
@@ -132,6 +137,8 @@ impl Witness {
             Err(error) => error,
         };
         let is_possible = match error.kind() {
+            // A pause says when to come back.
+            _ if error.pause().is_some() && error.retry_after().is_none() => false,
             ErrorKind::Busy | ErrorKind::Lost => true,
             ErrorKind::Closed => self.process.is_stopping(),
             _ => self.process.env.explains(&error),
@@ -164,7 +171,13 @@ impl Witness {
         self.accept(result)
     }
 
-    /// Awaits a call that was given `limit` as its timeout. It must neither overrun that, nor be busy any sooner.
+    /// Whether only the end of a wait's timeout can give this error.
+    pub(super) fn needs_timeout(&self, kind: ErrorKind) -> bool {
+        kind == ErrorKind::Busy
+            || kind == ErrorKind::Unavailable && self.settings().outlasts_outages
+    }
+
+    /// Awaits a call that was given `limit` as its timeout. It must neither overrun that, nor give up any sooner.
     pub async fn on_time<T>(
         &self,
         limit: Duration,
@@ -188,7 +201,7 @@ impl Witness {
             Some(_) if self.settings().has_faults => WITHDRAWAL,
             Some(_) => 4 * (round_trip + ms(1)),
         };
-        let is_early = failure == Some(ErrorKind::Busy) && took < limit;
+        let is_early = took < limit && failure.is_some_and(|kind| self.needs_timeout(kind));
         let is_late = took > limit.max(FIRST_ANSWER) + withdrawal + SLACK;
         if (is_early || is_late) && self.process.env.pauses() == pauses {
             self.anomaly(format!("a call with a timeout of {limit:?} took {took:?}"));
@@ -224,6 +237,11 @@ impl Task {
         self.rng.u32(..self.habits.rarity) == 0 && !self.is_finishing()
     }
 
+    /// Whether to make a call in its blocking form, for which virtual time has no thread.
+    pub fn may_block(&mut self) -> bool {
+        !self.is_simulated() && self.rarely()
+    }
+
     /// Whether to do something that takes long.
     pub fn very_rarely(&mut self) -> bool {
         self.rarely() && self.rng.u32(..self.habits.long_hold_rarity) == 0
@@ -254,14 +272,14 @@ impl Task {
         }
     }
 
-    /// Now and then, resets a job or a rate limiter. After a fault that could happen at any later time.
-    pub async fn maybe_reset<T>(&mut self, reset: impl Future<Output = Result<T>>) {
-        if self.is_calm() && self.very_rarely() {
-            // Room for connecting too.
-            let longest = 10 * (self.settings().round_trip.unwrap_or_default() + ms(1));
-            self.state.lock().reset_until = Some(self.now() + longest);
-            self.accept(reset.await);
+    /// Now and then, resets a job or a rate limiter, and says whether it did. After a fault that could happen at any
+    /// later time.
+    pub async fn maybe_reset<T>(&mut self, reset: impl Future<Output = Result<T>>) -> bool {
+        if !self.is_calm() || !self.very_rarely() {
+            return false;
         }
+        self.state.lock().reset_until = Some(self.now() + self.longest_call());
+        self.accept(reset.await).is_some()
     }
 
     /// Now and then, drops `future` at one of its await points: while it sleeps, or once it has been woken.
@@ -288,6 +306,11 @@ impl Task {
             output
         }
     }
+}
+
+/// Makes a blocking call, which goes on if the future is dropped.
+pub async fn on_a_thread<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
+    spawn_blocking(call).await.expect("a blocking call has panicked")
 }
 
 /// A timeout that counts ticks of this task rather than time, so that a frozen or starved worker does not use it up.

@@ -17,14 +17,15 @@ pub async fn take_turn(task: &mut Task) -> Option<()> {
     ];
     let mut asking = Asking::new(task, &members, Entry::Direct);
     let terms = Terms::draw(task);
-    let reading =
-        attempt(task, &mut asking, terms, terms.apply(lock.upgradable_read(), None)).await?;
+    let read = terms.ask(lock.upgradable_read(), lock.try_upgradable_read(), None);
+    let reading = attempt(task, &mut asking, terms, read).await?;
     let mut promise = asking.promise(&reading);
     task.pause(task.habits.hold, false).await;
 
     let mut asking = Asking::upgrading(&promise, &Member::only(&task.name, Mode::Exclusive));
     let terms = Terms::draw_patience(task);
-    let writing = attempt(task, &mut asking, terms, terms.apply(reading.upgrade(), None)).await;
+    let upgrade = terms.ask(reading.upgrade(), reading.try_upgrade(), None);
+    let writing = attempt(task, &mut asking, terms, upgrade).await;
     promise.observe(&reading);
     let mut read = promise.with(reading.into());
     let Some(writing) = writing else {
