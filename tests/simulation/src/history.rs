@@ -123,7 +123,7 @@ impl fmt::Display for Line {
             Note::Event(Event::Granted(it)) => {
                 write!(
                     f,
-                    "#{} granted {} {} {:?} until {}",
+                    "#{} granted {} {:?} {:?} until {}",
                     it.id,
                     it.name,
                     it.mode,
@@ -136,7 +136,7 @@ impl fmt::Display for Line {
                 write!(f, "#{id} renewed until {}", Millis(*until))
             }
             Note::Event(Event::Ended { id, .. }) => write!(f, "#{id} ended"),
-            Note::Event(event) => event.fmt(f),
+            Note::Event(event) => write!(f, "{event:?}"),
             Note::Stalled(span) => write!(f, "waited for nothing since {}", Millis(span.from)),
             Note::Suspect(span, what) => write!(f, "{what}, since {}", Millis(span.from)),
             Note::Remark(text) => f.write_str(text),

@@ -2,14 +2,13 @@
 
 use std::{
     fmt,
-    num::ParseIntError,
     ops::{Add, Sub},
-    str::FromStr,
     time::{Duration, Instant},
 };
 
 use fastrand::Rng;
 use nix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -23,7 +22,7 @@ pub fn up_to(rng: &mut Rng, most: Duration) -> Duration {
 }
 
 /// A reading of `CLOCK_MONOTONIC`, in nanoseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Time(pub u64);
 
 impl Time {
@@ -67,16 +66,8 @@ impl fmt::Display for Time {
     }
 }
 
-impl FromStr for Time {
-    type Err = ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse().map(Self)
-    }
-}
-
 /// A stretch of time, both ends included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub from: Time,
     pub to: Time,

@@ -118,8 +118,6 @@ impl<'a> Crew<'a> {
         let text = fs::read_to_string(path).expect("cannot read a history");
         // A worker that was killed in mid-line had not yet acted on that line.
         let lines = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
-        lines
-            .map(|line| line.parse().unwrap_or_else(|_| panic!("malformed history: {line}")))
-            .collect()
+        lines.map(|line| serde_json::from_str(line).expect("malformed history")).collect()
     }
 }

@@ -1,8 +1,8 @@
-//! What the workers saw, one event a line, and the faults that they saw it under.
+//! What the workers saw, one event in JSON a line, and the faults that they saw it under.
 //!
 //! A worker writes each line before it acts on it, so the history stays true when the worker is killed.
 
-use std::{fmt, str::FromStr, str::SplitAsciiWhitespace};
+use serde::{Deserialize, Serialize};
 
 use crate::clock::{Span, Time};
 
@@ -12,7 +12,7 @@ pub type HoldId = u64;
 /// A hold's id shows its worker: 7000000042 is in `worker-7.history`.
 pub const IDS_PER_WORKER: u64 = 1_000_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     Exclusive,
     Shared,
@@ -20,7 +20,7 @@ pub enum Mode {
 }
 
 /// How a hold came about, which decides what is promised about its token and its turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Entry {
     /// Granted by the server, in answer to this request.
     Direct,
@@ -35,7 +35,7 @@ pub enum Entry {
 }
 
 /// One name's share of a grant. A `MultiLock` gives several with one id.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     pub id: HoldId,
     /// The outermost hold of the same owner.
@@ -52,7 +52,7 @@ pub struct Grant {
     pub until: Time,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
     Granted(Grant),
     /// The guard now promises this much.
@@ -156,133 +156,4 @@ pub struct Fault {
     pub span: Span,
     pub harm: Harm,
     pub exposure: Exposure,
-}
-
-impl fmt::Display for Event {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Granted(Grant { id, owner, name, mode, entry, token, asked, at, until }) => {
-                let token = token.unwrap_or(0);
-                write!(
-                    f,
-                    "granted {id} {owner} {name} {mode} {entry:?} {token} {asked} {at} {until}"
-                )
-            }
-            Self::Renewed { id, until } => write!(f, "renewed {id} {until}"),
-            Self::Ended { id, at } => write!(f, "ended {id} {at}"),
-            Self::LostEarly { id, at, until } => write!(f, "lost-early {id} {at} {until}"),
-            Self::Forgotten { id, at } => write!(f, "forgotten {id} {at}"),
-            Self::Queued { name, at, ids } => {
-                write!(f, "queued {name} {at}")?;
-                ids.iter().try_for_each(|id| write!(f, " {id}"))
-            }
-            Self::Counted { life, seen, least, most } => {
-                write!(f, "counted {} {} {seen} {least} {most}", life.from, life.to)
-            }
-            Self::Overslept { life } => write!(f, "overslept {} {}", life.from, life.to),
-            Self::Broken { life, what } => write!(f, "broken {} {} {what}", life.from, life.to),
-            Self::Wrote { id, at, read, replaced } => {
-                write!(f, "wrote {id} {at} {read} {replaced}")
-            }
-            Self::Refused { id, at } => write!(f, "refused {id} {at}"),
-            Self::Anomaly(text) => write!(f, "anomaly {}", text.replace('\n', " ")),
-        }
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exclusive => f.write_str("exclusive"),
-            Self::Shared => f.write_str("shared"),
-            Self::Permits(count) => count.fmt(f),
-        }
-    }
-}
-
-/// A line that is not an event.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Malformed;
-
-struct Fields<'a>(SplitAsciiWhitespace<'a>);
-
-impl Fields<'_> {
-    fn take<T: FromStr>(&mut self) -> Result<T, Malformed> {
-        self.0.next().and_then(|field| field.parse().ok()).ok_or(Malformed)
-    }
-}
-
-impl FromStr for Event {
-    type Err = Malformed;
-
-    fn from_str(line: &str) -> Result<Self, Malformed> {
-        let (verb, rest) = line.split_once(' ').ok_or(Malformed)?;
-        let mut f = Fields(rest.split_ascii_whitespace());
-        Ok(match verb {
-            "granted" => Self::Granted(Grant {
-                id: f.take()?,
-                owner: f.take()?,
-                name: f.take()?,
-                mode: f.take()?,
-                entry: f.take()?,
-                token: Some(f.take()?).filter(|&token| token != 0),
-                asked: f.take()?,
-                at: f.take()?,
-                until: f.take()?,
-            }),
-            "renewed" => Self::Renewed { id: f.take()?, until: f.take()? },
-            "ended" => Self::Ended { id: f.take()?, at: f.take()? },
-            "lost-early" => Self::LostEarly { id: f.take()?, at: f.take()?, until: f.take()? },
-            "forgotten" => Self::Forgotten { id: f.take()?, at: f.take()? },
-            "queued" => Self::Queued {
-                name: f.take()?,
-                at: f.take()?,
-                ids: f.0.map(|id| id.parse().map_err(|_| Malformed)).collect::<Result<_, _>>()?,
-            },
-            "counted" => Self::Counted {
-                life: Span { from: f.take()?, to: f.take()? },
-                seen: f.take()?,
-                least: f.take()?,
-                most: f.take()?,
-            },
-            "overslept" => Self::Overslept { life: Span { from: f.take()?, to: f.take()? } },
-            "broken" => Self::Broken {
-                life: Span { from: f.take()?, to: f.take()? },
-                what: f.0.collect::<Vec<_>>().join(" "),
-            },
-            "wrote" => {
-                Self::Wrote { id: f.take()?, at: f.take()?, read: f.take()?, replaced: f.take()? }
-            }
-            "refused" => Self::Refused { id: f.take()?, at: f.take()? },
-            "anomaly" => Self::Anomaly(rest.to_owned()),
-            _ => return Err(Malformed),
-        })
-    }
-}
-
-impl FromStr for Mode {
-    type Err = Malformed;
-
-    fn from_str(text: &str) -> Result<Self, Malformed> {
-        match text {
-            "exclusive" => Ok(Self::Exclusive),
-            "shared" => Ok(Self::Shared),
-            count => count.parse().map(Self::Permits).map_err(|_| Malformed),
-        }
-    }
-}
-
-impl FromStr for Entry {
-    type Err = Malformed;
-
-    fn from_str(text: &str) -> Result<Self, Malformed> {
-        match text {
-            "Direct" => Ok(Self::Direct),
-            "Relayed" => Ok(Self::Relayed),
-            "Nested" => Ok(Self::Nested),
-            "Resumed" => Ok(Self::Resumed),
-            "Reserved" => Ok(Self::Reserved),
-            _ => Err(Malformed),
-        }
-    }
 }

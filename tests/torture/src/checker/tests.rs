@@ -35,10 +35,9 @@ fn fault(harm: Harm, from: u64, to: u64) -> Fault {
     }
 }
 
-/// The rules broken, after a trip through the history's text form.
 fn broken(grants: &[Grant], rest: &[Event], faults: &[Fault]) -> Vec<Rule> {
     let events = grants.iter().cloned().map(Event::Granted).chain(rest.iter().cloned());
-    let events: Vec<Event> = events.map(|event| event.to_string().parse().unwrap()).collect();
+    let events: Vec<Event> = events.collect();
     check(&events, faults, RULES).violations.iter().map(|violation| violation.rule).collect()
 }
 

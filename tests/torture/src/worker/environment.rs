@@ -69,9 +69,8 @@ impl Environment for Worker {
 
     fn note(&self, _: Option<&Witness>, note: Note) {
         if let Note::Event(event) = note {
-            (&self.history)
-                .write_all(format!("{event}\n").as_bytes())
-                .expect("cannot write the history");
+            let line = serde_json::to_string(&event).expect("an event has a JSON form") + "\n";
+            (&self.history).write_all(line.as_bytes()).expect("cannot write the history");
         }
     }
 
