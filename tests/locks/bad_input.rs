@@ -27,83 +27,71 @@ fn every_lock(client: &Client, name: &str) -> [Lock; 7] {
     ]
 }
 
-#[test]
-fn an_empty_or_overlong_name_is_refused() {
-    run(async {
-        let port = Port::reserve();
-        for (name, cause) in [(String::new(), "empty"), ("é".repeat(513), "1026 bytes")] {
-            for lock in every_lock(&offline(&port), &name) {
-                assert_invalid(lock.lock().await, cause);
-                assert_invalid(lock.try_lock().await, cause);
-                assert_invalid(lock.status().await, cause);
-                assert_invalid(lock.force_unlock().await, cause);
-            }
+#[timed_test]
+async fn an_empty_or_overlong_name_is_refused() {
+    let port = Port::reserve();
+    for (name, cause) in [(String::new(), "empty"), ("é".repeat(513), "1026 bytes")] {
+        for lock in every_lock(&offline(&port), &name) {
+            assert_invalid(lock.lock().await, cause);
+            assert_invalid(lock.try_lock().await, cause);
+            assert_invalid(lock.status().await, cause);
+            assert_invalid(lock.force_unlock().await, cause);
         }
-    });
+    }
 }
 
-#[test]
-fn options_out_of_range_are_refused() {
-    run(async {
-        let port = Port::reserve();
-        for lock in every_lock(&offline(&port), "x") {
-            for bad in [Duration::ZERO, 99 * MILLI, MONTH + MILLI, Duration::MAX] {
-                assert_invalid(lock.lock().lease(bad).await, &format!("lease of {bad:?}"));
-                assert_invalid(lock.lock().fixed_lease(bad).await, "fixed_lease");
-            }
-            for bad in [Duration::ZERO, Duration::MAX] {
-                assert_invalid(lock.lock().max_hold(bad).await, "max_hold");
-                assert_invalid(lock.lock().min_hold(bad).await, "min_hold");
-            }
-            assert_invalid(lock.lock().label("x".repeat(257)).await, "label");
-            assert_invalid(lock.lock().lease(SHORT).fixed_lease(SHORT).await, "not both");
-            assert_invalid(lock.lock().min_hold(NEVER).max_hold(SHORT).await, "exceeds");
+#[timed_test]
+async fn options_out_of_range_are_refused() {
+    let port = Port::reserve();
+    for lock in every_lock(&offline(&port), "x") {
+        for bad in [Duration::ZERO, 99 * MILLI, MONTH + MILLI, Duration::MAX] {
+            assert_invalid(lock.lock().lease(bad).await, &format!("lease of {bad:?}"));
+            assert_invalid(lock.lock().fixed_lease(bad).await, "fixed_lease");
         }
-    });
-}
-
-#[test]
-fn the_limits_themselves_are_accepted() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        for lock in every_lock(&a, &"é".repeat(512)) {
-            server.run(&["FLUSHALL"]);
-            let request = lock.lock().lease(MONTH).max_hold(MONTH).label("x".repeat(256));
-            request.timeout(Duration::MAX).await.unwrap().unlock().await.unwrap();
-        }
-    });
-}
-
-#[test]
-fn the_greatest_timeout_waits_for_ever() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let guard = a.mutex("x").lock().await.unwrap();
-        let waiter = tokio::spawn(b.mutex("x").lock().timeout(Duration::MAX));
-        await_waiters(a.mutex("x"), 1).await;
-        guard.unlock().await.unwrap();
-        assert!(waiter.await.unwrap().unwrap().is_held());
-    });
-}
-
-#[test]
-fn a_refused_extension_leaves_the_hold_alone() {
-    run(async {
-        let Pair { a, server: _server, .. } = pair().await;
-        let guard = a.mutex("x").lock().await.unwrap();
         for bad in [Duration::ZERO, Duration::MAX] {
-            assert_invalid(guard.extend(bad).await, &format!("{bad:?}"));
+            assert_invalid(lock.lock().max_hold(bad).await, "max_hold");
+            assert_invalid(lock.lock().min_hold(bad).await, "min_hold");
         }
-        guard.unlock().await.unwrap();
-    });
+        assert_invalid(lock.lock().label("x".repeat(257)).await, "label");
+        assert_invalid(lock.lock().lease(SHORT).fixed_lease(SHORT).await, "not both");
+        assert_invalid(lock.lock().min_hold(NEVER).max_hold(SHORT).await, "exceeds");
+    }
 }
 
-#[test]
-fn a_multi_lock_needs_a_member() {
-    run(async {
-        assert_invalid(MultiLock::new(Vec::<Lock>::new()).lock().await, "member");
-        assert_invalid(MultiLock::new(Vec::<Lock>::new()).status().await, "member");
-    });
+#[timed_test]
+async fn the_limits_themselves_are_accepted() {
+    let Pair { a, server, .. } = pair().await;
+    for lock in every_lock(&a, &"é".repeat(512)) {
+        server.run(&["FLUSHALL"]);
+        let request = lock.lock().lease(MONTH).max_hold(MONTH).label("x".repeat(256));
+        request.timeout(Duration::MAX).await.unwrap().unlock().await.unwrap();
+    }
+}
+
+#[timed_test]
+async fn the_greatest_timeout_waits_for_ever() {
+    let Pair { a, b, server: _server } = pair().await;
+    let guard = a.mutex("x").lock().await.unwrap();
+    let waiter = tokio::spawn(b.mutex("x").lock().timeout(Duration::MAX));
+    await_waiters(a.mutex("x"), 1).await;
+    guard.unlock().await.unwrap();
+    assert!(waiter.await.unwrap().unwrap().is_held());
+}
+
+#[timed_test]
+async fn a_refused_extension_leaves_the_hold_alone() {
+    let Pair { a, server: _server, .. } = pair().await;
+    let guard = a.mutex("x").lock().await.unwrap();
+    for bad in [Duration::ZERO, Duration::MAX] {
+        assert_invalid(guard.extend(bad).await, &format!("{bad:?}"));
+    }
+    guard.unlock().await.unwrap();
+}
+
+#[timed_test]
+async fn a_multi_lock_needs_a_member() {
+    assert_invalid(MultiLock::new(Vec::<Lock>::new()).lock().await, "member");
+    assert_invalid(MultiLock::new(Vec::<Lock>::new()).status().await, "member");
 }
 
 #[test]
@@ -121,49 +109,45 @@ fn settings_out_of_range_are_refused() {
     }
 }
 
-#[test]
-fn a_key_that_holds_something_else_is_left_untouched() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let key = "redbaton:{x}";
-        let strangers: [&[&str]; 4] = [
-            &["SET", key, "mine"],
-            &["RPUSH", key, "mine"],
-            &["HSET", key, "owner", "me"],
-            &["HSET", key, "format", "lock/999", "token", "soon"],
-        ];
-        for stranger in strangers {
-            server.run(&["DEL", key]);
-            server.run(stranger);
-            let before: Vec<u8> = server.query(&["DUMP", key]);
-            for lock in every_lock(&a, "x") {
-                assert_eq!(failure(lock.lock().await), ErrorKind::Conflict);
-                assert_eq!(failure(lock.try_lock().await), ErrorKind::Conflict);
-                assert_eq!(failure(lock.status().await), ErrorKind::Conflict);
-                assert_eq!(failure(lock.force_unlock().await), ErrorKind::Conflict);
-            }
-            assert_eq!(server.query::<Vec<u8>>(&["DUMP", key]), before);
-            assert_eq!(server.query::<i64>(&["PTTL", key]), -1);
+#[timed_test]
+async fn a_key_that_holds_something_else_is_left_untouched() {
+    let Pair { a, server, .. } = pair().await;
+    let key = "redbaton:{x}";
+    let strangers: [&[&str]; 4] = [
+        &["SET", key, "mine"],
+        &["RPUSH", key, "mine"],
+        &["HSET", key, "owner", "me"],
+        &["HSET", key, "format", "lock/999", "token", "soon"],
+    ];
+    for stranger in strangers {
+        server.run(&["DEL", key]);
+        server.run(stranger);
+        let before: Vec<u8> = server.query(&["DUMP", key]);
+        for lock in every_lock(&a, "x") {
+            assert_eq!(failure(lock.lock().await), ErrorKind::Conflict);
+            assert_eq!(failure(lock.try_lock().await), ErrorKind::Conflict);
+            assert_eq!(failure(lock.status().await), ErrorKind::Conflict);
+            assert_eq!(failure(lock.force_unlock().await), ErrorKind::Conflict);
         }
-    });
+        assert_eq!(server.query::<Vec<u8>>(&["DUMP", key]), before);
+        assert_eq!(server.query::<i64>(&["PTTL", key]), -1);
+    }
 }
 
-#[test]
-fn a_queue_key_that_holds_something_else_is_left_untouched() {
-    run(async {
-        let key = "redbaton:{x}:queue";
-        for stranger in [["SET", key, "mine"], ["RPUSH", key, "mine"]] {
-            let server = Server::start();
-            server.run(&stranger);
-            let before: Vec<u8> = server.query(&["DUMP", key]);
-            let lock = connect(&server.url()).await.fair_lock("x");
+#[timed_test]
+async fn a_queue_key_that_holds_something_else_is_left_untouched() {
+    let key = "redbaton:{x}:queue";
+    for stranger in [["SET", key, "mine"], ["RPUSH", key, "mine"]] {
+        let server = Server::start();
+        server.run(&stranger);
+        let before: Vec<u8> = server.query(&["DUMP", key]);
+        let lock = connect(&server.url()).await.fair_lock("x");
 
-            let guard = lock.lock().await.unwrap();
-            assert_eq!(failure(lock.lock().await), ErrorKind::Conflict);
-            guard.unlock().await.unwrap();
+        let guard = lock.lock().await.unwrap();
+        assert_eq!(failure(lock.lock().await), ErrorKind::Conflict);
+        guard.unlock().await.unwrap();
 
-            assert_eq!(server.query::<Vec<u8>>(&["DUMP", key]), before);
-            assert_eq!(server.query::<i64>(&["PTTL", key]), -1);
-        }
-    });
+        assert_eq!(server.query::<Vec<u8>>(&["DUMP", key]), before);
+        assert_eq!(server.query::<i64>(&["PTTL", key]), -1);
+    }
 }

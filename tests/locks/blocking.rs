@@ -41,15 +41,13 @@ fn a_hold_is_renewed_while_a_blocking_wait_times_out() {
     guard.unlock_blocking().unwrap();
 }
 
-#[test]
-fn blocking_in_async_code_is_an_error_and_leaks_nothing() {
-    run(async {
-        let Pair { a, b, server } = pair().await;
-        assert_invalid(Client::connect_blocking(server.url()), "async");
-        assert_invalid(a.mutex("x").lock().wait(), "async");
-        assert_invalid(a.mutex("x").lock().await.unwrap().unlock_blocking(), "async");
-        assert!(b.mutex("x").lock().await.unwrap().is_held());
-    });
+#[timed_test]
+async fn blocking_in_async_code_is_an_error_and_leaks_nothing() {
+    let Pair { a, b, server } = pair().await;
+    assert_invalid(Client::connect_blocking(server.url()), "async");
+    assert_invalid(a.mutex("x").lock().wait(), "async");
+    assert_invalid(a.mutex("x").lock().await.unwrap().unlock_blocking(), "async");
+    assert!(b.mutex("x").lock().await.unwrap().is_held());
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::{fmt::Debug, time::Duration};
 
 use redbaton::{Client, ClientBuilder, Error, ErrorKind, Lock};
 use redbaton_testkit::{Proxy, Server, eventually, within};
+pub use timed_test::timed_test;
 
 /// Longer than any test, so that whatever is set to it cannot be why a test ends.
 pub const NEVER: Duration = Duration::from_secs(3600);

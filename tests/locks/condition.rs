@@ -35,157 +35,140 @@ async fn no_notification_is_lost(url: &str) {
 
 on_topologies!(no_notification_is_lost: Server; Sentinel, Cluster);
 
-#[test]
-fn a_notification_wakes_every_waiter_under_a_new_token() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let mut waiters = Vec::new();
-        for client in [&a, &b, &a, &b] {
-            // Each gets the lock only once the one before has begun to wait.
-            let lock = client.fair_lock("table");
-            let guard = lock.lock().await.unwrap();
-            waiters.push(tokio::spawn(async move {
-                let before = guard.token();
-                assert!(lock.condition("changed").wait(guard).await.unwrap().token() > before);
-            }));
-        }
-        let guard = a.mutex("table").lock().await.unwrap();
-        a.mutex("table").condition("changed").notify_all().await.unwrap();
-        guard.unlock().await.unwrap();
-        join_all(waiters).await.into_iter().for_each(Result::unwrap);
-    });
-}
-
-#[test]
-fn earlier_notifications_and_other_conditions_wake_nobody() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let (lock, theirs) = (a.mutex("table"), b.mutex("table"));
-        lock.condition("changed").notify_all().await.unwrap();
+#[timed_test]
+async fn a_notification_wakes_every_waiter_under_a_new_token() {
+    let Pair { a, b, server: _server } = pair().await;
+    let mut waiters = Vec::new();
+    for client in [&a, &b, &a, &b] {
+        // Each gets the lock only once the one before has begun to wait.
+        let lock = client.fair_lock("table");
         let guard = lock.lock().await.unwrap();
-        let waiter = tokio::spawn(lock.condition("changed").wait(guard).timeout(SHORT));
-        theirs.lock().await.unwrap().unlock().await.unwrap();
-        theirs.condition("other").notify_all().await.unwrap();
-        b.mutex("other").condition("changed").notify_all().await.unwrap();
-
-        assert_eq!(failure(waiter.await.unwrap()), ErrorKind::Busy);
-        assert!(!is_busy(theirs).await);
-    });
+        waiters.push(tokio::spawn(async move {
+            let before = guard.token();
+            assert!(lock.condition("changed").wait(guard).await.unwrap().token() > before);
+        }));
+    }
+    let guard = a.mutex("table").lock().await.unwrap();
+    a.mutex("table").condition("changed").notify_all().await.unwrap();
+    guard.unlock().await.unwrap();
+    join_all(waiters).await.into_iter().for_each(Result::unwrap);
 }
 
-#[test]
-fn the_owner_can_re_enter_after_a_wait() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let (lock, mut owner) = (a.reentrant_lock("table"), Owner::new());
-        let waiter =
-            tokio::spawn(lock.condition("changed").wait(lock.lock(&mut owner).await.unwrap()));
-        b.mutex("table").lock().await.unwrap().unlock().await.unwrap();
-        b.mutex("table").condition("changed").notify_all().await.unwrap();
+#[timed_test]
+async fn earlier_notifications_and_other_conditions_wake_nobody() {
+    let Pair { a, b, server: _server } = pair().await;
+    let (lock, theirs) = (a.mutex("table"), b.mutex("table"));
+    lock.condition("changed").notify_all().await.unwrap();
+    let guard = lock.lock().await.unwrap();
+    let waiter = tokio::spawn(lock.condition("changed").wait(guard).timeout(SHORT));
+    theirs.lock().await.unwrap().unlock().await.unwrap();
+    theirs.condition("other").notify_all().await.unwrap();
+    b.mutex("other").condition("changed").notify_all().await.unwrap();
 
-        let outer = waiter.await.unwrap().unwrap();
-        assert_eq!(lock.lock(&mut owner).await.unwrap().token(), outer.token());
-    });
+    assert_eq!(failure(waiter.await.unwrap()), ErrorKind::Busy);
+    assert!(!is_busy(theirs).await);
 }
 
-#[test]
-fn a_wait_that_is_dropped_before_it_has_released_frees_the_lock() {
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let lock = connect(&proxy.url()).await.mutex("table");
-        let await_free = async || {
-            eventually("the lock is free", async || !is_busy(b.mutex("table")).await).await;
-        };
+#[timed_test]
+async fn the_owner_can_re_enter_after_a_wait() {
+    let Pair { a, b, server: _server } = pair().await;
+    let (lock, mut owner) = (a.reentrant_lock("table"), Owner::new());
+    let waiter = tokio::spawn(lock.condition("changed").wait(lock.lock(&mut owner).await.unwrap()));
+    b.mutex("table").lock().await.unwrap().unlock().await.unwrap();
+    b.mutex("table").condition("changed").notify_all().await.unwrap();
 
-        drop(lock.condition("changed").wait(lock.lock().await.unwrap()));
-        await_free().await;
-
-        // With no reply to its first request, the wait cannot get as far as the release.
-        let guard = lock.lock().await.unwrap();
-        proxy.silence(Direction::Replies);
-        let mut wait = lock.condition("changed").wait(guard);
-        assert!((&mut wait).now_or_never().is_none());
-        assert!(is_busy(b.mutex("table")).await);
-        drop(wait);
-        proxy.heal();
-        await_free().await;
-    });
+    let outer = waiter.await.unwrap().unwrap();
+    assert_eq!(lock.lock(&mut owner).await.unwrap().token(), outer.token());
 }
 
-#[test]
-fn a_wait_that_is_dropped_while_it_sleeps_leaves_the_notification_to_the_others() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let lock = a.fair_lock("table");
-        let dropped = tokio::spawn(lock.condition("changed").wait(lock.lock().await.unwrap()));
-        let kept = tokio::spawn(lock.condition("changed").wait(lock.lock().await.unwrap()));
-        let guard = b.fair_lock("table").lock().await.unwrap();
+#[timed_test]
+async fn a_wait_that_is_dropped_before_it_has_released_frees_the_lock() {
+    let Pair { b, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let lock = connect(&proxy.url()).await.mutex("table");
+    let await_free = async || {
+        eventually("the lock is free", async || !is_busy(b.mutex("table")).await).await;
+    };
 
-        dropped.abort();
-        assert!(dropped.await.unwrap_err().is_cancelled());
-        b.fair_lock("table").condition("changed").notify_all().await.unwrap();
-        guard.unlock().await.unwrap();
+    drop(lock.condition("changed").wait(lock.lock().await.unwrap()));
+    await_free().await;
 
-        kept.await.unwrap().unwrap().unlock().await.unwrap();
-        assert!(!is_busy(b.fair_lock("table")).await);
-    });
+    // With no reply to its first request, the wait cannot get as far as the release.
+    let guard = lock.lock().await.unwrap();
+    proxy.silence(Direction::Replies);
+    let mut wait = lock.condition("changed").wait(guard);
+    assert!((&mut wait).now_or_never().is_none());
+    assert!(is_busy(b.mutex("table")).await);
+    drop(wait);
+    proxy.heal();
+    await_free().await;
 }
 
-#[test]
-fn a_wait_that_is_dropped_while_it_takes_the_lock_again_leaves_the_queue() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let (lock, theirs) = (a.mutex("table"), b.mutex("table"));
-        let waiter = tokio::spawn(lock.condition("changed").wait(lock.lock().await.unwrap()));
-        let guard = theirs.lock().await.unwrap();
-        theirs.condition("changed").notify_all().await.unwrap();
-        await_waiters(&theirs, 1).await;
+#[timed_test]
+async fn a_wait_that_is_dropped_while_it_sleeps_leaves_the_notification_to_the_others() {
+    let Pair { a, b, server: _server } = pair().await;
+    let lock = a.fair_lock("table");
+    let dropped = tokio::spawn(lock.condition("changed").wait(lock.lock().await.unwrap()));
+    let kept = tokio::spawn(lock.condition("changed").wait(lock.lock().await.unwrap()));
+    let guard = b.fair_lock("table").lock().await.unwrap();
 
-        waiter.abort();
+    dropped.abort();
+    assert!(dropped.await.unwrap_err().is_cancelled());
+    b.fair_lock("table").condition("changed").notify_all().await.unwrap();
+    guard.unlock().await.unwrap();
 
-        await_waiters(&theirs, 0).await;
-        guard.unlock().await.unwrap();
-        assert!(!is_busy(theirs).await);
-    });
+    kept.await.unwrap().unwrap().unlock().await.unwrap();
+    assert!(!is_busy(b.fair_lock("table")).await);
 }
 
-#[test]
-fn a_wait_that_could_never_end_is_refused() {
-    run(async {
-        let server = Server::start();
-        let client: Client = connect(&server.url()).await;
-        let (lock, mut owner) = (client.reentrant_lock("table"), Owner::new());
-        let wait = |guard| lock.condition("changed").wait(guard).timeout(Duration::MAX);
+#[timed_test]
+async fn a_wait_that_is_dropped_while_it_takes_the_lock_again_leaves_the_queue() {
+    let Pair { a, b, server: _server } = pair().await;
+    let (lock, theirs) = (a.mutex("table"), b.mutex("table"));
+    let waiter = tokio::spawn(lock.condition("changed").wait(lock.lock().await.unwrap()));
+    let guard = theirs.lock().await.unwrap();
+    theirs.condition("changed").notify_all().await.unwrap();
+    await_waiters(&theirs, 1).await;
 
-        assert_invalid(wait(client.mutex("other").lock().await.unwrap()).await, "another lock");
-        let reading = client.read_write_lock("table").read().await.unwrap();
-        assert_invalid(wait(reading).await, "not exclusive");
-        let outer = lock.lock(&mut owner).await.unwrap();
-        assert_invalid(wait(lock.lock(&mut owner).await.unwrap()).await, "twice");
-        assert!(outer.is_held());
+    waiter.abort();
 
-        let reader = client.read_write_lock("table").reader();
-        assert_invalid(reader.condition("changed").notify_all().await, "needs a mutex");
-        assert_invalid(lock.condition("").notify_all().await, "empty");
-    });
+    await_waiters(&theirs, 0).await;
+    guard.unlock().await.unwrap();
+    assert!(!is_busy(theirs).await);
 }
 
-#[test]
-fn a_waiter_whose_hold_the_server_had_lost_does_not_sleep_through_a_notification() {
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let a = connect_through(&proxy, &b).await;
-        a.mutex("x").lock().await.unwrap().unlock().await.unwrap();
-        let guard = a.mutex("x").lock().await.unwrap();
-        server.run(&["DEL", "redbaton:{x}"]);
-        b.mutex("x").lock().await.unwrap().unlock().await.unwrap();
-        b.mutex("x").condition("changed").notify_all().await.unwrap();
+#[timed_test]
+async fn a_wait_that_could_never_end_is_refused() {
+    let server = Server::start();
+    let client: Client = connect(&server.url()).await;
+    let (lock, mut owner) = (client.reentrant_lock("table"), Owner::new());
+    let wait = |guard| lock.condition("changed").wait(guard).timeout(Duration::MAX);
 
-        // Only a release names the queue.
-        proxy.lose_reply_to("redbaton:{x}:queue");
+    assert_invalid(wait(client.mutex("other").lock().await.unwrap()).await, "another lock");
+    let reading = client.read_write_lock("table").read().await.unwrap();
+    assert_invalid(wait(reading).await, "not exclusive");
+    let outer = lock.lock(&mut owner).await.unwrap();
+    assert_invalid(wait(lock.lock(&mut owner).await.unwrap()).await, "twice");
+    assert!(outer.is_held());
 
-        assert_eq!(failure(a.mutex("x").condition("changed").wait(guard).await), ErrorKind::Lost);
-    });
+    let reader = client.read_write_lock("table").reader();
+    assert_invalid(reader.condition("changed").notify_all().await, "needs a mutex");
+    assert_invalid(lock.condition("").notify_all().await, "empty");
+}
+
+#[timed_test]
+async fn a_waiter_whose_hold_the_server_had_lost_does_not_sleep_through_a_notification() {
+    let Pair { b, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let a = connect_through(&proxy, &b).await;
+    a.mutex("x").lock().await.unwrap().unlock().await.unwrap();
+    let guard = a.mutex("x").lock().await.unwrap();
+    server.run(&["DEL", "redbaton:{x}"]);
+    b.mutex("x").lock().await.unwrap().unlock().await.unwrap();
+    b.mutex("x").condition("changed").notify_all().await.unwrap();
+
+    // Only a release names the queue.
+    proxy.lose_reply_to("redbaton:{x}:queue");
+
+    assert_eq!(failure(a.mutex("x").condition("changed").wait(guard).await), ErrorKind::Lost);
 }

@@ -39,58 +39,42 @@ fn assert_all(mut outcomes: Vec<(&str, Option<ErrorKind>)>, expected: Option<Err
     assert_eq!(outcomes, []);
 }
 
-#[test]
-fn a_bad_name_is_refused_before_any_io() {
-    run(async {
-        let server = Server::start();
-        let proxy = Proxy::start(&server);
-        let client = patient(&proxy.url()).connect_lazy().unwrap();
-        for call in calls() {
-            let prepared = (call.prepare)(client.clone(), String::new(), NEVER).await;
-            assert_invalid(async { prepared?.await }.await, "empty");
-        }
-        assert_eq!(proxy.requests(), 0);
-    });
+#[timed_test]
+async fn a_bad_name_is_refused_before_any_io() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let client = patient(&proxy.url()).connect_lazy().unwrap();
+    for call in calls() {
+        let prepared = (call.prepare)(client.clone(), String::new(), NEVER).await;
+        assert_invalid(async { prepared?.await }.await, "empty");
+    }
+    assert_eq!(proxy.requests(), 0);
 }
 
-#[test]
-fn a_closed_client_refuses_every_call() {
-    run(async {
-        let close = async |client: &redbaton::Client, _: &Proxy| client.close().await.unwrap();
-        assert_all(
-            outcomes(calls(), |builder| builder, NEVER, close).await,
-            Some(ErrorKind::Closed),
-        );
-    });
+#[timed_test]
+async fn a_closed_client_refuses_every_call() {
+    let close = async |client: &redbaton::Client, _: &Proxy| client.close().await.unwrap();
+    assert_all(outcomes(calls(), |builder| builder, NEVER, close).await, Some(ErrorKind::Closed));
 }
 
-#[test]
-fn a_connection_that_died_unnoticed_is_replaced_even_with_no_patience() {
-    run(async {
-        let impatient = |it: ClientBuilder| it.outage_limit(Duration::ZERO).response_timeout(SHORT);
-        let silence = async |_: &_, proxy: &Proxy| proxy.lose_replies();
-        assert_all(outcomes(calls(), impatient, 3 * SHORT, silence).await, None);
-    });
+#[timed_test]
+async fn a_connection_that_died_unnoticed_is_replaced_even_with_no_patience() {
+    let impatient = |it: ClientBuilder| it.outage_limit(Duration::ZERO).response_timeout(SHORT);
+    let silence = async |_: &_, proxy: &Proxy| proxy.lose_replies();
+    assert_all(outcomes(calls(), impatient, 3 * SHORT, silence).await, None);
 }
 
-#[test]
-fn every_call_gives_up_at_the_outage_limit() {
-    run(async {
-        let brief = |builder: ClientBuilder| builder.outage_limit(SHORT / 10);
-        let refuse = async |_: &_, proxy: &Proxy| proxy.refuse();
-        assert_all(outcomes(calls(), brief, NEVER, refuse).await, Some(ErrorKind::Unavailable));
-    });
+#[timed_test]
+async fn every_call_gives_up_at_the_outage_limit() {
+    let brief = |builder: ClientBuilder| builder.outage_limit(SHORT / 10);
+    let refuse = async |_: &_, proxy: &Proxy| proxy.refuse();
+    assert_all(outcomes(calls(), brief, NEVER, refuse).await, Some(ErrorKind::Unavailable));
 }
 
-#[test]
-fn every_wait_ends_at_its_deadline() {
-    run(async {
-        let waits = calls().into_iter().filter(|call| call.takes_timeout).collect();
-        let endless = |builder: ClientBuilder| builder.outage_limit(NEVER).response_timeout(NEVER);
-        let silence = async |_: &_, proxy: &Proxy| proxy.silence(Direction::Both);
-        assert_all(
-            outcomes(waits, endless, SHORT / 4, silence).await,
-            Some(ErrorKind::Unavailable),
-        );
-    });
+#[timed_test]
+async fn every_wait_ends_at_its_deadline() {
+    let waits = calls().into_iter().filter(|call| call.takes_timeout).collect();
+    let endless = |builder: ClientBuilder| builder.outage_limit(NEVER).response_timeout(NEVER);
+    let silence = async |_: &_, proxy: &Proxy| proxy.silence(Direction::Both);
+    assert_all(outcomes(waits, endless, SHORT / 4, silence).await, Some(ErrorKind::Unavailable));
 }

@@ -17,119 +17,109 @@ async fn increment(guard: &Guard, key: &str) -> redbaton::Result<u64> {
     guard.execute(pipe().incr(key, 1)).await.map(|(count,)| count)
 }
 
-#[test]
-fn replies_are_those_of_a_plain_pipeline_and_arguments_stay_data() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let guard = a.mutex("x").lock().await.unwrap();
-        let odd: &[u8] = b"\xff\0\r\n') redis.call('FLUSHALL') --";
-        let mut commands = pipe();
-        commands.del(&[odd, b"list", b"n"]).ignore().set(odd, odd).get(odd).get("missing");
-        commands.rpush("list", &["", "two"]).lrange("list", 0, -1).lrange("missing", 0, -1);
-        commands.decr("n", 9_007_199_254_740_991_i64).cmd("mget").arg(&["missing", "n"]);
+#[timed_test]
+async fn replies_are_those_of_a_plain_pipeline_and_arguments_stay_data() {
+    let Pair { a, server, .. } = pair().await;
+    let guard = a.mutex("x").lock().await.unwrap();
+    let odd: &[u8] = b"\xff\0\r\n') redis.call('FLUSHALL') --";
+    let mut commands = pipe();
+    commands.del(&[odd, b"list", b"n"]).ignore().set(odd, odd).get(odd).get("missing");
+    commands.rpush("list", &["", "two"]).lrange("list", 0, -1).lrange("missing", 0, -1);
+    commands.decr("n", 9_007_199_254_740_991_i64).cmd("mget").arg(&["missing", "n"]);
 
-        for commands in [commands.clone(), commands.atomic().clone()] {
-            let plain: Value = commands.query(&mut server.connection().unwrap()).unwrap();
-            assert_eq!(guard.execute::<Value>(&commands).await.unwrap(), plain);
-        }
-        guard.execute::<()>(&pipe()).await.unwrap();
+    for commands in [commands.clone(), commands.atomic().clone()] {
+        let plain: Value = commands.query(&mut server.connection().unwrap()).unwrap();
+        assert_eq!(guard.execute::<Value>(&commands).await.unwrap(), plain);
+    }
+    guard.execute::<()>(&pipe()).await.unwrap();
 
-        guard.unlock().await.unwrap();
-        let fields: Vec<String> = server.query(&["HKEYS", "redbaton:{x}"]);
-        assert!(!fields.contains(&"executed".into()), "the replies outlive the hold");
-    });
+    guard.unlock().await.unwrap();
+    let fields: Vec<String> = server.query(&["HKEYS", "redbaton:{x}"]);
+    assert!(!fields.contains(&"executed".into()), "the replies outlive the hold");
 }
 
-#[test]
-fn a_command_that_fails_leaves_the_others_done() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let guard = a.mutex("x").lock().await.unwrap();
-        let mut commands = pipe();
-        commands.set("text", "a").lpush("text", "b").incr("n", 1);
+#[timed_test]
+async fn a_command_that_fails_leaves_the_others_done() {
+    let Pair { a, server, .. } = pair().await;
+    let guard = a.mutex("x").lock().await.unwrap();
+    let mut commands = pipe();
+    commands.set("text", "a").lpush("text", "b").incr("n", 1);
 
-        let error = guard.execute::<()>(&commands).await.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Server);
-        assert!(error.to_string().contains("WRONGTYPE"), "{error}");
-        let (_, second, n): (Value, Value, u32) =
-            guard.execute(commands.ignore_errors()).await.unwrap();
-        assert!(matches!(second, Value::ServerError(_)) && n == 2);
+    let error = guard.execute::<()>(&commands).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Server);
+    assert!(error.to_string().contains("WRONGTYPE"), "{error}");
+    let (_, second, n): (Value, Value, u32) =
+        guard.execute(commands.ignore_errors()).await.unwrap();
+    assert!(matches!(second, Value::ServerError(_)) && n == 2);
 
-        let error = guard.execute::<(u64,)>(pipe().incr("big", i64::MAX)).await.unwrap_err();
-        assert!(error.to_string().contains("2^53"), "{error}");
-        let error = guard.execute::<(u64,)>(pipe().get("text")).await.unwrap_err();
-        assert!(error.to_string().contains("do not fit"), "{error}");
-        assert_eq!(server.query::<i64>(&["GET", "big"]), i64::MAX);
-        assert!(guard.is_held());
-    });
+    let error = guard.execute::<(u64,)>(pipe().incr("big", i64::MAX)).await.unwrap_err();
+    assert!(error.to_string().contains("2^53"), "{error}");
+    let error = guard.execute::<(u64,)>(pipe().get("text")).await.unwrap_err();
+    assert!(error.to_string().contains("do not fit"), "{error}");
+    assert_eq!(server.query::<i64>(&["GET", "big"]), i64::MAX);
+    assert!(guard.is_held());
 }
 
-#[test]
-fn a_server_that_is_full_runs_none_of_the_commands() {
-    run(async {
-        let server = Server::start();
-        let client = patient(&server.url()).outage_limit(SHORT / 10).connect().await.unwrap();
-        let guard = client.mutex("x").lock().await.unwrap();
-        increment(&guard, "n").await.unwrap();
-        server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+#[timed_test]
+async fn a_server_that_is_full_runs_none_of_the_commands() {
+    let server = Server::start();
+    let client = patient(&server.url()).outage_limit(SHORT / 10).connect().await.unwrap();
+    let guard = client.mutex("x").lock().await.unwrap();
+    increment(&guard, "n").await.unwrap();
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]);
 
-        let error = guard.execute::<()>(pipe().del("n").set("m", 1)).await.unwrap_err();
+    let error = guard.execute::<()>(pipe().del("n").set("m", 1)).await.unwrap_err();
 
-        assert!(error.to_string().contains("OOM"), "{error}");
-        assert_eq!(server.keys(), ["n", "redbaton:{x}"]);
-    });
+    assert!(error.to_string().contains("OOM"), "{error}");
+    assert_eq!(server.keys(), ["n", "redbaton:{x}"]);
 }
 
-#[test]
-fn bad_commands_are_refused_before_any_io() {
-    run(async {
-        let server = Server::start();
-        let proxy = Proxy::start(&server);
-        let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
-        proxy.refuse();
-        let huge = "x".repeat(8 << 20);
-        for (words, cause) in [
-            (&["FLUSHALL"][..], "FLUSHALL"),
-            (&["EVAL", "return 1", "0"], "EVAL"),
-            (&["SORT", "list", "STORE", "redbaton:{x}"], "SORT"),
-            (&["PUBLISH", "channel", "text"], "PUBLISH"),
-            (&["SET key value"], "SET key value"),
-            (&["GET"], "lacks a key"),
-            (&["ZUNIONSTORE", "to", "3", "one"], "lacks a key"),
-            (&["hset", "redbaton:{x}", "token", "0"], "belongs to redbaton"),
-            (&["DEL", "mine", "redbaton:{other}:queue"], "belongs to redbaton"),
-            (&["RENAME", "mine", "redbaton:roster"], "belongs to redbaton"),
-            (&["MSET", "mine", "1", "redbaton:{x}", "2"], "belongs to redbaton"),
-            (&["MSETEX", "2", "mine", "1", "redbaton:{x}", "2"], "belongs to redbaton"),
-            (&["JSON.MGET", "mine", "redbaton:{x}", "$"], "belongs to redbaton"),
-            (&["JSON.MSET", "mine", "$", "1", "redbaton:{x}", "$", "2"], "belongs to redbaton"),
-            (&["SET", "mine", &huge], "8 MiB"),
-            (&["DEL"; 5001], "5000"),
-        ] {
-            assert_invalid(guard.execute::<()>(&command(words)).await, cause);
-        }
-        proxy.heal();
+#[timed_test]
+async fn bad_commands_are_refused_before_any_io() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+    proxy.refuse();
+    let huge = "x".repeat(8 << 20);
+    for (words, cause) in [
+        (&["FLUSHALL"][..], "FLUSHALL"),
+        (&["EVAL", "return 1", "0"], "EVAL"),
+        (&["SORT", "list", "STORE", "redbaton:{x}"], "SORT"),
+        (&["PUBLISH", "channel", "text"], "PUBLISH"),
+        (&["SET key value"], "SET key value"),
+        (&["GET"], "lacks a key"),
+        (&["ZUNIONSTORE", "to", "3", "one"], "lacks a key"),
+        (&["hset", "redbaton:{x}", "token", "0"], "belongs to redbaton"),
+        (&["DEL", "mine", "redbaton:{other}:queue"], "belongs to redbaton"),
+        (&["RENAME", "mine", "redbaton:roster"], "belongs to redbaton"),
+        (&["MSET", "mine", "1", "redbaton:{x}", "2"], "belongs to redbaton"),
+        (&["MSETEX", "2", "mine", "1", "redbaton:{x}", "2"], "belongs to redbaton"),
+        (&["JSON.MGET", "mine", "redbaton:{x}", "$"], "belongs to redbaton"),
+        (&["JSON.MSET", "mine", "$", "1", "redbaton:{x}", "$", "2"], "belongs to redbaton"),
+        (&["SET", "mine", &huge], "8 MiB"),
+        (&["DEL"; 5001], "5000"),
+    ] {
+        assert_invalid(guard.execute::<()>(&command(words)).await, cause);
+    }
+    proxy.heal();
 
-        guard.execute::<()>(&command(&["DEL"; 5000])).await.unwrap();
-        guard.execute::<()>(&command(&["SET", "redbaton:mine", "redbaton:{x}"])).await.unwrap();
-    });
+    guard.execute::<()>(&command(&["DEL"; 5000])).await.unwrap();
+    guard.execute::<()>(&command(&["SET", "redbaton:mine", "redbaton:{x}"])).await.unwrap();
 }
 
-#[test]
-fn only_an_exclusive_hold_runs_commands() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let lock = a.read_write_lock("x");
-        let writing = lock.write().await.unwrap();
-        assert_eq!(increment(&writing, "n").await.unwrap(), 1);
-        let leadership = a.election("e").campaign("").await.unwrap();
-        assert_eq!(increment(&leadership, "n").await.unwrap(), 2);
+#[timed_test]
+async fn only_an_exclusive_hold_runs_commands() {
+    let Pair { a, server, .. } = pair().await;
+    let lock = a.read_write_lock("x");
+    let writing = lock.write().await.unwrap();
+    assert_eq!(increment(&writing, "n").await.unwrap(), 1);
+    let leadership = a.election("e").campaign("").await.unwrap();
+    assert_eq!(increment(&leadership, "n").await.unwrap(), 2);
 
-        for reading in [writing.downgrade().await.unwrap(), lock.read().await.unwrap()] {
-            assert_invalid(increment(&reading, "n").await, "exclusive");
-        }
-        assert_eq!(server.query::<u32>(&["GET", "n"]), 2);
-    });
+    for reading in [writing.downgrade().await.unwrap(), lock.read().await.unwrap()] {
+        assert_invalid(increment(&reading, "n").await, "exclusive");
+    }
+    assert_eq!(server.query::<u32>(&["GET", "n"]), 2);
 }
 
 async fn keys_must_have_the_locks_tag(url: &str) {
@@ -185,181 +175,165 @@ fn on_a_migrating_slot_commands_run_whole_or_not_at_all() {
     });
 }
 
-#[test]
-fn replies_past_the_limit_are_refused_and_every_write_still_runs_once() {
-    run(async {
-        let server = Server::start();
-        let proxy = Proxy::start(&server);
-        let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
-        server.run(&["SETRANGE", "large", &((1 << 20) - 1).to_string(), "x"]);
-        let gets = |count| {
-            let mut commands = pipe();
-            for _ in 0..count {
-                commands.get("large");
-            }
-            commands
+#[timed_test]
+async fn replies_past_the_limit_are_refused_and_every_write_still_runs_once() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+    server.run(&["SETRANGE", "large", &((1 << 20) - 1).to_string(), "x"]);
+    let gets = |count| {
+        let mut commands = pipe();
+        for _ in 0..count {
+            commands.get("large");
+        }
+        commands
+    };
+    assert_eq!(guard.execute::<Vec<Vec<u8>>>(&gets(16)).await.unwrap().len(), 16);
+    server.run(&["CONFIG", "RESETSTAT"]);
+
+    proxy.lose_reply_to("counter");
+    let error = guard.execute::<()>(gets(1000).incr("counter", 1)).await.unwrap_err();
+
+    assert_eq!(error.kind(), ErrorKind::Server);
+    assert!(error.to_string().contains("16 MiB"), "{error}");
+    let calls = server.query::<String>(&["INFO", "commandstats"]);
+    assert!(calls.contains("cmdstat_get:calls=17,"), "{calls}");
+    assert_eq!(server.query::<u32>(&["GET", "counter"]), 1);
+}
+
+#[timed_test]
+async fn a_collection_past_the_limit_is_not_read() {
+    let Pair { a, server, .. } = pair().await;
+    let guard = a.mutex("x").lock().await.unwrap();
+    server.run(&["ACL", "SETUSER", "default", "-multi"]);
+    guard.execute::<()>(pipe().get("none")).await.unwrap();
+    let fill = "for n = 1, 100001 do
+        redis.call('RPUSH', 'list', n) redis.call('SADD', 'set', n)
+        redis.call('HSET', 'hash', n, n) redis.call('ZADD', 'zset', n, n)
+    end";
+    server.run(&["EVAL", fill, "0"]);
+
+    for words in [
+        &["LRANGE", "list", "0", "-1"][..],
+        &["lrange", "list", "-999999", "999999"],
+        &["SMEMBERS", "set"],
+        &["HGETALL", "hash"],
+        &["ZRANGE", "zset", "0", "-1", "WITHSCORES"],
+        &["ZRANGE", "zset", "0", "200000", "BYSCORE"],
+    ] {
+        let error = guard.execute::<()>(&command(words)).await.unwrap_err();
+        assert!(error.to_string().contains("100000 values"), "{words:?}: {error}");
+    }
+    let calls = server.query::<String>(&["INFO", "commandstats"]);
+    assert!(!["lrange", "smembers", "hgetall"].iter().any(|it| calls.contains(it)), "{calls}");
+
+    for (words, length) in [
+        (&["LRANGE", "list", "1", "-1"][..], 100_000),
+        (&["LRANGE", "list", "-2", "999999"], 2),
+        (&["ZRANGE", "zset", "0", "200000", "BYSCORE", "LIMIT", "0", "3"], 3),
+    ] {
+        let (items,): (Vec<u32>,) = guard.execute(&command(words)).await.unwrap();
+        assert_eq!(items.len(), length);
+    }
+}
+
+#[timed_test]
+async fn reads_go_as_a_transaction_and_only_for_a_hold_that_stands() {
+    let Pair { a, server, .. } = pair().await;
+    let guard = a.mutex("x").lock().await.unwrap();
+    server.run(&["SETRANGE", "large", "17000000", "x"]);
+    server.run(&["SCRIPT", "FLUSH"]);
+    let mut reads = pipe();
+    reads.strlen("large").llen("large").get("none").ignore().ignore_errors();
+    for reads in [reads.clone(), reads.cmd("GET").arg(&["two", "keys"]).clone()] {
+        let (length, wrong_type): (u32, Value) = match guard.execute(&reads).await.unwrap() {
+            Value::Array(all) => redis::from_redis_value(Value::Array(all[..2].into())).unwrap(),
+            other => panic!("{other:?}"),
         };
-        assert_eq!(guard.execute::<Vec<Vec<u8>>>(&gets(16)).await.unwrap().len(), 16);
-        server.run(&["CONFIG", "RESETSTAT"]);
+        assert!(length == 17_000_001 && matches!(wrong_type, Value::ServerError(_)));
+    }
+    let (large,): (Vec<u8>,) = guard.execute(pipe().get("large")).await.unwrap();
+    assert_eq!(large.len(), 17_000_001);
 
-        proxy.lose_reply_to("counter");
-        let error = guard.execute::<()>(gets(1000).incr("counter", 1)).await.unwrap_err();
-
-        assert_eq!(error.kind(), ErrorKind::Server);
-        assert!(error.to_string().contains("16 MiB"), "{error}");
-        let calls = server.query::<String>(&["INFO", "commandstats"]);
-        assert!(calls.contains("cmdstat_get:calls=17,"), "{calls}");
-        assert_eq!(server.query::<u32>(&["GET", "counter"]), 1);
-    });
+    server.run(&["DEL", "redbaton:{x}"]);
+    assert_eq!(failure(guard.execute::<()>(pipe().get("none")).await), ErrorKind::Lost);
 }
 
-#[test]
-fn a_collection_past_the_limit_is_not_read() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let guard = a.mutex("x").lock().await.unwrap();
-        server.run(&["ACL", "SETUSER", "default", "-multi"]);
-        guard.execute::<()>(pipe().get("none")).await.unwrap();
-        let fill = "for n = 1, 100001 do
-            redis.call('RPUSH', 'list', n) redis.call('SADD', 'set', n)
-            redis.call('HSET', 'hash', n, n) redis.call('ZADD', 'zset', n, n)
-        end";
-        server.run(&["EVAL", fill, "0"]);
+#[timed_test]
+async fn an_ignored_reply_meets_no_limit_but_an_ignored_error_is_reported() {
+    let Pair { a, server, .. } = pair().await;
+    let guard = a.mutex("x").lock().await.unwrap();
+    server.run(&["SETRANGE", "large", "17000000", "x"]);
+    let mut commands = pipe();
+    commands.incr("big", i64::MAX).ignore().get_del("large").ignore().get("big");
+    assert_eq!(guard.execute::<(i64,)>(&commands).await.unwrap(), (i64::MAX,));
 
-        for words in [
-            &["LRANGE", "list", "0", "-1"][..],
-            &["lrange", "list", "-999999", "999999"],
-            &["SMEMBERS", "set"],
-            &["HGETALL", "hash"],
-            &["ZRANGE", "zset", "0", "-1", "WITHSCORES"],
-            &["ZRANGE", "zset", "0", "200000", "BYSCORE"],
-        ] {
-            let error = guard.execute::<()>(&command(words)).await.unwrap_err();
-            assert!(error.to_string().contains("100000 values"), "{words:?}: {error}");
-        }
-        let calls = server.query::<String>(&["INFO", "commandstats"]);
-        assert!(!["lrange", "smembers", "hgetall"].iter().any(|it| calls.contains(it)), "{calls}");
-
-        for (words, length) in [
-            (&["LRANGE", "list", "1", "-1"][..], 100_000),
-            (&["LRANGE", "list", "-2", "999999"], 2),
-            (&["ZRANGE", "zset", "0", "200000", "BYSCORE", "LIMIT", "0", "3"], 3),
-        ] {
-            let (items,): (Vec<u32>,) = guard.execute(&command(words)).await.unwrap();
-            assert_eq!(items.len(), length);
-        }
-    });
+    let error = guard.execute::<()>(pipe().incr("big", 1).ignore()).await.unwrap_err();
+    assert!(error.to_string().contains("overflow"), "{error}");
 }
 
-#[test]
-fn reads_go_as_a_transaction_and_only_for_a_hold_that_stands() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let guard = a.mutex("x").lock().await.unwrap();
-        server.run(&["SETRANGE", "large", "17000000", "x"]);
-        server.run(&["SCRIPT", "FLUSH"]);
-        let mut reads = pipe();
-        reads.strlen("large").llen("large").get("none").ignore().ignore_errors();
-        for reads in [reads.clone(), reads.cmd("GET").arg(&["two", "keys"]).clone()] {
-            let (length, wrong_type): (u32, Value) = match guard.execute(&reads).await.unwrap() {
-                Value::Array(all) => {
-                    redis::from_redis_value(Value::Array(all[..2].into())).unwrap()
-                }
-                other => panic!("{other:?}"),
-            };
-            assert!(length == 17_000_001 && matches!(wrong_type, Value::ServerError(_)));
-        }
-        let (large,): (Vec<u8>,) = guard.execute(pipe().get("large")).await.unwrap();
-        assert_eq!(large.len(), 17_000_001);
+#[timed_test]
+async fn replies_that_were_kept_are_those_that_were_lost() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+    let mut commands = pipe();
+    commands.cmd("XADD").arg(&["stream", "1-1", "a\r\n", ""]).set("text", "a").ignore();
+    commands.cmd("XRANGE").arg(&["stream", "-", "+"]).key_type("text").llen("text");
+    commands.decr("counter", 1).get("none").lrange("none", 0, -1).ignore_errors();
+    let first: Value = guard.execute(&commands).await.unwrap();
+    server.run(&["DEL", "stream", "counter"]);
 
-        server.run(&["DEL", "redbaton:{x}"]);
-        assert_eq!(failure(guard.execute::<()>(pipe().get("none")).await), ErrorKind::Lost);
-    });
+    proxy.lose_reply_to("counter");
+
+    assert_eq!(guard.execute::<Value>(&commands).await.unwrap(), first);
+    assert!(proxy.lost_replies() > 0);
 }
 
-#[test]
-fn an_ignored_reply_meets_no_limit_but_an_ignored_error_is_reported() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let guard = a.mutex("x").lock().await.unwrap();
-        server.run(&["SETRANGE", "large", "17000000", "x"]);
-        let mut commands = pipe();
-        commands.incr("big", i64::MAX).ignore().get_del("large").ignore().get("big");
-        assert_eq!(guard.execute::<(i64,)>(&commands).await.unwrap(), (i64::MAX,));
+#[timed_test]
+async fn replies_of_every_shape_pass_twemproxy() {
+    let twemproxy = Twemproxy::start();
+    let client = connect(&twemproxy.url()).await;
+    let guard = client.mutex("x").lock().await.unwrap();
+    let [stream, large] = ["stream", "large"].map(|it| client.tagged_key("x", it));
+    let value = "v".repeat(2 << 20);
+    let mut writes = pipe();
+    writes.cmd("XADD").arg(&[&stream, "1-1", "f", "v"]).set(&large, &value);
+    guard.execute::<()>(&writes).await.unwrap();
 
-        let error = guard.execute::<()>(pipe().incr("big", 1).ignore()).await.unwrap_err();
-        assert!(error.to_string().contains("overflow"), "{error}");
-    });
-}
-
-#[test]
-fn replies_that_were_kept_are_those_that_were_lost() {
-    run(async {
-        let server = Server::start();
-        let proxy = Proxy::start(&server);
-        let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
-        let mut commands = pipe();
-        commands.cmd("XADD").arg(&["stream", "1-1", "a\r\n", ""]).set("text", "a").ignore();
-        commands.cmd("XRANGE").arg(&["stream", "-", "+"]).key_type("text").llen("text");
-        commands.decr("counter", 1).get("none").lrange("none", 0, -1).ignore_errors();
-        let first: Value = guard.execute(&commands).await.unwrap();
-        server.run(&["DEL", "stream", "counter"]);
-
-        proxy.lose_reply_to("counter");
-
-        assert_eq!(guard.execute::<Value>(&commands).await.unwrap(), first);
-        assert!(proxy.lost_replies() > 0);
-    });
-}
-
-#[test]
-fn replies_of_every_shape_pass_twemproxy() {
-    run(async {
-        let twemproxy = Twemproxy::start();
-        let client = connect(&twemproxy.url()).await;
-        let guard = client.mutex("x").lock().await.unwrap();
-        let [stream, large] = ["stream", "large"].map(|it| client.tagged_key("x", it));
-        let value = "v".repeat(2 << 20);
-        let mut writes = pipe();
-        writes.cmd("XADD").arg(&[&stream, "1-1", "f", "v"]).set(&large, &value);
-        guard.execute::<()>(&writes).await.unwrap();
-
-        let mut reads = pipe();
-        reads.cmd("XRANGE").arg(&[&stream, "-", "+"]).key_type(&large).llen(&large);
-        reads.strlen(&large).get(client.tagged_key("x", "none")).get(&large).ignore_errors();
-        let shard = twemproxy.shards().iter().find(|it| it.keys().contains(&large)).unwrap();
-        let plain: Value = reads.query(&mut shard.connection().unwrap()).unwrap();
-        assert!(guard.execute::<Value>(&reads).await.unwrap() == plain);
-    });
+    let mut reads = pipe();
+    reads.cmd("XRANGE").arg(&[&stream, "-", "+"]).key_type(&large).llen(&large);
+    reads.strlen(&large).get(client.tagged_key("x", "none")).get(&large).ignore_errors();
+    let shard = twemproxy.shards().iter().find(|it| it.keys().contains(&large)).unwrap();
+    let plain: Value = reads.query(&mut shard.connection().unwrap()).unwrap();
+    assert!(guard.execute::<Value>(&reads).await.unwrap() == plain);
 }
 
 /// Those that block, run other commands, hide a key among options, or are not about data.
 const NOT_TAKEN: &str = "blmove blmpop blpop brpop brpoplpush bzmpop bzpopmax bzpopmin xread \
     xreadgroup sort sort_ro georadius georadiusbymember migrate move restore-asking pfdebug";
 
-#[test]
-fn every_data_command_of_the_server_is_taken() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let guard = a.mutex("x").lock().await.unwrap();
-        let mut names: Vec<String> = server.query(&["ACL", "CAT", "write"]);
-        names.extend(server.query::<Vec<String>>(&["ACL", "CAT", "read"]));
-        let keyless = "dbsize flushall flushdb function keys lolwut memory object randomkey scan \
-            swapdb stralgo trimslots cluster clusterscan post host:";
-        let is_left_out = |name: &str| {
-            [NOT_TAKEN, keyless].iter().flat_map(|list| list.split(' ')).any(|it| it == name)
-        };
-        names.extend(["delex", "msetex", "delifeq", "json.set", "json.mget"].map(String::from));
+#[timed_test]
+async fn every_data_command_of_the_server_is_taken() {
+    let Pair { a, server, .. } = pair().await;
+    let guard = a.mutex("x").lock().await.unwrap();
+    let mut names: Vec<String> = server.query(&["ACL", "CAT", "write"]);
+    names.extend(server.query::<Vec<String>>(&["ACL", "CAT", "read"]));
+    let keyless = "dbsize flushall flushdb function keys lolwut memory object randomkey scan \
+        swapdb stralgo trimslots cluster clusterscan post host:";
+    let is_left_out = |name: &str| {
+        [NOT_TAKEN, keyless].iter().flat_map(|list| list.split(' ')).any(|it| it == name)
+    };
+    names.extend(["delex", "msetex", "delifeq", "json.set", "json.mget"].map(String::from));
 
-        let mut refused = Vec::new();
-        for name in names.iter().filter_map(|name| name.split('|').next()) {
-            let outcome = guard.execute::<()>(&command(&[name, "1", "1", "1", "1"])).await;
-            if outcome.is_err_and(|it| it.kind() == ErrorKind::InvalidInput) && !is_left_out(name) {
-                refused.push(name);
-            }
+    let mut refused = Vec::new();
+    for name in names.iter().filter_map(|name| name.split('|').next()) {
+        let outcome = guard.execute::<()>(&command(&[name, "1", "1", "1", "1"])).await;
+        if outcome.is_err_and(|it| it.kind() == ErrorKind::InvalidInput) && !is_left_out(name) {
+            refused.push(name);
         }
-        assert_eq!(refused, [""; 0]);
-    });
+    }
+    assert_eq!(refused, [""; 0]);
 }
 
 #[test]
@@ -379,42 +353,38 @@ fn commands_wait_for_replicas() {
     });
 }
 
-#[test]
-fn calls_at_once_and_beside_re_entries_each_run_once() {
-    run(async {
-        let Pair { a, server: _server, .. } = pair().await;
-        let (lock, mut owner) = (a.reentrant_lock("x"), Owner::new());
-        let guard = lock.lock(&mut owner).await.unwrap();
-        let calls = try_join_all((0..200).map(|_| increment(&guard, "n")));
-        let re_entries = async {
-            for _ in 0..100 {
-                drop(lock.lock(&mut owner).await.unwrap());
-            }
-        };
+#[timed_test]
+async fn calls_at_once_and_beside_re_entries_each_run_once() {
+    let Pair { a, server: _server, .. } = pair().await;
+    let (lock, mut owner) = (a.reentrant_lock("x"), Owner::new());
+    let guard = lock.lock(&mut owner).await.unwrap();
+    let calls = try_join_all((0..200).map(|_| increment(&guard, "n")));
+    let re_entries = async {
+        for _ in 0..100 {
+            drop(lock.lock(&mut owner).await.unwrap());
+        }
+    };
 
-        let mut counts = tokio::join!(calls, re_entries).0.unwrap();
+    let mut counts = tokio::join!(calls, re_entries).0.unwrap();
 
-        counts.sort();
-        assert_eq!(counts, Vec::from_iter(1..=200));
-    });
+    counts.sort();
+    assert_eq!(counts, Vec::from_iter(1..=200));
 }
 
-#[test]
-fn a_local_hand_off_passes_on_the_right_to_run_commands() {
-    run(async {
-        let server = Server::start();
-        let proxy = Proxy::start(&server);
-        let lock = connect(&proxy.url()).await.mutex("x");
-        try_join_all((0..200).map(async |_| {
-            let guard = lock.lock().await?;
-            let (count,): (Option<u32>,) = guard.execute(pipe().get("n")).await?;
-            guard.execute::<()>(pipe().set("n", count.unwrap_or(0) + 1)).await?;
-            guard.unlock().await
-        }))
-        .await
-        .unwrap();
-        assert_eq!(server.query::<u32>(&["GET", "n"]), 200);
-    });
+#[timed_test]
+async fn a_local_hand_off_passes_on_the_right_to_run_commands() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let lock = connect(&proxy.url()).await.mutex("x");
+    try_join_all((0..200).map(async |_| {
+        let guard = lock.lock().await?;
+        let (count,): (Option<u32>,) = guard.execute(pipe().get("n")).await?;
+        guard.execute::<()>(pipe().set("n", count.unwrap_or(0) + 1)).await?;
+        guard.unlock().await
+    }))
+    .await
+    .unwrap();
+    assert_eq!(server.query::<u32>(&["GET", "n"]), 200);
 }
 
 /// On a paused clock the run of local hand-offs is never over, so only the doubt can end it.
@@ -445,42 +415,38 @@ async fn a_guard_with_an_unanswered_call_is_not_handed_on_locally() {
     }
 }
 
-#[test]
-fn a_lost_reply_is_not_reported_as_a_write_that_did_not_happen() {
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
-        increment(&guard, "n").await.unwrap();
+#[timed_test]
+async fn a_lost_reply_is_not_reported_as_a_write_that_did_not_happen() {
+    let Pair { b, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+    increment(&guard, "n").await.unwrap();
 
-        proxy.lose_replies();
-        let (outcome, ()) = tokio::join!(increment(&guard, "n"), async {
-            eventually("it has run", async || server.query::<u32>(&["GET", "n"]) == 2).await;
-            b.mutex("x").force_unlock().await.unwrap();
-            proxy.heal();
-        });
-
-        assert_eq!(failure(outcome), ErrorKind::Unavailable);
-        assert_eq!(failure(increment(&guard, "n").await), ErrorKind::Lost);
+    proxy.lose_replies();
+    let (outcome, ()) = tokio::join!(increment(&guard, "n"), async {
+        eventually("it has run", async || server.query::<u32>(&["GET", "n"]) == 2).await;
+        b.mutex("x").force_unlock().await.unwrap();
+        proxy.heal();
     });
+
+    assert_eq!(failure(outcome), ErrorKind::Unavailable);
+    assert_eq!(failure(increment(&guard, "n").await), ErrorKind::Lost);
 }
 
-#[test]
-fn replies_too_large_to_keep_are_given_once_and_their_commands_not_repeated() {
-    run(async {
-        let server = Server::start();
-        let proxy = Proxy::start(&server);
-        let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
-        server.run(&["SETRANGE", "large", "2000000", "x"]);
-        let commands = pipe().incr("counter", 1).ignore().get("large").clone();
-        assert_eq!(guard.execute::<(Vec<u8>,)>(&commands).await.unwrap().0.len(), 2_000_001);
+#[timed_test]
+async fn replies_too_large_to_keep_are_given_once_and_their_commands_not_repeated() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+    server.run(&["SETRANGE", "large", "2000000", "x"]);
+    let commands = pipe().incr("counter", 1).ignore().get("large").clone();
+    assert_eq!(guard.execute::<(Vec<u8>,)>(&commands).await.unwrap().0.len(), 2_000_001);
 
-        proxy.lose_reply_to("counter");
-        let error = guard.execute::<()>(&commands).await.unwrap_err();
+    proxy.lose_reply_to("counter");
+    let error = guard.execute::<()>(&commands).await.unwrap_err();
 
-        assert!(error.to_string().contains("the commands ran"), "{error}");
-        assert_eq!(server.query::<u32>(&["GET", "counter"]), 2);
-    });
+    assert!(error.to_string().contains("the commands ran"), "{error}");
+    assert_eq!(server.query::<u32>(&["GET", "counter"]), 2);
 }
 
 /// Adds to the balance by a read and a write, and starts again if the hold is lost in between.

@@ -53,52 +53,46 @@ fn permits_that_lapse_follow_each_other() {
     run(lapse_in_turn(|client| client.semaphore("x", 1).into()));
 }
 
-#[test]
-fn a_waiter_follows_a_short_lease_whose_holder_has_died() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let first = a.fair_lock("x").lock().await.unwrap();
-        let proxy = redbaton_testkit::Proxy::start(&server);
-        let doomed = queue(&proxy.url(), fair, |request| request.lease(SHORT)).await;
-        let next = queue(&server.url(), fair, |request| request).await;
+#[timed_test]
+async fn a_waiter_follows_a_short_lease_whose_holder_has_died() {
+    let Pair { a, server, .. } = pair().await;
+    let first = a.fair_lock("x").lock().await.unwrap();
+    let proxy = redbaton_testkit::Proxy::start(&server);
+    let doomed = queue(&proxy.url(), fair, |request| request.lease(SHORT)).await;
+    let next = queue(&server.url(), fair, |request| request).await;
 
-        first.unlock().await.unwrap();
-        let _doomed = doomed.await.unwrap();
-        proxy.refuse();
+    first.unlock().await.unwrap();
+    let _doomed = doomed.await.unwrap();
+    proxy.refuse();
 
-        assert!(next.await.unwrap().is_held());
-    });
+    assert!(next.await.unwrap().is_held());
 }
 
-#[test]
-fn waiters_follow_minimum_holds() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let first = a.fair_lock("x").lock().await.unwrap();
-        let mut waiters = Vec::new();
-        for _ in 0..3 {
-            waiters.push(queue(&server.url(), fair, |request| request.min_hold(BRIEF)).await);
-        }
+#[timed_test]
+async fn waiters_follow_minimum_holds() {
+    let Pair { a, server, .. } = pair().await;
+    let first = a.fair_lock("x").lock().await.unwrap();
+    let mut waiters = Vec::new();
+    for _ in 0..3 {
+        waiters.push(queue(&server.url(), fair, |request| request.min_hold(BRIEF)).await);
+    }
 
-        first.unlock().await.unwrap();
+    first.unlock().await.unwrap();
 
-        for waiter in waiters {
-            waiter.await.unwrap().unlock().await.unwrap();
-        }
-    });
+    for waiter in waiters {
+        waiter.await.unwrap().unlock().await.unwrap();
+    }
 }
 
-#[test]
-fn the_next_waiter_is_told_when_the_one_that_knew_gives_up() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let first = a.fair_lock("x").lock().await.unwrap();
-        let head = queue(&server.url(), fair, |request| request).await;
-        let next = queue(&server.url(), fair, |request| request).await;
-        let _ticket = first.detach(SHORT).await.unwrap();
+#[timed_test]
+async fn the_next_waiter_is_told_when_the_one_that_knew_gives_up() {
+    let Pair { a, server, .. } = pair().await;
+    let first = a.fair_lock("x").lock().await.unwrap();
+    let head = queue(&server.url(), fair, |request| request).await;
+    let next = queue(&server.url(), fair, |request| request).await;
+    let _ticket = first.detach(SHORT).await.unwrap();
 
-        head.abort();
+    head.abort();
 
-        assert!(next.await.unwrap().is_held());
-    });
+    assert!(next.await.unwrap().is_held());
 }

@@ -11,45 +11,41 @@ const LATENCY: Duration = Duration::from_millis(5);
 /// How long a call waits for the server to hear that it has given up.
 const GRACE: Duration = Duration::from_millis(200);
 
-#[test]
-fn a_wait_that_times_out_has_left_the_queue() {
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let a = connect(&proxy.url()).await;
-        let _guard = b.read_write_lock("x").read().await.unwrap();
-        proxy.delay(Direction::Requests, LATENCY);
-        let locks: [Lock; 3] =
-            [a.mutex("x").into(), a.fair_lock("x").into(), a.multi_lock(["w", "x"]).into()];
+#[timed_test]
+async fn a_wait_that_times_out_has_left_the_queue() {
+    let Pair { b, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let a = connect(&proxy.url()).await;
+    let _guard = b.read_write_lock("x").read().await.unwrap();
+    proxy.delay(Direction::Requests, LATENCY);
+    let locks: [Lock; 3] =
+        [a.mutex("x").into(), a.fair_lock("x").into(), a.multi_lock(["w", "x"]).into()];
 
-        for lock in locks {
-            let start = Instant::now();
-            assert_eq!(failure(lock.lock().timeout(SHORT / 2).await), ErrorKind::Busy);
+    for lock in locks {
+        let start = Instant::now();
+        assert_eq!(failure(lock.lock().timeout(SHORT / 2).await), ErrorKind::Busy);
 
-            if start.elapsed() < SHORT / 2 + GRACE {
-                assert!(b.mutex("x").status().await.unwrap().waiters().is_empty(), "{lock:?}");
-                assert!(!is_busy(b.mutex("w")).await);
-            }
-            await_waiters(b.mutex("x"), 0).await;
-            b.mutex("w").lock().await.unwrap().unlock().await.unwrap();
+        if start.elapsed() < SHORT / 2 + GRACE {
+            assert!(b.mutex("x").status().await.unwrap().waiters().is_empty(), "{lock:?}");
+            assert!(!is_busy(b.mutex("w")).await);
         }
-    });
+        await_waiters(b.mutex("x"), 0).await;
+        b.mutex("w").lock().await.unwrap().unlock().await.unwrap();
+    }
 }
 
-#[test]
-fn a_try_of_a_multi_lock_has_given_back_what_it_took() {
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let lock = connect(&proxy.url()).await.multi_lock(["x", "y", "z"]);
-        let _guard = b.mutex("y").lock().await.unwrap();
-        proxy.delay(Direction::Requests, LATENCY);
+#[timed_test]
+async fn a_try_of_a_multi_lock_has_given_back_what_it_took() {
+    let Pair { b, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let lock = connect(&proxy.url()).await.multi_lock(["x", "y", "z"]);
+    let _guard = b.mutex("y").lock().await.unwrap();
+    proxy.delay(Direction::Requests, LATENCY);
 
-        for _ in 0..5 {
-            let start = Instant::now();
-            assert!(lock.try_lock().await.unwrap().is_none());
+    for _ in 0..5 {
+        let start = Instant::now();
+        assert!(lock.try_lock().await.unwrap().is_none());
 
-            assert!(start.elapsed() >= GRACE || !is_busy(b.multi_lock(["x", "z"])).await);
-        }
-    });
+        assert!(start.elapsed() >= GRACE || !is_busy(b.multi_lock(["x", "z"])).await);
+    }
 }

@@ -8,171 +8,151 @@ use tokio::time::{sleep, sleep_until};
 
 use crate::common::*;
 
-#[test]
-fn validity_is_counted_from_before_the_request() {
-    run(async {
-        let Pair { server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let lock = connect(&proxy.url()).await.mutex("x");
-        proxy.delay(Direction::Replies, SHORT / 2);
+#[timed_test]
+async fn validity_is_counted_from_before_the_request() {
+    let Pair { server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let lock = connect(&proxy.url()).await.mutex("x");
+    proxy.delay(Direction::Replies, SHORT / 2);
 
-        let guard = lock.lock().fixed_lease(10 * SHORT).await.unwrap();
+    let guard = lock.lock().fixed_lease(10 * SHORT).await.unwrap();
 
-        assert!(guard.valid_until() < Instant::now() + 10 * SHORT - SHORT / 2);
-        proxy.heal();
-    });
+    assert!(guard.valid_until() < Instant::now() + 10 * SHORT - SHORT / 2);
+    proxy.heal();
 }
 
-#[test]
-fn a_fixed_lease_ends_for_good() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let guard = a.mutex("x").lock().fixed_lease(SHORT).await.unwrap();
-        let deadline = guard.valid_until();
+#[timed_test]
+async fn a_fixed_lease_ends_for_good() {
+    let Pair { a, b, server: _server } = pair().await;
+    let guard = a.mutex("x").lock().fixed_lease(SHORT).await.unwrap();
+    let deadline = guard.valid_until();
 
-        guard.lost().await;
+    guard.lost().await;
 
-        assert!(Instant::now() >= deadline);
-        assert_eq!(failure(guard.extend(NEVER).await), ErrorKind::Lost);
-        assert!(b.mutex("x").lock().await.unwrap().is_held());
-    });
+    assert!(Instant::now() >= deadline);
+    assert_eq!(failure(guard.extend(NEVER).await), ErrorKind::Lost);
+    assert!(b.mutex("x").lock().await.unwrap().is_held());
 }
 
-#[test]
-fn extending_lengthens_a_lease_and_never_shortens_it() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let guard = a.mutex("x").lock().fixed_lease(SHORT).await.unwrap();
-        let first = guard.valid_until();
+#[timed_test]
+async fn extending_lengthens_a_lease_and_never_shortens_it() {
+    let Pair { a, b, server: _server } = pair().await;
+    let guard = a.mutex("x").lock().fixed_lease(SHORT).await.unwrap();
+    let first = guard.valid_until();
 
-        guard.extend(NEVER).await.unwrap();
-        guard.extend(SHORT / 10).await.unwrap();
+    guard.extend(NEVER).await.unwrap();
+    guard.extend(SHORT / 10).await.unwrap();
 
-        sleep_until((first + SHORT / 4).into()).await;
-        assert!(guard.valid_until() > first + NEVER / 2);
-        let status = b.mutex("x").status().await.unwrap();
-        assert!(status.holders()[0].time_left().unwrap() > NEVER / 2);
-    });
+    sleep_until((first + SHORT / 4).into()).await;
+    assert!(guard.valid_until() > first + NEVER / 2);
+    let status = b.mutex("x").status().await.unwrap();
+    assert!(status.holders()[0].time_left().unwrap() > NEVER / 2);
 }
 
-#[test]
-fn a_fixed_lease_starts_when_the_wait_ends() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let guard = a.mutex("x").lock().await.unwrap();
-        let waiter = tokio::spawn(b.mutex("x").lock().fixed_lease(SHORT));
-        await_waiters(a.mutex("x"), 1).await;
-        sleep(SHORT).await;
+#[timed_test]
+async fn a_fixed_lease_starts_when_the_wait_ends() {
+    let Pair { a, b, server: _server } = pair().await;
+    let guard = a.mutex("x").lock().await.unwrap();
+    let waiter = tokio::spawn(b.mutex("x").lock().fixed_lease(SHORT));
+    await_waiters(a.mutex("x"), 1).await;
+    sleep(SHORT).await;
 
-        let released = Instant::now();
-        guard.unlock().await.unwrap();
+    let released = Instant::now();
+    guard.unlock().await.unwrap();
 
-        let next = waiter.await.unwrap().unwrap();
-        assert!(next.valid_until() > released + SHORT * 9 / 10);
-        assert!(a.mutex("x").lock().await.unwrap().is_held(), "the lease should run out");
-    });
+    let next = waiter.await.unwrap().unwrap();
+    assert!(next.valid_until() > released + SHORT * 9 / 10);
+    assert!(a.mutex("x").lock().await.unwrap().is_held(), "the lease should run out");
 }
 
-#[test]
-fn a_handed_off_grant_is_renewed_past_the_waiter_timeout() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let b = patient(&server.url()).waiter_timeout(SHORT).connect().await.unwrap();
-        let guard = a.mutex("x").lock().await.unwrap();
-        let waiter = tokio::spawn(b.mutex("x").lock());
-        await_waiters(a.mutex("x"), 1).await;
-        guard.unlock().await.unwrap();
-        let next = waiter.await.unwrap().unwrap();
+#[timed_test]
+async fn a_handed_off_grant_is_renewed_past_the_waiter_timeout() {
+    let Pair { a, server, .. } = pair().await;
+    let b = patient(&server.url()).waiter_timeout(SHORT).connect().await.unwrap();
+    let guard = a.mutex("x").lock().await.unwrap();
+    let waiter = tokio::spawn(b.mutex("x").lock());
+    await_waiters(a.mutex("x"), 1).await;
+    guard.unlock().await.unwrap();
+    let next = waiter.await.unwrap().unwrap();
 
-        sleep(SHORT * 5 / 4).await;
+    sleep(SHORT * 5 / 4).await;
 
-        assert!(next.valid_until() > Instant::now() + NEVER / 2);
-        assert!(is_busy(a.mutex("x")).await);
-    });
+    assert!(next.valid_until() > Instant::now() + NEVER / 2);
+    assert!(is_busy(a.mutex("x")).await);
 }
 
-#[test]
-fn max_hold_ends_a_hold_that_is_still_renewed() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        for lease in [SHORT, NEVER] {
-            let start = Instant::now();
-            let guard = a.mutex("x").lock().lease(lease).max_hold(SHORT * 3 / 2).await.unwrap();
+#[timed_test]
+async fn max_hold_ends_a_hold_that_is_still_renewed() {
+    let Pair { a, b, server: _server } = pair().await;
+    for lease in [SHORT, NEVER] {
+        let start = Instant::now();
+        let guard = a.mutex("x").lock().lease(lease).max_hold(SHORT * 3 / 2).await.unwrap();
 
-            let next = b.mutex("x").lock().await.unwrap();
+        let next = b.mutex("x").lock().await.unwrap();
 
-            assert!(start.elapsed() >= SHORT * 3 / 2);
-            assert!(!guard.is_held());
-            assert_eq!(failure(guard.unlock().await), ErrorKind::Lost);
-            next.unlock().await.unwrap();
-        }
-    });
+        assert!(start.elapsed() >= SHORT * 3 / 2);
+        assert!(!guard.is_held());
+        assert_eq!(failure(guard.unlock().await), ErrorKind::Lost);
+        next.unlock().await.unwrap();
+    }
 }
 
-#[test]
-fn run_gives_the_result_unless_a_loss_interrupts_the_work() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let guard = a.mutex("x").lock().await.unwrap();
-        assert_eq!(guard.run(async { 7 }).await.unwrap(), 7);
+#[timed_test]
+async fn run_gives_the_result_unless_a_loss_interrupts_the_work() {
+    let Pair { a, b, server: _server } = pair().await;
+    let guard = a.mutex("x").lock().await.unwrap();
+    assert_eq!(guard.run(async { 7 }).await.unwrap(), 7);
 
-        let interrupted = guard.run(async {
-            b.mutex("x").force_unlock().await.unwrap();
-            pending::<()>().await;
-        });
-        assert_eq!(failure(interrupted.await), ErrorKind::Lost);
-
-        let too_late = guard.run(async { panic!("work began without the lock") });
-        assert_eq!(failure::<()>(too_late.await), ErrorKind::Lost);
+    let interrupted = guard.run(async {
+        b.mutex("x").force_unlock().await.unwrap();
+        pending::<()>().await;
     });
+    assert_eq!(failure(interrupted.await), ErrorKind::Lost);
+
+    let too_late = guard.run(async { panic!("work began without the lock") });
+    assert_eq!(failure::<()>(too_late.await), ErrorKind::Lost);
 }
 
-#[test]
-fn a_release_is_tried_for_as_long_as_the_server_may_keep_the_lock() {
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let builder = patient(&proxy.url()).waiter_timeout(SHORT / 20).lease(SHORT);
-        let (a, mut owner) = (builder.connect().await.unwrap(), redbaton::Owner::new());
-        let extended = a.mutex("extended").lock().await.unwrap();
-        extended.extend(NEVER).await.unwrap();
-        let outer = a.reentrant_lock("entered").lock(&mut owner).await.unwrap();
-        let inner = a.reentrant_lock("entered").lock(&mut owner).lease(NEVER).await.unwrap();
+#[timed_test]
+async fn a_release_is_tried_for_as_long_as_the_server_may_keep_the_lock() {
+    let Pair { b, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let builder = patient(&proxy.url()).waiter_timeout(SHORT / 20).lease(SHORT);
+    let (a, mut owner) = (builder.connect().await.unwrap(), redbaton::Owner::new());
+    let extended = a.mutex("extended").lock().await.unwrap();
+    extended.extend(NEVER).await.unwrap();
+    let outer = a.reentrant_lock("entered").lock(&mut owner).await.unwrap();
+    let inner = a.reentrant_lock("entered").lock(&mut owner).lease(NEVER).await.unwrap();
 
-        proxy.refuse();
-        drop((extended, outer, inner));
-        sleep(SHORT * 3 / 2).await;
-        proxy.heal();
+    proxy.refuse();
+    drop((extended, outer, inner));
+    sleep(SHORT * 3 / 2).await;
+    proxy.heal();
 
-        assert!(b.multi_lock(["extended", "entered"]).lock().await.unwrap().is_held());
-    });
+    assert!(b.multi_lock(["extended", "entered"]).lock().await.unwrap().is_held());
 }
 
-#[test]
-fn run_reports_a_loss_during_the_last_poll_of_the_work() {
-    run(async {
-        let Pair { a, server: _server, .. } = pair().await;
-        let guard = a.mutex("x").lock().fixed_lease(SHORT).await.unwrap();
+#[timed_test]
+async fn run_reports_a_loss_during_the_last_poll_of_the_work() {
+    let Pair { a, server: _server, .. } = pair().await;
+    let guard = a.mutex("x").lock().fixed_lease(SHORT).await.unwrap();
 
-        let work = async { redbaton_testkit::eventually_blocking("it ends", || !guard.is_held()) };
+    let work = async { redbaton_testkit::eventually_blocking("it ends", || !guard.is_held()) };
 
-        assert_eq!(failure(guard.run(work).await), ErrorKind::Lost);
-    });
+    assert_eq!(failure(guard.run(work).await), ErrorKind::Lost);
 }
 
-#[test]
-fn a_release_that_went_unanswered_reports_a_loss_to_an_earlier_rival() {
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let a = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
-        await_inbox(&a, &b).await;
-        let old = a.mutex("x").lock().await.unwrap();
-        proxy.hold_requests();
-        server.run(&["FLUSHALL"]);
-        let _new = b.mutex("x").lock().await.unwrap();
-        tokio::time::sleep(SHORT / 10).await;
+#[timed_test]
+async fn a_release_that_went_unanswered_reports_a_loss_to_an_earlier_rival() {
+    let Pair { b, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let a = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
+    await_inbox(&a, &b).await;
+    let old = a.mutex("x").lock().await.unwrap();
+    proxy.hold_requests();
+    server.run(&["FLUSHALL"]);
+    let _new = b.mutex("x").lock().await.unwrap();
+    tokio::time::sleep(SHORT / 10).await;
 
-        assert_eq!(failure(old.unlock().await), ErrorKind::Lost);
-    });
+    assert_eq!(failure(old.unlock().await), ErrorKind::Lost);
 }

@@ -14,49 +14,45 @@ async fn names(client: &Client, pattern: &str) -> Vec<String> {
     list(client, pattern).await.iter().map(|entry| entry.name().into()).collect()
 }
 
-#[test]
-fn what_is_in_use_is_listed_with_its_kind_and_status() {
-    run(async {
-        let Pair { a, b, server } = pair().await;
-        let lock = a.mutex("a lock").lock().label("report").await.unwrap();
-        let _waiter = tokio::spawn(b.mutex("a lock").lock());
-        await_waiters(a.mutex("a lock"), 1).await;
-        let _permit = a.semaphore("b semaphore", 4).acquire().await.unwrap();
-        a.count_down_latch("c latch").try_set_count(3).await.unwrap();
-        let quorum = Quorum::connect([server.url()]).await.unwrap();
-        let _red = quorum.red_lock("d red").lock().await.unwrap();
+#[timed_test]
+async fn what_is_in_use_is_listed_with_its_kind_and_status() {
+    let Pair { a, b, server } = pair().await;
+    let lock = a.mutex("a lock").lock().label("report").await.unwrap();
+    let _waiter = tokio::spawn(b.mutex("a lock").lock());
+    await_waiters(a.mutex("a lock"), 1).await;
+    let _permit = a.semaphore("b semaphore", 4).acquire().await.unwrap();
+    a.count_down_latch("c latch").try_set_count(3).await.unwrap();
+    let quorum = Quorum::connect([server.url()]).await.unwrap();
+    let _red = quorum.red_lock("d red").lock().await.unwrap();
 
-        a.mutex("idle").lock().await.unwrap().unlock().await.unwrap();
-        a.mutex("idle").condition("changed").notify_all().await.unwrap();
-        server.run(&["SET", "redbaton:{other data}", "1"]);
-        let elsewhere = patient(&server.url()).prefix("other").connect().await.unwrap();
-        let _elsewhere = elsewhere.mutex("other prefix").lock().await.unwrap();
+    a.mutex("idle").lock().await.unwrap().unlock().await.unwrap();
+    a.mutex("idle").condition("changed").notify_all().await.unwrap();
+    server.run(&["SET", "redbaton:{other data}", "1"]);
+    let elsewhere = patient(&server.url()).prefix("other").connect().await.unwrap();
+    let _elsewhere = elsewhere.mutex("other prefix").lock().await.unwrap();
 
-        let entries = list(&b, "*").await;
-        let kinds: Vec<_> = entries.iter().map(Entry::kind).collect();
-        use EntryKind::*;
-        assert_eq!(kinds, [Lock, Semaphore, Latch, RedLock]);
-        let (status, holder) = (entries[0].status(), &entries[0].status().holders()[0]);
-        assert_eq!((holder.label(), holder.token()), (Some("report"), lock.token()));
-        assert_eq!(status.waiters().len(), 1);
-        assert_eq!((entries[1].status().permits(), entries[2].count()), (Some(4), Some(3)));
-    });
+    let entries = list(&b, "*").await;
+    let kinds: Vec<_> = entries.iter().map(Entry::kind).collect();
+    use EntryKind::*;
+    assert_eq!(kinds, [Lock, Semaphore, Latch, RedLock]);
+    let (status, holder) = (entries[0].status(), &entries[0].status().holders()[0]);
+    assert_eq!((holder.label(), holder.token()), (Some("report"), lock.token()));
+    assert_eq!(status.waiters().len(), 1);
+    assert_eq!((entries[1].status().permits(), entries[2].count()), (Some(4), Some(3)));
 }
 
-#[test]
-fn a_pattern_matches_names_as_users_spell_them() {
-    run(async {
-        let server = Server::start();
-        let client = patient(&server.url()).prefix("a[p]p*").connect().await.unwrap();
-        let all = ["a*", "a[1]", "ab", "a{%7B}", "aé", "b\n"];
-        let _held = client.multi_lock(all).lock().await.unwrap();
-        assert_eq!(names(&client, "*").await, all);
-        assert_eq!(names(&client, "a?").await, ["a*", "ab", "aé"]);
-        assert_eq!(names(&client, "a\\*").await, ["a*"]);
-        assert_eq!(names(&client, "a[1]").await, ["a[1]"]);
-        assert_eq!(names(&client, "a{*}").await, ["a{%7B}"]);
-        assert_eq!(names(&client, "a").await, [""; 0]);
-    });
+#[timed_test]
+async fn a_pattern_matches_names_as_users_spell_them() {
+    let server = Server::start();
+    let client = patient(&server.url()).prefix("a[p]p*").connect().await.unwrap();
+    let all = ["a*", "a[1]", "ab", "a{%7B}", "aé", "b\n"];
+    let _held = client.multi_lock(all).lock().await.unwrap();
+    assert_eq!(names(&client, "*").await, all);
+    assert_eq!(names(&client, "a?").await, ["a*", "ab", "aé"]);
+    assert_eq!(names(&client, "a\\*").await, ["a*"]);
+    assert_eq!(names(&client, "a[1]").await, ["a[1]"]);
+    assert_eq!(names(&client, "a{*}").await, ["a{%7B}"]);
+    assert_eq!(names(&client, "a").await, [""; 0]);
 }
 
 async fn a_listing_spans_many_pages(url: &str) {

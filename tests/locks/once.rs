@@ -57,111 +57,98 @@ async fn one_of_many_callers_runs_it(url: &str) {
 
 on_topologies!(one_of_many_callers_runs_it: Server; Cluster);
 
-#[test]
-fn only_success_marks_it_done() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let (own, other) = (a.once("x"), b.once("x"));
-        let failing = start(own.clone()).await;
-        assert_eq!(succeed(&other).await, Outcome::Running);
-        assert_eq!(other.status().await.unwrap().holders().len(), 1);
-        failing.end.send(Err("no")).unwrap();
-        assert_eq!(failing.task.await.unwrap().unwrap(), Outcome::Failed("no"));
+#[timed_test]
+async fn only_success_marks_it_done() {
+    let Pair { a, b, server: _server } = pair().await;
+    let (own, other) = (a.once("x"), b.once("x"));
+    let failing = start(own.clone()).await;
+    assert_eq!(succeed(&other).await, Outcome::Running);
+    assert_eq!(other.status().await.unwrap().holders().len(), 1);
+    failing.end.send(Err("no")).unwrap();
+    assert_eq!(failing.task.await.unwrap().unwrap(), Outcome::Failed("no"));
 
-        let Running { end, task } = start(own.clone()).await;
-        drop(end);
-        assert!(task.await.unwrap_err().is_panic());
+    let Running { end, task } = start(own.clone()).await;
+    drop(end);
+    assert!(task.await.unwrap_err().is_panic());
 
-        assert_eq!(succeed(&other.clone().wait_up_to(NEVER)).await, Outcome::Ran(1));
-        assert_eq!([succeed(&own).await, succeed(&other).await], [Outcome::Done, Outcome::Done]);
-    });
+    assert_eq!(succeed(&other.clone().wait_up_to(NEVER)).await, Outcome::Ran(1));
+    assert_eq!([succeed(&own).await, succeed(&other).await], [Outcome::Done, Outcome::Done]);
 }
 
-#[test]
-fn a_waiter_runs_it_when_its_host_dies() {
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let dying =
-            start(patient(&proxy.url()).lease(SHORT).connect().await.unwrap().once("x")).await;
-        proxy.refuse();
+#[timed_test]
+async fn a_waiter_runs_it_when_its_host_dies() {
+    let Pair { b, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let dying = start(patient(&proxy.url()).lease(SHORT).connect().await.unwrap().once("x")).await;
+    proxy.refuse();
 
-        assert_eq!(succeed(&b.once("x").wait_up_to(NEVER)).await, Outcome::Ran(1));
+    assert_eq!(succeed(&b.once("x").wait_up_to(NEVER)).await, Outcome::Ran(1));
 
-        assert_eq!(failure(dying.task.await.unwrap()), ErrorKind::Lost);
-    });
+    assert_eq!(failure(dying.task.await.unwrap()), ErrorKind::Lost);
 }
 
-#[test]
-fn it_runs_once_in_each_period_of_the_servers_clock() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let period = || {
-            let [seconds, micros]: [u128; 2] = server.query(&["TIME"]);
-            (seconds * 1000 + micros / 1000) / (SHORT / 4).as_millis()
-        };
-        let (job, first, mut runs) = (a.once("x").every(SHORT / 4), period(), 0);
-        while runs < 4 {
-            let before = period();
-            if succeed(&job).await == Outcome::Ran(1) {
-                runs += 1;
-                assert!(runs <= period() - first + 1);
-            }
-            // However late in its period a run began, it counts for that one alone.
-            let done_until: u128 = server.query(&["HGET", "redbaton:{x}:once", "state"]);
-            assert!(done_until.is_multiple_of((SHORT / 4).as_millis()));
-            assert!((before + 1..=period() + 1).contains(&(done_until / (SHORT / 4).as_millis())));
+#[timed_test]
+async fn it_runs_once_in_each_period_of_the_servers_clock() {
+    let Pair { a, server, .. } = pair().await;
+    let period = || {
+        let [seconds, micros]: [u128; 2] = server.query(&["TIME"]);
+        (seconds * 1000 + micros / 1000) / (SHORT / 4).as_millis()
+    };
+    let (job, first, mut runs) = (a.once("x").every(SHORT / 4), period(), 0);
+    while runs < 4 {
+        let before = period();
+        if succeed(&job).await == Outcome::Ran(1) {
+            runs += 1;
+            assert!(runs <= period() - first + 1);
         }
-    });
+        // However late in its period a run began, it counts for that one alone.
+        let done_until: u128 = server.query(&["HGET", "redbaton:{x}:once", "state"]);
+        assert!(done_until.is_multiple_of((SHORT / 4).as_millis()));
+        assert!((before + 1..=period() + 1).contains(&(done_until / (SHORT / 4).as_millis())));
+    }
 }
 
-#[test]
-fn it_is_forgotten_after_its_time_and_leaves_no_key() {
-    run(async {
-        let server = Server::start();
-        let client = patient(&server.url()).retention(SHORT / 20).connect().await.unwrap();
-        let job = client.once("x").remember(SHORT / 2);
-        assert_eq!(succeed(&job).await, Outcome::Ran(1));
+#[timed_test]
+async fn it_is_forgotten_after_its_time_and_leaves_no_key() {
+    let server = Server::start();
+    let client = patient(&server.url()).retention(SHORT / 20).connect().await.unwrap();
+    let job = client.once("x").remember(SHORT / 2);
+    assert_eq!(succeed(&job).await, Outcome::Ran(1));
 
-        eventually("the keys have gone", async || server.keys().is_empty()).await;
+    eventually("the keys have gone", async || server.keys().is_empty()).await;
 
-        assert_eq!(succeed(&job).await, Outcome::Ran(1));
-    });
+    assert_eq!(succeed(&job).await, Outcome::Ran(1));
 }
 
-#[test]
-fn bad_input_is_refused_before_any_request() {
-    run(async {
-        let proxy = Proxy::start(&Server::start());
-        let client = patient(&proxy.url()).connect_lazy().unwrap();
-        let (job, work) = (|| client.once("x"), pending::<Ending>);
-        assert_invalid(client.once("").run(work()).await, "empty");
-        assert_invalid(job().every(Duration::ZERO).run(work()).await, "period");
-        assert_invalid(job().remember(Duration::ZERO).run(work()).await, "remember");
-        assert_invalid(job().every(NEVER).remember(NEVER).run(work()).await, "not both");
-        assert_invalid(job().every(NEVER).key("a").run(work()).await, "not both");
-        assert_invalid(job().key(" \r\n").run(work()).await, "empty");
-        assert_invalid(job().key("a".repeat(257)).reset().await, "256");
-        assert_eq!(proxy.total_connections(), 0);
-    });
+#[timed_test]
+async fn bad_input_is_refused_before_any_request() {
+    let proxy = Proxy::start(&Server::start());
+    let client = patient(&proxy.url()).connect_lazy().unwrap();
+    let (job, work) = (|| client.once("x"), pending::<Ending>);
+    assert_invalid(client.once("").run(work()).await, "empty");
+    assert_invalid(job().every(Duration::ZERO).run(work()).await, "period");
+    assert_invalid(job().remember(Duration::ZERO).run(work()).await, "remember");
+    assert_invalid(job().every(NEVER).remember(NEVER).run(work()).await, "not both");
+    assert_invalid(job().every(NEVER).key("a").run(work()).await, "not both");
+    assert_invalid(job().key(" \r\n").run(work()).await, "empty");
+    assert_invalid(job().key("a".repeat(257)).reset().await, "256");
+    assert_eq!(proxy.total_connections(), 0);
 }
 
-#[test]
-fn a_job_in_two_steps_is_listed_as_done_only_once_it_is_complete() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let (ours, theirs) = (a.once("x"), b.once("x"));
-        let Turn::Yours(job) = ours.begin().await.unwrap() else { panic!("nobody has run it") };
-        assert!(matches!(theirs.begin().await.unwrap(), Turn::Running));
-        assert_eq!(b.describe("x").await.unwrap().unwrap().done_for(), None);
+#[timed_test]
+async fn a_job_in_two_steps_is_listed_as_done_only_once_it_is_complete() {
+    let Pair { a, b, server: _server } = pair().await;
+    let (ours, theirs) = (a.once("x"), b.once("x"));
+    let Turn::Yours(job) = ours.begin().await.unwrap() else { panic!("nobody has run it") };
+    assert!(matches!(theirs.begin().await.unwrap(), Turn::Running));
+    assert_eq!(b.describe("x").await.unwrap().unwrap().done_for(), None);
 
-        job.complete().await.unwrap();
+    job.complete().await.unwrap();
 
-        assert!(matches!(theirs.begin().await.unwrap(), Turn::Done));
-        let entry = b.list("*").next().await.unwrap().unwrap();
-        assert_eq!((entry.name(), entry.kind()), ("x", EntryKind::Once));
-        assert!(entry.done_for() > Some(NEVER));
-    });
+    assert!(matches!(theirs.begin().await.unwrap(), Turn::Done));
+    let entry = b.list("*").next().await.unwrap().unwrap();
+    assert_eq!((entry.name(), entry.kind()), ("x", EntryKind::Once));
+    assert!(entry.done_for() > Some(NEVER));
 }
 
 async fn each_key_succeeds_once_in_any_order(url: &str) {
@@ -186,71 +173,64 @@ async fn each_key_succeeds_once_in_any_order(url: &str) {
 
 on_topologies!(each_key_succeeds_once_in_any_order: Server; Cluster);
 
-#[test]
-fn a_reset_forgets_one_key_or_everything_and_leaves_no_key() {
-    run(async {
-        let server = Server::start();
-        let builder = patient(&server.url()).retention(SHORT / 20).response_timeout(SHORT / 2);
-        let client = builder.connect().await.unwrap();
-        let job = client.once("x");
-        let [one, two] = ["1", "2"].map(|key| job.clone().key(key));
-        for job in [&job, &one, &two] {
-            assert_eq!(succeed(job).await, Outcome::Ran(1));
-        }
+#[timed_test]
+async fn a_reset_forgets_one_key_or_everything_and_leaves_no_key() {
+    let server = Server::start();
+    let builder = patient(&server.url()).retention(SHORT / 20).response_timeout(SHORT / 2);
+    let client = builder.connect().await.unwrap();
+    let job = client.once("x");
+    let [one, two] = ["1", "2"].map(|key| job.clone().key(key));
+    for job in [&job, &one, &two] {
+        assert_eq!(succeed(job).await, Outcome::Ran(1));
+    }
 
-        assert_eq!([one.reset().await.unwrap(), one.reset().await.unwrap()], [true, false]);
-        assert_eq!([succeed(&job).await, succeed(&two).await], [Outcome::Done, Outcome::Done]);
-        assert_eq!(succeed(&one).await, Outcome::Ran(1));
+    assert_eq!([one.reset().await.unwrap(), one.reset().await.unwrap()], [true, false]);
+    assert_eq!([succeed(&job).await, succeed(&two).await], [Outcome::Done, Outcome::Done]);
+    assert_eq!(succeed(&one).await, Outcome::Ran(1));
 
-        assert_eq!([job.reset().await.unwrap(), job.reset().await.unwrap()], [true, false]);
-        assert_eq!(succeed(&two).await, Outcome::Ran(1));
-        assert_eq!(client.describe("x").await.unwrap().unwrap().kind(), EntryKind::Once);
-        assert!(two.reset().await.unwrap());
-        eventually("the keys have gone", async || server.keys().is_empty()).await;
-    });
+    assert_eq!([job.reset().await.unwrap(), job.reset().await.unwrap()], [true, false]);
+    assert_eq!(succeed(&two).await, Outcome::Ran(1));
+    assert_eq!(client.describe("x").await.unwrap().unwrap().kind(), EntryKind::Once);
+    assert!(two.reset().await.unwrap());
+    eventually("the keys have gone", async || server.keys().is_empty()).await;
 }
 
-#[test]
-fn a_reset_or_a_success_that_is_sent_again_takes_effect_once() {
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let client = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
-        let (ours, theirs) = (client.once("x"), b.once("x"));
-        let is_done =
-            async || b.describe("x").await.unwrap().is_some_and(|it| it.done_for().is_some());
-        let Turn::Yours(job) = ours.begin().await.unwrap() else { panic!("nobody has run it") };
+#[timed_test]
+async fn a_reset_or_a_success_that_is_sent_again_takes_effect_once() {
+    let Pair { b, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let client = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
+    let (ours, theirs) = (client.once("x"), b.once("x"));
+    let is_done = async || b.describe("x").await.unwrap().is_some_and(|it| it.done_for().is_some());
+    let Turn::Yours(job) = ours.begin().await.unwrap() else { panic!("nobody has run it") };
 
-        proxy.lose_reply_to("{x}:once");
-        let (completed, ()) = tokio::join!(job.complete(), async {
-            eventually("it is done", &is_done).await;
-            assert!(!is_busy(b.mutex("x")).await, "the same call has released it");
-            assert!(theirs.reset().await.unwrap());
-        });
-        completed.unwrap();
+    proxy.lose_reply_to("{x}:once");
+    let (completed, ()) = tokio::join!(job.complete(), async {
+        eventually("it is done", &is_done).await;
+        assert!(!is_busy(b.mutex("x")).await, "the same call has released it");
+        assert!(theirs.reset().await.unwrap());
+    });
+    completed.unwrap();
+    assert_eq!(succeed(&theirs).await, Outcome::Ran(1));
+
+    proxy.lose_reply_to("{x}:once");
+    let (reset, ()) = tokio::join!(ours.reset(), async {
+        eventually("it is reset", async || !is_done().await).await;
         assert_eq!(succeed(&theirs).await, Outcome::Ran(1));
-
-        proxy.lose_reply_to("{x}:once");
-        let (reset, ()) = tokio::join!(ours.reset(), async {
-            eventually("it is reset", async || !is_done().await).await;
-            assert_eq!(succeed(&theirs).await, Outcome::Ran(1));
-        });
-        assert!(reset.unwrap());
-        assert_eq!(succeed(&theirs).await, Outcome::Done);
     });
+    assert!(reset.unwrap());
+    assert_eq!(succeed(&theirs).await, Outcome::Done);
 }
 
-#[test]
-fn a_full_server_takes_the_mark() {
-    run(async {
-        let Pair { a, b, server } = pair().await;
-        let Turn::Yours(job) = a.once("x").begin().await.unwrap() else { panic!("it has not run") };
-        server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+#[timed_test]
+async fn a_full_server_takes_the_mark() {
+    let Pair { a, b, server } = pair().await;
+    let Turn::Yours(job) = a.once("x").begin().await.unwrap() else { panic!("it has not run") };
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]);
 
-        job.complete().await.unwrap();
+    job.complete().await.unwrap();
 
-        assert_eq!(succeed(&b.once("x")).await, Outcome::Done);
-    });
+    assert_eq!(succeed(&b.once("x")).await, Outcome::Done);
 }
 
 #[test]
@@ -275,25 +255,23 @@ fn a_run_while_the_clock_was_a_year_ahead_blocks_nothing() {
     });
 }
 
-#[test]
-fn a_drain_waits_for_a_success_that_meets_an_outage() {
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let a = patient(&proxy.url()).outage_limit(Duration::ZERO).connect().await.unwrap();
-        let Turn::Yours(job) = a.once("job").begin().await.unwrap() else { panic!() };
-        proxy.turn_away("LOADING");
-        proxy.cut();
-        let before = proxy.total_connections();
-        let completed = tokio::spawn(job.complete());
-        let drained = tokio::spawn(async move { a.drain(NEVER).await });
-        let has_tried = async || completed.is_finished() || proxy.total_connections() > before + 8;
-        eventually("it has tried again", has_tried).await;
+#[timed_test]
+async fn a_drain_waits_for_a_success_that_meets_an_outage() {
+    let Pair { b, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let a = patient(&proxy.url()).outage_limit(Duration::ZERO).connect().await.unwrap();
+    let Turn::Yours(job) = a.once("job").begin().await.unwrap() else { panic!() };
+    proxy.turn_away("LOADING");
+    proxy.cut();
+    let before = proxy.total_connections();
+    let completed = tokio::spawn(job.complete());
+    let drained = tokio::spawn(async move { a.drain(NEVER).await });
+    let has_tried = async || completed.is_finished() || proxy.total_connections() > before + 8;
+    eventually("it has tried again", has_tried).await;
 
-        proxy.heal();
+    proxy.heal();
 
-        completed.await.unwrap().unwrap();
-        drained.await.unwrap().unwrap();
-        assert!(matches!(b.once("job").begin().await.unwrap(), Turn::Done));
-    });
+    completed.await.unwrap().unwrap();
+    drained.await.unwrap().unwrap();
+    assert!(matches!(b.once("job").begin().await.unwrap(), Turn::Done));
 }

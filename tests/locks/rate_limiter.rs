@@ -23,108 +23,98 @@ async fn clients_share_one_budget(url: &str) {
 
 on_topologies!(clients_share_one_budget: Server; Cluster);
 
-#[test]
-fn waiters_are_never_early_and_do_not_poll() {
-    run(async {
-        let Pair { server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let limiter = connect(&proxy.url()).await.rate_limiter("x", 10, SHORT / 2).burst(1);
-        limiter.acquire().await.unwrap();
-        let (start, scripts) = (Instant::now(), || proxy.commands()["EVALSHA"]);
-        let before = scripts();
+#[timed_test]
+async fn waiters_are_never_early_and_do_not_poll() {
+    let Pair { server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let limiter = connect(&proxy.url()).await.rate_limiter("x", 10, SHORT / 2).burst(1);
+    limiter.acquire().await.unwrap();
+    let (start, scripts) = (Instant::now(), || proxy.commands()["EVALSHA"]);
+    let before = scripts();
 
-        let wait = async |_| limiter.acquire().await.map(|()| start.elapsed());
-        let mut times = try_join_all((0..10).map(wait)).await.unwrap();
+    let wait = async |_| limiter.acquire().await.map(|()| start.elapsed());
+    let mut times = try_join_all((0..10).map(wait)).await.unwrap();
 
-        times.sort();
-        for (time, earlier) in times.into_iter().zip(0..) {
-            assert!(time >= earlier * SHORT / 20, "waiter {earlier} came after {time:?}");
-        }
-        // A call may come just too early, and so be followed by another.
-        assert!(scripts() - before <= 40);
-    });
+    times.sort();
+    for (time, earlier) in times.into_iter().zip(0..) {
+        assert!(time >= earlier * SHORT / 20, "waiter {earlier} came after {time:?}");
+    }
+    // A call may come just too early, and so be followed by another.
+    assert!(scripts() - before <= 40);
 }
 
-#[test]
-fn a_large_request_is_not_overtaken_and_a_hopeless_one_takes_nothing() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let [own, other] = [&a, &b].map(|client| client.rate_limiter("x", 10, NEVER));
-        own.acquire_many(5).await.unwrap();
+#[timed_test]
+async fn a_large_request_is_not_overtaken_and_a_hopeless_one_takes_nothing() {
+    let Pair { a, b, server: _server } = pair().await;
+    let [own, other] = [&a, &b].map(|client| client.rate_limiter("x", 10, NEVER));
+    own.acquire_many(5).await.unwrap();
 
-        let refusal = own.acquire_many(10).timeout(NEVER / 4).await.unwrap_err();
-        assert_eq!(refusal.kind(), ErrorKind::Busy);
-        assert!(refusal.retry_after().unwrap() > NEVER / 4);
-        assert_eq!(other.available().await.unwrap(), 5);
+    let refusal = own.acquire_many(10).timeout(NEVER / 4).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Busy);
+    assert!(refusal.retry_after().unwrap() > NEVER / 4);
+    assert_eq!(other.available().await.unwrap(), 5);
 
-        let large = tokio::spawn(own.acquire_many(10));
-        eventually("it waits", async || other.available().await.unwrap() == 0).await;
-        assert!(other.try_acquire().await.unwrap().retry_after().unwrap() > NEVER / 2);
-        a.close().await.unwrap();
-        assert_eq!(failure(large.await.unwrap()), ErrorKind::Closed);
-    });
+    let large = tokio::spawn(own.acquire_many(10));
+    eventually("it waits", async || other.available().await.unwrap() == 0).await;
+    assert!(other.try_acquire().await.unwrap().retry_after().unwrap() > NEVER / 2);
+    a.close().await.unwrap();
+    assert_eq!(failure(large.await.unwrap()), ErrorKind::Closed);
 }
 
-#[test]
-fn a_request_that_is_sent_again_or_arrives_late_is_charged_once() {
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let client = patient(&proxy.url()).response_timeout(SHORT / 2).connect().await.unwrap();
-        let limiter = client.rate_limiter("x", 10, NEVER);
-        limiter.acquire().await.unwrap();
+#[timed_test]
+async fn a_request_that_is_sent_again_or_arrives_late_is_charged_once() {
+    let Pair { b, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let client = patient(&proxy.url()).response_timeout(SHORT / 2).connect().await.unwrap();
+    let limiter = client.rate_limiter("x", 10, NEVER);
+    limiter.acquire().await.unwrap();
 
-        proxy.lose_reply_to("{x}");
-        limiter.acquire().await.unwrap();
-        assert!(proxy.lost_replies() > 0);
-        proxy.hold_requests();
-        limiter.acquire().await.unwrap();
-        limiter.acquire().await.unwrap();
-        assert!(proxy.held_requests() > 0);
-        proxy.deliver_held();
+    proxy.lose_reply_to("{x}");
+    limiter.acquire().await.unwrap();
+    assert!(proxy.lost_replies() > 0);
+    proxy.hold_requests();
+    limiter.acquire().await.unwrap();
+    limiter.acquire().await.unwrap();
+    assert!(proxy.held_requests() > 0);
+    proxy.deliver_held();
 
-        assert_eq!(b.rate_limiter("x", 10, NEVER).available().await.unwrap(), 6);
-    });
+    assert_eq!(b.rate_limiter("x", 10, NEVER).available().await.unwrap(), 6);
 }
 
-#[test]
-fn a_new_rate_does_not_refill() {
-    run(async {
-        let Pair { a, server: _server, .. } = pair().await;
-        let (slow, fast) = (a.rate_limiter("x", 10, NEVER), a.rate_limiter("x", 100, 10 * NEVER));
-        slow.acquire_many(7).await.unwrap();
-        assert_eq!(fast.available().await.unwrap(), 3);
-        assert_eq!(slow.clone().burst(2).available().await.unwrap(), 2);
-        assert!(slow.clone().burst(10).try_acquire_many(2).await.unwrap().is_admitted());
-        assert_eq!(slow.available().await.unwrap(), 1);
-    });
+#[timed_test]
+async fn a_new_rate_does_not_refill() {
+    let Pair { a, server: _server, .. } = pair().await;
+    let (slow, fast) = (a.rate_limiter("x", 10, NEVER), a.rate_limiter("x", 100, 10 * NEVER));
+    slow.acquire_many(7).await.unwrap();
+    assert_eq!(fast.available().await.unwrap(), 3);
+    assert_eq!(slow.clone().burst(2).available().await.unwrap(), 2);
+    assert!(slow.clone().burst(10).try_acquire_many(2).await.unwrap().is_admitted());
+    assert_eq!(slow.available().await.unwrap(), 1);
 }
 
-#[test]
-fn an_admission_says_what_is_left_and_a_reset_refills_once() {
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let client = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
-        let limiter = b.rate_limiter("x", 10, NEVER);
-        assert_eq!(limiter.try_acquire_many(7).await.unwrap().remaining(), 3);
-        assert_eq!(limiter.try_acquire_many(7).await.unwrap().remaining(), 3);
-        let waiter = tokio::spawn(limiter.acquire_many(10));
-        eventually("it waits", async || limiter.available().await.unwrap() == 0).await;
-        limiter.reset().await.unwrap();
-        waiter.await.unwrap().unwrap();
+#[timed_test]
+async fn an_admission_says_what_is_left_and_a_reset_refills_once() {
+    let Pair { b, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let client = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
+    let limiter = b.rate_limiter("x", 10, NEVER);
+    assert_eq!(limiter.try_acquire_many(7).await.unwrap().remaining(), 3);
+    assert_eq!(limiter.try_acquire_many(7).await.unwrap().remaining(), 3);
+    let waiter = tokio::spawn(limiter.acquire_many(10));
+    eventually("it waits", async || limiter.available().await.unwrap() == 0).await;
+    limiter.reset().await.unwrap();
+    waiter.await.unwrap().unwrap();
 
-        let smaller = client.rate_limiter("x", 1, SHORT);
-        proxy.lose_reply_to("{x}");
-        let (reset, ()) = tokio::join!(smaller.reset(), async {
-            eventually("it is reset", async || limiter.available().await.unwrap() == 10).await;
-            limiter.acquire_many(4).await.unwrap();
-        });
-
-        reset.unwrap();
-        assert!(proxy.lost_replies() > 0);
-        assert_eq!(limiter.available().await.unwrap(), 6);
+    let smaller = client.rate_limiter("x", 1, SHORT);
+    proxy.lose_reply_to("{x}");
+    let (reset, ()) = tokio::join!(smaller.reset(), async {
+        eventually("it is reset", async || limiter.available().await.unwrap() == 10).await;
+        limiter.acquire_many(4).await.unwrap();
     });
+
+    reset.unwrap();
+    assert!(proxy.lost_replies() > 0);
+    assert_eq!(limiter.available().await.unwrap(), 6);
 }
 
 #[test]
@@ -142,75 +132,65 @@ fn a_clock_that_steps_back_neither_refills_nor_blocks() {
     });
 }
 
-#[test]
-fn the_greatest_rate_has_no_more_than_its_burst() {
-    run(async {
-        let Pair { a, server: _server, .. } = pair().await;
-        let limiter = a.rate_limiter("x", 1_000_000_000, Duration::from_millis(1));
-        assert_eq!(limiter.available().await.unwrap(), 1_000_000_000);
-        assert_eq!(limiter.burst(5).available().await.unwrap(), 5);
-    });
+#[timed_test]
+async fn the_greatest_rate_has_no_more_than_its_burst() {
+    let Pair { a, server: _server, .. } = pair().await;
+    let limiter = a.rate_limiter("x", 1_000_000_000, Duration::from_millis(1));
+    assert_eq!(limiter.available().await.unwrap(), 1_000_000_000);
+    assert_eq!(limiter.burst(5).available().await.unwrap(), 5);
 }
 
-#[test]
-fn waiters_whose_thread_was_blocked_do_not_all_go_at_once() {
-    run(async {
-        let Pair { a, server: _server, .. } = pair().await;
-        let limiter = a.rate_limiter("x", 4, SHORT / 4);
-        let wait = async |_| limiter.acquire().await.map(|()| Instant::now());
-        let block = async { std::thread::sleep(SHORT) };
+#[timed_test]
+async fn waiters_whose_thread_was_blocked_do_not_all_go_at_once() {
+    let Pair { a, server: _server, .. } = pair().await;
+    let limiter = a.rate_limiter("x", 4, SHORT / 4);
+    let wait = async |_| limiter.acquire().await.map(|()| Instant::now());
+    let block = async { std::thread::sleep(SHORT) };
 
-        let (times, ()) = tokio::join!(biased; try_join_all((0..12).map(wait)), block);
+    let (times, ()) = tokio::join!(biased; try_join_all((0..12).map(wait)), block);
 
-        let times = times.unwrap();
-        let span = *times.iter().max().unwrap() - *times.iter().min().unwrap();
-        assert!(span > SHORT / 4, "three periods' permits went within {span:?}");
-    });
+    let times = times.unwrap();
+    let span = *times.iter().max().unwrap() - *times.iter().min().unwrap();
+    assert!(span > SHORT / 4, "three periods' permits went within {span:?}");
 }
 
-#[test]
-fn its_state_stays_small_and_goes_when_it_is_idle() {
-    run(async {
-        let server = Server::start();
-        let builder = Client::builder(server.url()).retention(SHORT / 20);
-        let client = builder.response_timeout(SHORT / 2).connect().await.unwrap();
-        let limiter = client.rate_limiter("x", 1000, SHORT);
-        for _ in 0..200 {
-            limiter.acquire().await.unwrap();
-        }
-        assert!(server.query::<u32>(&["HLEN", "redbaton:{x}"]) <= 7);
+#[timed_test]
+async fn its_state_stays_small_and_goes_when_it_is_idle() {
+    let server = Server::start();
+    let builder = Client::builder(server.url()).retention(SHORT / 20);
+    let client = builder.response_timeout(SHORT / 2).connect().await.unwrap();
+    let limiter = client.rate_limiter("x", 1000, SHORT);
+    for _ in 0..200 {
+        limiter.acquire().await.unwrap();
+    }
+    assert!(server.query::<u32>(&["HLEN", "redbaton:{x}"]) <= 7);
 
-        eventually("the key has gone", async || server.keys().is_empty()).await;
-    });
+    eventually("the key has gone", async || server.keys().is_empty()).await;
 }
 
-#[test]
-fn it_is_listed_and_keeps_other_kinds_off_its_name() {
-    run(async {
-        let Pair { a, server: _server, .. } = pair().await;
-        a.rate_limiter("x", 10, NEVER).acquire_many(3).await.unwrap();
-        let entry = a.list("x").next().await.unwrap().unwrap();
-        assert_eq!((entry.kind(), entry.count()), (EntryKind::RateLimiter, Some(7)));
+#[timed_test]
+async fn it_is_listed_and_keeps_other_kinds_off_its_name() {
+    let Pair { a, server: _server, .. } = pair().await;
+    a.rate_limiter("x", 10, NEVER).acquire_many(3).await.unwrap();
+    let entry = a.list("x").next().await.unwrap().unwrap();
+    assert_eq!((entry.kind(), entry.count()), (EntryKind::RateLimiter, Some(7)));
 
-        assert_eq!(failure(a.mutex("x").lock().await), ErrorKind::Conflict);
-        let _guard = a.mutex("y").lock().await.unwrap();
-        assert_eq!(failure(a.rate_limiter("y", 1, NEVER).acquire().await), ErrorKind::Conflict);
-    });
+    assert_eq!(failure(a.mutex("x").lock().await), ErrorKind::Conflict);
+    let _guard = a.mutex("y").lock().await.unwrap();
+    assert_eq!(failure(a.rate_limiter("y", 1, NEVER).acquire().await), ErrorKind::Conflict);
 }
 
-#[test]
-fn bad_input_is_refused_before_any_request() {
-    run(async {
-        let proxy = Proxy::start(&Server::start());
-        let client = patient(&proxy.url()).connect_lazy().unwrap();
-        let limiter = |permits, period| client.rate_limiter("x", permits, period);
-        assert_invalid(client.rate_limiter("", 1, NEVER).acquire().await, "empty");
-        assert_invalid(limiter(0, NEVER).available().await, "0 permits");
-        assert_invalid(limiter(1, Duration::ZERO).try_acquire().await, "period");
-        assert_invalid(limiter(1, Duration::MAX).try_acquire().await, "period");
-        assert_invalid(limiter(1, NEVER).burst(1_000_000_000).acquire().await, "30 days");
-        assert_invalid(limiter(5, NEVER).acquire_many(6).await, "burst of 5");
-        assert_invalid(limiter(5, NEVER).acquire_many(0).await, "0 permits");
-        assert_eq!(proxy.total_connections(), 0);
-    });
+#[timed_test]
+async fn bad_input_is_refused_before_any_request() {
+    let proxy = Proxy::start(&Server::start());
+    let client = patient(&proxy.url()).connect_lazy().unwrap();
+    let limiter = |permits, period| client.rate_limiter("x", permits, period);
+    assert_invalid(client.rate_limiter("", 1, NEVER).acquire().await, "empty");
+    assert_invalid(limiter(0, NEVER).available().await, "0 permits");
+    assert_invalid(limiter(1, Duration::ZERO).try_acquire().await, "period");
+    assert_invalid(limiter(1, Duration::MAX).try_acquire().await, "period");
+    assert_invalid(limiter(1, NEVER).burst(1_000_000_000).acquire().await, "30 days");
+    assert_invalid(limiter(5, NEVER).acquire_many(6).await, "burst of 5");
+    assert_invalid(limiter(5, NEVER).acquire_many(0).await, "0 permits");
+    assert_eq!(proxy.total_connections(), 0);
 }

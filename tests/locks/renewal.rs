@@ -9,25 +9,23 @@ use tokio::time::sleep_until;
 
 use crate::common::*;
 
-#[test]
-fn a_short_lease_overtakes_a_backlog() {
-    run(async {
-        let server = Server::start();
-        let proxy = Proxy::start(&server);
-        let client = connect(&proxy.url()).await;
-        let names = (0..8_000).map(|number| format!("long:{number}"));
-        let _long = try_join_all(names.map(|name| client.mutex(name).lock())).await.unwrap();
-        let short = client.mutex("short").lock().lease(SHORT).await.unwrap();
+#[timed_test]
+async fn a_short_lease_overtakes_a_backlog() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let client = connect(&proxy.url()).await;
+    let names = (0..8_000).map(|number| format!("long:{number}"));
+    let _long = try_join_all(names.map(|name| client.mutex(name).lock())).await.unwrap();
+    let short = client.mutex("short").lock().lease(SHORT).await.unwrap();
 
-        // A new subscription has every lease checked, which at this pace outlasts the short one.
-        proxy.delay(Direction::Replies, Duration::from_millis(100));
-        eventually("the inbox is cut", async || proxy.cut_subscribers() > 0).await;
-        sleep_until(short.valid_until().into()).await;
-        sleep_until(short.valid_until().into()).await;
+    // A new subscription has every lease checked, which at this pace outlasts the short one.
+    proxy.delay(Direction::Replies, Duration::from_millis(100));
+    eventually("the inbox is cut", async || proxy.cut_subscribers() > 0).await;
+    sleep_until(short.valid_until().into()).await;
+    sleep_until(short.valid_until().into()).await;
 
-        assert!(short.is_held());
-        proxy.heal();
-    });
+    assert!(short.is_held());
+    proxy.heal();
 }
 
 /// `change` makes the server refuse new connections.
@@ -71,14 +69,12 @@ fn a_hold_that_waits_for_replicas_is_renewed_at_maxclients() {
     assert_renewed_after(fill, Some(&replica), &master);
 }
 
-#[test]
-fn a_lock_that_could_not_be_renewed_is_refused() {
-    run(async {
-        let server = Server::start();
-        let client = patient(&server.url()).connect_lazy().unwrap();
-        client.mutex("x").status().await.unwrap();
-        fill(&server);
+#[timed_test]
+async fn a_lock_that_could_not_be_renewed_is_refused() {
+    let server = Server::start();
+    let client = patient(&server.url()).connect_lazy().unwrap();
+    client.mutex("x").status().await.unwrap();
+    fill(&server);
 
-        assert_eq!(failure(client.mutex("x").try_lock().await), ErrorKind::Unavailable);
-    });
+    assert_eq!(failure(client.mutex("x").try_lock().await), ErrorKind::Unavailable);
 }
