@@ -78,6 +78,7 @@ fn each_key_runs_once_until_it_is_reset() {
     };
     assert_eq!(["b", "a", "b", "a"].map(runs), [true, true, false, false]);
     cli.call("unlock --force job").assert_fails(65, "redbaton reset");
+    assert!(cli.call("status job").stdout.contains(" forever "));
 
     assert_eq!(cli.json("reset job --once-key a")["reset"], true);
     assert_eq!(cli.json("reset job --once-key c")["reset"], false);

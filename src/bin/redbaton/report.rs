@@ -7,6 +7,8 @@ use redbaton::{Entry, EntryKind, Holder, Mode, Status};
 use crate::{duration::brief, table::Table};
 
 pub const NONE: &str = "-";
+/// The library stores "for good" as a century.
+const FOREVER: Duration = Duration::from_secs(50 * 365 * 24 * 3600);
 
 pub struct Report {
     pub name: String,
@@ -108,7 +110,9 @@ pub fn table(reports: &[Report]) -> String {
             other => mode_name(other).into(),
         };
         if let Some(state) = report.state() {
-            let left = cell(done_for.map(brief));
+            let left = cell(
+                done_for.map(|left| if left > FOREVER { "forever".into() } else { brief(left) }),
+            );
             table.push([name, kind.name(), &state, NONE, NONE, NONE, NONE, &left, NONE, NONE]);
         }
         for holder in status.holders() {
