@@ -20,7 +20,10 @@ local function turn(key, from, to, cost)
     return 'over'
   elseif format ~= FORMAT and redis.call('EXISTS', key) == 1 then
     return 'conflict'
-  elseif is_volatile and type(redis.pcall('PERSIST', key)) ~= 'number' then
+  end
+  -- A full server refuses a script only if its first write can grow memory. Any other refusal of writes shows here too.
+  redis.call('HDEL', key, '')
+  if is_volatile and type(redis.pcall('PERSIST', key)) ~= 'number' then
     return 'denied'
   end
   local now = call.now()
@@ -40,8 +43,6 @@ local function turn(key, from, to, cost)
   else
     cursor, wait, rest = from == cursor and to or cursor, TURN, rest + cost
   end
-  -- A full server refuses a script only if its first write can grow memory.
-  redis.call('HDEL', key, '')
   state = string.format('%s %.0f %.0f %.0f %s', cursor, now, wait, rest, last_policy)
   redis.call('HSET', key, 'format', FORMAT, 'state', state)
   return has_ended and 'wait ' .. call.text(wait) or 'scan ' .. cursor

@@ -6,6 +6,7 @@
 #![allow(clippy::duplicate_mod, reason = "the same source is compiled for each version")]
 
 mod captured;
+mod eviction;
 mod site;
 mod upgrade;
 

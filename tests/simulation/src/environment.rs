@@ -137,7 +137,9 @@ impl Environment for Machine {
             ErrorKind::NoQuorum | ErrorKind::NotReplicated | ErrorKind::Unavailable => {
                 !faults.is_empty()
             }
-            ErrorKind::Server => faults.contains(&FaultKind::RefuseWrites),
+            ErrorKind::Server => {
+                faults.contains(&FaultKind::RefuseWrites) || self.shared.plan.refuses_locks()
+            }
             // Two of its addresses lead to one server.
             ErrorKind::InvalidInput => faults.contains(&FaultKind::Misroute),
             _ => false,

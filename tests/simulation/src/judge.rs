@@ -156,6 +156,8 @@ fn longest_pause(plan: &Plan, lines: &[Line], time: Time) -> Duration {
         // A server tells its uptime in whole seconds.
         _ if kind.is_restart() || kind == Reboot => FAILOVER_PAUSE.max(plan.lease + ms(1_000)),
         FlushAll | StepServerClockForward => plan.lease,
+        // It may evict the marker.
+        FillCache if plan.refuses_locks() => plan.lease,
         _ if kind.is_failover() || kind == MigrateSlot => FAILOVER_PAUSE,
         _ => Duration::ZERO,
     };
@@ -207,6 +209,7 @@ fn aftermath(plan: &Plan, kind: FaultKind) -> Duration {
     // A dead client costs its lease or its waiter timeout, and the next heartbeat finds that out.
     let death = plan.longest_claim().mul_f64(1.01) + plan.waiter_timeout / 5;
     match kind {
+        FillCache if !plan.refuses_locks() => Duration::ZERO,
         FlushScripts | StepClientClock => Duration::ZERO,
         CrashClient | CloseClient | DrainClient | LowerPermits => death,
         // A subscription that has fallen silent takes some seconds to be noticed and replaced.

@@ -81,6 +81,8 @@ pub enum FaultKind {
     StaleSentinel,
     MigrateSlot,
     ForceUnlock,
+    /// Other keys fill the masters, which evict what their policy permits.
+    FillCache,
 }
 
 #[derive(Clone, Debug)]
@@ -140,10 +142,12 @@ impl FaultKind {
         matches!(self, Self::Restart | Self::RestartEmpty | Self::RestartFromSnapshot)
     }
 
-    fn fits(self, topology: Topology, regime: Regime, kinds: &[Kind]) -> bool {
+    pub(crate) fn fits(self, topology: Topology, regime: Regime, kinds: &[Kind]) -> bool {
         match self {
             // Only the seeds about recovery are long enough, and they add it.
             Self::CutOff => false,
+            // The seeds about caches add it.
+            Self::FillCache => false,
             // Tokens rise only if the clock steps back by less than an outage that loses data.
             Self::StepServerClockBack => regime == Regime::Safe,
             Self::StepServerClockForward | Self::ForceUnlock => regime == Regime::Lossy,
@@ -246,6 +250,7 @@ impl Plan {
             2 => plan.with_long_holds(rng),
             _ => plan,
         }
+        .on_a_cache()
     }
 
     /// Light work under bursts of failovers and restarts, which can last and lie apart for longer than a pause.

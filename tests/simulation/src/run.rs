@@ -49,6 +49,7 @@ fn simulate(plan: &Plan, capture: &mut Option<Vec<Command>>) -> Outcome {
     let recorder = Recorder::default();
     let mut world = World::new(plan, rng.fork());
     world.capture = capture.take();
+    world.set_eviction_policy(plan, false);
     let shared = Arc::new(Shared::new(plan.clone(), recorder.clone()));
     let mut scene = Scene::new(Arc::new(Mutex::new(world)), shared.clone(), rng.fork());
     let mut nemesis = Nemesis::new(plan, rng.fork());
@@ -60,6 +61,7 @@ fn simulate(plan: &Plan, capture: &mut Option<Vec<Command>>) -> Outcome {
     }
 
     recorder.record(None, Note::Remark("every fault has healed".into()));
+    scene.world.lock().set_eviction_policy(plan, true);
     shared.is_finishing.store(true, Relaxed);
     let has_finished = |scene: &Scene| scene.hosts.iter().all(Host::has_finished);
     if !run_until(&mut scene, TICK, 2 * plan.grace(), has_finished) {
@@ -82,7 +84,10 @@ fn check_litter(scene: &mut Scene, plan: &Plan, recorder: &Recorder) {
     const STRIDE: Duration = ms(10);
     let limit =
         (plan.longest_claim().max(LATCH_TTL) + 2 * plan.retention + ms(1_000)).mul_f64(1.01);
-    let is_tidy = |scene: &Scene| scene.world.lock().keys().iter().all(|key| is_marker(key));
+    let limit = limit + plan.sweep_delay().unwrap_or_default();
+    let is_tidy = |scene: &Scene| {
+        scene.world.lock().keys().iter().all(|key| is_marker(key) || plan.may_leave(key))
+    };
     if !run_until(scene, STRIDE, limit, is_tidy) {
         let keys = scene.world.lock().keys();
         let keys: Vec<_> = keys.iter().map(|key| String::from_utf8_lossy(key)).collect();
@@ -90,7 +95,7 @@ fn check_litter(scene: &mut Scene, plan: &Plan, recorder: &Recorder) {
     }
     let is_quiet = |scene: &Scene| {
         let world = scene.world.lock();
-        world.now - world.last_script > ms(1_500)
+        world.now - world.last_script > ms(1_500) || plan.sweep_delay().is_some()
     };
     if !run_until(scene, STRIDE, limit, is_quiet) {
         recorder.anomaly(format!("idle clients still called scripts after {limit:?}"));

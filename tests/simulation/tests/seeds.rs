@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use redbaton_simulation::{FIRST_RECOVERY_SEED, Plan, Topology, run};
+use redbaton_simulation::{CACHE_SEEDS, FIRST_RECOVERY_SEED, Plan, Topology, run};
 
 fn history(seed: u64) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -75,6 +75,15 @@ fn the_first_seeds_with_long_holds_keep_the_guarantees() {
 #[ignore = "slow: run by scripts/test --all"]
 fn the_first_seeds_about_recovery_keep_the_guarantees() {
     for plan in (FIRST_RECOVERY_SEED..).map(Plan::draw).take(3) {
+        run(&plan).failure().inspect(|failure| panic!("{failure}"));
+    }
+}
+
+#[test]
+#[ignore = "slow: run by scripts/test --all"]
+fn the_first_seeds_on_a_full_cache_keep_the_guarantees() {
+    let plans = || CACHE_SEEDS.map(Plan::draw).filter(is_contended);
+    for plan in plans().take(3).chain(plans().find(Plan::refuses_locks)) {
         run(&plan).failure().inspect(|failure| panic!("{failure}"));
     }
 }

@@ -59,6 +59,7 @@ fn plan(kind: Kind, seed: u64) -> Plan {
         kinds: vec![kind],
         rules: RULES,
         failover_protection: true,
+        cache: None,
     }
 }
 

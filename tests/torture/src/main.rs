@@ -1,6 +1,7 @@
 //! Tries to break redbaton's guarantees: worker processes contend on real servers while faults strike both, and a
 //! checker then reads what the workers recorded. docs/verification.md says what is checked.
 
+mod cache;
 mod crew;
 mod demonstration;
 mod deployment;
@@ -44,6 +45,9 @@ struct Options {
     /// The clients' lease [default: 500ms, and 3s in one more lossy round]
     #[arg(long, value_parser = parse_lease)]
     lease: Option<Duration>,
+    /// Run only safe rounds on a cache that is filled, under each of these policies [default: one such round, under volatile-lru]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    policy: Vec<cache::Policy>,
     /// Then add rounds until there have been this many grants. They run only the mutex, if it is among the kinds
     #[arg(long, default_value_t = 0)]
     grants: u64,
@@ -129,6 +133,7 @@ fn plans(options: &Options) -> Vec<Plan> {
                 kinds,
                 rules: Rules { lease: options.lease.unwrap_or(RULES.lease), ..RULES },
                 failover_protection: true,
+                cache: None,
             });
         }
     }
@@ -138,6 +143,12 @@ fn plans(options: &Options) -> Vec<Plan> {
     if let Some(plan) = plans.iter().find(is_lossy).filter(|_| options.lease.is_none()) {
         plans.push(Plan { rules: Rules { lease: LONG_LEASE, ..RULES }, ..plan.clone() });
     }
+    if !options.policy.is_empty() {
+        let on_caches =
+            |plan: Plan| options.policy.iter().filter_map(move |it| plan.on_a_cache(*it));
+        return plans.into_iter().flat_map(on_caches).collect();
+    }
+    plans.extend(plans.iter().find_map(|plan| plan.on_a_cache(cache::Policy::VolatileLru)));
     plans
 }
 

@@ -63,6 +63,7 @@ pub struct Plan {
     pub rules: Rules,
     /// Off only to show that the checker then catches a failover.
     pub failover_protection: bool,
+    pub cache: Option<crate::cache::Policy>,
 }
 
 impl Plan {
@@ -80,6 +81,9 @@ impl Plan {
     }
 
     pub fn title(&self) -> String {
+        if let Some(policy) = self.cache {
+            return format!("{} {}", spelling(self.topology), spelling(policy));
+        }
         let kind = if self.kinds.len() == 1 { self.kind_list() } else { String::new() };
         format!(
             "{} {} {:?} {kind}",
@@ -103,7 +107,7 @@ impl Plan {
             spelling(self.topology),
             spelling(self.regime),
             self.kind_list()
-        )
+        ) + &self.cache.map(|policy| format!(" --policy {}", spelling(policy))).unwrap_or_default()
     }
 }
 

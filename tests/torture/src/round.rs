@@ -11,13 +11,14 @@ use redbaton_testkit::PATIENCE;
 use tempfile::TempDir;
 
 use crate::{
+    cache,
     checker::{self, Verdict},
     crew::Crew,
     deployment::Deployment,
     history::{Event, Fault},
     nemesis,
     plan::Plan,
-    workload::is_marker,
+    workload::{is_kept_by_a_cache, is_marker},
 };
 
 pub struct Outcome {
@@ -37,12 +38,18 @@ pub fn run(plan: &Plan) -> Outcome {
     let evidence =
         TempDir::with_prefix("redbaton-torture-").expect("cannot make a temporary directory");
     let deployment = Deployment::start(plan.topology);
+    if let Some(policy) = plan.cache {
+        cache::set_policy(&deployment, policy);
+    }
     let crew = Crew::start(plan, &deployment, evidence.path());
     let faults = nemesis::run(plan, &deployment, &crew);
+    if let Some(policy) = plan.cache {
+        cache::heal(&deployment, policy);
+    }
 
     // The clients stay open until the keys have gone: closing would release whatever they had leaked.
     crew.order("finish");
-    let litter = litter(&deployment);
+    let litter = litter(&deployment, plan);
     crew.order("close");
 
     let mut events = crew.events();
@@ -52,11 +59,12 @@ pub fn run(plan: &Plan) -> Outcome {
 }
 
 /// Waits for every key to expire, but for the masters' markers.
-fn litter(deployment: &Deployment) -> Option<Event> {
+fn litter(deployment: &Deployment, plan: &Plan) -> Option<Event> {
     let (start, masters) = (Instant::now(), deployment.masters());
     loop {
         let mut keys: Vec<_> = masters.iter().flat_map(|master| master.keys()).collect();
         keys.retain(|key| !is_marker(key.as_bytes()));
+        keys.retain(|key| plan.cache.is_none() || !is_kept_by_a_cache(key.as_bytes()));
         if keys.is_empty() {
             return None;
         }

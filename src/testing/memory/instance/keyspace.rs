@@ -17,6 +17,8 @@ const WRONG_TYPE: &str = "WRONGTYPE Operation against a key holding the wrong ki
 pub struct Keyspace {
     /// By key.
     pub entries: BTreeMap<Bytes, Entry>,
+    /// The `maxmemory-policy`, if there is a `maxmemory`.
+    pub eviction_policy: Option<&'static str>,
 }
 
 /// What one key holds.
@@ -66,6 +68,19 @@ impl Keyspace {
     /// Removes the keys whose time has passed.
     pub fn remove_expired(&mut self, now_millis: i64) {
         self.entries.retain(|_, entry| entry.is_live(now_millis));
+    }
+
+    /// Evicts those keys that the policy permits and that are chosen, as a full server does. Gives
+    /// their number.
+    pub fn evict(&mut self, mut is_chosen: impl FnMut(&[u8]) -> bool) -> usize {
+        let policy = self.eviction_policy.unwrap_or_default();
+        let is_evictable = |entry: &Entry| {
+            policy.starts_with("allkeys")
+                || (policy.starts_with("volatile") && entry.expires.is_some())
+        };
+        let before = self.entries.len();
+        self.entries.retain(|key, entry| !(is_evictable(entry) && is_chosen(key)));
+        before - self.entries.len()
     }
 
     pub(super) fn remove_if_expired(&mut self, key: &[u8], now_millis: i64) {

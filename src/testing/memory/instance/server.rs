@@ -11,12 +11,14 @@ use super::{
 /// The Redis whose behaviour and wording this server follows.
 const VERSION: &str = "7.0.15";
 
-const SETTINGS: [[&str; 2]; 4] = [
-    ["appendfsync", "everysec"],
-    ["appendonly", "no"],
-    ["maxmemory", "0"],
-    ["maxmemory-policy", "noeviction"],
-];
+/// No size is measured, so the limit only has to be there. Its keys go by `Keyspace::evict`.
+fn memory_settings(instance: &Instance) -> [[&'static str; 2]; 2] {
+    let policy = instance.keyspace.eviction_policy;
+    [
+        ["maxmemory", if policy.is_some() { "1073741824" } else { "0" }],
+        ["maxmemory-policy", policy.unwrap_or("noeviction")],
+    ]
+}
 
 pub(super) fn time(call: &mut Call<'_>, _: &[Bytes]) -> Result {
     Ok(Reply::texts([call.now.as_secs().to_string(), call.now.subsec_micros().to_string()]))
@@ -62,12 +64,17 @@ pub(super) fn client(_: &mut Call<'_>, args: &[Bytes]) -> Result {
     }
 }
 
-pub(super) fn config(_: &mut Call<'_>, args: &[Bytes]) -> Result {
+pub(super) fn config(call: &mut Call<'_>, args: &[Bytes]) -> Result {
     match args {
         [verb, wanted] if is(verb, "GET") => {
             pattern::check(wanted)?;
+            let settings = [
+                [["appendfsync", "everysec"], ["appendonly", "no"]],
+                memory_settings(call.instance),
+            ]
+            .concat();
             let found =
-                SETTINGS.iter().filter(|[name, _]| pattern::matches(wanted, name.as_bytes()));
+                settings.iter().filter(|[name, _]| pattern::matches(wanted, name.as_bytes()));
             Ok(Reply::texts(found.flatten()))
         }
         _ => Err(Failure::unsupported("CONFIG", &args[0])),
@@ -104,9 +111,10 @@ pub(super) fn info(call: &mut Call<'_>, _: &[Bytes]) -> Result {
     let uptime = call.now.as_secs().cast_signed() - instance.started.as_secs().cast_signed();
     let Instance { run_id, replid, offset, acknowledged, .. } = instance;
     let former_replid = instance.former_replid.clone().unwrap_or_else(|| "0".repeat(40));
+    let [[_, limit], [_, policy]] = memory_settings(instance);
     let mut text = format!(
         "# Server\r\nredis_version:{VERSION}\r\nrun_id:{run_id}\r\nuptime_in_seconds:{uptime}\r\n\
-         maxmemory:0\r\nmaxmemory_policy:noeviction\r\naof_enabled:0\r\nconnected_slaves:{}\r\n\
+         maxmemory:{limit}\r\nmaxmemory_policy:{policy}\r\naof_enabled:0\r\nconnected_slaves:{}\r\n\
          master_replid:{replid}\r\nmaster_replid2:{former_replid}\r\nmaster_repl_offset:{offset}\r\n",
         acknowledged.len()
     );

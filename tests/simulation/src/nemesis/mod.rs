@@ -150,6 +150,10 @@ impl Nemesis {
             RestartFromSnapshot => self.restart_from_snapshot(&mut scene.world.lock(), until),
             FlushAll => self.flush_all(&mut scene.world.lock()),
             Failover | SplitBrain | FailBack => self.fail_over(kind, scene, until),
+            FillCache => {
+                let evicted = scene.world.lock().fill_caches(&mut self.rng);
+                Strike::harmless(format!("evicting {evicted} keys"), self.now)
+            }
             MigrateSlot => self.migrate_slot(&mut scene.world.lock(), until),
         }
     }

@@ -24,6 +24,7 @@ enum Trouble {
     FreezeServer,
     FlushScripts,
     FillMemory,
+    FillCache,
     ClockBack,
     ClockForward,
     RestartWithData,
@@ -53,6 +54,15 @@ enum Trouble {
 
 impl Trouble {
     fn choices(plan: &Plan) -> Vec<Self> {
+        if plan.cache.is_some() {
+            return vec![
+                Self::FillCache,
+                Self::FillCache,
+                Self::FillCache,
+                Self::FreezeServer,
+                Self::RestartWithData,
+            ];
+        }
         let mut all =
             vec![Self::FreezeServer, Self::FlushScripts, Self::FillMemory, Self::RestartWithData];
         all.extend([Self::ClockBack, Self::ClockForward, Self::RotateSecret]);
@@ -126,6 +136,7 @@ impl Trouble {
             Self::FreezeServer
             | Self::FlushScripts
             | Self::FillMemory
+            | Self::FillCache
             | Self::ClockBack
             | Self::RestartMinorityEmpty
             | Self::ReuseAddress
@@ -216,6 +227,7 @@ fn inflict(lane: &mut Lane, trouble: Trouble, deployment: &Deployment, masters: 
             lane.linger();
             run(&["CONFIG", "SET", "maxmemory", "0"]);
         }
+        Trouble::FillCache => crate::cache::fill(masters, || lane.linger()),
         Trouble::ClockBack => {
             let millis = lane.rng.u64(50..=SKEW_MILLIS);
             step_clock(deployment, -(millis as i64));

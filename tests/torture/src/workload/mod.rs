@@ -34,6 +34,11 @@ pub fn is_marker(key: &[u8]) -> bool {
     key == b"redbaton:master" || (key.starts_with(b"redbaton:master:{") && key.ends_with(b"}"))
 }
 
+/// Whether this is one of the other keys that stay where the server evicts.
+pub fn is_kept_by_a_cache(key: &[u8]) -> bool {
+    key == b"redbaton:roster" || key.strip_suffix(b":sweep").is_some_and(is_marker)
+}
+
 impl Task {
     /// Takes turns. Once the faults have healed, it stops after it has got in once more.
     pub async fn run(mut self) {
