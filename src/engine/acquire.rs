@@ -119,7 +119,7 @@ pub(super) async fn take(
             hold
         }
         None => loop {
-            match take_anew(lock, terms, wait).await {
+            match take_anew(lock, terms, &wait).await {
                 // The task ahead in the local queue has given up, and this one has longer.
                 Err(error)
                     if error.is_outage()
@@ -137,7 +137,7 @@ pub(super) async fn take(
 }
 
 /// Takes a lock from the server, or from another task of this client.
-async fn take_anew(lock: &NamedLock, terms: &Arc<Terms>, wait: Wait) -> Result<Hold> {
+async fn take_anew(lock: &NamedLock, terms: &Arc<Terms>, wait: &Wait) -> Result<Hold> {
     let background = lock.background();
     background.registry.check_before(wait.last_phase)?;
     let enter = |sharing| background.queues.enter(&lock.store, sharing, wait.ask, background);
@@ -160,7 +160,7 @@ async fn take_anew(lock: &NamedLock, terms: &Arc<Terms>, wait: Wait) -> Result<H
             },
         };
         // Boxed, so that a task which only waits for a local hand-off stays small.
-        Box::pin(contend(lock, terms, wait, server, turn)).await
+        Box::pin(contend(lock, terms, *wait, server, turn)).await
     });
     let hold = wait.bound(background, Awaited::Lock, Some(lock.identity()), server, work).await?;
     // Checked once the lease is listed, so either a drain waits for it or this sees the drain.

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::future::{BoxFuture, OptionFuture};
+use futures::future::{BoxFuture, OptionFuture, join};
 use tokio::sync::oneshot;
 
 use super::{
@@ -79,7 +79,9 @@ impl Background {
         // On a user's paused clock the checks would only make a long sleep slow.
         let can_suspend = !is_guest || env::is_simulated();
         let longest_sleep = if can_suspend { SUSPEND_CHECK } else { Duration::MAX };
-        background.spawner.spawn(async move { shared.registry.run_timers(longest_sleep).await });
+        background.spawner.spawn(async move {
+            join(shared.registry.run_timers(longest_sleep), shared.registry.ticker.run()).await;
+        });
         Ok(background)
     }
 

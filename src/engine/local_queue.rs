@@ -2,12 +2,13 @@
 
 use std::{
     borrow::Borrow,
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::BTreeMap,
     hash::{Hash, Hasher},
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use foldhash::{HashMap, HashSet};
 use tokio::sync::oneshot;
 
 use super::{

@@ -10,9 +10,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use foldhash::fast::FixedState;
 use futures::future::BoxFuture;
 use tokio::sync::Notify;
 
+use super::ticker::Ticker;
 use crate::{
     env::{self, Mutex},
     store::{Claim, Identity},
@@ -50,6 +52,8 @@ pub(super) struct Registry {
     /// A [`Phase`]. It is closed under `entries`, so that no claim is added after the close has listed them.
     phase: AtomicU8,
     phase_changed: Notify,
+    /// It also ticks at each change of phase.
+    pub(super) ticker: Ticker,
     /// Notified when the last lease of a draining client ends.
     emptied: Notify,
 }
@@ -62,14 +66,14 @@ pub(super) enum Phase {
     Closed = 2,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct EntryId(u64);
 
 #[derive(Default)]
 struct Entries {
     last: EntryId,
-    /// The claims that are not yet leases.
-    attempts: BTreeMap<EntryId, Arc<dyn Claim>>,
+    /// The claims that are not yet leases. A fixed hash keeps their order the same in each simulation.
+    attempts: HashMap<EntryId, Arc<dyn Claim>, FixedState>,
     /// Every lease has one timer here until it ends.
     timers: BTreeMap<Timer, Arc<dyn Timed>>,
     /// When the timers' task wakes next by itself.
@@ -125,7 +129,7 @@ enum Due {
 }
 
 impl Registry {
-    fn has_reached(&self, phase: Phase) -> bool {
+    pub(super) fn has_reached(&self, phase: Phase) -> bool {
         self.phase.load(Ordering::SeqCst) >= phase as u8
     }
 
@@ -153,10 +157,15 @@ impl Registry {
         self.refusal()
     }
 
+    fn announce_phase(&self) {
+        self.phase_changed.notify_waiters();
+        self.ticker.tick();
+    }
+
     /// Ends the waits, and then waits until no lease is left.
     pub(super) async fn drain(&self) {
         self.phase.fetch_max(Phase::Draining as u8, Ordering::SeqCst);
-        self.phase_changed.notify_waiters();
+        self.announce_phase();
         env::until(&self.emptied, || self.entries.lock().is_drained()).await;
     }
 
@@ -174,7 +183,7 @@ impl Registry {
         let attempts = std::mem::take(&mut entries.attempts).into_values().collect();
         let leases = entries.timers.values().cloned().collect();
         drop(entries);
-        self.phase_changed.notify_waiters();
+        self.announce_phase();
         OpenClaims { attempts, leases }
     }
 

@@ -16,6 +16,9 @@ use crate::{
 /// shorter than a round trip would report a healthy server as unavailable.
 const FIRST_ANSWER: Duration = Duration::from_millis(250);
 
+/// A deadline further off than this needs no timer before the next tick, even if that is very late.
+const FAR_OFF: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Wait {
     pub ask: Ask,
@@ -135,7 +138,7 @@ impl Wait {
 
     /// Runs `work` until the deadline passes or the client shuts down.
     pub(super) async fn bound<T>(
-        self,
+        &self,
         background: &Background,
         awaited: Awaited,
         subject: Option<&Identity>,
@@ -143,6 +146,31 @@ impl Wait {
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let last_phase = if awaited == Awaited::Reply { Phase::Closed } else { self.last_phase };
+        let interruption = async {
+            if self.deadline.is_none_or(|deadline| deadline.at > env::now() + FAR_OFF) {
+                let tick = background.registry.ticker.next_tick();
+                if !background.registry.has_reached(last_phase) {
+                    tick.await;
+                }
+            }
+            Box::pin(self.interruption(background, last_phase, awaited, subject, server)).await
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = work => outcome,
+            error = interruption => Err(error),
+        };
+        outcome.map_err(|error| about(error, subject))
+    }
+
+    async fn interruption(
+        self,
+        background: &Background,
+        last_phase: Phase,
+        awaited: Awaited,
+        subject: Option<&Identity>,
+        server: &Reachability,
+    ) -> Error {
         let expiry = async {
             let Some(identity) = subject else { return pending().await };
             let start = env::now();
@@ -151,13 +179,11 @@ impl Wait {
             }
             self.expire(awaited, identity, server, start).await
         };
-        let outcome = tokio::select! {
+        tokio::select! {
             biased;
-            outcome = work => outcome,
-            error = background.registry.reached(last_phase) => Err(error),
-            error = expiry => Err(error),
-        };
-        outcome.map_err(|error| about(error, subject))
+            error = background.registry.reached(last_phase) => error,
+            error = expiry => error,
+        }
     }
 
     async fn warn_of_deadlock(self, background: &Background, identity: &Identity, start: Instant) {
