@@ -35,7 +35,7 @@ local function now()
   return millis, micros
 end
 
-local texts = {}
+local texts = { [0] = '0', [1] = '1' }
 
 -- Lua's own conversion keeps 14 digits, too few for a token. A batch repeats its numbers, hence the cache.
 local function text(number)

@@ -25,7 +25,7 @@ local function take_idle(key, head, id, mode, lease, info, seen)
   local token, deadline = text(math.max(micros, (head[2] or 0) + 1, seen + 1)), now + lease
   redis.call('HSET', key, 'format', layout.LOCK, 'token', token, 'state', id, layout.HOLDS .. id, '1',
     layout.HOLDER .. id,
-    string.format(layout.HOLDER_FORMAT, text(deadline), mode, token, text(now), '0', '0', 'held') .. info)
+    layout.holder(text(deadline), mode, token, text(now), '0', '0', 'held', info))
   call.expire(key, deadline, call.retention)
   return 'granted ' .. token .. ' ' .. lease
 end

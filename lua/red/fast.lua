@@ -2,6 +2,7 @@
 -- hold. In any other case each gives nil and writes nothing. They take the same arguments as the general ones.
 
 local call = require('call')
+local text = call.text
 
 local function acquire(key, id, proposal, lease, min_hold, _, young, info)
   local format, last, holder, gone = unpack(redis.pcall('HMGET', key, 'format', 'token', 'holder', 'gone'))
@@ -15,7 +16,7 @@ local function acquire(key, id, proposal, lease, min_hold, _, young, info)
     return nil
   end
   local deadline = now + lease
-  holder = string.format(layout.HOLDER_FORMAT, id, deadline, proposal, now, '0', '0', 'held') .. info
+  holder = layout.holder(id, text(deadline), proposal, text(now), '0', '0', 'held', info)
   if young == '' then
     redis.call('HSET', key, 'format', layout.FORMAT, 'token', proposal, 'holder', holder, layout.HOLDS .. id, '1')
   else

@@ -70,8 +70,8 @@ end
 
 -- Writes the holder and the last token, and those of the hold count, the young nodes and the serial that are given.
 function Record:put_holder(holder, holds, young, serial)
-  local value = string.format(layout.HOLDER_FORMAT, holder.id, holder.deadline, holder.token, holder.since,
-    text(holder.kept_until), holder.revision, holder.phase) .. holder.info
+  local value = layout.holder(holder.id, text(holder.deadline), holder.token, text(holder.since),
+    text(holder.kept_until), holder.revision, holder.phase, holder.info)
   self.token = math.max(self.token, tonumber(holder.token))
   local fields = { 'format', layout.FORMAT, 'token', text(self.token), 'holder', value }
   local function add(field, content)

@@ -78,11 +78,15 @@ pub(crate) fn link(library: Library, operation: &str) -> String {
     );
     source.push_str(operation);
 
-    let definitions = library.layout.lines().filter(|line| line.starts_with("layout."));
-    let constants: BTreeMap<_, _> = definitions.filter_map(|line| line.split_once(" = ")).collect();
+    // A definition ends before the next one, a comment or a blank line.
+    let definitions = library.layout.split("\nlayout.").skip(1).filter_map(|text| {
+        let (name, value) = text.split("\n--").next()?.split("\n\n").next()?.split_once(" = ")?;
+        Some((format!("layout.{name}"), format!("({value})")))
+    });
+    let constants: BTreeMap<_, _> = definitions.collect();
     // Backwards, so that a name is replaced before any that it begins with.
     for (name, value) in constants.into_iter().rev() {
-        source = source.replace(name, value);
+        source = source.replace(&name, &value);
     }
     source
 }

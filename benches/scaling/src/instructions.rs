@@ -64,24 +64,26 @@ pub fn compare(names: &[&str]) -> Result<()> {
 fn count(row: &str, cycles: u64) -> Result<Counts> {
     let program = env::current_exe()?;
     let profile = |side| format!("{}.{row}.{side}", program.display());
-    let callgrind =
-        |side| ["--tool=callgrind".to_owned(), format!("--callgrind-out-file={}", profile(side))];
-    let run_client = |tool: [String; 2], server: &Server| {
-        let mut command = Command::new("valgrind");
-        command.args(tool).arg(&program).args(["cycles", row, &server.url(), &cycles.to_string()]);
-        let output = command.output().context("cannot run valgrind")?;
+    let valgrind = |tool: &str, side| {
+        let output = format!("--{tool}-out-file={}", profile(side));
+        vec!["valgrind".to_owned(), format!("--tool={tool}"), output]
+    };
+    let run_client = |launcher: Vec<String>, server: &Server| {
+        let mut command = Command::new("env");
+        command.args(launcher).arg(&program);
+        let output = command.args(["cycles", row, &server.url(), &cycles.to_string()]).output()?;
         let report = String::from_utf8(output.stderr)?;
         ensure!(output.status.success(), "{report}");
         Ok(report)
     };
 
-    let launcher = ["valgrind", "--quiet"].map(String::from).into_iter().chain(callgrind("server"));
-    let server = Server::builder().launcher(launcher).start();
-    run_client(callgrind("client"), &server)?;
+    // One side at a time, or the other's timers would fire far more often in a cycle than they do.
+    let quiet = valgrind("callgrind", "server").into_iter().chain(["--quiet".to_owned()]);
+    let server = Server::builder().launcher(quiet).start();
+    run_client(Vec::new(), &server)?;
     server.stop();
-
-    let dhat = ["--tool=dhat".to_owned(), format!("--dhat-out-file={}", profile("heap"))];
-    let heap = run_client(dhat, &Server::start())?;
+    run_client(valgrind("callgrind", "client"), &Server::start())?;
+    let heap = run_client(valgrind("dhat", "heap"), &Server::start())?;
     Ok(Counts {
         client: number_after("summary:", &fs::read_to_string(profile("client"))?)?,
         server: number_after("summary:", &fs::read_to_string(profile("server"))?)?,

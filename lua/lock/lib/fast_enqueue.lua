@@ -39,10 +39,10 @@ return function(key, list, id, stamp, info, seen)
   local deadline = math.max(tonumber(old_deadline), now + call.waiter_timeout)
   local latest = math.max(last_deadline, deadline)
   stamp = tonumber(stamp) > tonumber(old_stamp) and stamp or old_stamp
-  redis.call('HSET', key, entry, string.format(layout.WAITER_FORMAT, place, mode) .. info,
-    client, string.format(layout.HEARTBEAT_FORMAT, text(deadline), stamp),
+  redis.call('HSET', key, entry, layout.waiter(place, mode, info),
+    client, layout.heartbeat(text(deadline), stamp),
     'token', tonumber(seen) > tonumber(token) and seen or token,
-    'state', string.format(layout.STATE_FORMAT, mode, used, text(waiting + 1), waiting == 0 and place or first, place,
+    'state', layout.state(mode, used, text(waiting + 1), waiting == 0 and place or first, place,
       expiry, text(purge > 0 and math.min(purge, deadline) or deadline), text(latest)))
   if latest > last_deadline then
     call.expire(key, latest, call.retention)

@@ -28,8 +28,8 @@ return function(key, list, state, id, spent)
   redis.call('HDEL', key, layout.HOLDER .. id, layout.HOLDS .. id, 'executed', entry)
   -- The record's expiry stands, as the offer ends with a heartbeat that its last deadline covers.
   redis.call('HSET', key, 'token', token, 'newest', heir, layout.HOLDS .. heir, '1', layout.HOLDER .. heir,
-    string.format(layout.HOLDER_FORMAT, deadline, mode, token, text(now), '0', '0', 'offered') .. info,
-    'state', string.format(layout.STATE_FORMAT, mode, used, text(waiting - 1), text(place + 1), last, deadline, purge,
+    layout.holder(deadline, mode, token, text(now), '0', '0', 'offered', info),
+    'state', layout.state(mode, used, text(waiting - 1), text(place + 1), last, deadline, purge,
       last_deadline))
   if waiting == '1' then
     redis.call('DEL', list)

@@ -15,24 +15,28 @@ layout.WAITER = 'waiter:'
 layout.HEARTBEAT = 'client:'
 layout.TOMBSTONE = 'gone:'
 
--- Deadline, mode, token, time of the grant, minimum hold, revision and phase. The info is appended, since a format
--- would end it at a NUL.
-layout.HOLDER_FORMAT = '%s %s %s %s %s %s %s '
+-- `since` is the time of the grant. Joining costs a third of what `string.format` does.
+layout.holder = function(deadline, mode, token, since, min_hold, revision, phase, info)
+  return deadline .. ' ' .. mode .. ' ' .. token .. ' ' .. since .. ' ' .. min_hold .. ' ' .. revision .. ' '
+    .. phase .. ' ' .. info
+end
 layout.HOLDER_PATTERN = '^(%d+) (%S+) (%d+) (%d+) (%d+) (%d+) (%l+) (.*)$'
 -- Of a holder with no minimum hold: its deadline, all that follows that, its token and its revision.
 layout.PLAIN_HOLDER_PATTERN = '^(%d+)( %l+ (%d+) %d+ 0 (%d+) .*)$'
 
--- Place and mode, and then the info. An upgradable reader waits as a writer whose place has a leading zero.
-layout.WAITER_FORMAT = '%s %s '
+-- An upgradable reader waits as a writer whose place has a leading zero.
+layout.waiter = function(place, mode, info) return place .. ' ' .. mode .. ' ' .. info end
 layout.WAITER_PATTERN = '^(0?)(%d+) (%S+) (.*)$'
 
--- Deadline and stamp.
-layout.HEARTBEAT_FORMAT = '%s %s'
+layout.heartbeat = function(deadline, stamp) return deadline .. ' ' .. stamp end
 layout.HEARTBEAT_PATTERN = '^(%d+) (%d+)$'
 layout.NO_HEARTBEAT = '0 0'
 
--- Mode, used, waiting, first place, last place, next expiry, next purge and last deadline.
-layout.STATE_FORMAT = '%s %s %s %s %s %s %s %s'
+-- `first` and `last` are places, and `expiry` and `purge` the times at which the next of each is due.
+layout.state = function(mode, used, waiting, first, last, expiry, purge, last_deadline)
+  return mode .. ' ' .. used .. ' ' .. waiting .. ' ' .. first .. ' ' .. last .. ' ' .. expiry .. ' ' .. purge .. ' '
+    .. last_deadline
+end
 layout.STATE_PATTERN = '^(%S+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)$'
 
 return layout

@@ -51,7 +51,7 @@ function Queue:heartbeat(client, stamp)
   deadline = math.max(deadline, call.now() + call.waiter_timeout)
   stamp = tonumber(stamp) > tonumber(old_stamp) and stamp or old_stamp
   redis.call('HSET', record.key, layout.HEARTBEAT .. client,
-    string.format(layout.HEARTBEAT_FORMAT, text(deadline), stamp))
+    layout.heartbeat(text(deadline), stamp))
   record.purge = Record.earlier(record.purge, deadline)
   record.last_deadline = math.max(record.last_deadline, deadline)
   self.extended = true

@@ -44,7 +44,7 @@ function Record:put_waiter(id, place, mode, info)
   if mode == 'upgradable' then
     place, mode = '0' .. place, 'exclusive'
   end
-  redis.call('HSET', self.key, layout.WAITER .. id, string.format(layout.WAITER_FORMAT, place, mode) .. info)
+  redis.call('HSET', self.key, layout.WAITER .. id, layout.waiter(place, mode, info))
   self.waiting = self.waiting + 1
 end
 
@@ -173,8 +173,8 @@ end
 
 -- Writes a holder, and its hold count when that is given.
 function Record:put_holder(holder, holds)
-  local value = string.format(layout.HOLDER_FORMAT, text(holder.deadline), holder.mode, holder.token,
-    text(holder.since), text(holder.min_hold), text(holder.revision), holder.phase) .. holder.info
+  local value = layout.holder(text(holder.deadline), holder.mode, holder.token,
+    text(holder.since), text(holder.min_hold), text(holder.revision), holder.phase, holder.info)
   if holds then
     redis.call('HSET', self.key, layout.HOLDER .. holder.id, value, layout.HOLDS .. holder.id, holds)
   else
@@ -268,7 +268,7 @@ function Record:save()
     redis.call('HSET', self.key, 'format', self.format, 'token', text(self.token))
     redis.call('HDEL', self.key, 'state', 'newest')
   else
-    local state = string.format(layout.STATE_FORMAT, self.mode, text(self.used), text(self.waiting), text(self.first),
+    local state = layout.state(self.mode, text(self.used), text(self.waiting), text(self.first),
       text(self.last), text(pass and CLEANING or self.expiry), text(pass and CLEANING or self.purge),
       text(self.last_deadline))
     redis.call('HSET', self.key, 'format', self.format, 'token', text(self.token), 'state', state,
