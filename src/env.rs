@@ -41,6 +41,11 @@ pub(crate) fn now() -> Instant {
     }
 }
 
+/// For a time that is only shown. It is quicker than [`now`], and leaves out a suspend.
+pub(crate) fn awake_now() -> tokio::time::Instant {
+    tokio::time::Instant::now()
+}
+
 /// The same moment on the clock of `Instant::now()`, unless the host is suspended before it comes.
 pub(crate) fn to_monotonic(time: Instant) -> Instant {
     time.checked_sub(suspend::suspended()).unwrap_or(time)

@@ -2,6 +2,8 @@
 
 use std::{pin::pin, slice, sync::Arc};
 
+use futures::future::BoxFuture;
+
 use super::{
     contend::contend,
     door::about,
@@ -44,51 +46,57 @@ impl Holds {
     }
 }
 
-pub(crate) async fn acquire(
+/// An async fn would keep room for its arguments twice, and be copied into the caller's box.
+pub(crate) fn acquire(
     locks: LockSet,
     options: Options,
     mut wait: Wait,
     owner: Option<&mut OwnedLeases>,
-) -> Result<Holds> {
-    let first = locks.admit()?;
-    let is_multi = matches!(locks, LockSet::All(_));
-    let kind = if is_multi { "multi" } else { first.kind.label() };
-    let metrics = WaitMetrics::begin(kind);
-    let traced = Traced::wait(&first.identity().name, kind);
-    let owned = owner.as_deref();
-    // A drain waits for a holder, whose work may need this lock to finish.
-    if first.kind == Kind::Upgrade || owned.is_some_and(OwnedLeases::holds_any) {
-        wait.last_phase = Phase::Closed;
-    }
-    let work = async {
-        let outcome = match &locks {
-            LockSet::One(lock) => {
-                take(lock, &lock.terms(&options)?, wait, owned).await.map(Holds::One)
-            }
-            LockSet::All(members) => {
-                Box::pin(take_all(members, &options, wait, owned)).await.map(Holds::All)
-            }
+) -> BoxFuture<'_, Result<Holds>> {
+    Box::pin(async move {
+        let first = locks.admit()?;
+        let is_multi = matches!(locks, LockSet::All(_));
+        let kind = if is_multi { "multi" } else { first.kind.label() };
+        let metrics = WaitMetrics::begin(kind);
+        let traced = Traced::wait(&first.identity().name, kind);
+        let owned = owner.as_deref();
+        // A drain waits for a holder, whose work may need this lock to finish.
+        if first.kind == Kind::Upgrade || owned.is_some_and(OwnedLeases::holds_any) {
+            wait.last_phase = Phase::Closed;
+        }
+        let outcome = {
+            let work = pin!(async {
+                let outcome = match &locks {
+                    LockSet::One(lock) => {
+                        take(lock, &lock.terms(&options)?, wait, owned).await.map(Holds::One)
+                    }
+                    LockSet::All(members) => {
+                        Box::pin(take_all(members, &options, wait, owned)).await.map(Holds::All)
+                    }
+                };
+                // A server that answers gets the time to hear that the request has given up, so that the
+                // caller's next call does not meet it.
+                if outcome.as_ref().is_err_and(|error| !error.is_outage()) {
+                    let _ = Box::pin(env::timeout(WITHDRAWAL_GRACE, flush(locks.as_slice()))).await;
+                }
+                outcome
+            });
+            first.engine.host(work).await
         };
-        // A server that answers gets the time to hear that the request has given up, so that the
-        // caller's next call does not meet it.
-        if outcome.as_ref().is_err_and(|error| !error.is_outage()) {
-            let _ = Box::pin(env::timeout(WITHDRAWAL_GRACE, flush(locks.as_slice()))).await;
+        metrics.end(outcome.as_ref().err());
+        if let Ok(Holds::One(hold)) = &outcome {
+            traced.span.record("token", hold.token().map(u64::from));
         }
-        outcome
-    };
-    let outcome = first.engine.host(pin!(work)).await;
-    metrics.end(outcome.as_ref().err());
-    if let Ok(Holds::One(hold)) = &outcome {
-        traced.span.record("token", hold.token().map(u64::from));
-    }
-    traced.end_wait(&outcome);
-    let mut holds = outcome.map_err(|error| about(error, (!is_multi).then(|| first.identity())))?;
-    if let Some(owner) = owner {
-        for hold in holds.as_mut_slice() {
-            owner.record(hold);
+        traced.end_wait(&outcome);
+        let mut holds =
+            outcome.map_err(|error| about(error, (!is_multi).then(|| first.identity())))?;
+        if let Some(owner) = owner {
+            for hold in holds.as_mut_slice() {
+                owner.record(hold);
+            }
         }
-    }
-    Ok(holds)
+        Ok(holds)
+    })
 }
 
 async fn flush(locks: &[NamedLock]) {
@@ -152,8 +160,9 @@ async fn take_anew(lock: &NamedLock, terms: &Arc<Terms>, wait: &Wait) -> Result<
             None => None,
             Some(position) => match position.handoff().await {
                 Handoff::Turn(turn) => Some(turn),
-                Handoff::Hold(hold) => {
-                    hold.wait_for_token().await;
+                Handoff::Hold(hold) => return Ok(hold),
+                Handoff::EarlyHold(hold) => {
+                    Box::pin(hold.wait_for_token()).await;
                     return Ok(hold);
                 }
                 Handoff::Failed(error) => return Err(error),

@@ -62,10 +62,11 @@ pub(super) async fn contend(
             }
             Err(error) => Err(error),
         };
+        let now = env::now();
         let error = match granted {
-            Ok(grant) if grant.valid_until > env::now() => {
+            Ok(grant) if grant.valid_until > now => {
                 retries.answered();
-                return attempt.into_hold(&lock.engine, lock.kind, grant, turn);
+                return attempt.into_hold(lock, grant, turn, now);
             }
             Ok(_) => {
                 attempt = new_attempt()?;

@@ -42,9 +42,17 @@ pub(crate) struct Hold {
 enum Departure {
     Lost(Error),
     /// The lease is unchanged, and the next local task has it.
-    HandedOn(oneshot::Sender<Handoff>, HoldId),
+    HandedOn(Heir),
     /// The server must hear of it: by a release, or by an update if other holds stay.
     Left,
+}
+
+/// The local task that gets a lease next, and its hold.
+struct Heir {
+    task: oneshot::Sender<Handoff>,
+    id: HoldId,
+    /// Tokens count microseconds, and must not outrun the server's clock in case it loses its data.
+    is_early: bool,
 }
 
 /// Who tells the server that a hold has left.
@@ -245,8 +253,8 @@ impl Hold {
         self.is_done = release.is_some() || !matches!(departure, Departure::Left);
         match (departure, release) {
             (Departure::Lost(error), _) => Err(error),
-            (Departure::HandedOn(next, id), _) => {
-                self.hand_on(next, id);
+            (Departure::HandedOn(heir), _) => {
+                self.hand_on(heir);
                 Ok(())
             }
             (Departure::Left, Some(release)) => {
@@ -290,14 +298,15 @@ impl Hold {
                     return Departure::Lost(self.lease.error_of(Some(hold), loss));
                 }
                 if sender != Messenger::LastCall
-                    && let Some(next) = self.successor(state, now)
+                    && let Some(task) = self.successor(state, now)
                 {
                     state.run += 1;
                     // Once the run is over the server hears who has the lock, for `status` and `evict`.
                     state.renewal.revision += 1;
                     state.renewal.due = state.renewal.due.min(self.lease.granted + HAND_OFF_TIME);
                     let id = state.holds.add(self.lease.claim.terms(), now);
-                    return Departure::HandedOn(next, id);
+                    let is_early = now < self.lease.token_time(state.run);
+                    return Departure::HandedOn(Heir { task, id, is_early });
                 }
                 state.recount();
             }
@@ -321,22 +330,20 @@ impl Hold {
         state.turn.as_ref().filter(|_| may_go_on)?.next()
     }
 
-    fn hand_on(&self, next: oneshot::Sender<Handoff>, id: HoldId) {
-        let engine = self.engine.clone();
+    fn hand_on(&self, Heir { task, id, is_early }: Heir) {
         let lease = self.lease.clone();
+        let hold = Self::new(self.engine.clone(), lease, id, Mode::Exclusive, self.run + 1);
         // If that task has gone, the hold is dropped here and so passes on again.
-        let _ =
-            next.send(Handoff::Hold(Self::new(engine, lease, id, Mode::Exclusive, self.run + 1)));
+        let _ = task.send(if is_early { Handoff::EarlyHold(hold) } else { Handoff::Hold(hold) });
     }
 
-    /// Tokens count microseconds, and must not outrun the server's clock in case it loses its data.
+    /// The last hold was not early, so this is a microsecond at most: far less than a timer's tick.
     pub(super) async fn wait_for_token(&self) {
-        let due = self.lease.granted + Duration::from_micros(self.run.into());
-        // The last hold was not early, so this is a microsecond at most: far less than a timer's tick.
+        let due = self.lease.token_time(self.run);
         if env::now() < due {
             yield_now().await;
             if env::now() < due {
-                Box::pin(env::sleep_until(due)).await;
+                env::sleep_until(due).await;
             }
         }
     }
@@ -356,9 +363,9 @@ impl Drop for Hold {
     fn drop(&mut self) {
         if !self.is_done
             && !self.lease.background.has_forked()
-            && let Departure::HandedOn(next, id) = self.leave(Messenger::Background).value
+            && let Departure::HandedOn(heir) = self.leave(Messenger::Background).value
         {
-            self.hand_on(next, id);
+            self.hand_on(heir);
         }
     }
 }

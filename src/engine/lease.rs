@@ -11,17 +11,18 @@ use std::{
 
 use super::{
     attempt::{Attempt, AttemptStage},
-    background::{Background, Engine},
+    background::Background,
     hold::Hold,
     hold_table::HoldState,
     kind::Kind,
     lease_state::LeaseState,
     local_queue::LocalTurn,
+    named_lock::NamedLock,
     registry::EntryId,
     release::Release,
 };
 use crate::{
-    env::{self, Mutex},
+    env::Mutex,
     store::{Claim, Grant, Identity, MinHold, ReleaseArgs},
     telemetry,
     values::{Error, ErrorKind, Loss, Result, Token},
@@ -56,12 +57,11 @@ impl Attempt {
     /// Turns a granted attempt into a lease with one hold.
     pub fn into_hold(
         mut self,
-        engine: &Arc<Engine>,
-        kind: Kind,
+        lock: &NamedLock,
         grant: Grant,
         turn: Option<LocalTurn>,
+        now: Instant,
     ) -> Result<Hold> {
-        let now = env::now();
         let terms = self.claim.terms();
         let mut state =
             LeaseState::new(terms, &grant, turn.filter(LocalTurn::lasts_through_lease), now);
@@ -78,7 +78,7 @@ impl Attempt {
             background: self.background.clone(),
             claim: self.claim.clone(),
             id: self.id,
-            kind,
+            kind: lock.kind,
             token: grant.token,
             in_doubt: self.doubt.is_raised(),
             granted: now,
@@ -86,7 +86,7 @@ impl Attempt {
         });
         self.background.registry.promote(self.id, lease.clone(), timer)?;
         self.stage = AttemptStage::HandedOver;
-        let hold = Hold::new(engine.clone(), lease.clone(), id, terms.mode, 0);
+        let hold = Hold::new(lock.engine.clone(), lease.clone(), id, terms.mode, 0);
         // Last, since a suspicion that came with the grant has the lease checked at once.
         self.claim.watch(Arc::downgrade(&lease) as _);
         tracing::debug!(name = ?lease.identity().name, token = ?grant.token, "granted");
@@ -97,6 +97,11 @@ impl Attempt {
 impl Lease {
     pub fn identity(&self) -> &Identity {
         self.claim.store().identity()
+    }
+
+    /// From when the token of this local hand-off may be used.
+    pub fn token_time(&self, run: u32) -> Instant {
+        self.granted + Duration::from_micros(run.into())
     }
 
     pub fn change<T>(&self, action: impl FnOnce(&mut LeaseState, Instant) -> T) -> Changed<T> {

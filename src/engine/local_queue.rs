@@ -5,11 +5,11 @@ use std::{
     collections::BTreeMap,
     hash::{Hash, Hasher},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use foldhash::{HashMap, HashSet};
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     background::Background,
@@ -72,6 +72,8 @@ struct QueuedTask {
 /// What reaches a waiting task. If that task has gone, dropping the handoff passes it on.
 pub(super) enum Handoff {
     Hold(Hold),
+    /// It must wait for its token.
+    EarlyHold(Hold),
     Turn(LocalTurn),
     Failed(Error),
 }
@@ -146,7 +148,7 @@ impl LocalQueues {
             let none = || LocalWaiters { store: store.clone(), count: 0, longest: Duration::ZERO };
             let total = counts.entry(queue.key.identity.clone()).or_insert_with(none);
             total.count += tasks.len();
-            total.longest = total.longest.max(env::since(first.since));
+            total.longest = total.longest.max(env::awake_now() - first.since);
         }
         queues.is_reporting = !may_stop || !queues.contended.is_empty();
         queues.is_reporting.then_some(counts)
@@ -157,7 +159,7 @@ impl Waiters {
     /// Gives the waiter's number, from 1.
     fn push(&mut self, sender: oneshot::Sender<Handoff>) -> u64 {
         self.last += 1;
-        self.tasks.insert(self.last, QueuedTask { sender, since: env::now() });
+        self.tasks.insert(self.last, QueuedTask { sender, since: env::awake_now() });
         self.last
     }
 }
