@@ -106,7 +106,4 @@ mod manual {
     mod redisson {}
     #[doc = include_str!("../docs/redlock.md")]
     mod redlock {}
-    #[cfg(feature = "testing")]
-    #[doc = include_str!("../docs/testing.md")]
-    mod testing {}
 }

@@ -1,5 +1,13 @@
 -- Compares a master with its marker, starts a pause if it may have forgotten holds, and writes the marker.
--- docs/protocol.md describes the fields. The clients keep the pause: no lock script reads it.
+-- The clients keep the pause: no lock script reads it. The marker is a hash of the format 'master/1':
+--
+-- created                      in microseconds. It tells this marker from one that was lost
+-- generation                   in microseconds. It rises with every sign of loss
+-- run_id, replid, epoch, node  the server that last wrote it
+-- written, serial              the time of the last check, and a count of checks
+-- paused_until, cause          the last pause: 'failover', 'restart', 'data-loss' or 'clock-step'
+-- stepped                      when a clock step was last reported
+-- replicas, short_since        how many the master should have, and since when fewer are online
 --
 -- Keys       the marker
 -- lease      the client's default lease, in ms

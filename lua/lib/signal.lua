@@ -1,6 +1,16 @@
--- The hash behind whatever is not held: a line of state, and entries that expire. docs/protocol.md describes it.
+-- The hash behind whatever is not held: a line of state, and entries that expire.
 --
 -- An entry is a field '<kind>:<id>' whose value is '<deadline> <text>'. Nothing is written before save.
+--
+-- `tidy` is when to look for expired entries, and `horizon` when the key expires. `cleanup` is '<passes that must yet
+-- wake watchers> <fields read> <cursor>'. 'watch:<client>' is '<waiting since> <info>' of a client that the next change
+-- sends a `wake`.
+--
+-- Format       State                 Other entries
+-- latch/1      see latch/lib         'done:<id>': that request's reply. 'deleted:round': the last round deleted
+-- condition/1  the round             'done:<client>': the serial of that client's last notification
+-- election/1   '-'
+-- waiting/1    empty                 'client:<client>': '<tasks that wait there>[ <ms of the longest wait> <info>]'
 
 local call = require('call')
 local text = call.text

@@ -1,4 +1,4 @@
--- What the fast path and the general code must agree on. docs/protocol.md describes the fields. The linker writes each
+-- What the fast path and the general code must agree on. record.lua describes the fields. The linker writes each
 -- value in place of its name.
 
 local layout = {}

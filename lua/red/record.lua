@@ -1,4 +1,13 @@
 -- The hash behind a red lock on one node.
+--
+-- format      'red/1'
+-- token       the greatest that this node has stored
+-- holder      as layout.lua spells it
+-- holds:<id>  the hold count
+-- young       '<id> <run id>,<run id>,...': the young nodes that the holder of that id had met before its round
+-- renewal     '<id> <serial>': the last renewal by the holder of that id, so that a server counts each once
+-- waiters     '<client> <deadline> waits;' for each client that the next release sends a `wake`
+-- gone        '<id> <expiry> ended;' or '<id> <expiry> forced;' for each tombstone
 
 local call = require('call')
 local text = call.text

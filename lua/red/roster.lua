@@ -1,6 +1,7 @@
 -- Stores what a client knows of the nodes' run ids, and tells it what the others know. docs/redlock.md says why.
 --
--- Key      the roster
+-- Key      the roster: a hash of the format 'roster/1', whose `entries` has '<entry> <deadline> seen;' for each.
+--          A run id is the first 12 characters of a node's
 -- entries  separated by spaces: '<run id>,<run id>,...' are different nodes; '<run id>><run id>' is a restart
 -- Replies  'roster <entries>', with none if the key holds something else
 

@@ -5,6 +5,9 @@
 -- to       the cursor of the next page
 -- cost     how much longer that page makes the rest after this pass, in ms
 -- Replies  'scan <cursor>', 'wait <ms>', 'over' (every record has its TTL), 'denied' (PERSIST is refused), 'conflict'
+--
+-- The record has the format 'sweep/1', and the state '<SCAN cursor> <since> <wait> <rest> <policy>'. For `wait` ms
+-- after `since`, only the client that reports that cursor's page may go on.
 
 local call = require('call')
 

@@ -16,7 +16,16 @@
 //! }
 //! ```
 //!
-//! It excludes within one process only.
+//! **It excludes within one process only.** Two processes that use `memory://jobs` each have their own
+//! server, and both get the lock. That URL lets a service run on its production
+//! [`Config`](crate::Config), and [`Server::named`] is the same server.
+//!
+//! A paused clock jumps ahead whenever every task is waiting, also for real I/O such as a database. So a
+//! client of a real server does not work on one. Use a server from one paused runtime at a time.
+//!
+//! In [`execute`](crate::Guard::execute) it has the everyday commands for strings, counters, expiry,
+//! hashes, lists, sets and sorted sets. Any other gives an error that names it. It has no users, memory
+//! limit, Sentinel or Cluster. The feature compiles Lua 5.1, so it needs a C compiler.
 
 pub(crate) mod memory;
 mod server;

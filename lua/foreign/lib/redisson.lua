@@ -1,6 +1,6 @@
 -- The format of Redisson's RLock: a hash that expires, whose one field names the holder and counts its holds.
 --
--- simple.lua describes the functions.
+-- After a re-entry it also has the field 'redbaton:revision'. simple.lua describes the functions.
 
 local Redisson = {}
 

@@ -1,4 +1,4 @@
--- The plain format: a string that is set if absent. Its value is the holder's mark, or the caller's own.
+-- The plain format: a string that is set if absent. Its value is the holder's mark, '<id> <info>', or the caller's own.
 --
 -- This and redisson.lua give the operations the same four functions.
 

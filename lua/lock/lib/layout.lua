@@ -1,4 +1,4 @@
--- How the fields of a lock's record are spelled. docs/protocol.md says what they mean.
+-- How the fields of a lock's record are spelled. record.lua says what they mean.
 --
 -- The general code and the fast paths both take their text from here. The linker writes each value in place of its
 -- name, so sharing costs a call nothing.

@@ -1,4 +1,27 @@
--- The hash behind a lock or a semaphore: its fields and their encoding. docs/protocol.md describes them.
+-- The hash behind a lock or a semaphore. layout.lua spells its values.
+--
+-- format           'lock/1' or 'semaphore/1'
+-- token            the greatest that may have been used
+-- holder:<id>      a holder. Its mode is 'exclusive', 'shared' or a number of permits, and its info '<pid> <host>
+--                  <label>'. Its phase is 'offered' (handed the lock, and not heard from since), 'held', or 'kept'
+--                  (released, and staying for its minimum hold)
+-- holds:<id>       its hold count
+-- waiter:<id>      a waiter. Its place is a time in microseconds
+-- client:<client>  the heartbeat that keeps all of that client's waiters alive
+-- gone:<id>        a tombstone: '<expiry> ended' or '<expiry> forced'
+-- state            a summary, so that no call reads every field. An idle record has none. It is a claim's id if that
+--                  took an idle lock and only its renewals have followed. Otherwise its mode is 'free', 'exclusive',
+--                  'shared' or 'permits', `used` counts holders or their permits, and a time of 0 means never
+-- upgradable       the id of the reader that may upgrade, while that id holds
+-- handed           '<token> <token now>': how far local hand-offs have taken that grant's token
+-- newest           the id of the last exclusive grant, which a status in several pages could otherwise miss
+-- executed         '<token> <serial> <reply>': the holder's last `execute`, so that a repeat gets the same reply
+-- leader           see election/lib/leader.lua
+-- cleanup          '<expiry> <purge> <token> <started> <fields read> <cursor>': how far cleanup.lua has come
+-- permits          a semaphore's size
+-- pinned           '1' if an operator set that size
+-- disputed         '<lower at> <raise at>': when a handle with a lower or a greater size may replace it
+-- overfull         '1' while restored holds keep a semaphore over its size
 
 local call = require('call')
 local text = call.text

@@ -1,4 +1,15 @@
--- The record of a job's successes. docs/protocol.md describes it.
+-- The record of a job's successes, in the format 'once/1' of lib/signal.lua. Its state is the time until which the job
+-- without a key is done.
+--
+-- run:last     '<valid from> <time> <state>': when the last success began, or without a period when it ended. It
+--              counts only while the state is the same, and callers apply their own period or span to it
+-- key:<text>   the time until which that key is done
+-- keys:latest  the latest of those times, for `status`
+-- marked:by    the claim that last completed, which turns away its repeat
+-- reset:<id>   the reply to that reset
+--
+-- A mark is ignored if it is valid from over a minute ahead, since the clock was then wrong. Without 'run:last', that
+-- time is 30 days before the state.
 
 local call = require('call')
 

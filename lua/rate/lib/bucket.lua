@@ -2,6 +2,12 @@
 --
 -- Its state is '<time in microseconds> <level> <permits per microsecond> <burst>', and in 'rate/2' then the window.
 -- Both kinds of handle charge the bucket, so a name can change between them.
+--
+-- Each write stores the format of its handle: 'rate/1' for a bucket alone. The entries, as in lib/signal.lua, are:
+--
+-- taken:<client>-<slot>  '<serial> <permits> <time in microseconds>': the last attempt in that slot
+-- places:                '<client>-<slot> <batch> <claim> <deadline>;' for each client that waits, in order
+-- reset:<id>             empty. It turns away a repeat
 
 local call = require('call')
 local Window = require('window')
