@@ -122,6 +122,12 @@ impl Driver {
         self.process.send_line(&format!("take kind={} urls={url} name={name}", kind.word()));
     }
 
+    /// Takes a mutex whatever the errors, and renews it. The driver prints `got`, `held` and `lost`.
+    pub fn keep(&self, url: &str, name: &str, lease: Duration) {
+        let lease = lease.as_millis();
+        self.process.send_line(&format!("keep kind=mutex urls={url} name={name} lease_ms={lease}"));
+    }
+
     pub fn release(&self) {
         self.process.send_line("release");
     }

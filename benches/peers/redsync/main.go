@@ -3,6 +3,7 @@ package main
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"log"
 	"math"
@@ -31,6 +32,13 @@ func (o order) number(key string) int64 {
 	return must(strconv.ParseInt(o[key], 10, 64))
 }
 
+func (o order) lease() time.Duration {
+	if o["lease_ms"] == "" {
+		return 30 * time.Second
+	}
+	return time.Duration(o.number("lease_ms")) * time.Millisecond
+}
+
 // lock is a redsync mutex, or no lock at all when that is nil.
 type lock struct{ mutex *redsync.Mutex }
 
@@ -41,13 +49,40 @@ func newLock(o order, name string) lock {
 		return lock{}
 	}
 	if clients[o["urls"]] == nil {
-		var pools []redis.Pool
-		for _, url := range strings.Split(o["urls"], ",") {
-			pools = append(pools, goredis.NewPool(goredislib.NewClient(must(goredislib.ParseURL(url)))))
-		}
-		clients[o["urls"]] = redsync.New(pools...)
+		clients[o["urls"]] = redsync.New(connect(o["urls"])...)
 	}
-	return lock{clients[o["urls"]].NewMutex(name, redsync.WithExpiry(30*time.Second), redsync.WithTries(math.MaxInt))}
+	return lock{clients[o["urls"]].NewMutex(name, redsync.WithExpiry(o.lease()), redsync.WithTries(math.MaxInt))}
+}
+
+func connect(urls string) []redis.Pool {
+	if rest, found := strings.CutPrefix(urls, "redis+sentinel://"); found {
+		sentinels, service, _ := strings.Cut(rest, "/")
+		options := goredislib.FailoverOptions{MasterName: service, SentinelAddrs: strings.Split(sentinels, ",")}
+		return []redis.Pool{goredis.NewPool(goredislib.NewFailoverClient(&options))}
+	}
+	var pools []redis.Pool
+	for _, url := range strings.Split(urls, ",") {
+		pools = append(pools, goredis.NewPool(goredislib.NewClient(must(goredislib.ParseURL(url)))))
+	}
+	return pools
+}
+
+func (l lock) keep(name string, interval time.Duration) {
+	report := func(news string) { fmt.Println(news, name, time.Now().UnixMicro()) }
+	for l.mutex.Lock() != nil {
+		time.Sleep(100 * time.Millisecond)
+	}
+	report("got")
+	for {
+		time.Sleep(interval)
+		var outage *redsync.RedisError
+		if isHeld, err := l.mutex.Extend(); isHeld {
+			report("held")
+		} else if !errors.As(err, &outage) {
+			report("lost")
+			return
+		}
+	}
 }
 
 func (l lock) acquire() {
@@ -89,6 +124,8 @@ func main() {
 				<-release
 				l.release()
 			}(newLock(o, o["name"]), release)
+		case "keep":
+			go newLock(o, o["name"]).keep(o["name"], o.lease()/3)
 		case "release":
 			close(release)
 			release = make(chan struct{})

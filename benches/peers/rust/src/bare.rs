@@ -26,7 +26,7 @@ pub fn client(url: &str) -> Result<Client> {
 impl Library for Bare {
     type Lock = BareLock;
 
-    async fn connect(urls: &[&str]) -> Result<Self> {
+    async fn connect(_: &Order, urls: &[&str]) -> Result<Self> {
         Ok(Self(client(urls[0])?.get_multiplexed_async_connection().await?))
     }
 

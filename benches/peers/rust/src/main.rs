@@ -9,6 +9,7 @@ mod round;
 mod rslock;
 
 use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
 use std::{env, io, process};
 
 use anyhow::{Context, Result, bail};
@@ -28,7 +29,7 @@ enum Access {
 trait Library: Sized {
     type Lock: Lock;
 
-    async fn connect(urls: &[&str]) -> Result<Self>;
+    async fn connect(order: &Order, urls: &[&str]) -> Result<Self>;
     fn lock(&self, order: &Order, name: String) -> Result<Self::Lock>;
 }
 
@@ -38,6 +39,15 @@ trait Lock: Send + 'static {
 
     fn acquire(&mut self, access: Access) -> impl Future<Output = Result<Self::Held>> + Send;
     fn release(&mut self, held: Self::Held) -> impl Future<Output = Result<()>> + Send;
+
+    /// Lets `interval` pass, and renews. It says whether the lock still stands, and fails if that is not known.
+    fn renew(
+        &mut self,
+        _: &mut Self::Held,
+        _interval: Duration,
+    ) -> impl Future<Output = Result<bool>> + Send {
+        async { panic!("this lock cannot be renewed") }
+    }
 }
 
 #[tokio::main]
@@ -76,6 +86,11 @@ async fn serve<L: Library>(board: Board) -> Result<()> {
                     }
                 });
             }
+            "keep" => {
+                let lock = client(&mut clients, &order).await?.lock(&order, order.get("name")?)?;
+                let interval = order.lease().context("`keep` needs `lease_ms`")? / 3;
+                tokio::spawn(keep(lock, order.get("name")?, interval));
+            }
             "release" => release.send_replace(()),
             verb => bail!("unknown order: {verb}"),
         }
@@ -89,7 +104,8 @@ async fn client<'a, L: Library>(
 ) -> Result<&'a L> {
     let urls: String = order.get("urls")?;
     if !clients.contains_key(&urls) {
-        clients.insert(urls.clone(), L::connect(&urls.split(',').collect::<Vec<_>>()).await?);
+        clients
+            .insert(urls.clone(), L::connect(order, &urls.split(',').collect::<Vec<_>>()).await?);
     }
     Ok(&clients[&urls])
 }
@@ -99,4 +115,25 @@ async fn take(mut lock: impl Lock, mut released: watch::Receiver<()>) -> Result<
     println!("got");
     released.changed().await?;
     lock.release(held).await
+}
+
+async fn keep(mut lock: impl Lock, name: String, interval: Duration) {
+    let report = |news: &str| {
+        let now = SystemTime::UNIX_EPOCH.elapsed().expect("the clock is before 1970");
+        println!("{news} {name} {}", now.as_micros());
+    };
+    let mut held = loop {
+        match lock.acquire(Access::Write).await {
+            Ok(held) => break held,
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    };
+    report("got");
+    loop {
+        match lock.renew(&mut held, interval).await {
+            Ok(true) => report("held"),
+            Ok(false) => return report("lost"),
+            Err(_) => {}
+        }
+    }
 }

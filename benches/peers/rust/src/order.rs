@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -23,6 +24,11 @@ impl Order {
 
     pub fn verb(&self) -> &str {
         &self.verb
+    }
+
+    /// `None` leaves the library's default.
+    pub fn lease(&self) -> Option<Duration> {
+        self.get("lease_ms").ok().map(Duration::from_millis)
     }
 
     pub fn get<T: FromStr>(&self, key: &str) -> Result<T> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use redbaton::{Client, Guard, Owner, Quorum, RateLimiter, ReentrantLock};
 
 use crate::order::Order;
@@ -23,11 +23,17 @@ pub enum Handle {
 impl Library for Redbaton {
     type Lock = Handle;
 
-    async fn connect(urls: &[&str]) -> Result<Self> {
-        Ok(match urls {
-            [url] => Self::Client(Client::connect(*url).await?),
-            urls => Self::Quorum(Quorum::connect(urls.iter().copied()).await?),
-        })
+    async fn connect(order: &Order, urls: &[&str]) -> Result<Self> {
+        // The commas of a Sentinel URL are its own.
+        let is_quorum = urls.len() > 1 && !urls[0].starts_with("redis+sentinel:");
+        if is_quorum {
+            return Ok(Self::Quorum(Quorum::connect(urls.iter().copied()).await?));
+        }
+        let mut builder = Client::builder(urls.join(","));
+        if let Some(lease) = order.lease() {
+            builder = builder.lease(lease);
+        }
+        Ok(Self::Client(builder.connect().await?))
     }
 
     fn lock(&self, order: &Order, name: String) -> Result<Handle> {
@@ -75,5 +81,11 @@ impl Lock for Handle {
     async fn release(&mut self, guard: Option<Guard>) -> Result<()> {
         let Some(guard) = guard else { return Ok(()) };
         Ok(guard.unlock().await?)
+    }
+
+    /// The client renews by itself.
+    async fn renew(&mut self, guard: &mut Option<Guard>, interval: Duration) -> Result<bool> {
+        let guard = guard.as_ref().context("a rate limiter has no guard")?;
+        Ok(tokio::time::timeout(interval, guard.lost()).await.is_err())
     }
 }

@@ -3,6 +3,7 @@
 mod chart;
 mod dead_waiters;
 mod delay;
+mod failover;
 mod measure;
 mod options;
 mod publish;
@@ -53,6 +54,7 @@ fn main() -> Result<()> {
     let mut run = Run { selection, schedule, rig, report, started: Instant::now() };
     run.side_by_side()?;
     run.the_rest();
+    run.failovers();
 
     print!("{}", run.report);
     let dir = publish::save(&run.report)?;
@@ -96,6 +98,15 @@ impl Run {
             publish::save(&self.report)?;
         }
         Ok(())
+    }
+
+    fn failovers(&mut self) {
+        let libraries = self.selection.failover.clone();
+        for event in failover::Event::ALL.into_iter().filter(|_| !libraries.is_empty()) {
+            self.announce(&format!("{}: {}", failover::NAME, event.title()));
+            let trial = self.record(failover::NAME, contain(|| event.inflict_on(&libraries)));
+            self.report.trials.extend(trial);
+        }
     }
 
     /// Runs the scaling experiments while the survivors of `dead-waiters` sit idle.

@@ -90,7 +90,7 @@ pub fn prove_the_check(rig: &mut Rig, library: Library) {
     let drivers = rig.drivers(library, 2);
     let plan = Plan { work: Duration::from_millis(1), ..Plan::shared(Kind::None, 1) };
     rig.board.clear();
-    Driver::prepare(drivers, plan, &rig.urls(Route::DIRECT), &fresh_name());
+    Driver::prepare(drivers, plan, &rig.urls(Route::DIRECT, library), &fresh_name());
     let window = Window { settle: Duration::ZERO, measure: Duration::from_millis(200) };
     let sum = Tally::sum(&Driver::go(drivers, window));
     let caught = sum.overlaps > 0 && rig.board.updates() < sum.writes;
@@ -167,7 +167,7 @@ fn sample(rig: &Rig, row: &Row, entrant: Entrant, measure: Duration) -> Sample {
     let drivers = rig.drivers(entrant.library, row.processes);
     let plan = Plan { kind: entrant.kind, ..row.plan };
     rig.board.clear();
-    Driver::prepare(drivers, plan, &rig.urls(row.route), &fresh_name());
+    Driver::prepare(drivers, plan, &rig.urls(row.route, entrant.library), &fresh_name());
     let (before, started) = (rig.usage(row.route), Instant::now());
     let tallies = Driver::go(drivers, Window { settle: entrant.settle, measure });
     let (elapsed, after) = (started.elapsed(), rig.usage(row.route));

@@ -9,7 +9,7 @@ use harness::Library;
 
 use crate::measure::Schedule;
 use crate::rows::{self, Row};
-use crate::{dead_waiters, scaling};
+use crate::{dead_waiters, failover, scaling};
 
 /// Measures redbaton beside other lock libraries, on servers that it starts.
 #[derive(Parser)]
@@ -42,7 +42,7 @@ pub struct Options {
 const SIDE_BY_SIDE: &str = "side-by-side";
 
 fn row_names() -> Vec<String> {
-    let others = [SIDE_BY_SIDE, dead_waiters::NAME].into_iter();
+    let others = [SIDE_BY_SIDE, dead_waiters::NAME, failover::NAME].into_iter();
     let others = others.chain(scaling::ALONE).chain(scaling::TOGETHER);
     rows::all().into_iter().map(|row| row.name).chain(others.map(str::to_owned)).collect()
 }
@@ -51,9 +51,10 @@ fn row_names() -> Vec<String> {
 pub struct Selection {
     pub rows: Vec<Row>,
     pub dead_waiters: Vec<Library>,
+    pub failover: Vec<Library>,
     pub timed: Vec<&'static str>,
     pub watched: Vec<&'static str>,
-    /// The libraries that take part in `rows` or `dead_waiters`.
+    /// The libraries that take part in `rows`, `dead_waiters` or `failover`.
     pub libraries: Vec<Library>,
 }
 
@@ -79,18 +80,22 @@ impl Options {
         });
         let mut dead_waiters = dead_waiters::LIBRARIES.to_vec();
         dead_waiters.retain(|&library| wants(dead_waiters::NAME, library));
+        let mut failover = failover::LIBRARIES.to_vec();
+        failover.retain(|&library| wants(failover::NAME, library));
         let ours = |name: &&str| wants(name, Library::Redbaton);
         let timed: Vec<_> = scaling::ALONE.into_iter().filter(ours).collect();
         let watched: Vec<_> = scaling::TOGETHER.into_iter().filter(ours).collect();
         let mut libraries = self.libraries.clone();
         libraries.retain(|library| {
             let mut entrants = rows.iter().flat_map(|row| &row.entrants);
-            dead_waiters.contains(library) || entrants.any(|entrant| entrant.library == *library)
+            dead_waiters.contains(library)
+                || failover.contains(library)
+                || entrants.any(|entrant| entrant.library == *library)
         });
         ensure!(
             libraries.len() + timed.len() + watched.len() > 0,
             "none of those libraries takes part in those rows"
         );
-        Ok(Selection { rows, dead_waiters, timed, watched, libraries })
+        Ok(Selection { rows, dead_waiters, failover, timed, watched, libraries })
     }
 }

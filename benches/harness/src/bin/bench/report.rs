@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use harness::{Library, Spread, count, time};
 
 use crate::dead_waiters::{self, Recovery};
+use crate::failover::{Table, Trial};
 use crate::measure::{Outcome, Sample, Score};
 use crate::targets::{self, Check, Goal};
 
@@ -14,6 +15,7 @@ pub struct Report {
     pub setting: String,
     pub outcomes: Vec<Outcome>,
     pub recoveries: Vec<Recovery>,
+    pub trials: Vec<Trial>,
     pub scaling: Vec<Check>,
     pub failures: Vec<String>,
 }
@@ -39,7 +41,7 @@ impl Display for Report {
             let times = [took.median, took.min, took.max].map(dead_waiters::describe);
             writeln!(f, "| {library} | {} |", times.join(" | "))?;
         }
-        Ok(())
+        Table(&self.trials).fmt(f)
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use harness::{Board, Driver, Library};
-use redbaton_testkit::{Cluster, Server};
+use redbaton_testkit::{Cluster, Server, eventually_blocking};
 
 use crate::delay;
 use crate::rows::{Route, Servers};
@@ -23,6 +23,8 @@ pub struct Rig {
     servers: Vec<Server>,
     delayed: Vec<SocketAddr>,
     shards: OnceCell<[Server; 3]>,
+    /// A master and its replica.
+    replicated: OnceCell<[Server; 2]>,
     drivers: HashMap<Library, Vec<Driver>>,
 }
 
@@ -46,6 +48,7 @@ impl Rig {
             servers,
             delayed,
             shards,
+            replicated: OnceCell::new(),
             drivers: HashMap::new(),
         })
     }
@@ -58,12 +61,25 @@ impl Rig {
     pub fn servers(&self, route: Route) -> &[Server] {
         match route.servers {
             Servers::One => &self.servers[..1],
+            Servers::WithReplica => &self.replicated()[..1],
             Servers::FiveMasters => &self.servers,
             Servers::Cluster => self.shards.get_or_init(Cluster::bare_masters),
         }
     }
 
-    pub fn urls(&self, route: Route) -> String {
+    fn replicated(&self) -> &[Server; 2] {
+        self.replicated.get_or_init(|| {
+            let master = Server::start();
+            let follow = format!("replicaof 127.0.0.1 {}", master.port());
+            let replica = Server::builder().config(follow).start();
+            eventually_blocking("the replica is in step", || {
+                master.info("slave0").is_some_and(|replica| replica.contains("state=online"))
+            });
+            [master, replica]
+        })
+    }
+
+    pub fn urls(&self, route: Route, library: Library) -> String {
         let servers = self.servers(route);
         let url = |index: usize| match route.is_delayed {
             true => format!("redis://{}", self.delayed[index]),
@@ -71,6 +87,11 @@ impl Rig {
         };
         match route.servers {
             Servers::Cluster => format!("redis+cluster://{}", servers[0].addr()),
+            // It waits for replicas only if it is told of them.
+            Servers::WithReplica if library == Library::Redisson => {
+                let [master, replica] = self.replicated();
+                format!("redis+replica://{},{}", master.addr(), replica.addr())
+            }
             _ => (0..servers.len()).map(url).collect::<Vec<_>>().join(","),
         }
     }

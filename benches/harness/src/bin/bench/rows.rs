@@ -36,6 +36,7 @@ impl Entrant {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Servers {
     One,
+    WithReplica,
     FiveMasters,
     Cluster,
 }
@@ -156,6 +157,16 @@ pub fn all() -> Vec<Row> {
             &queueing,
         ),
         paced,
+        Row {
+            route: Route { servers: Servers::WithReplica, is_delayed: false },
+            ..Row::new(
+                "replica",
+                "256 tasks, own names, one replica",
+                1,
+                own(Kind::Mutex, 256),
+                &queueing,
+            )
+        },
         Row {
             route: Route { servers: Servers::Cluster, is_delayed: false },
             ..Row::new(

@@ -56,7 +56,7 @@ pub struct LeastLock {
 impl Library for Least {
     type Lock = LeastLock;
 
-    async fn connect(urls: &[&str]) -> Result<Self> {
+    async fn connect(_: &Order, urls: &[&str]) -> Result<Self> {
         let clients = urls.iter().map(|url| bare::client(url)).collect::<Result<Vec<_>>>()?;
         let connections =
             try_join_all(clients.iter().map(|it| it.get_multiplexed_async_connection())).await?;
