@@ -279,6 +279,8 @@ impl Plan {
         faults.extend(rare.into_iter().filter(|_| rng.u8(..6) == 0));
         faults.retain(|fault| fault.fits(topology, Regime::Lossy, &kinds));
         faults.extend(rng.bool().then_some(CutOff));
+        // A semaphore must be full, with old holders and new, for a lost release to matter.
+        let crowd = if kinds == [Kind::Semaphore] { 2 } else { 0 };
         let longest_fault = ms(pick(rng, &[30, 30, 250, 1_000, 6_000]));
         Self {
             topology,
@@ -286,8 +288,9 @@ impl Plan {
             duration: ms(30_000),
             kinds,
             clients: rng.usize(2..=3),
-            tasks: rng.usize(1..=2),
+            tasks: rng.usize(1..=2) + crowd,
             names: 1,
+            permits: self.permits + crowd as u32,
             hold: ms(pick(rng, &[500, 8_000])),
             pause: ms(pick(rng, &[400, 4_000])),
             rarity: pick(rng, &[2, 4]),
