@@ -83,8 +83,7 @@ impl Hold {
         doubt: &Doubt,
     ) -> Result<Replies> {
         let mut refused = None;
-        // With the hold, the master would have forgotten that an unanswered copy has run.
-        let mut may_restore = !doubt.is_raised();
+        let mut may_restore = true;
         loop {
             self.check()?;
             let revision = self.lease.state.lock().renewal.revision;
@@ -95,7 +94,11 @@ impl Hold {
                 Executed::Outdated if refused.replace(revision) != Some(revision) => {}
                 // The master may have forgotten the hold. A renewal then puts it back.
                 Executed::Lost if mem::take(&mut may_restore) => {
-                    self.lease.update_server(None).await?
+                    self.lease.update_server(None).await?;
+                    // With the hold, the master has forgotten whether an unanswered copy has run.
+                    if doubt.is_raised() {
+                        return Err(Error::new(ErrorKind::Lost, "the server forgot the hold"));
+                    }
                 }
                 Executed::Outdated | Executed::Lost => return Err(self.revoke()),
             }

@@ -256,3 +256,19 @@ fn restarts_during_handshakes_do_not_pass_for_twemproxy() {
     };
     passes_with(4, &plan);
 }
+
+#[test]
+fn an_execute_that_is_sent_again_to_a_new_master_costs_no_hold() {
+    let plan = Plan {
+        topology: Topology::Sentinel,
+        regime: Regime::Lossy,
+        kinds: vec![Kind::Execute],
+        lease: ms(5_000),
+        latency: ms(4),
+        faults: vec![Failover],
+        longest_fault: ms(30),
+        fault_gap: ms(150),
+        ..without_faults()
+    };
+    passes_with(8, &plan);
+}
