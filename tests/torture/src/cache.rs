@@ -2,6 +2,7 @@
 
 use clap::ValueEnum;
 use redbaton_testkit::Server;
+use redis::Pipeline;
 
 use crate::{
     deployment::Deployment,
@@ -9,7 +10,7 @@ use crate::{
 };
 
 const LIMIT: usize = 8 << 20;
-const PAGE: usize = 64 << 10;
+const PAGE: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Policy {
@@ -52,23 +53,26 @@ pub fn heal(deployment: &Deployment, policy: Policy) {
 /// Writes twice what the server has room for. Then it has no room at all `meanwhile`, so that it evicts all that it may.
 pub fn fill(masters: &[&Server], meanwhile: impl FnOnce()) {
     let keys: Vec<_> = (0..2 * LIMIT / PAGE).map(|number| format!("cached:{number}")).collect();
-    let page = "x".repeat(PAGE);
-    let for_each_key = |command: &str, arguments: &[&str]| {
+    let run = |pipeline: &Pipeline| {
         for master in masters {
-            let mut pipeline = redis::pipe();
-            keys.iter().for_each(|key| _ = pipeline.cmd(command).arg(key).arg(arguments));
             // A server that evicts nothing refuses some, and a Cluster's node those of other slots.
             _ = pipeline.exec(&mut master.connection().expect("the master is up"));
         }
     };
+    let (mut writes, mut deletions) = (Pipeline::new(), Pipeline::new());
+    for key in &keys {
+        // A busy server would take seconds to read whole pages.
+        writes.setrange(key, PAGE as isize, "x").expire(key, 3600);
+        deletions.del(key);
+    }
     let limit = |bytes: usize| {
         masters
             .iter()
             .for_each(|master| master.run(&["CONFIG", "SET", "maxmemory", &bytes.to_string()]));
     };
-    for_each_key("SET", &[&page, "EX", "3600"]);
+    run(&writes);
     limit(1);
     meanwhile();
     limit(LIMIT);
-    for_each_key("DEL", &[]);
+    run(&deletions);
 }
