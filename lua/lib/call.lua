@@ -55,10 +55,6 @@ local function expire(key, needed_until, linger)
   end
 end
 
-local function reply(line, is_unfinished)
-  return is_unfinished and 'unfinished ' .. line or line
-end
-
 -- Runs operation(keys..., arguments...) for each operation. It takes up to three keys.
 -- One that `grants` is answered with 'evictable' instead where no key is safe.
 local function each(operation, key_count, argument_count, grants)
@@ -95,7 +91,8 @@ local function each(operation, key_count, argument_count, grants)
   return replies
 end
 
+-- Every call builds this table, and a ninth field would double its size.
 return {
   retention = tonumber(ARGV[1]), waiter_timeout = tonumber(ARGV[2]), on_cluster = ARGV[3] == '*',
-  policy = policy, now = now, text = text, expire = expire, reply = reply, each = each,
+  policy = policy, now = now, text = text, expire = expire, each = each,
 }

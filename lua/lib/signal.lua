@@ -122,7 +122,7 @@ end
 
 -- Marks the reply if some watchers have yet to be told.
 function Signal:reply(reply)
-  return call.reply(reply, self.wakes > 0)
+  return self.wakes > 0 and 'unfinished ' .. reply or reply
 end
 
 return Signal

@@ -12,7 +12,8 @@ local function available(key, permits)
     return 'conflict'
   end
   local free = math.max((record.permits or tonumber(permits)) - record.used, 0)
-  return call.reply('available ' .. call.text(free), record.used > 0 and record:is_due(record.expiry))
+  local is_unfinished = record.used > 0 and record:is_due(record.expiry)
+  return (is_unfinished and 'unfinished available ' or 'available ') .. call.text(free)
 end
 
 return call.each(available, 1, 1)

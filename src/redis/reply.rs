@@ -170,7 +170,7 @@ reply! {
     }
 }
 
-/// Takes off the word that `call.reply` in `lua/lib/call.lua` may put first, and says if it was there.
+/// Takes off the word that may come first, as `lua/lib/call.lua` describes, and says if it was there.
 pub(super) fn strip_unfinished(reply: &mut Value) -> bool {
     const WORD: &[u8] = b"unfinished ";
     match reply {

@@ -243,7 +243,7 @@ end
 
 -- Marks the reply if `advance` has more to do.
 function Queue:reply(reply)
-  return call.reply(reply, self.is_unfinished)
+  return self.is_unfinished and 'unfinished ' .. reply or reply
 end
 
 -- Ends a release: leaves a tombstone if `doubt` is '1', passes the lock on, and gives the reply.
