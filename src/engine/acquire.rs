@@ -138,7 +138,10 @@ pub(super) async fn take(
         },
     };
     if let Some(on_hold) = &lock.on_hold {
-        on_hold(&hold, wait.answered()).await?;
+        // It may have to put the hold back on a new master, which gets no further time.
+        let step = on_hold(&hold, wait.answered());
+        let server = Reachability::default();
+        Box::pin(lock.engine.await_reply(lock.identity(), wait.answered(), &server, step)).await?;
     }
     hold.confirm(terms);
     Ok(hold)
