@@ -129,12 +129,13 @@ pub async fn take_turn(task: &mut Task) -> bool {
     let was_reset = task.maybe_reset(once.reset()).await;
     let asking = Asking::new(task, &Member::only(&task.name, Mode::Exclusive), Entry::Relayed);
     let start = Instant::now();
+    let pauses = task.process.env.pauses();
     let Some(turn) = task.maybe_cancel(once.begin()).await else { return false };
     let has_given_up = match &turn {
         Ok(turn) => matches!(turn, Turn::Running),
         Err(error) => task.needs_timeout(error.kind()),
     };
-    if has_given_up && start.elapsed() < call.patience {
+    if has_given_up && start.elapsed() < call.patience && task.process.env.pauses() == pauses {
         task.anomaly(format!("{call:?} gave {turn:?} after only {:?}", start.elapsed()));
     }
     match task.accept(turn) {
