@@ -126,7 +126,7 @@ async fn work(client: Client, row: &str, task: u64, cycles: u64) -> Result<()> {
             "simple" => simple.lock(),
             "mutex" => mutex.lock(),
             "fair-64" => fair.lock(),
-            "read-write" if (7 * task + cycle) % 10 == 0 => read_write.writer().lock(),
+            "read-write" if (7 * task + cycle).is_multiple_of(10) => read_write.writer().lock(),
             "read-write" => read_write.reader().lock(),
             "rate-64" => {
                 limiter.acquire().await?;
