@@ -100,6 +100,7 @@ impl Lease {
             mode: Some(state.mode),
             valid_until: Some(state.valid_until),
             lease_end: Some(state.lease_end),
+            is_extension: !at_least.is_zero(),
             timeout: (left / 3).max(LEAST_TIMEOUT).min(self.background.settings.response_timeout),
         }
     }

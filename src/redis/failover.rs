@@ -278,9 +278,10 @@ impl Server {
                     let received = env::now();
                     // Without a proof it stands, but is not yet trusted for any longer.
                     if needs_proof {
-                        let _ =
-                            Box::pin(env::timeout(update.timeout, master.check_until(is_fresh)))
-                                .await;
+                        let proof = env::timeout(update.timeout, master.check_until(is_fresh));
+                        if !matches!(Box::pin(proof).await, Ok(Ok(_))) && update.is_extension {
+                            return Err(self.unsettled("cannot be shown to be the master still"));
+                        }
                     }
                     if let Some(trust) = master.confirm(generation.serial, received, self.replicas)
                     {

@@ -165,6 +165,8 @@ pub(crate) struct Update {
     /// Until when the hold is relied on, and until when its lease lasts.
     pub valid_until: Option<Instant>,
     pub lease_end: Option<Instant>,
+    /// Whether a caller waits to rely on `lease`.
+    pub is_extension: bool,
     /// How long to wait for the reply.
     pub timeout: Duration,
 }
