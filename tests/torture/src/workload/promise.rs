@@ -290,8 +290,13 @@ impl Promise {
 
     fn end(&self) {
         let Asking { id, limit, asked, ref members, ref witness, .. } = self.asking;
-        if let Some(Limit::MinHold(span)) = limit {
-            witness.keeps_taken(self.at + at_most(span));
+        match limit {
+            Some(Limit::MinHold(span)) => witness.keeps_taken(self.at + at_most(span)),
+            // A guard gives up before its server does, by the margin for drift.
+            Some(Limit::FixedLease(lease)) if witness.now() >= self.until => {
+                witness.keeps_taken((self.at + at_most(lease)).max(self.extended_until));
+            }
+            _ => {}
         }
         if !witness.process.holds.lock().remove(&id) {
             return;
