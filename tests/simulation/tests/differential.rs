@@ -328,14 +328,25 @@ const EVERYDAY: &[&str] = &[
     "LPOP k; RPOP k -1; RPOP k; RPUSH k a b c d; RPOP k 2; LPOP k 9; LPOP k 2",
     "HMSET k a 1 b 2; HKEYS k; HVALS k; HMSET k a",
     "ZINCRBY k 1.5 a; ZINCRBY k x a; ZINCRBY k 9 c; ZCOUNT k (1 +inf; ZRANK k c; ZRANK k none",
+    "SET k v EX 10; SET k w KEEPTTL; SET k x XX GET; SET k y NX; SET k v EX 0; SET k v NX XX",
+    "SET k v XX; SET k v GET; SET k v EXAT 2000000000; SET k v PXAT 2000000000123; SET k v EX",
+    "SET k v EX 1 PX 1; SET k v KEEPTTL EX 1; SET k v SOON",
+    "SADD k a c c; SCARD k; SISMEMBER k a; SISMEMBER k z; SMEMBERS k; SREM k a b z; SREM k c",
 ];
 
 #[test]
 #[ignore = "slow: run by scripts/test --all"]
 fn everyday_commands() {
     let mut pair = Pair::start(Duration::from_secs(1_800_000_000));
-    let fillings =
-        ["DEL k", "SET k 5", "SET k text", "RPUSH k a b c", "HSET k a 0", "ZADD k 1 a 2 b"];
+    let fillings = [
+        "DEL k",
+        "SET k 5",
+        "SET k text",
+        "RPUSH k a b c",
+        "HSET k a 0",
+        "ZADD k 1 a 2 b",
+        "SADD k a b",
+    ];
     for commands in EVERYDAY {
         for filling in fillings {
             for command in ["DEL k", filling].into_iter().chain(commands.split("; ")) {

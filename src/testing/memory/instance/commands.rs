@@ -11,7 +11,7 @@ use super::{
     lists, pubsub,
     pubsub::Scope,
     resp::Bytes,
-    scripts, server, sorted_sets, strings, topology, transactions,
+    scripts, server, sets, sorted_sets, strings, topology, transactions,
 };
 
 /// One command from a client. The commands of a script share it, so time stands still for them.
@@ -122,6 +122,12 @@ static COMMANDS: &[Command] = commands! {
     LTRIM 3..=3, Shrink, lists::ltrim;
     RPOP 1..=2, Shrink, |call, args| lists::pop(call, args, List::pop_back);
     RPUSH 2..=MANY, Grow, lists::rpush;
+
+    SADD 2..=MANY, Grow, sets::sadd;
+    SCARD 1..=1, Read, sets::scard;
+    SISMEMBER 2..=2, Read, sets::sismember;
+    SMEMBERS 1..=1, Read, sets::smembers;
+    SREM 2..=MANY, Shrink, sets::srem;
 
     ZADD 3..=MANY, Grow, sorted_sets::zadd;
     ZCARD 1..=1, Read, sorted_sets::zcard;

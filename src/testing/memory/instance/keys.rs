@@ -22,6 +22,7 @@ pub(super) fn type_of(call: &mut Call<'_>, args: &[Bytes]) -> Result {
         Some(Value::String(_)) => "string",
         Some(Value::Hash(_)) => "hash",
         Some(Value::List(_)) => "list",
+        Some(Value::Set(_)) => "set",
         Some(Value::SortedSet(_)) => "zset",
     };
     Ok(Reply::Status(name.into()))
@@ -58,25 +59,43 @@ pub(super) fn get(call: &mut Call<'_>, args: &[Bytes]) -> Result {
 }
 
 pub(super) fn set(call: &mut Call<'_>, args: &[Bytes]) -> Result {
-    let (mut options, mut only_if_new, mut expires) = (args[2..].iter(), false, None);
+    let now = call.now_millis();
+    let old = call.keyspace().entries.get(&args[0]).cloned();
+    let mut must_exist = None;
+    let mut wants_old = false;
+    let mut expiries = Vec::new();
+    let mut options = args[2..].iter();
     while let Some(option) = options.next() {
-        if is(option, "NX") {
-            only_if_new = true;
-        } else if is(option, "PX") {
-            let millis = integer(options.next().ok_or_else(Failure::syntax)?)?;
-            let at = millis.checked_add(call.now_millis()).filter(|_| millis > 0);
-            expires = Some(at.ok_or("ERR invalid expire time in 'set' command")?);
-        } else {
-            return Err(Failure::unsupported("SET", option));
+        let mut expiry = |start: i64, unit: i64| {
+            let count = integer(options.next().ok_or_else(Failure::syntax)?)?;
+            let at = count.checked_mul(unit).and_then(|millis| millis.checked_add(start));
+            Result::<_>::Ok(
+                at.filter(|_| count > 0).ok_or("ERR invalid expire time in 'set' command")?,
+            )
+        };
+        match &option.to_ascii_uppercase()[..] {
+            b"NX" if must_exist != Some(true) => must_exist = Some(false),
+            b"XX" if must_exist != Some(false) => must_exist = Some(true),
+            b"GET" => wants_old = true,
+            b"KEEPTTL" => expiries.push(old.as_ref().and_then(|entry| entry.expires)),
+            b"EX" => expiries.push(Some(expiry(now, 1000)?)),
+            b"PX" => expiries.push(Some(expiry(now, 1)?)),
+            b"EXAT" => expiries.push(Some(expiry(0, 1000)?)),
+            b"PXAT" => expiries.push(Some(expiry(0, 1)?)),
+            _ => return Err(Failure::syntax()),
         }
     }
-    let entries = &mut call.keyspace().entries;
-    if only_if_new && entries.contains_key(&args[0]) {
-        return Ok(Reply::Nil);
+    if expiries.len() > 1 {
+        return Err(Failure::syntax());
     }
-    entries
-        .insert(args[0].clone(), Entry { value: Value::String(args[1].clone()).into(), expires });
-    Ok(Reply::ok())
+    let old_value = if wants_old { Some(get(call, args)?) } else { None };
+    if must_exist.is_some_and(|must_exist| must_exist != old.is_some()) {
+        return Ok(old_value.unwrap_or(Reply::Nil));
+    }
+    let entry =
+        Entry { value: Value::String(args[1].clone()).into(), expires: expiries.pop().flatten() };
+    call.keyspace().entries.insert(args[0].clone(), entry);
+    Ok(old_value.unwrap_or_else(Reply::ok))
 }
 
 pub(super) fn scan(call: &mut Call<'_>, args: &[Bytes]) -> Result {

@@ -1,7 +1,7 @@
 //! The stored keys.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
@@ -36,11 +36,13 @@ pub enum Value {
     String(Bytes),
     Hash(Hash),
     List(List),
+    Set(Set),
     SortedSet(SortedSet),
 }
 
 pub(super) type Hash = BTreeMap<Bytes, Bytes>;
 pub(super) type List = VecDeque<Bytes>;
+pub(super) type Set = BTreeSet<Bytes>;
 pub(super) type SortedSet = BTreeMap<Bytes, Score>;
 
 /// The bits of a member's score, which unlike a float can be hashed.
@@ -150,4 +152,4 @@ macro_rules! collections {
         }
     )*};
 }
-collections!(Hash List SortedSet);
+collections!(Hash List Set SortedSet);

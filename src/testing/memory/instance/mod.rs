@@ -17,6 +17,7 @@ mod replication;
 mod resp;
 mod scripts;
 mod server;
+mod sets;
 mod sorted_sets;
 mod strings;
 mod topology;
