@@ -2,7 +2,7 @@
 --
 -- Keys     the record of local waiters
 -- cursor   '' at first, then what the last page gave
--- Replies  an array of lines, which may repeat those of other pages: 'waiter <client> <count>', and
+-- Replies  an array of lines, which may repeat those of other pages: 'waiter <client> <count as reported>', and
 --          'next <cursor>' unless this is the last page
 
 local call = require('call')

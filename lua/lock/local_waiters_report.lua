@@ -2,7 +2,7 @@
 --
 -- Keys     the record of local waiters
 -- client   the client's id
--- count    how many
+-- count    how many, which '<ms of the longest wait> <info>' may follow
 -- Replies  'noted', 'conflict'
 
 local call = require('call')
