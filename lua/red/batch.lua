@@ -7,7 +7,7 @@
 -- ARGV     then for each operation its name, the number of its arguments, and those
 -- ARGV     last, the eviction policy, as in lib/call.lua
 -- Reply    an array: '' if it need not say, else '<time in microseconds> <run id> <seconds up>', with what INFO does
---          not tell left empty; then each operation's reply, or 'conflict', 'evictable' or 'error <the server's
+--          not tell left empty; then each operation's reply, or 'conflict <format>', 'evictable' or 'error <the server's
 --          text>'; then the policy, if the call read it.
 --          On a replica, a call that tries to write fails as a whole with READONLY
 
@@ -34,7 +34,11 @@ local function run(key, name, ...)
     return reply
   end
   local record = require('record').open(key)
-  return record and require(name)(record, ...) or 'conflict'
+  if not record then
+    local format = redis.pcall('HGET', key, 'format')
+    return 'conflict ' .. (type(format) == 'string' and string.match(format, '^%l+/%d+$') or '-')
+  end
+  return require(name)(record, ...)
 end
 
 local replies, at = { '' }, 4

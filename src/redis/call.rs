@@ -9,7 +9,7 @@ use super::{
     batcher::{Operation, RawReply},
     eviction::evictable,
     keys::Keys,
-    reply::{Done, FromReply, Unfinished, conflict},
+    reply::{Done, FromReply, Unfinished, conflict, reply},
     script::ScriptCall,
     server::Server,
 };
@@ -29,6 +29,15 @@ script! {
 script! {
     struct WakeWatchers {}
     runs "watchers/wake" on Record -> Done;
+}
+
+script! {
+    struct ReadFormat {}
+    runs "admin/format" on Record -> RecordFormat;
+}
+
+reply! {
+    struct RecordFormat = "format" { name: String }
 }
 
 #[derive(Default)]
@@ -64,7 +73,12 @@ impl Server {
                 self.with_clock(keys, |clock| clock.observe(&self.target, **reading));
             }
             let finished = raw.is_unfinished.then(|| self.finish(keys));
-            let reply = self.interpret::<S>(keys, raw)?;
+            let reply = match self.interpret::<S>(keys, raw) {
+                Err(error) if error.kind() == ErrorKind::Conflict => {
+                    return Err(Box::pin(self.explain_conflict(keys)).await);
+                }
+                reply => reply?,
+            };
             let then = reply.if_unfinished();
             let Some(finished) = finished.filter(|_| then != Unfinished::Return) else {
                 return Ok(reply);
@@ -98,7 +112,7 @@ impl Server {
     /// granted is then released.
     fn interpret<S: ScriptCall>(&self, keys: &Keys, raw: RawReply) -> Result<S::Reply> {
         let outcome = match &raw.value {
-            Value::BulkString(line) if line == b"conflict" => Err(conflict(keys.record())),
+            Value::BulkString(line) if line == b"conflict" => Err(conflict(keys.record(), "")),
             Value::BulkString(line) if line == b"evictable" => Err(evictable()),
             value => {
                 let reply = S::Reply::from_reply(value)?;
@@ -112,6 +126,16 @@ impl Server {
             request.answered();
         }
         outcome
+    }
+
+    /// Asks what is in the way. That is seldom needed, so the scripts do not say.
+    async fn explain_conflict(self: &Arc<Self>, keys: &Keys) -> Error {
+        let operation = self.operation(keys, &ReadFormat {}, &CallOptions::default());
+        let read = async {
+            let raw = self.batcher()?.start(operation).reply().await?;
+            RecordFormat::from_reply(&raw.value)
+        };
+        conflict(keys.record(), &read.await.map(|format| format.name).unwrap_or_default())
     }
 
     /// Goes on with unfinished work in the background. The result is cancelled when none is left.

@@ -294,7 +294,7 @@ impl Checker {
         let line = response.reply.as_sequence().and_then(<[_]>::first);
         let line = line.ok_or_else(|| malformed(&response.reply))?;
         if Words::of(line)?.word() == "conflict" {
-            return Err(conflict(key));
+            return Err(conflict(key, ""));
         }
         let newest = response.links.newest.max(opened_before);
         let tried_wait = replicas.is_some() || self.replicas_to_await().is_some();

@@ -186,9 +186,15 @@ pub(crate) fn malformed(reply: &impl std::fmt::Debug) -> Error {
     Error::new(ErrorKind::Server, format!("the server gave an unexpected reply: {reply:?}"))
 }
 
-pub(crate) fn conflict(key: &str) -> Error {
-    Error::new(
-        ErrorKind::Conflict,
-        format!("the key {key:?} holds other data, or another kind of synchronizer"),
-    )
+/// `format` is that of the record in the way, if it is known.
+pub(crate) fn conflict(key: &str, format: &str) -> Error {
+    let found = match format.split('/').next() {
+        Some("lock") => "a lock, an election or a job",
+        Some("semaphore") => "a semaphore",
+        Some("latch") => "a latch",
+        Some("rate") => "a rate limiter",
+        Some("red") => "a RedLock",
+        _ => "other data, or another kind of synchronizer",
+    };
+    Error::new(ErrorKind::Conflict, format!("the key {key:?} holds {found}"))
 }

@@ -92,3 +92,33 @@ fn a_guard_says_why_it_was_lost() {
         assert_lost(guard, Loss::Expired).await;
     });
 }
+
+#[test]
+fn a_conflict_names_the_kind_that_has_the_name() {
+    run(async {
+        let Pair { a, b, server } = pair().await;
+        let quorum = Quorum::builder().max_lease(NEVER).build([a.clone()]).unwrap();
+        let _held = (a.mutex("lock").lock().await, quorum.red_lock("red").lock().await);
+        // It is idle, and has the name for the retention.
+        a.semaphore("semaphore", 2).acquire().await.unwrap().unlock().await.unwrap();
+        a.count_down_latch("latch").try_set_count(1).await.unwrap();
+        a.rate_limiter("rate", 1, NEVER).acquire().await.unwrap();
+        server.run(&["SET", "redbaton:{text}", "data"]);
+        server.run(&["HSET", "redbaton:{hash}", "format", "\x1b[2J"]);
+
+        for (error, kind) in [
+            (b.semaphore("lock", 2).acquire().await.unwrap_err(), "a lock"),
+            (b.count_down_latch("lock").wait().await.unwrap_err(), "a lock"),
+            (b.mutex("semaphore").lock().await.unwrap_err(), "a semaphore"),
+            (b.rate_limiter("latch", 1, NEVER).acquire().await.unwrap_err(), "a latch"),
+            (b.mutex("rate").status().await.unwrap_err(), "a rate limiter"),
+            (b.election("red").leader().await.unwrap_err(), "a RedLock"),
+            (quorum.red_lock("latch").lock().await.unwrap_err(), "a latch"),
+            (b.mutex("text").lock().await.unwrap_err(), "other data"),
+            (b.mutex("hash").lock().await.unwrap_err(), "other data"),
+        ] {
+            assert_eq!(error.kind(), ErrorKind::Conflict, "{error}");
+            assert!(error.to_string().contains(&format!("holds {kind}")), "{kind}: {error}");
+        }
+    });
+}

@@ -173,7 +173,7 @@ impl Vote {
                 Self::Holder(Box::new(NodeHolder { holder, revision, is_renewed }))
             }
             "roster" => Self::Roster(words.rest().to_owned()),
-            "conflict" => return Err(conflict(key)),
+            "conflict" => return Err(conflict(key, words.word())),
             "evictable" => return Err(evictable()),
             "error" => return Err(reply_error("it", words.rest())),
             _ => return Err(malformed(reply)),

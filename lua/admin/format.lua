@@ -1,0 +1,11 @@
+-- Says whose record a key is, for the message of a conflict. Writes nothing.
+--
+-- Keys     the record
+-- Replies  'format <its format, or - for other data>'
+
+local function read_format(key)
+  local format = redis.pcall('HGET', key, 'format')
+  return 'format ' .. (type(format) == 'string' and string.match(format, '^%l+/%d+$') or '-')
+end
+
+return require('call').each(read_format, 1, 0)
