@@ -161,6 +161,16 @@ impl ClientBuilder {
         self
     }
 
+    /// Whether to lock on a server that can evict any key: off unless set. That is one with a
+    /// `maxmemory` and an `allkeys-*` policy, where a lock, a latch or a rate limiter's permit is otherwise
+    /// refused. With it, a full server can give two holders, or run a job again.
+    ///
+    /// Under a `volatile-*` policy locks are kept with no setting.
+    pub fn allow_eviction(mut self, is_allowed: bool) -> Self {
+        self.settings.allow_eviction = is_allowed;
+        self
+    }
+
     /// How long one attempt may take, connecting included: 1 s unless set. It must exceed a few
     /// round trips. A call that does not wait for a lock, such as `unlock`, keeps trying for about
     /// twice this. 1 ms to 30 days.

@@ -56,6 +56,8 @@ pub struct Config {
     pub response_timeout: Option<Duration>,
     /// As for [`ClientBuilder::failover_protection`]: `true` or `false`.
     pub failover_protection: Option<bool>,
+    /// As for [`ClientBuilder::allow_eviction`]: `true` or `false`.
+    pub allow_eviction: Option<bool>,
     /// How many [`replicas`](ClientBuilder::replicas) must have a hold.
     pub replicas: Option<u32>,
     /// How long they may take: 500 ms unless set.
@@ -88,6 +90,11 @@ impl Config {
     pub fn from_env() -> Result<Self> {
         let duration = |name| variable(name, |text| parse_duration(unquote(text)));
         let prefix = |text: &str| check_prefix(text).map(|()| text.to_owned());
+        let switch = |text: &str| match &*unquote(text).to_lowercase() {
+            "1" | "on" | "yes" => Ok(true),
+            "0" | "off" | "no" => Ok(false),
+            other => parse(other),
+        };
         let pairs: String = variable("MAP_ADDRESS", parse)?.unwrap_or_default();
         Ok(Self {
             url: variable("URL", parse)?,
@@ -98,13 +105,8 @@ impl Config {
             retention: duration("RETENTION")?,
             outage_limit: duration("OUTAGE_LIMIT")?,
             response_timeout: duration("RESPONSE_TIMEOUT")?,
-            failover_protection: variable("FAILOVER_PROTECTION", |text| {
-                match &*unquote(text).to_lowercase() {
-                    "1" | "on" | "yes" => Ok(true),
-                    "0" | "off" | "no" => Ok(false),
-                    other => parse(other),
-                }
-            })?,
+            failover_protection: variable("FAILOVER_PROTECTION", switch)?,
+            allow_eviction: variable("ALLOW_EVICTION", switch)?,
             replicas: variable("REPLICAS", parse)?,
             replica_timeout: duration("REPLICA_TIMEOUT")?,
             map_address: pairs.split_terminator(',').map(Into::into).collect(),
@@ -168,6 +170,7 @@ impl Config {
         builder = apply(builder, self.outage_limit, ClientBuilder::outage_limit);
         builder = apply(builder, self.response_timeout, ClientBuilder::response_timeout);
         builder = apply(builder, self.failover_protection, ClientBuilder::failover_protection);
+        builder = apply(builder, self.allow_eviction, ClientBuilder::allow_eviction);
         builder = match (self.replicas, self.replica_timeout) {
             (Some(count), timeout) => builder.replicas(count, timeout.unwrap_or(REPLICA_TIMEOUT)),
             (None, Some(_)) => return Err(Error::invalid("replica_timeout needs replicas")),

@@ -169,7 +169,7 @@ async fn a_cache_needs_further_rights_which_are_named() {
     server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
     server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
     let findings = diagnose_as(&server, "").await;
-    assert_eq!(flagged(&findings), [("eviction", Problem)]);
+    assert_eq!(flagged(&findings), [("eviction", Warning)]);
     assert!(get(&findings, "eviction").found().contains("SimpleLock or RedissonLock"));
     for (rules, severity, found, advice) in [
         ("-persist", Problem, "evict held locks", "+persist"),

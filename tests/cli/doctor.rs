@@ -16,9 +16,25 @@ fn only_a_problem_fails_and_each_comes_with_advice() {
     server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
     server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-ttl"]);
     let outcome = cli.call("doctor");
+    assert!(outcome.code == 0 && outcome.stdout.contains("warning  volatile-ttl"), "{outcome:?}");
+
+    server.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
+    let outcome = cli.call("doctor");
     assert_eq!(outcome.code, 1);
-    assert!(outcome.stdout.contains("problem  volatile-ttl"), "{outcome:?}");
+    assert!(outcome.stdout.contains("problem  allkeys-lru"), "{outcome:?}");
     assert!(outcome.stdout.contains("-> set maxmemory-policy to noeviction"), "{outcome:?}");
+}
+
+#[test]
+fn a_variable_accepts_the_risk_of_eviction() {
+    let server = Server::builder().config("maxmemory 100mb\nmaxmemory-policy allkeys-lru").start();
+    let run = |value| {
+        let mut command = Cli(server.url()).command(BINARY);
+        finish(command.env("REDBATON_ALLOW_EVICTION", value).args(["run", "job", "--", "true"]))
+    };
+    assert!(run("no").stderr.contains("maxmemory-policy"));
+    assert_eq!(run("Yes").code, 0);
+    run("maybe").assert_fails(64, "REDBATON_ALLOW_EVICTION");
 }
 
 #[test]
@@ -57,6 +73,8 @@ fn a_quorum_that_cannot_vote_is_a_problem() {
     let verdict = findings.as_array().unwrap().last().unwrap();
     assert_eq!([&verdict["check"], &verdict["severity"]], ["quorum", "ok"]);
     assert_eq!(verdict["found"], "3 of 3 can vote");
+    assert!(findings.as_array().unwrap().iter().all(|finding| finding["check"] != "failover"));
+    assert!(!servers[0].query::<bool>(&["EXISTS", "redbaton:master"]));
 
     // The roster by which a new process learns of the restarts must outlast a slow test.
     let entries: String = servers[2].query(&["HGET", "redbaton:roster", "entries"]);

@@ -123,6 +123,15 @@ async fn a_full_cache_evicts_nothing_that_is_in_use() {
 }
 
 #[tokio::test]
+async fn a_lock_in_another_format_keeps_its_ttl() {
+    let server = cache("volatile-lru");
+    let guard = connect(&server.url()).await.simple_lock("x").lock().await.unwrap();
+    guard.extend(LONG).await.unwrap();
+    assert!(server.query::<i64>(&["PTTL", "x"]) > 0);
+    guard.unlock().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_policy_that_cannot_be_read_is_taken_to_evict() {
     let server = cache("volatile-lru");
     server.run(&["ACL", "SETUSER", "app", "on", ">pw", "~*", "&*", "+@all", "-info", "-config"]);
@@ -251,6 +260,18 @@ async fn where_no_key_is_safe_nothing_is_promised() {
     set_policy(&server, "volatile-lru");
     let _guard = client.mutex("x").lock().await.unwrap();
     assert_eq!(ttl(&server, "x"), NO_TTL);
+}
+
+#[tokio::test]
+async fn the_risk_can_be_accepted_and_gives_up_nothing_elsewhere() {
+    for (policy, has_ttl) in [("allkeys-lru", true), ("volatile-lru", false)] {
+        let server = cache(policy);
+        let client = patient(&server.url()).allow_eviction(true).connect().await.unwrap();
+        leave_lasting_records(&client).await;
+        let _guard = client.mutex("x").lock().await.unwrap();
+        let _red = Quorum::new([client.clone()]).unwrap().red_lock("red").lock().await.unwrap();
+        assert_eq!(["x", "red"].map(|name| ttl(&server, name) > 0), [has_ttl; 2], "{policy}");
+    }
 }
 
 #[tokio::test]

@@ -54,8 +54,12 @@ impl Deployment {
         prefix: Option<String>,
         lease: Duration,
     ) -> Result<Self, Failure> {
-        let nodes: Vec<_> =
-            builders.iter().cloned().map(ClientBuilder::connect_lazy).collect::<Result<_, _>>()?;
+        // A quorum has its own rules for restarts, so its nodes need no marker.
+        let node = |builder: &ClientBuilder| match builders.len() {
+            1 => builder.clone().connect_lazy(),
+            _ => builder.clone().failover_protection(false).connect_lazy(),
+        };
+        let nodes: Vec<_> = builders.iter().map(node).collect::<Result<_, _>>()?;
         let quorum = match nodes.len() {
             0 => return Err(Failure::new(Exit::USAGE, "name a server with --url or REDBATON_URL")),
             1 => None,

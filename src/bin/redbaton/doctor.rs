@@ -22,6 +22,7 @@ pub async fn doctor(deployment: &Deployment, format: Format) -> Result<Exit, Fai
         }
     }
     if let Some(quorum) = &deployment.quorum {
+        findings.retain(|finding| finding.check() != "failover");
         match quorum.health().await {
             Ok(health) => findings.push(health.finding()),
             Err(error) => failure = Some(Failure::from(error).report()),

@@ -64,7 +64,7 @@ pub(super) fn eviction(facts: &Facts, is_allowed: bool) -> Verdict {
         (false, true) => {
             let found =
                 format!("{policy} can evict a held SimpleLock or RedissonLock, but no other");
-            flag(Problem, found, "set maxmemory-policy to noeviction if you use those")
+            flag(Warning, found, "set maxmemory-policy to noeviction if you use those")
         }
         (true, false) => flag(Warning, format!("{policy} is unsafe once maxmemory is set"), advice),
         (true, true) if is_allowed => {
