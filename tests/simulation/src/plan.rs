@@ -13,6 +13,8 @@ use crate::{
 
 /// The seeds from here on are all about failovers and restarts.
 pub const FIRST_RECOVERY_SEED: u64 = 1_000_000_000;
+/// From here on they are brief.
+pub const FIRST_BRIEF_SEED: u64 = 2_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topology {
@@ -245,6 +247,7 @@ impl Plan {
             fault_gap: ms(pick(rng, &[3, 15, 15, 50, 150, 500])),
         };
         match rng.u8(..5) {
+            _ if seed >= FIRST_BRIEF_SEED => plan.about_recovery(rng).briefly(),
             _ if seed >= FIRST_RECOVERY_SEED => plan.about_recovery(rng),
             0 | 1 => plan.on_many_names(rng),
             2 => plan.with_long_holds(rng),
@@ -303,6 +306,45 @@ impl Plan {
             longest_fault,
             fault_gap: ms(pick(rng, &[1_000, 2_500, 5_000])),
             ..self
+        }
+    }
+
+    /// A few faults strike holders, where in a long run most find the master paused and the locks free.
+    fn briefly(self) -> Self {
+        use FaultKind::*;
+        let plan = Self {
+            topology: Topology::Sentinel,
+            kinds: vec![Kind::Fair],
+            names: 4,
+            hold: ms(100),
+            pause: ms(100),
+            rarity: 2,
+            has_long_holds: true,
+            lease: ms(9_000),
+            ..self
+        };
+        if plan.seed.is_multiple_of(2) {
+            // Holds that are too young for the replicas to have.
+            return Self {
+                duration: ms(20),
+                clients: 2,
+                tasks: 6,
+                latency: Duration::from_micros(100),
+                faults: vec![SplitBrain, CutOff],
+                longest_fault: ms(30),
+                fault_gap: ms(15),
+                ..plan
+            };
+        }
+        // Holds that they have, and a restart's pause that a failover must not cut short.
+        Self {
+            duration: ms(900),
+            clients: 3,
+            tasks: 4,
+            faults: vec![RestartEmpty, Failover, CutOff],
+            longest_fault: ms(100),
+            fault_gap: ms(50),
+            ..plan
         }
     }
 

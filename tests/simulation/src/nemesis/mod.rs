@@ -16,7 +16,7 @@ use crate::{
     environment::Shared,
     history::time,
     host::Host,
-    plan::{FIRST_RECOVERY_SEED, FaultKind, Plan, pick},
+    plan::{FIRST_BRIEF_SEED, FIRST_RECOVERY_SEED, FaultKind, Plan, pick},
     world::{ClientId, NodeId, SharedWorld, World},
 };
 
@@ -72,8 +72,15 @@ impl Strike {
 
 impl Nemesis {
     pub fn new(plan: &Plan, mut rng: Rng) -> Self {
-        // Time for the clients to meet every node.
-        let calm = if plan.faults.contains(&FaultKind::Reboot) { ms(100) } else { Duration::ZERO };
+        let calm = if plan.faults.contains(&FaultKind::Reboot) {
+            // Time for the clients to meet every node.
+            ms(100)
+        } else if plan.seed >= FIRST_BRIEF_SEED && plan.faults.contains(&FaultKind::RestartEmpty) {
+            // Time for the first holds to be trusted for their whole lease.
+            ms(600)
+        } else {
+            Duration::ZERO
+        };
         Self {
             plan: plan.clone(),
             // Some strike before any client has met a server.
