@@ -39,18 +39,15 @@ local NUMBERS = {
 
 -- Gives nil where INFO is refused, or does not tell processes apart.
 local function read_process(now)
-  local server, replication = redis.pcall('INFO', 'server'), redis.pcall('INFO', 'replication')
-  if type(server) ~= 'string' or type(replication) ~= 'string' then
-    return nil
-  end
-  local run_id, uptime = string.match(server, 'run_id:(%x+)'), string.match(server, 'uptime_in_seconds:(%-?%d+)')
-  if not (run_id and uptime) then
+  local server, replication = require('process'), redis.pcall('INFO', 'replication')
+  local uptime = tonumber(server.uptime)
+  if server.run_id == '' or not uptime or type(replication) ~= 'string' then
     return nil
   end
   local process = {
-    run_id = run_id,
-    -- Rounded up. The uptime follows the wall clock, and is negative after a step back.
-    started = (math.floor(now / 1000) - math.max(tonumber(uptime), 0) + 1) * 1000,
+    run_id = server.run_id,
+    -- Rounded up.
+    started = (math.floor(now / 1000) - math.max(uptime, 0) + 1) * 1000,
     replid = string.match(replication, 'master_replid:(%x+)') or '-',
     former_replid = string.match(replication, 'master_replid2:(%x+)') or '0',
     offset = string.match(replication, 'master_repl_offset:(%d+)') or '0',

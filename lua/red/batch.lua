@@ -7,21 +7,12 @@
 -- ARGV     then for each operation its name, the number of its arguments, and those
 -- ARGV     last, the eviction policy, as in lib/call.lua
 -- Reply    an array: '' if it need not say, else '<time in microseconds> <run id> <seconds up>', with what INFO does
---          not tell left empty; then each operation's reply, or 'conflict <format>', 'evictable' or 'error <the server's
---          text>'; then the policy, if the call read it.
+--          not tell left empty; then each operation's reply, or 'conflict <format>', 'evictable' or
+--          'error <the server's text>'; then the policy, if the call read it.
 --          On a replica, a call that tries to write fails as a whole with READONLY
 
 local call = require('call')
 local fast = require('fast')
-
-local function server_info(micros)
-  local info = redis.pcall('INFO', 'server')
-  local function field(name)
-    local _, last = string.find(type(info) == 'string' and info or '', name, 1, true)
-    return last and string.match(info, '^%S*', last + 1) or ''
-  end
-  return call.text(micros) .. ' ' .. field('\nrun_id:') .. ' ' .. field('\nuptime_in_seconds:')
-end
 
 local function run(key, name, ...)
   if name == 'roster' then
@@ -44,7 +35,10 @@ end
 local replies, at = { '' }, 4
 if ARGV[3] ~= '0' then
   local _, micros = call.now()
-  replies[1] = micros >= tonumber(ARGV[3]) and server_info(micros) or ''
+  if micros >= tonumber(ARGV[3]) then
+    local process = require('process')
+    replies[1] = call.text(micros) .. ' ' .. process.run_id .. ' ' .. process.uptime
+  end
 end
 for index, key in ipairs(KEYS) do
   local last = at + 1 + tonumber(ARGV[at + 1])

@@ -22,6 +22,7 @@ pub(crate) const LIBRARY: Library = library!(
     "once/lib/mark",
     "latch/lib/latch",
     "lib/policy",
+    "lib/process",
 );
 
 #[derive(Clone, Copy)]
