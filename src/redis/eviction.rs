@@ -118,6 +118,12 @@ impl Eviction {
         if self.settings.allow_eviction { b"ask-allow" } else { b"ask" }
     }
 
+    /// Whether the master of `key` was last known to refuse new holds.
+    pub fn refuses_grants(&self, key: &[u8]) -> bool {
+        let Some(shard) = self.transport.shard(key) else { return false };
+        self.shards.lock().get(&shard).is_some_and(|known| known.policy == Policy::AllKeys)
+    }
+
     /// Takes the policy off the end of that call's replies, if it is there.
     pub fn take_report(self: &Arc<Self>, key: &[u8], sent: Instant, replies: &mut Vec<Value>) {
         let Some(Value::BulkString(word)) = replies.last() else { return };

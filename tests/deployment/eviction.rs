@@ -291,6 +291,24 @@ async fn a_change_to_allkeys_refuses_new_locks_and_lets_holders_finish() {
 }
 
 #[tokio::test]
+async fn a_change_to_allkeys_refuses_a_waiter_that_had_queued() {
+    let log = Log::capture();
+    let server = cache("noeviction");
+    let holder = Client::builder(server.url()).allow_eviction(true).connect().await.unwrap();
+    let guard = holder.mutex("held").lock().await.unwrap();
+    let waiter = queue_for(&connect(&server.url()).await.fair_lock("held")).await;
+
+    set_policy(&server, "allkeys-lfu");
+
+    let warning = ["WARN", "maxmemory-policy", &server.addr().to_string()];
+    eventually("the waiter has noticed", async || log.count(&warning) > 0).await;
+    guard.unlock().await.unwrap();
+    assert_fails(waiter.await.unwrap(), ErrorKind::Server, &["maxmemory-policy"]);
+    let is_free = async || !holder.mutex("held").status().await.unwrap().is_locked();
+    eventually("its grant is given back", is_free).await;
+}
+
+#[tokio::test]
 async fn what_was_written_before_a_change_of_policy_follows_it() {
     let server = cache("noeviction");
     let builder = patient(&server.url()).retention(BRIEF).failover_protection(false);

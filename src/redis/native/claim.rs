@@ -212,6 +212,7 @@ impl NativeClaim {
             && self.lock.predecessor.is_none()
             && self.terms.lease >= lasts
             && server.replicas.is_none()
+            && !server.eviction.refuses_grants(membership.keys.record().as_bytes())
             && env::since(offer.heartbeat) < lasts / 2
             // A new subscription may be to a server that has restarted, and has yet to be checked.
             && server.inbox.subscriptions() == subscriptions
