@@ -30,6 +30,7 @@ impl Plan {
         let mut plan = Self { cache: Some(policy), ..self.clone() };
         // Their formats need a TTL, and the data that `Execute` writes has one.
         plan.kinds.retain(|kind| !matches!(kind, Kind::Simple | Kind::Redisson | Kind::Execute));
+        plan.kinds.retain(|kind| !kind.is_homemade());
         (plan.regime == Regime::Safe && plan.is_possible()).then_some(plan)
     }
 }
