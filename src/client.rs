@@ -234,7 +234,8 @@ impl Client {
     ///
     /// Meanwhile a holder is renewed, and can re-enter, extend, execute, detach, count down and use a
     /// rate limiter. An [`Owner`](crate::Owner) that holds something can also wait for more locks and
-    /// permits, and an upgradable read can upgrade.
+    /// permits. So can the work of [`Request::run`](crate::Request::run) and [`Once::run`](crate::Once::run),
+    /// but not the tasks that it spawns. An upgradable read can upgrade.
     ///
     /// ```
     /// # use std::time::Duration;

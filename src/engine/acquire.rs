@@ -46,6 +46,11 @@ impl Holds {
     }
 }
 
+tokio::task_local! {
+    /// Set while work runs that has its own lock and an end, and that a drain therefore waits for.
+    pub(crate) static SCOPED_WORK: ();
+}
+
 /// An async fn would keep room for its arguments twice, and be copied into the caller's box.
 pub(crate) fn acquire(
     locks: LockSet,
@@ -53,6 +58,7 @@ pub(crate) fn acquire(
     mut wait: Wait,
     owner: Option<&mut OwnedLeases>,
 ) -> BoxFuture<'_, Result<Holds>> {
+    let is_scoped = SCOPED_WORK.try_get().is_ok();
     Box::pin(async move {
         let first = locks.admit()?;
         let is_multi = matches!(locks, LockSet::All(_));
@@ -61,7 +67,7 @@ pub(crate) fn acquire(
         let traced = Traced::wait(&first.identity().name, kind);
         let owned = owner.as_deref();
         // A drain waits for a holder, whose work may need this lock to finish.
-        if first.kind == Kind::Upgrade || owned.is_some_and(OwnedLeases::holds_any) {
+        if is_scoped || first.kind == Kind::Upgrade || owned.is_some_and(OwnedLeases::holds_any) {
             wait.last_phase = Phase::Closed;
         }
         let outcome = {

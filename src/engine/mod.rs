@@ -53,7 +53,7 @@ mod ticker;
 mod wait;
 
 pub(crate) use self::{
-    acquire::{Holds, acquire},
+    acquire::{Holds, SCOPED_WORK, acquire},
     background::Engine,
     blocking::block_on,
     door::Retries,

@@ -9,7 +9,7 @@ use futures::FutureExt;
 
 use super::{guard::Guard, lock::Lock, named_record::NamedRecord, request::Request};
 use crate::{
-    engine::{NamedLock, Wait, block_on},
+    engine::{NamedLock, SCOPED_WORK, Wait, block_on},
     redis::{
         keys::ONCE,
         reply::{Done, reply},
@@ -217,7 +217,7 @@ impl Once {
             Turn::Running => return Ok(Outcome::Running),
             Turn::Done => return Ok(Outcome::Done),
         };
-        let result = job.poll_while_held(work).await?;
+        let result = job.poll_while_held(SCOPED_WORK.scope((), work.into_future())).await?;
         job.end(result).await
     }
 
@@ -233,7 +233,7 @@ impl Once {
     ) -> Result<Outcome<T, E>> {
         match block_on("Once::run_blocking", self.begin())? {
             Turn::Yours(job) => {
-                let result = job.run_to_end(|| work(&job));
+                let result = job.run_to_end(|| SCOPED_WORK.sync_scope((), || work(&job)));
                 block_on("Once::run_blocking", job.end(result))
             }
             Turn::Running => Ok(Outcome::Running),

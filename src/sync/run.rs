@@ -4,7 +4,7 @@ use std::{borrow::Borrow, pin::pin};
 
 use super::{guard::Guard, request::Request};
 use crate::{
-    engine::block_on,
+    engine::{SCOPED_WORK, block_on},
     values::{Loss, Result},
 };
 
@@ -90,10 +90,10 @@ async fn run_and_release<G: Borrow<Guard> + Into<Guard>, T>(
 ) -> Result<Run<T>> {
     let mut has_started = false;
     let outcome = {
-        let mut work = pin!(async {
+        let mut work = pin!(SCOPED_WORK.scope((), async {
             has_started = true;
             work(&held).await
-        });
+        }));
         match held.borrow().poll_while_held(&mut work).await {
             // Only the work can have detached its guard, and to drop it now would lose the ticket.
             Err(error) if error.loss() == Some(Loss::Detached) => Ok(work.await),
@@ -112,7 +112,7 @@ fn run_and_release_blocking<G: Borrow<Guard> + Into<Guard>, T>(
     work: impl FnOnce(&G) -> T,
 ) -> Result<Run<T>> {
     held.borrow().check()?;
-    let output = held.borrow().run_to_end(|| work(&held));
+    let output = held.borrow().run_to_end(|| SCOPED_WORK.sync_scope((), || work(&held)));
     // The wait for the lock has shown that this thread may block, so this gives no error.
     block_on("Request::run_blocking", async { Ok(finish(held.into(), output).await) })
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use redbaton::{ErrorKind, Loss, Owner};
+use redbaton::{Client, ErrorKind, Loss, Outcome, Owner, Run};
 
 use crate::common::*;
 
@@ -112,6 +112,46 @@ fn an_owner_that_holds_something_goes_on_acquiring() {
         };
 
         tokio::try_join!(biased; payment, a.drain(NEVER), rival).unwrap();
+    });
+}
+
+#[test]
+fn scoped_work_and_a_job_can_take_more_locks() {
+    run(async {
+        let Pair { a, b, server: _server } = pair().await;
+        let take_more = async |client: &Client| {
+            let draining = client.clone();
+            let drain = tokio::spawn(async move { draining.drain(NEVER).await });
+            client.draining().await;
+            let stranger = tokio::spawn(client.mutex("other").lock());
+            assert_eq!(failure(stranger.await.unwrap()), ErrorKind::Closed);
+            client.mutex("inner").lock().await?.unlock().await.map(|()| drain)
+        };
+
+        let run = a.mutex("order").lock().run(async |_| take_more(&a).await).await.unwrap();
+        let Run::Finished { output, .. } = run else { panic!("{run:?}") };
+        output.unwrap().await.unwrap().unwrap();
+
+        let job = b.once("job").remember(NEVER).run(take_more(&b)).await.unwrap();
+        let Outcome::Ran(drain) = job else { panic!("{job:?}") };
+        drain.await.unwrap().unwrap();
+    });
+}
+
+#[test]
+fn blocking_work_can_take_more_locks() {
+    let server = redbaton_testkit::Server::start();
+    let client = Client::connect_blocking(server.url()).unwrap();
+    std::thread::scope(|scope| {
+        let work = |_: &_| {
+            scope.spawn(|| run(async { client.drain(NEVER).await.unwrap() }));
+            redbaton_testkit::eventually_blocking("it drains", || client.is_draining());
+            client.mutex("inner").lock().wait()?.unlock_blocking()
+        };
+
+        let run = client.mutex("order").lock().run_blocking(work).unwrap();
+
+        assert!(matches!(run, Run::Finished { output: Ok(()), .. }), "{run:?}");
     });
 }
 
