@@ -1,4 +1,4 @@
--- Reads until when a job counts as done. Writes nothing.
+-- Reads until when a job counts as done. It changes nothing but a TTL.
 --
 -- Keys     the job's mark
 -- run      the run's key, or ''
@@ -11,6 +11,10 @@ local function read(key, run, period, span)
   local signal, done_until, time = require('mark')(key)
   if not signal then
     return 'conflict'
+  end
+  -- A mark from before the policy changed may be used only by processes that end too soon to sweep.
+  if call.policy == 'volatile' and signal.expires > call.now() then
+    redis.pcall('PERSIST', key)
   end
   if run ~= '' then
     done_until = tonumber(signal:get('key:' .. run) or 0)

@@ -284,8 +284,11 @@ impl Batcher {
             ..Call::new(&first.procedure.script, &keys, &args)
         };
         let deadline = sent + timeout + replicas.map_or(Duration::ZERO, |it| it.timeout);
-        let Response { reply: value, acknowledged, .. } =
-            self.transport.eval(call, replicas, deadline).await?;
+        let response = self.transport.eval(call, replicas, deadline).await;
+        if response.as_ref().is_err_and(|fault| fault.error.is_refusal()) {
+            self.eviction.note_refusal(keys[0]);
+        }
+        let Response { reply: value, acknowledged, .. } = response?;
         let Value::Array(mut values) = value else { return Err(bad_reply(&value)) };
         self.eviction.take_report(keys[0], sent, &mut values);
         let mut clock = match values.get(operations.len()..) {

@@ -26,7 +26,7 @@ use super::{
     keys::Keys,
     master_check::marker_keys,
     reply::{Done, FromReply, reply},
-    scan::{self, scan},
+    scan::{self, Scanned, scan},
     script::{ScriptCall, millis, script},
 };
 use crate::{
@@ -37,11 +37,15 @@ use crate::{
 
 /// How long a reading of the policy stands. One call reads it again after half of that.
 const FRESH: Duration = Duration::from_secs(1);
-/// Leaves the server nine tenths of its time during a pass.
+/// Leaves the server most of its time during a pass.
 const PAGE_GAP: Duration = Duration::from_millis(4);
 /// How much later the next pass starts for each key that is not ours. Scanning past those then takes
 /// about 1% of the server's time.
 const REST_PER_KEY: Duration = Duration::from_micros(100);
+/// The same for a key of ours, which costs a script.
+const REST_PER_RECORD: Duration = Duration::from_micros(500);
+/// How often a client asks whether an earlier policy has left records without a TTL.
+const LEFTOVER_CHECK: Duration = Duration::from_secs(30);
 const REST_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 const RECORDS_AT_ONCE: usize = 16;
 
@@ -51,6 +55,11 @@ pub(super) const SWEEP: &str = ":sweep";
 script! {
     struct TakeTurn { from: String, to: u64, cost: Duration }
     runs "sweep/turn" on Record -> SweepTurn;
+}
+
+script! {
+    struct ScanShard<'a> { cursor: u64, pattern: &'a str, count: u32 }
+    runs "sweep/page" on Record -> Scanned;
 }
 
 script! {
@@ -148,10 +157,21 @@ impl Eviction {
         }
     }
 
+    /// A server that is full of dead records refuses the calls that would report its policy, and so
+    /// start its sweep.
+    pub fn note_refusal(self: &Arc<Self>, key: &[u8]) {
+        let is_unread = |shard: &ShardAddress| !self.shards.lock().contains_key(shard);
+        if let Some(shard) = self.transport.shard(key).filter(is_unread) {
+            let eviction = self.clone();
+            self.transport.topology.spawn(async move { drop(eviction.sweep(&shard).await) });
+        }
+    }
+
     /// Sweeps for as long as there may be records without a TTL, and reads the policy for holders who
     /// make no calls. With neither to do, it forgets the shard, and the next call starts it again.
     async fn watch(self: Arc<Self>, shard: ShardAddress) {
         let mut next_sweep = None;
+        let mut last_turn = env::now();
         loop {
             let now = env::now();
             let is_due = {
@@ -167,9 +187,11 @@ impl Eviction {
                 }
                 let has_ttls = known.policy != Policy::Volatile;
                 next_sweep.is_some_and(|at| at <= now)
-                    || (is_stale && has_ttls && self.inbox.has_claims())
+                    || (has_ttls && is_stale && self.inbox.has_claims())
+                    || (has_ttls && now >= last_turn + LEFTOVER_CHECK)
             };
             if is_due {
+                last_turn = now;
                 next_sweep = match self.sweep(&shard).await {
                     Ok(rest) => rest.map(|rest| env::now() + rest),
                     Err(error) if error.is_outage() || next_sweep.is_none() => next_sweep,
@@ -197,6 +219,9 @@ impl Eviction {
         };
         let key = marker + SWEEP;
         let pattern = Keys::pattern(&settings.prefix, "");
+        // Nothing names a proxy's shards, so each pass takes the one that a random key leads to.
+        let route =
+            transport.topology.may_hide_shards().then(|| format!("{key}:{}", env::random()));
         let mut progress = TakeTurn { from: String::new(), to: 0, cost: Duration::ZERO };
         loop {
             let cursor = match self.call(&[key.as_bytes()], progress).await? {
@@ -207,8 +232,15 @@ impl Eviction {
                     return Err(Error::new(ErrorKind::Denied, "PERSIST is refused"));
                 }
             };
-            let page = scan(transport, &node, cursor, &pattern, timeout).await?;
-            let others = scan::PAGE.saturating_sub(page.keys.len() as u32);
+            let page = match (scan(transport, &node, cursor, &pattern, timeout).await, &route) {
+                (Err(error), Some(route)) if !error.is_outage() => {
+                    let scan = ScanShard { cursor, pattern: &pattern, count: scan::PAGE };
+                    self.call(&[route.as_bytes()], scan).await?
+                }
+                (outcome, _) => outcome?,
+            };
+            let ours = page.keys.len() as u32;
+            let cost = ours * REST_PER_RECORD + scan::PAGE.saturating_sub(ours) * REST_PER_KEY;
             let sweep_record = |key: String| async move {
                 let keys = Keys::of_lock_with(&key);
                 // One that fails is found again by the next pass.
@@ -216,7 +248,6 @@ impl Eviction {
                 let _ = self.call(&keys, SweepRecord {}).await;
             };
             stream::iter(page.keys).for_each_concurrent(RECORDS_AT_ONCE, sweep_record).await;
-            let cost = others * REST_PER_KEY;
             progress = TakeTurn { from: cursor.to_string(), to: page.cursor, cost };
             env::sleep(PAGE_GAP).await;
         }

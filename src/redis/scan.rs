@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use redis::FromRedisValue;
+use redis::{FromRedisValue, Value};
 
-use super::reply::malformed;
+use super::reply::{FromReply, malformed};
 use crate::{
     env,
     transport::{Node, Transport},
@@ -21,6 +21,15 @@ pub(super) struct Scanned {
     pub cursor: u64,
 }
 
+impl FromReply for Scanned {
+    fn from_reply(reply: &Value) -> Result<Self> {
+        let (cursor, keys) =
+            <(u64, Vec<Vec<u8>>)>::from_redis_value_ref(reply).map_err(|_| malformed(reply))?;
+        let keys = keys.into_iter().filter_map(|key| String::from_utf8(key).ok()).collect();
+        Ok(Self { keys, cursor })
+    }
+}
+
 pub(super) async fn scan(
     transport: &Transport,
     node: &Node,
@@ -31,8 +40,5 @@ pub(super) async fn scan(
     let mut scan = redis::cmd("SCAN");
     scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(PAGE);
     let reply = transport.command_on(node, &scan, env::now() + timeout).await?;
-    let (cursor, keys) =
-        <(u64, Vec<Vec<u8>>)>::from_redis_value_ref(&reply).map_err(|_| malformed(&reply))?;
-    let keys = keys.into_iter().filter_map(|key| String::from_utf8(key).ok()).collect();
-    Ok(Scanned { keys, cursor })
+    Scanned::from_reply(&reply)
 }

@@ -7,7 +7,7 @@ use std::{
 
 use futures::future::try_join_all;
 use redbaton::{Client, ClientBuilder, ErrorKind, Lock, Outcome, Pipeline, Quorum};
-use redbaton_testkit::{Cluster, Process, Server, eventually, eventually_blocking};
+use redbaton_testkit::{Cluster, Process, Server, Twemproxy, eventually, eventually_blocking};
 
 use crate::{
     acl::documented_rule,
@@ -304,7 +304,7 @@ async fn a_change_to_allkeys_refuses_a_waiter_that_had_queued() {
     eventually("the waiter has noticed", async || log.count(&warning) > 0).await;
     guard.unlock().await.unwrap();
     assert_fails(waiter.await.unwrap(), ErrorKind::Server, &["maxmemory-policy"]);
-    let is_free = async || !holder.mutex("held").status().await.unwrap().is_locked();
+    let is_free = async || holder.mutex("held").status().await.unwrap().holders().is_empty();
     eventually("its grant is given back", is_free).await;
 }
 
@@ -371,6 +371,77 @@ async fn the_sweep_takes_only_what_is_ours_and_has_ended() {
     for key in kept {
         assert_eq!(server.query::<i64>(&["PTTL", &key]), NO_TTL, "{key}");
     }
+}
+
+/// Leaves records that have no TTL and are of no more use, and no client.
+async fn leave_dead_records(url: &str, count: usize) {
+    let client = patient(url).retention(BRIEF).connect().await.unwrap();
+    let abandon =
+        async |name: usize| client.mutex(name.to_string()).lock().await?.detach(SHORT).await;
+    try_join_all((0..count).map(abandon)).await.unwrap();
+    client.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_new_client_sweeps_a_server_that_refuses_its_every_lock() {
+    let server = cache("volatile-lru");
+    leave_dead_records(&server.url(), 3).await;
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+
+    let client = patient(&server.url()).retention(BRIEF).connect().await.unwrap();
+    let waiter = tokio::spawn(client.mutex("new").lock().timeout(LONG));
+
+    eventually("they have gone", async || server.keys().is_empty()).await;
+    server.run(&["CONFIG", "SET", "maxmemory", LIMIT]);
+    granted(waiter).await;
+}
+
+#[tokio::test]
+async fn each_shard_behind_a_proxy_is_swept() {
+    let proxy = Twemproxy::start_over([cache("volatile-lru"), cache("volatile-lru")]);
+    leave_dead_records(&proxy.url(), 20).await;
+    let records = || proxy.shards().iter().map(|shard| shard.keys().len());
+    assert!(records().all(|count| count > 0));
+
+    let client = patient(&proxy.url()).retention(BRIEF).connect().await.unwrap();
+    client.mutex("other").status().await.unwrap();
+
+    eventually("they have gone", async || records().sum::<usize>() == 0).await;
+}
+
+#[tokio::test]
+async fn a_caller_that_finds_a_job_done_protects_its_mark() {
+    let server = cache("noeviction");
+    server.run(&["ACL", "SETUSER", "default", "-scan"]);
+    let earlier = connect(&server.url()).await;
+    assert!(matches!(run_job(&earlier).await, Outcome::Ran(())));
+    earlier.close().await.unwrap();
+    set_policy(&server, "volatile-lru");
+
+    let client = connect(&server.url()).await;
+    assert!(matches!(run_job(&client).await, Outcome::Done));
+    evict_all(&server);
+
+    assert!(matches!(run_job(&client).await, Outcome::Done));
+}
+
+#[tokio::test]
+#[ignore = "slow: run by scripts/test --all"]
+async fn a_busy_client_sweeps_what_an_earlier_policy_left() {
+    let server = cache("volatile-lru");
+    leave_dead_records(&server.url(), 3).await;
+    let has_sweep = || server.query::<bool>(&["EXISTS", "redbaton:master:sweep"]);
+    let earlier = connect(&server.url()).await;
+    earlier.mutex("other").status().await.unwrap();
+    eventually("a sweep has begun", async || has_sweep()).await;
+    earlier.close().await.unwrap();
+    set_policy(&server, "noeviction");
+
+    let client = patient(&server.url()).retention(BRIEF).connect().await.unwrap();
+    let lock = client.mutex("other");
+
+    eventually("it has swept", async || lock.status().await.is_ok() && !has_sweep()).await;
+    assert!((0..3).all(|name| ttl(&server, &name.to_string()) != NO_TTL));
 }
 
 #[tokio::test]
