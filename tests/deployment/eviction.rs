@@ -393,7 +393,7 @@ async fn a_new_client_sweeps_a_server_that_refuses_its_every_lock() {
 
     eventually("they have gone", async || server.keys().is_empty()).await;
     server.run(&["CONFIG", "SET", "maxmemory", LIMIT]);
-    granted(waiter).await;
+    granted(waiter).await.unlock().await.unwrap();
 }
 
 #[tokio::test]
