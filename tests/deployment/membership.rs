@@ -228,10 +228,9 @@ async fn a_stale_sentinel_behind_a_load_balancer_does_not_lead_back_but_a_fail_b
     await_use_of(&a, &first).await;
 
     // The oldest is right again by chance, which must not make the next one look new.
-    for stale in [&before, &failed_over] {
+    for (stale, name) in [(&before, "oldest"), (&failed_over, "older")] {
         balance_to(&balancer, stale).await;
-        assert_uses(&first, "after the fail-back").await;
-        first.run(&["FLUSHALL"]);
+        assert_uses(&first, name).await;
     }
 }
 

@@ -151,7 +151,9 @@ async fn a_release_that_went_unanswered_reports_a_loss_to_an_earlier_rival() {
     let old = a.mutex("x").lock().await.unwrap();
     proxy.hold_requests();
     server.run(&["FLUSHALL"]);
-    let _new = b.mutex("x").lock().await.unwrap();
+    // Any other would pause, if a check came first.
+    let rival = patient(&server.url()).failover_protection(false).connect().await.unwrap();
+    let _new = rival.mutex("x").lock().await.unwrap();
     tokio::time::sleep(SHORT / 10).await;
 
     assert_eq!(failure(old.unlock().await), ErrorKind::Lost);

@@ -16,10 +16,11 @@ async fn a_short_lease_overtakes_a_backlog() {
     let client = connect(&proxy.url()).await;
     let names = (0..8_000).map(|number| format!("long:{number}"));
     let _long = try_join_all(names.map(|name| client.mutex(name).lock())).await.unwrap();
-    let short = client.mutex("short").lock().lease(SHORT).await.unwrap();
+    // The client's thread takes up all the checks at once, and that work must fit in a lease too.
+    let short = client.mutex("short").lock().lease(4 * SHORT).await.unwrap();
 
     // A new subscription has every lease checked, which at this pace outlasts the short one.
-    proxy.delay(Direction::Replies, Duration::from_millis(100));
+    proxy.delay(Direction::Replies, Duration::from_millis(400));
     eventually("the inbox is cut", async || proxy.cut_subscribers() > 0).await;
     sleep_until(short.valid_until().into()).await;
     sleep_until(short.valid_until().into()).await;

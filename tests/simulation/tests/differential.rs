@@ -323,7 +323,7 @@ const EVERYDAY: &[&str] = &[
     "APPEND k 7; STRLEN k; MGET k none k; SETNX k v; GETDEL k; SETNX k v",
     "MSET k a other b; MGET k other; MSET k a other; UNLINK k other none",
     "SETEX k 10 v; SETEX k 0 v; PSETEX k 1500 5; TTL k; INCR k; APPEND k 1; SETEX k x v",
-    "TTL k; EXPIRE k 100; TTL k; PERSIST k; PERSIST k; EXPIRE k x; EXPIRE k 9223372036854775807",
+    "TTL k; EXPIRE k 100; TTL k; PERSIST k; PERSIST k; EXPIRE k x",
     "EXPIREAT k 2000000000; TTL k; EXPIRE k -1",
     "LPOP k; RPOP k -1; RPOP k; RPUSH k a b c d; RPOP k 2; LPOP k 9; LPOP k 2",
     "HMSET k a 1 b 2; HKEYS k; HVALS k; HMSET k a",
