@@ -1,4 +1,23 @@
 //! Judges a history with the torture suite's checker, and adds the checks that virtual time allows.
+//!
+//! The checker judges exclusion, permits, tokens, order and latch counts. The tasks also hold each call against
+//! what the API reference promises, and virtual time makes those checks exact:
+//!
+//! | Guarantee | Check |
+//! |---|---|
+//! | Loss is known first | A hold counts until the very microsecond that `valid_until()` promised. `lost()` resolves within a few milliseconds of `is_held()` turning false, or a second after a suspend |
+//! | Leases | A hold soon has its whole lease, and only a fault lets it expire. `extend` gives what was asked, and nothing outlasts a `fixed_lease` or `max_hold`. Nobody enters during a `min_hold`, or while a ticket is on its way. A lost hold is not renewed |
+//! | Reports | `run` and `unlock` say `Lost` for a lost hold and for no other. `Request::run` says how far the work came. No error of a holder's call is retryable, and a drain refuses none. A try is refused only if somebody else is there |
+//! | Deadlines | A timed call never says `Busy` early, nor `Unavailable` where there is no outage limit. It ends within 3 ms of its timeout and the allowances for a first answer and for leaving the queue |
+//! | Progress and cancel safety | Without faults, nobody is overtaken, and no lock that is waited for stays free for more than a few round trips or one retry interval. A crashed client costs one lease or waiter timeout. Once faults heal, every task gets in again |
+//! | The other synchronizers | A watcher never sees an older leader after a newer one. No `execute` runs twice, halfway or for a stale holder. A lowered size applies, and one from `set_permits` wins over every handle's. A deleted latch is unset, and its waiters hear so at once unless it had reached zero. Only a failover or an old snapshot that loses the notification itself lets a waiter sleep on. No window admits more than a rate limiter allows, even of waiters that wake late, and dropped waits do not leave it idle |
+//! | Jobs | By the server's clock, a job starts neither before its period nor twice in it, and no period is skipped. It is done only by a success on the caller's own terms or with its key, and not after a `reset`. It keeps its wait through an outage, and a success is not given up within a lease |
+//! | Recovery | Outside those gaps, a native hold that has a second left is never lost while it is in use. Only a fault starts a pause, which lasts 3 s after a first failover or a slot's move, and otherwise about one lease |
+//! | Following the servers | A client that has used one master never connects to an earlier one |
+//! | No litter | With the clients still open, every key but the markers expires and no more scripts are called. A closed client has no connection |
+//!
+//! CI runs 27 seeds, and a few more for each bug that the library has had
+//! (`tests/simulation/tests/regressions.rs`).
 
 use std::{collections::BTreeMap, fmt::Write, time::Duration};
 

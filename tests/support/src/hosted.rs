@@ -2,6 +2,14 @@
 //!
 //! It only rewrites requests. A refused one becomes one that the server refuses in the same words,
 //! so replies stay in order.
+//!
+//! | Set | Refuses | Source |
+//! |---|---|---|
+//! | `elasticache` | `CONFIG`, `DEBUG` | AWS's list of restricted commands |
+//! | `elasticache-serverless` | The same, `WAIT`, `PSUBSCRIBE`, `KEYS`, a script without a key, and publishing outside a script's slot | AWS's documentation, and users' reports for the last |
+//! | `redis-enterprise` | `ROLE`, `INFO` in a script, `ASKING`, `CLUSTER`, and a script whose keys are not in one slot | Redis's compatibility tables for the first two. The rest are assumed |
+//! | `dragonfly` | A key that the script did not declare | Its documentation |
+//! | `bare` | Scripts as for the last two, and `HELLO`, `INFO`, `CONFIG`, `CLIENT`, `SCRIPT`, `WAIT` and `PSUBSCRIBE` | No service: it is all that locking is promised not to need |
 
 use std::{
     collections::HashMap,

@@ -1,5 +1,22 @@
-//! Tries to break redbaton's guarantees: worker processes contend on real servers while faults strike both, and a
-//! checker then reads what the workers recorded. docs/verification.md says what is checked.
+//! Tries to break redbaton's guarantees, with real processes and servers.
+//!
+//! Five worker processes lock, try, wait, re-enter, cancel and drop at random, also by blocking calls, while faults
+//! strike. Leases last 500 ms, and 3 s in one round, which outlasts a client's next check of its master. One
+//! round's server is a full cache. Their tasks are the simulation's too, which alone runs `once` and the rate
+//! limiter. They record what they see on the machine's monotonic clock. A checker that shares no code with the
+//! library then verifies exclusion, permit counts, rising tokens, order, latch counts, notifications, and that a
+//! store which checks tokens lost no update. Once the faults heal, every task must get in once more, and no key,
+//! task, thread or connection may be left. A failure prints its command and keeps its histories. The seed repeats
+//! the choices, but not the timing.
+//!
+//! | Regime | Faults | Overlaps |
+//! |---|---|---|
+//! | `safe` | Workers killed and frozen. Connections cut, silenced one way, delayed; replies lost, requests late. Servers frozen, full, and restarted with their data; clocks stepped back; `SCRIPT FLUSH`; resharding, orderly failover and scale-in; a node's address reused by another cluster; sentinels replaced; secrets rotated; a quorum's minority restarted empty | None allowed |
+//! | `acked` | Also crashed and split masters, with clients that wait for every replica | None allowed |
+//! | `lossy` | Also those failovers without acknowledgement, restarts with old or no data, `FLUSHALL`, clocks stepped forward, and a name moved to another server | Only as below. The store must still lose no update |
+//!
+//! The demonstrations show that the checker can fail. It catches a lock that deletes without checking its owner,
+//! one that ignores its expiry, and a failover that loses a lock when `failover_protection` is off.
 
 mod cache;
 mod crew;

@@ -1,4 +1,17 @@
 //! Follows the clients' checks of their masters, to tell when no pause could have kept two holders apart.
+//!
+//! Holds may overlap only in the `Lossy` regime, and only by a grant that falls in one of these gaps, which are the
+//! documented limits. The simulation finds them from the checks that reach its servers. None lasts more than a
+//! second beyond one lease after its fault.
+//!
+//! | After | Gap |
+//! |---|---|
+//! | A restart that loses the marker | From the check of a client that remembers nothing, to a second after that of one that remembers |
+//! | `FLUSHALL`, or a forward step of the clock | Until a second after the first check that can tell. None can tell a step of under a second |
+//! | Any of those | From the promotion of a replica that has the loss, but not the check that saw it |
+//! | A failover | If the replica was never counted, or was the master under a second ago and kept its connections, or the only sentinel that a client knows may still name the old master. Otherwise only a ticket or a minimum hold can be lost |
+//! | A slot's move | If it leaves a master that may have lost a hold |
+//! | `force_unlock`, or lost holds on most nodes of a quorum | For the whole lease |
 
 use std::time::Duration;
 

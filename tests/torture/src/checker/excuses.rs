@@ -1,4 +1,15 @@
 //! The times at which a broken assumption suspends a guarantee.
+//!
+//! From outside, the suite cannot see the clients' checks, as the simulation does. It goes by what each worker
+//! could know:
+//!
+//! | After | A grant may overlap another hold |
+//! |---|---|
+//! | A failover | Only a ticket or a minimum hold |
+//! | A restart from an old snapshot | Never |
+//! | A restart with no data | Never, if every worker has locked there before. Otherwise, and on most nodes of a quorum, for one lease |
+//! | `FLUSHALL` | For a second, if every worker has locked there before. Otherwise, and on a Cluster, for one lease |
+//! | A step of the clock by under a second, or a name that moves and comes back | For one lease |
 
 use std::time::Duration;
 
