@@ -14,7 +14,7 @@ use redbaton::{
 };
 use tokio::{
     runtime::Handle,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -174,6 +174,29 @@ async fn a_disconnected_holder_has_lost_its_lock_before_a_rival_gets_it() -> Res
         assert!(!old.is_held() && new.token() > old.token());
         // A hold that the replica had stands for its whole lease.
         assert_eq!(start.elapsed() > 4 * SECOND, is_replicated, "{:?}", start.elapsed());
+    }
+    Ok(())
+}
+
+/// For a second more the old master may grant, and there the hold's record would have expired.
+#[tokio::test(start_paused = true)]
+async fn a_hold_in_its_last_second_does_not_move_to_a_new_master() -> Result<()> {
+    for (time_left, is_kept) in [(3 * SECOND, true), (SECOND * 9 / 10, false)] {
+        let server = Server::with_replica();
+        let holder = server.client();
+        let guard = holder.mutex("job").lock().await?;
+        sleep(SECOND).await;
+        server.disconnect(&holder);
+        sleep_until((guard.valid_until() - time_left).into()).await;
+
+        server.fail_over();
+        server.reconnect(&holder);
+
+        sleep(SECOND / 2).await;
+        let pause = holder.mutex("other").try_lock().await.unwrap_err().pause();
+        assert!(pause.is_some() && guard.is_held());
+        sleep(4 * SECOND).await;
+        assert_eq!(guard.is_held(), is_kept, "with {time_left:?} left");
     }
     Ok(())
 }

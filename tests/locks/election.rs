@@ -60,193 +60,173 @@ async fn candidates_lead_in_order_and_watchers_follow(url: &str) {
 
 on_topologies!(candidates_lead_in_order_and_watchers_follow: Server; Cluster);
 
-#[test]
-fn a_vacancy_by_expiry_is_seen_by_every_watcher_with_one_poll_for_all() {
-    run(async {
-        let Pair { server, .. } = pair().await;
-        let [cut, counted] = [(); 2].map(|()| Proxy::start(&server));
-        let leadership =
-            connect(&cut.url()).await.election("x").campaign("a").lease(SHORT).await.unwrap();
-        let election = connect(&counted.url()).await.election("x");
-        let mut watches: Vec<_> = (0..200).map(|_| election.watch()).collect();
-        let values = join_all(watches.iter_mut().map(next_value)).await;
-        assert!(values.iter().all(|value| value.as_deref() == Some("a")));
-        let before = counted.requests();
+#[timed_test]
+async fn a_vacancy_by_expiry_is_seen_by_every_watcher_with_one_poll_for_all() {
+    let Pair { server, .. } = pair().await;
+    let [cut, counted] = [(); 2].map(|()| Proxy::start(&server));
+    let leadership =
+        connect(&cut.url()).await.election("x").campaign("a").lease(SHORT).await.unwrap();
+    let election = connect(&counted.url()).await.election("x");
+    let mut watches: Vec<_> = (0..200).map(|_| election.watch()).collect();
+    let values = join_all(watches.iter_mut().map(next_value)).await;
+    assert!(values.iter().all(|value| value.as_deref() == Some("a")));
+    let before = counted.requests();
 
-        cut.refuse();
+    cut.refuse();
 
-        assert!(join_all(watches.iter_mut().map(next_value)).await.iter().all(Option::is_none));
-        assert!(!leadership.is_held() && counted.requests() - before < 20);
-    });
+    assert!(join_all(watches.iter_mut().map(next_value)).await.iter().all(Option::is_none));
+    assert!(!leadership.is_held() && counted.requests() - before < 20);
 }
 
-#[test]
-fn a_watcher_reports_an_outage_once_and_catches_up() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let builder = patient(&proxy.url()).waiter_timeout(SHORT / 2).outage_limit(SHORT / 4);
-        let client = builder.connect().await.unwrap();
-        let mut leaders = client.election("x").watch();
-        assert_eq!(next_value(&mut leaders).await, None);
+#[timed_test]
+async fn a_watcher_reports_an_outage_once_and_catches_up() {
+    let Pair { a, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let builder = patient(&proxy.url()).waiter_timeout(SHORT / 2).outage_limit(SHORT / 4);
+    let client = builder.connect().await.unwrap();
+    let mut leaders = client.election("x").watch();
+    assert_eq!(next_value(&mut leaders).await, None);
 
-        proxy.refuse();
-        assert_eq!(failure(leaders.next().await.unwrap()), ErrorKind::Unavailable);
-        let _leadership = a.election("x").campaign("a").await.unwrap();
-        proxy.heal();
+    proxy.refuse();
+    assert_eq!(failure(leaders.next().await.unwrap()), ErrorKind::Unavailable);
+    let _leadership = a.election("x").campaign("a").await.unwrap();
+    proxy.heal();
 
-        assert_eq!(next_value(&mut leaders).await.unwrap(), "a");
-        client.close().await.unwrap();
-        assert_eq!(failure(leaders.next().await.unwrap()), ErrorKind::Closed);
-        assert!(leaders.next().await.is_none());
-    });
+    assert_eq!(next_value(&mut leaders).await.unwrap(), "a");
+    client.close().await.unwrap();
+    assert_eq!(failure(leaders.next().await.unwrap()), ErrorKind::Closed);
+    assert!(leaders.next().await.is_none());
 }
 
-#[test]
-fn a_watcher_does_not_go_back_with_a_server_that_does() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let client = patient(&server.url()).waiter_timeout(SHORT / 2).connect().await.unwrap();
-        let old = a.election("x").campaign("old").await.unwrap();
-        server.run(&["COPY", "redbaton:{x}", "lagging"]);
-        old.resign().await.unwrap();
-        let _new = a.election("x").campaign("new").await.unwrap();
-        let mut leaders = client.election("x").watch();
-        assert_eq!(next_value(&mut leaders).await.unwrap(), "new");
+#[timed_test]
+async fn a_watcher_does_not_go_back_with_a_server_that_does() {
+    let Pair { a, server, .. } = pair().await;
+    let client = patient(&server.url()).waiter_timeout(SHORT / 2).connect().await.unwrap();
+    let old = a.election("x").campaign("old").await.unwrap();
+    server.run(&["COPY", "redbaton:{x}", "lagging"]);
+    old.resign().await.unwrap();
+    let _new = a.election("x").campaign("new").await.unwrap();
+    let mut leaders = client.election("x").watch();
+    assert_eq!(next_value(&mut leaders).await.unwrap(), "new");
 
-        server.run(&["COPY", "lagging", "redbaton:{x}", "REPLACE"]);
+    server.run(&["COPY", "lagging", "redbaton:{x}", "REPLACE"]);
 
-        assert_eq!(client.election("x").leader().await.unwrap().unwrap().value(), "old");
-        assert_eq!(next_value(&mut leaders).await, None);
-    });
+    assert_eq!(client.election("x").leader().await.unwrap().unwrap().value(), "old");
+    assert_eq!(next_value(&mut leaders).await, None);
 }
 
-#[test]
-fn a_late_proclamation_undoes_nothing_and_a_deposed_leader_changes_nothing() {
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let proxy = Proxy::start(&server);
-        let client = patient(&proxy.url()).response_timeout(SHORT / 2).connect().await.unwrap();
-        let value = async || b.election("x").leader().await.unwrap().unwrap().value().to_owned();
-        let leadership = client.election("x").campaign("first").await.unwrap();
+#[timed_test]
+async fn a_late_proclamation_undoes_nothing_and_a_deposed_leader_changes_nothing() {
+    let Pair { b, server, .. } = pair().await;
+    let proxy = Proxy::start(&server);
+    let client = patient(&proxy.url()).response_timeout(SHORT / 2).connect().await.unwrap();
+    let value = async || b.election("x").leader().await.unwrap().unwrap().value().to_owned();
+    let leadership = client.election("x").campaign("first").await.unwrap();
 
-        proxy.hold_requests();
-        leadership.proclaim("second").await.unwrap();
-        leadership.proclaim("third").await.unwrap();
-        assert!(proxy.held_requests() > 0);
-        proxy.deliver_held();
-        assert_eq!(value().await, "third");
-        assert_eq!(b.list("x").next().await.unwrap().unwrap().kind(), EntryKind::Election);
+    proxy.hold_requests();
+    leadership.proclaim("second").await.unwrap();
+    leadership.proclaim("third").await.unwrap();
+    assert!(proxy.held_requests() > 0);
+    proxy.deliver_held();
+    assert_eq!(value().await, "third");
+    assert_eq!(b.list("x").next().await.unwrap().unwrap().kind(), EntryKind::Election);
 
-        server.run(&["DEL", "redbaton:{x}"]);
-        let _successor = b.election("x").campaign("successor").await.unwrap();
-        assert_eq!(failure(leadership.proclaim("stale").await), ErrorKind::Lost);
-        assert!(!leadership.is_held());
-        assert_eq!(value().await, "successor");
-    });
+    server.run(&["DEL", "redbaton:{x}"]);
+    let _successor = b.election("x").campaign("successor").await.unwrap();
+    assert_eq!(failure(leadership.proclaim("stale").await), ErrorKind::Lost);
+    assert!(!leadership.is_held());
+    assert_eq!(value().await, "successor");
 }
 
-#[test]
-fn a_value_has_up_to_4_kib_and_bad_input_changes_nothing() {
-    run(async {
-        let Pair { a, server, .. } = pair().await;
-        let (election, longest) = (a.election("x"), "é".repeat(2048));
-        assert_invalid(election.campaign(format!("{longest}!")).await, "4096");
-        assert_invalid(a.election("").leader().await, "empty");
-        assert_invalid(a.election("").watch().next().await.unwrap(), "empty");
-        assert!(server.keys().is_empty());
+#[timed_test]
+async fn a_value_has_up_to_4_kib_and_bad_input_changes_nothing() {
+    let Pair { a, server, .. } = pair().await;
+    let (election, longest) = (a.election("x"), "é".repeat(2048));
+    assert_invalid(election.campaign(format!("{longest}!")).await, "4096");
+    assert_invalid(a.election("").leader().await, "empty");
+    assert_invalid(a.election("").watch().next().await.unwrap(), "empty");
+    assert!(server.keys().is_empty());
 
-        let leadership = election.campaign(&longest).await.unwrap();
-        assert_invalid(leadership.proclaim(format!("{longest}!")).await, "4096");
+    let leadership = election.campaign(&longest).await.unwrap();
+    assert_invalid(leadership.proclaim(format!("{longest}!")).await, "4096");
 
-        assert_eq!(election.leader().await.unwrap().unwrap().value(), longest);
-    });
+    assert_eq!(election.leader().await.unwrap().unwrap().value(), longest);
 }
 
 async fn value_of(election: &redbaton::Election) -> Option<String> {
     election.leader().await.unwrap().map(|leader| leader.value().into())
 }
 
-#[test]
-fn the_value_moves_with_a_ticket() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let election = a.election("x");
-        let ticket = election.campaign("a").await.unwrap().detach(NEVER).await.unwrap();
-        assert_eq!(value_of(&election).await.as_deref(), Some("a"));
+#[timed_test]
+async fn the_value_moves_with_a_ticket() {
+    let Pair { a, b, server: _server } = pair().await;
+    let election = a.election("x");
+    let ticket = election.campaign("a").await.unwrap().detach(NEVER).await.unwrap();
+    assert_eq!(value_of(&election).await.as_deref(), Some("a"));
 
-        let guard = b.resume(&ticket).await.unwrap();
+    let guard = b.resume(&ticket).await.unwrap();
 
-        let leader = election.leader().await.unwrap().unwrap();
-        assert_eq!((leader.value(), Some(leader.token())), ("a", guard.token()));
-    });
+    let leader = election.leader().await.unwrap().unwrap();
+    assert_eq!((leader.value(), Some(leader.token())), ("a", guard.token()));
 }
 
-#[test]
-fn an_owner_leads_until_its_last_guard_resigns() {
-    run(async {
-        let Pair { a, server: _server, .. } = pair().await;
-        let election = a.election("x");
-        let mut owner = redbaton::Owner::new();
-        let outer = election.campaign("a").owner(&mut owner).await.unwrap();
+#[timed_test]
+async fn an_owner_leads_until_its_last_guard_resigns() {
+    let Pair { a, server: _server, .. } = pair().await;
+    let election = a.election("x");
+    let mut owner = redbaton::Owner::new();
+    let outer = election.campaign("a").owner(&mut owner).await.unwrap();
 
-        election.campaign("a").owner(&mut owner).await.unwrap().resign().await.unwrap();
+    election.campaign("a").owner(&mut owner).await.unwrap().resign().await.unwrap();
 
-        assert_eq!(value_of(&election).await.as_deref(), Some("a"));
-        outer.resign().await.unwrap();
-        assert_eq!(value_of(&election).await, None);
-    });
+    assert_eq!(value_of(&election).await.as_deref(), Some("a"));
+    outer.resign().await.unwrap();
+    assert_eq!(value_of(&election).await, None);
 }
 
-#[test]
-fn a_member_of_a_multi_lock_leads() {
-    run(async {
-        let Pair { a, server: _server, .. } = pair().await;
-        let election = a.election("x");
-        let members: [redbaton::Lock; 3] =
-            [a.mutex("x").into(), (&election).into(), a.mutex("y").into()];
+#[timed_test]
+async fn a_member_of_a_multi_lock_leads() {
+    let Pair { a, server: _server, .. } = pair().await;
+    let election = a.election("x");
+    let members: [redbaton::Lock; 3] =
+        [a.mutex("x").into(), (&election).into(), a.mutex("y").into()];
 
-        let _guard = redbaton::MultiLock::new(members).lock().await.unwrap();
+    let _guard = redbaton::MultiLock::new(members).lock().await.unwrap();
 
-        assert_eq!(value_of(&election).await.as_deref(), Some(""));
-    });
+    assert_eq!(value_of(&election).await.as_deref(), Some(""));
 }
 
-#[test]
-fn a_watch_shows_a_leader_whose_token_fell_with_the_servers_clock() {
-    run(async {
-        let clock = redbaton_testkit::ServerClock::new();
-        let server = clock.server().start();
-        let [a, b] = [connect(&server.url()).await, connect(&server.url()).await];
-        let mut leaders = a.election("x").watch();
-        let first = a.election("x").campaign("a").await.unwrap();
-        assert_eq!(next_leader(&mut leaders).await, "a");
-        let first_token = first.token();
-        first.resign().await.unwrap();
-        assert_eq!(next_value(&mut leaders).await, None);
-        server.run(&["DEL", "redbaton:{x}"]);
-        clock.step(-60_000, &[&server]);
+#[timed_test]
+async fn a_watch_shows_a_leader_whose_token_fell_with_the_servers_clock() {
+    let clock = redbaton_testkit::ServerClock::new();
+    let server = clock.server().start();
+    let [a, b] = [connect(&server.url()).await, connect(&server.url()).await];
+    let mut leaders = a.election("x").watch();
+    let first = a.election("x").campaign("a").await.unwrap();
+    assert_eq!(next_leader(&mut leaders).await, "a");
+    let first_token = first.token();
+    first.resign().await.unwrap();
+    assert_eq!(next_value(&mut leaders).await, None);
+    server.run(&["DEL", "redbaton:{x}"]);
+    clock.step(-60_000, &[&server]);
 
-        let second = b.election("x").campaign("b").await.unwrap();
+    let second = b.election("x").campaign("b").await.unwrap();
 
-        assert!(second.token() < first_token);
-        assert_eq!(next_leader(&mut leaders).await, "b");
-    });
+    assert!(second.token() < first_token);
+    assert_eq!(next_leader(&mut leaders).await, "b");
 }
 
-#[test]
-fn a_leader_that_reenters_without_a_value_keeps_its_own() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let mut owner = redbaton::Owner::new();
-        let _leadership = a.election("x").campaign("mine").owner(&mut owner).await.unwrap();
+#[timed_test]
+async fn a_leader_that_reenters_without_a_value_keeps_its_own() {
+    let Pair { a, b, server: _server } = pair().await;
+    let mut owner = redbaton::Owner::new();
+    let _leadership = a.election("x").campaign("mine").owner(&mut owner).await.unwrap();
 
-        let both = redbaton::MultiLock::new([a.election("x"), a.election("y")]);
-        let _guard = both.lock().owner(&mut owner).await.unwrap();
+    let both = redbaton::MultiLock::new([a.election("x"), a.election("y")]);
+    let _guard = both.lock().owner(&mut owner).await.unwrap();
 
-        assert_eq!(b.election("x").leader().await.unwrap().unwrap().value(), "mine");
-        assert_eq!(b.election("y").leader().await.unwrap().unwrap().value(), "");
-    });
+    assert_eq!(b.election("x").leader().await.unwrap().unwrap().value(), "mine");
+    assert_eq!(b.election("y").leader().await.unwrap().unwrap().value(), "");
 }
 
 /// Leads until it is stopped. Each term's token is sent, with a channel that closes when its work is dropped.
@@ -274,64 +254,58 @@ struct Term {
     dropped: oneshot::Receiver<()>,
 }
 
-#[test]
-fn a_drain_hands_over_and_ends_the_run_of_a_leader_or_a_candidate() {
-    run(async {
-        let Pair { a, b, server } = pair().await;
-        let c = connect(&server.url()).await;
-        let mut leader = stand(&a, "a");
-        let first = leader.terms.recv().await.unwrap();
-        let mut leaving = stand(&b, "b");
-        await_waiters(c.election("x"), 1).await;
-        let mut successor = stand(&c, "c");
-        await_waiters(c.election("x"), 2).await;
+#[timed_test]
+async fn a_drain_hands_over_and_ends_the_run_of_a_leader_or_a_candidate() {
+    let Pair { a, b, server } = pair().await;
+    let c = connect(&server.url()).await;
+    let mut leader = stand(&a, "a");
+    let first = leader.terms.recv().await.unwrap();
+    let mut leaving = stand(&b, "b");
+    await_waiters(c.election("x"), 1).await;
+    let mut successor = stand(&c, "c");
+    await_waiters(c.election("x"), 2).await;
 
-        b.drain(NEVER).await.unwrap();
-        a.drain(NEVER).await.unwrap();
+    b.drain(NEVER).await.unwrap();
+    a.drain(NEVER).await.unwrap();
 
-        assert!(first.dropped.now_or_never().is_some());
-        assert_eq!(leader.run.await.unwrap().unwrap(), None);
-        assert_eq!(leaving.run.await.unwrap().unwrap(), None);
-        assert!(leaving.terms.recv().await.is_none());
-        assert!(successor.terms.recv().await.unwrap().token > first.token);
-        assert_eq!(c.election("x").leader().await.unwrap().unwrap().value(), "c");
-    });
+    assert!(first.dropped.now_or_never().is_some());
+    assert_eq!(leader.run.await.unwrap().unwrap(), None);
+    assert_eq!(leaving.run.await.unwrap().unwrap(), None);
+    assert!(leaving.terms.recv().await.is_none());
+    assert!(successor.terms.recv().await.unwrap().token > first.token);
+    assert_eq!(c.election("x").leader().await.unwrap().unwrap().value(), "c");
 }
 
-#[test]
-fn a_run_stops_its_work_on_a_loss_and_campaigns_again() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let mut leader = stand(&a, "a");
-        let first = leader.terms.recv().await.unwrap();
-        let rival = tokio::spawn(b.election("x").campaign("b"));
-        await_waiters(b.election("x"), 1).await;
+#[timed_test]
+async fn a_run_stops_its_work_on_a_loss_and_campaigns_again() {
+    let Pair { a, b, server: _server } = pair().await;
+    let mut leader = stand(&a, "a");
+    let first = leader.terms.recv().await.unwrap();
+    let rival = tokio::spawn(b.election("x").campaign("b"));
+    await_waiters(b.election("x"), 1).await;
 
-        b.election("x").force_unlock().await.unwrap();
+    b.election("x").force_unlock().await.unwrap();
 
-        first.dropped.await.unwrap_err();
-        let rival = rival.await.unwrap().unwrap();
-        await_waiters(b.election("x"), 1).await;
-        assert!(leader.terms.is_empty());
-        let token = rival.token();
-        rival.resign().await.unwrap();
-        assert!(Some(leader.terms.recv().await.unwrap().token) > token);
-    });
+    first.dropped.await.unwrap_err();
+    let rival = rival.await.unwrap().unwrap();
+    await_waiters(b.election("x"), 1).await;
+    assert!(leader.terms.is_empty());
+    let token = rival.token();
+    rival.resign().await.unwrap();
+    assert!(Some(leader.terms.recv().await.unwrap().token) > token);
 }
 
-#[test]
-fn a_run_ends_with_its_work_or_with_an_error_that_cannot_pass() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let election = a.election("x");
+#[timed_test]
+async fn a_run_ends_with_its_work_or_with_an_error_that_cannot_pass() {
+    let Pair { a, b, server: _server } = pair().await;
+    let election = a.election("x");
 
-        let read = async |token| (token, b.election("x").leader().await);
-        let (token, leader) = election.run("a", read).await.unwrap().unwrap();
+    let read = async |token| (token, b.election("x").leader().await);
+    let (token, leader) = election.run("a", read).await.unwrap().unwrap();
 
-        assert_eq!(leader.unwrap().unwrap().token(), token);
-        assert!(!is_busy(b.election("x")).await);
-        assert_invalid(election.run("x".repeat(5000), async |_| ()).await, "value");
-    });
+    assert_eq!(leader.unwrap().unwrap().token(), token);
+    assert!(!is_busy(b.election("x")).await);
+    assert_invalid(election.run("x".repeat(5000), async |_| ()).await, "value");
 }
 
 #[test]
