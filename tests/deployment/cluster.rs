@@ -187,11 +187,13 @@ async fn a_frozen_shard_stalls_no_other() {
 async fn a_backlog_of_renewals_on_a_frozen_shard_stalls_no_other() {
     let cluster = Cluster::start();
     let client = Client::builder(cluster.url()).response_timeout(LONG).connect().await.unwrap();
-    let lease = Duration::from_secs(2);
+    let lease = Duration::from_secs(4);
     let safe = client.mutex(NAMES[1]).lock().lease(lease).await.unwrap();
     // More than are renewed at once, and each renewal waits for longer than the safe lease lasts.
     let crowd = (0..600).map(|number| client.simple_lock(format!("{{{}}}{number}", NAMES[0])));
-    let crowd = try_join_all(crowd.map(|lock| lock.lock().lease(8 * lease))).await.unwrap();
+    let crowd = try_join_all(crowd.map(|lock| lock.lock().lease(6 * lease))).await.unwrap();
+    // Or they would all be lost before their first renewal.
+    join_all(crowd.iter().map(await_trust)).await;
 
     let master = cluster.owner(&key(NAMES[0]));
     cluster.replica_of(master).server.freeze();

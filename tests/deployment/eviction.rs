@@ -1,13 +1,12 @@
 //! A server that is also a cache.
 
-use std::{
-    env,
-    time::{Duration, Instant},
-};
+use std::{env, time::Duration};
 
 use futures::future::try_join_all;
 use redbaton::{Client, ClientBuilder, ErrorKind, Lock, Outcome, Pipeline, Quorum};
-use redbaton_testkit::{Cluster, Process, Server, Twemproxy, eventually, eventually_blocking};
+use redbaton_testkit::{
+    Cluster, Process, Server, ServerClock, Twemproxy, eventually, eventually_blocking,
+};
 
 use crate::{
     acl::documented_rule,
@@ -475,12 +474,11 @@ async fn each_master_of_a_cluster_has_a_policy_and_a_sweep_of_its_own() {
 const NAMES: usize = 10_000;
 /// How many keys the cache has: 100,000 unless set.
 const OTHER_KEYS: &str = "REDBATON_TEST_OTHER_KEYS";
-const LEASE: Duration = Duration::from_secs(5);
 const VICTIMS_URL: &str = "REDBATON_TEST_VICTIMS_URL";
 
 async fn hold_until_killed(url: &str) {
     let client = patient(url).retention(BRIEF).connect().await.unwrap();
-    let lock = |name: usize| client.mutex(name.to_string()).lock().fixed_lease(LEASE).into_future();
+    let lock = |name: usize| client.mutex(name.to_string()).lock().lease(LONG).into_future();
     let guards = try_join_all((0..NAMES).map(lock)).await.unwrap();
     println!("holding {}", guards.len());
     std::future::pending().await
@@ -492,7 +490,9 @@ async fn a_killed_process_is_swept_once_from_among_many_keys() {
     if let Ok(url) = env::var(VICTIMS_URL) {
         return hold_until_killed(&url).await;
     }
-    let server = cache("volatile-lru");
+    let clock = ServerClock::new();
+    let server = clock.server().config(format!("maxmemory {LIMIT}")).start();
+    set_policy(&server, "volatile-lru");
     // The victim must not sweep, so that there is one pass to count.
     server.run(&["ACL", "SETUSER", "victim", "on", ">pw", "~*", "&*", "+@all", "-scan"]);
     let test = "eviction::a_killed_process_is_swept_once_from_among_many_keys";
@@ -500,14 +500,13 @@ async fn a_killed_process_is_swept_once_from_among_many_keys() {
     let victim = Process::spawn(Process::test_command(test).env(VICTIMS_URL, url));
     assert_eq!(victim.expect_line("holding"), NAMES.to_string());
     victim.kill();
-    let killed = Instant::now();
     let size = || server.query::<usize>(&["DBSIZE"]);
     assert_eq!(size(), NAMES + 2);
     assert!(server.info("db0").unwrap().contains("expires=0,"));
     let other_keys = env::var(OTHER_KEYS).map_or(100_000, |count| count.parse().unwrap());
     let fill = "for n = 1, ARGV[1] do redis.call('SET', 'cached:' .. n, '') end";
     server.run(&["EVAL", fill, "0", &other_keys.to_string()]);
-    tokio::time::sleep_until((killed + LEASE).into()).await;
+    clock.step(2 * LONG.as_millis() as i64, &[&server]);
 
     server.run(&["CONFIG", "RESETSTAT"]);
     let mut clients = Vec::new();
