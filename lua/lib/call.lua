@@ -35,16 +35,29 @@ local function now()
   return millis, micros
 end
 
-local texts = { [0] = '0', [1] = '1' }
+-- A batch repeats its numbers. For a lone operation the table would cost more than it saves.
+local texts = #KEYS > 3 and {}
 
--- Lua's own conversion keeps 14 digits, too few for a token. A batch repeats its numbers, hence the cache.
-local function text(number)
-  local cached = texts[number]
-  if not cached then
-    cached = string.format('%.0f', number)
-    texts[number] = cached
+-- Lua's own conversion keeps 14 digits, too few for a token. '%d' takes a third of the time of '%.0f', but only nine
+-- digits on a 32-bit server.
+local function text(value)
+  local digits = texts and texts[value]
+  if digits then
+    return digits
   end
-  return cached
+  local number = value + 0
+  if number % 1 ~= 0 or number < 0 or number > 4e15 then
+    digits = string.format('%.0f', number)
+  elseif number < 1e9 then
+    digits = string.format('%d', number)
+  else
+    local low = number % 1e9
+    digits = string.format('%d%09d', (number - low) / 1e9, low)
+  end
+  if texts then
+    texts[value] = digits
+  end
+  return digits
 end
 
 -- Has the key expire `linger` ms after it is last needed. Under a volatile policy a TTL would let the server evict it,

@@ -139,7 +139,7 @@ impl Registry {
         }
         Error::new(
             ErrorKind::Closed,
-            "the client is draining, and serves only an Owner that holds something",
+            "the client is draining, and serves only work that holds a lock already",
         )
     }
 

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-/// What the scripts of redbaton's own formats can `require`.
+/// What the scripts of redbaton's own formats can `require`, beside `lib/call`.
 pub(crate) const LIBRARY: Library = library!(
     "lock/lib/layout";
     "election/lib/leader",
-    "lib/call",
     "lock/lib/fast_enqueue",
     "lock/lib/fast_hand_off",
     "lock/lib/record",
@@ -62,22 +61,26 @@ pub(crate) use {library, lua};
 /// Redis has no `require`, so this supplies one. A module's body runs only when it is first
 /// required, which keeps an operation's common case from paying for the whole library.
 pub(crate) fn link(library: Library, operation: &str) -> String {
-    let mut source = String::from(
-        "local loaded, require = {}\n\
-         local function load_module(name)\n",
-    );
+    let mut branches = String::new();
     for Module { path, source: body } in library.modules {
         let name = path.rsplit('/').next().unwrap_or(path);
-        source.push_str(&format!("if name == '{name}' then\n{body}end\n"));
+        branches.push_str(&format!("if name == '{name}' then\n{body}end\n"));
     }
-    source.push_str(
-        "end\n\
+    // Most calls need no other module than `call`, and are spared the table and the loader.
+    let call = lua!("lib/call");
+    let mut source = format!(
+        "local loaded_call, loaded, require\n\
          require = function(name)\n\
-         loaded[name] = loaded[name] or load_module(name)\n\
+         if name == 'call' then\n\
+         loaded_call = loaded_call or (function()\n{call}end)()\n\
+         return loaded_call\n\
+         end\n\
+         loaded = loaded or {{}}\n\
+         loaded[name] = loaded[name] or (function()\n{branches}end)()\n\
          return loaded[name]\n\
-         end\n",
+         end\n\
+         {operation}"
     );
-    source.push_str(operation);
 
     // A definition ends before the next one, a comment or a blank line.
     let definitions = library.layout.split("\nlayout.").skip(1).filter_map(|text| {

@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub(in crate::redis) const FOREIGN_LIBRARY: Library = library!(
-    ; "lib/call", "lib/inbox", "foreign/lib/metadata", "foreign/lib/redisson", "foreign/lib/simple",
+    ; "lib/inbox", "foreign/lib/metadata", "foreign/lib/redisson", "foreign/lib/simple",
     "lib/policy",
 );
 

@@ -19,7 +19,6 @@ use crate::{
 
 pub(in crate::redis) const RED_LIBRARY: Library = library!(
     "red/layout";
-    "lib/call",
     "red/fast",
     "lib/inbox",
     "red/record",
