@@ -8,6 +8,7 @@
 pub(crate) mod suspend;
 #[cfg(test)]
 pub(crate) mod switching;
+mod ticker;
 pub(crate) mod watch;
 
 use std::{
@@ -26,6 +27,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
+
+pub(crate) use self::ticker::Ticker;
 
 /// The engine's mutex. In tests it is where a model checker switches threads.
 #[cfg(test)]

@@ -17,7 +17,7 @@ use super::{
     blocking::is_blocked,
     local_queue::LocalQueues,
     poller::Pollers,
-    registry::{Phase, Registry, SUSPEND_CHECK},
+    registry::{Phase, Registry, SUSPEND_CHECK, TICK},
     release::{Release, Releases},
     renewal_queue::RenewalQueue,
 };
@@ -80,7 +80,7 @@ impl Background {
         let can_suspend = !is_guest || env::is_simulated();
         let longest_sleep = if can_suspend { SUSPEND_CHECK } else { Duration::MAX };
         background.spawner.spawn(async move {
-            join(shared.registry.run_timers(longest_sleep), shared.registry.ticker.run()).await;
+            join(shared.registry.run_timers(longest_sleep), shared.registry.ticker.run(TICK)).await;
         });
         Ok(background)
     }

@@ -49,7 +49,6 @@ mod renewal;
 mod renewal_queue;
 #[cfg(test)]
 mod tests;
-mod ticker;
 mod wait;
 
 pub(crate) use self::{

@@ -14,9 +14,8 @@ use foldhash::fast::FixedState;
 use futures::future::BoxFuture;
 use tokio::sync::Notify;
 
-use super::ticker::Ticker;
 use crate::{
-    env::{self, Mutex},
+    env::{self, Mutex, Ticker},
     store::{Claim, Identity},
     values::{Error, ErrorKind, Result},
 };
@@ -26,6 +25,8 @@ const BURST: usize = 256;
 
 /// Timers stand still while the host is suspended, so the clock is read this often during a lease.
 pub(super) const SUSPEND_CHECK: Duration = Duration::from_millis(500);
+
+pub(super) const TICK: Duration = Duration::from_millis(50);
 
 /// A lease, as the background knows it. By its own type it would lead back here in a circle, and the
 /// proof that a guard is `Send` would use up the recursion limit of users' crates.
@@ -52,7 +53,8 @@ pub(super) struct Registry {
     /// A [`Phase`]. It is closed under `entries`, so that no claim is added after the close has listed them.
     phase: AtomicU8,
     phase_changed: Notify,
-    /// It also ticks at each change of phase.
+    /// Most waits are short, and a timer would cost more than they do. So a wait sets one only once it
+    /// has lasted until a tick. It also ticks at each change of phase.
     pub(super) ticker: Ticker,
     /// Notified when the last lease of a draining client ends.
     emptied: Notify,

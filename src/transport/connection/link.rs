@@ -4,7 +4,7 @@ use std::{
     collections::HashSet,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     Result,
-    env::{self, Task},
+    env::{self, Task, Ticker},
     transport::{
         fault::{Fault, failed, unavailable},
         message::{Call, CheckedLinks, ConnectionId, Response},
@@ -29,11 +29,17 @@ use crate::{
     },
 };
 
+/// Shorter than any usual response timeout.
+const STANDING_TIMER: Duration = Duration::from_millis(200);
+
 /// The connection closes with the last clone.
 #[derive(Clone)]
 pub(super) struct Link {
     connection: MultiplexedConnection,
     driver: Arc<Task>,
+    /// To set a timer that is earlier than all others, tokio wakes the thread that sleeps in its driver.
+    /// Each request's deadline would be such a timer, so a connection in use keeps an earlier one set.
+    standing_timer: Arc<Ticker>,
     pub kind: ServerKind,
     pub id: ConnectionId,
     peer: u64,
@@ -102,17 +108,21 @@ impl Link {
         let logins = keep_logged_in(host.clone(), connection.clone(), session.login);
         let server = host.clone();
         let peer = BuildHasherDefault::<DefaultHasher>::default().hash_one(&session.peer);
+        let standing_timer = Arc::new(Ticker::default());
+        let ticker = standing_timer.clone();
         let driver = env::spawn(async move {
             tokio::select! {
                 biased;
                 () = server.left(&session.peer) => {}
                 () = driver => {}
                 () = logins => {}
+                () = ticker.run(STANDING_TIMER) => {}
             }
         });
         Ok(Self {
             connection,
             driver: Arc::new(Task(driver)),
+            standing_timer,
             kind: session.kind,
             id: ConnectionId::next(),
             peer,
@@ -132,6 +142,7 @@ impl Link {
         request: LinkRequest<'_>,
         deadline: Instant,
     ) -> Result<Response, Fault> {
+        self.standing_timer.start();
         let reply = async {
             match (self.send(request.cmd, request).await?, request.script) {
                 (reply, Some(call)) if is_noscript(&reply) => {

@@ -1,7 +1,4 @@
-//! One timer for all of a client's young waits.
-//!
-//! Most waits are short, and a timer of their own would cost more than they do. So a wait sets one only
-//! once it has lasted until a tick.
+//! One timer for many users, which is set only while somebody wants it.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering::SeqCst},
@@ -10,23 +7,23 @@ use std::{
 
 use tokio::sync::{Notify, futures::Notified};
 
-use crate::env;
-
-const INTERVAL: Duration = Duration::from_millis(50);
-
 #[derive(Default)]
-pub(super) struct Ticker {
+pub(crate) struct Ticker {
     is_running: AtomicBool,
     wanted: Notify,
     ticked: Notify,
 }
 
 impl Ticker {
-    pub fn next_tick(&self) -> Notified<'_> {
-        let tick = self.ticked.notified();
+    pub fn start(&self) {
         if !self.is_running.load(SeqCst) && !self.is_running.swap(true, SeqCst) {
             self.wanted.notify_one();
         }
+    }
+
+    pub fn next_tick(&self) -> Notified<'_> {
+        let tick = self.ticked.notified();
+        self.start();
         tick
     }
 
@@ -35,11 +32,11 @@ impl Ticker {
         self.ticked.notify_waiters();
     }
 
-    /// It sleeps for as long as nobody waits.
-    pub async fn run(&self) {
+    /// It sleeps from each tick until the next start.
+    pub async fn run(&self, interval: Duration) {
         loop {
             self.wanted.notified().await;
-            env::sleep(INTERVAL).await;
+            super::sleep(interval).await;
             self.tick();
         }
     }
