@@ -37,6 +37,35 @@ pub(crate) struct Module {
     pub source: &'static str,
 }
 
+impl Module {
+    fn name(&self) -> &'static str {
+        self.path.rsplit('/').next().unwrap_or(self.path)
+    }
+
+    /// A `require` of a variable may mean any module.
+    fn is_required_in(&self, source: &str) -> bool {
+        let quoted = format!("'{}'", self.name());
+        let mut arguments = source.split("require(").skip(1);
+        arguments.any(|argument| argument.starts_with(&quoted) || !argument.starts_with('\''))
+    }
+}
+
+impl Library {
+    /// The others would only be more for the server to compile, keep and walk in each collection.
+    fn needed_by(self, roots: &[&str]) -> Vec<&'static Module> {
+        let mut needed = Vec::new();
+        let mut others = Vec::from_iter(self.modules);
+        let mut unread = roots.to_vec();
+        while let Some(source) = unread.pop() {
+            for module in others.extract_if(.., |module| module.is_required_in(source)) {
+                unread.push(module.source);
+                needed.push(module);
+            }
+        }
+        needed
+    }
+}
+
 /// The text of `lua/<path>.lua`.
 macro_rules! lua {
     ($path:literal) => {
@@ -61,13 +90,12 @@ pub(crate) use {library, lua};
 /// Redis has no `require`, so this supplies one. A module's body runs only when it is first
 /// required, which keeps an operation's common case from paying for the whole library.
 pub(crate) fn link(library: Library, operation: &str) -> String {
+    let call = lua!("lib/call");
     let mut branches = String::new();
-    for Module { path, source: body } in library.modules {
-        let name = path.rsplit('/').next().unwrap_or(path);
-        branches.push_str(&format!("if name == '{name}' then\n{body}end\n"));
+    for module in library.needed_by(&[operation, call]) {
+        branches.push_str(&format!("if name == '{}' then\n{}end\n", module.name(), module.source));
     }
     // Most calls need no other module than `call`, and are spared the table and the loader.
-    let call = lua!("lib/call");
     let mut source = format!(
         "local loaded_call, loaded, require\n\
          require = function(name)\n\

@@ -54,7 +54,7 @@ impl Limits {
         };
         changes.iter().fold(source, |source, (name, value)| {
             let definition = format!("local {name} = ");
-            assert!(source.contains(&definition), "{name}");
+            assert!(LIBRARY.modules.iter().any(|it| it.source.contains(&definition)), "{name}");
             source.replace(&definition, &format!("{definition}{value} -- "))
         })
     }
