@@ -79,7 +79,8 @@ async fn a_holder_is_seen_and_evicted(site: &Site, kind: Kind) {
         assert_eq!(entry.status().holders()[0].label(), Some("nightly run"));
     }
 
-    assert_eq!(theirs.force_unlock().await.unwrap().len(), members);
+    // A multi-lock that hears of one eviction frees its other member, perhaps before that is evicted.
+    assert!((1..=members).contains(&theirs.force_unlock().await.unwrap().len()));
 
     // Without a queue there is no inbox to tell, and the holder finds out when it renews.
     if !kind.has_queue() {
