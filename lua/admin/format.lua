@@ -4,8 +4,7 @@
 -- Replies  'format <its format, or - for other data>'
 
 local function read_format(key)
-  local format = redis.pcall('HGET', key, 'format')
-  return 'format ' .. (type(format) == 'string' and string.match(format, '^%l+/%d+$') or '-')
+  return 'format ' .. require('format')(key)
 end
 
 return require('call').each(read_format, 1, 0)

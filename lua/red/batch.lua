@@ -25,11 +25,7 @@ local function run(key, name, ...)
     return reply
   end
   local record = require('record').open(key)
-  if not record then
-    local format = redis.pcall('HGET', key, 'format')
-    return 'conflict ' .. (type(format) == 'string' and string.match(format, '^%l+/%d+$') or '-')
-  end
-  return require(name)(record, ...)
+  return record and require(name)(record, ...) or 'conflict ' .. require('format')(key)
 end
 
 local replies, at = { '' }, 4

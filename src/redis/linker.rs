@@ -22,6 +22,7 @@ pub(crate) const LIBRARY: Library = library!(
     "latch/lib/latch",
     "lib/policy",
     "lib/process",
+    "lib/format",
 );
 
 #[derive(Clone, Copy)]

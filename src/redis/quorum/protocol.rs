@@ -31,6 +31,7 @@ pub(in crate::redis) const RED_LIBRARY: Library = library!(
     "red/roster",
     "lib/policy",
     "lib/process",
+    "lib/format",
 );
 
 pub(in crate::redis) static SCRIPT: LazyLock<Script> =
