@@ -178,8 +178,7 @@ impl Engine {
     }
 
     pub fn is_draining(&self) -> bool {
-        self.background.has_forked()
-            || self.background.registry.check_before(Phase::Draining).is_err()
+        self.background.has_forked() || self.background.registry.has_reached(Phase::Draining)
     }
 
     /// It owns only the background, so it does not keep the client alive.

@@ -230,7 +230,7 @@ impl OwedRelease {
         let Background { releases, registry, .. } = &*self.background;
         if std::mem::take(&mut self.is_awaited)
             && releases.awaited.fetch_sub(1, Ordering::SeqCst) == 1
-            && registry.check_before(Phase::Draining).is_err()
+            && registry.has_reached(Phase::Draining)
         {
             releases.progress.notify_waiters();
         }
