@@ -97,6 +97,8 @@ impl NativeClaim {
         }
         let first = request.another();
         match self.send_commands(pipeline, &commands, execution, first, Way::Transaction).await {
+            // The script would meet it too, or succeed by chance and so have `MULTI` taken for refused.
+            Err(error) if error.is_refusal() => return Err(error),
             Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Server) => {}
             outcome => return outcome,
         }
