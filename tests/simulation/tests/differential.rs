@@ -20,7 +20,7 @@ struct Pair {
     messages: Connection,
     /// The real server's run id and replication id, each with ours.
     ids: [(String, String); 2],
-    _server: Server,
+    server: Server,
     clock: ServerClock,
 }
 
@@ -47,7 +47,7 @@ impl Pair {
                 str::from_utf8(&info).unwrap().lines().filter_map(|line| line.split_once(':'));
             (server.info(name).unwrap(), fields.find(|field| field.0 == name).unwrap().1.into())
         });
-        Self { instance, subscriber, time, connection, messages, ids, _server: server, clock }
+        Self { instance, subscriber, time, connection, messages, ids, server, clock }
     }
 
     /// Gives the reply, on which the two agree.
@@ -347,7 +347,10 @@ fn everyday_commands() {
         "ZADD k 1 a 2 b",
         "SADD k a b",
     ];
-    for commands in EVERYDAY {
+    // Redis 6.2 lets this overflow.
+    let is_old = pair.server.info("redis_version").unwrap().starts_with("6.");
+    let overflow = (!is_old).then_some(&"EXPIRE k 9223372036854775807");
+    for commands in EVERYDAY.iter().chain(overflow) {
         for filling in fillings {
             for command in ["DEL k", filling].into_iter().chain(commands.split("; ")) {
                 pair.ask(&words(command.split(' ')));
