@@ -216,7 +216,15 @@ impl Server {
     /// One field of `INFO`, such as `connected_clients`.
     #[track_caller]
     pub fn info(&self, name: &str) -> Option<String> {
-        field(&self.query::<String>(&["INFO", "everything"]), name)
+        let command = ["INFO", "everything"];
+        // A sentinel closes every client's connection when it gives the server a new role.
+        let text: String = match self.try_query(&command) {
+            Err(error) if error.is_connection_dropped() => self.query(&command),
+            reply => {
+                reply.unwrap_or_else(|error| panic!("INFO failed on {}: {error}", self.addr()))
+            }
+        };
+        field(&text, name)
     }
 
     /// Every key in database 0 but for the masters' markers, which never expire, sorted.
