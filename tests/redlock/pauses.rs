@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use redbaton::{ErrorKind, NodeCause, NodeFailure, Severity};
-use redbaton_testkit::{Direction, Server, within};
+use redbaton_testkit::{Server, within};
 
 use crate::{Masters, NEVER, Peer, SHORT, refuse_writes};
 
@@ -24,9 +24,7 @@ async fn paused(masters: &Masters) -> [Peer; 2] {
 
 /// Leaves the peer's votes on every node, as it waits for a reply that does not come.
 async fn cast_doomed_votes(masters: &Masters, peer: &Peer) {
-    // A reply that was still on its way would keep the vote from being sent.
-    peer.quorum.health().await.unwrap();
-    peer.links[2].silence(Direction::Replies);
+    peer.links[2].silence_replies_at("acquire");
     tokio::spawn(peer.lock.lock());
     masters.await_holding(&[0, 1, 2]).await;
 }

@@ -64,7 +64,7 @@ async fn a_failed_round_is_undone_where_its_grant_comes_late() {
     masters.await_holding(&[]).await;
     let _held = a.take().await;
 
-    b.links[4].silence(Direction::Replies);
+    b.links[4].silence_replies_at("acquire");
     assert!(b.attempt().await.unwrap().is_none());
     masters.await_holding(&[0, 1, 2, 4]).await;
     b.links[4].heal();

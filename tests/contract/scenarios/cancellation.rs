@@ -4,7 +4,7 @@ use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
 
 use futures::FutureExt;
 use redbaton::Lock;
-use redbaton_testkit::{Direction, Proxy, eventually};
+use redbaton_testkit::{Proxy, eventually};
 use tokio::time::timeout;
 
 use crate::harness::{SHORT, Site, Timing, is_busy, take};
@@ -30,7 +30,7 @@ pub async fn an_acquire_dropped_before_its_reply_holds_nothing(site: &Site) {
     let (a, b) = (site.peer(Timing::PATIENT).await, site.peer(Timing::PATIENT).await);
     a.warm_up().await;
     eventually("the lock is free", async || !is_taken(&b.lock).await).await;
-    a.route.each(|proxy| proxy.silence(Direction::Replies));
+    a.route.each(|proxy| proxy.silence_replies_at(site.name));
 
     tokio::select! {
         _ = a.lock.lock() => panic!("no reply can have arrived"),

@@ -111,6 +111,8 @@ impl Pump {
                 link.subscriber |= matches!(&*name, "SUBSCRIBE" | "SSUBSCRIBE" | "PSUBSCRIBE");
                 *state.commands.entry(name).or_default() += 1;
                 last |= state.lose_reply_to.take_if(|trap| springs(trap, whole)).is_some();
+                state.replies.silent |=
+                    state.silence_replies_at.take_if(|trap| springs(trap, whole)).is_some();
             });
             link.undelivered += commands;
             _ = queue.send(Chunk { bytes, due: Instant::now() + state.requests.delay, commands });

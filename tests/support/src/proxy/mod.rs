@@ -53,6 +53,7 @@ struct State {
     requests: Faults,
     replies: Faults,
     lose_reply_to: Option<Trap>,
+    silence_replies_at: Option<Trap>,
     turn_away: Option<String>,
     rewrites: Vec<Rewrite>,
     links: BTreeMap<usize, Link>,
@@ -67,7 +68,7 @@ struct Faults {
     silent: bool,
 }
 
-/// The request whose reply is to be lost.
+/// The request that a fault waits for.
 #[derive(Debug)]
 struct Trap {
     text: Vec<u8>,
@@ -148,6 +149,13 @@ impl Proxy {
         self.set(direction, |faults| faults.silent = true);
     }
 
+    /// Silences the replies once a request contains `text`. A client that waits for each reply before
+    /// it sends more, as a quorum does, gets that far whatever it is doing in the background.
+    pub fn silence_replies_at(&self, text: &str) {
+        let trap = Trap { text: text.as_bytes().to_vec(), left: 1 };
+        self.change(|state| state.silence_replies_at = Some(trap));
+    }
+
     /// Holds back requests on the connections that are open now. New connections work.
     pub fn hold_requests(&self) {
         self.change(|state| state.links.values_mut().for_each(|link| link.holding = true));
@@ -218,7 +226,9 @@ impl Proxy {
         self.cut_where(|link| link.mute);
         self.change(|state| {
             (state.requests, state.replies) = Default::default();
-            (state.lose_reply_to, state.turn_away) = (None, None);
+            state.lose_reply_to = None;
+            state.silence_replies_at = None;
+            state.turn_away = None;
             state.links.values_mut().for_each(|link| link.holding = false);
         });
         self.listen();
