@@ -7,6 +7,7 @@
 
 pub(crate) mod suspend;
 #[cfg(test)]
+#[path = "env/tests/switching.rs"]
 pub(crate) mod switching;
 mod ticker;
 pub(crate) mod watch;
@@ -44,7 +45,7 @@ pub(crate) fn now() -> Instant {
     }
 }
 
-/// For a time that is only shown. It is quicker than [`now`], and leaves out a suspend.
+/// For a timer, or a time that is only shown. It is quicker than [`now`], and leaves out a suspend.
 pub(crate) fn awake_now() -> tokio::time::Instant {
     tokio::time::Instant::now()
 }
