@@ -26,7 +26,8 @@ const BURST: usize = 256;
 /// Timers stand still while the host is suspended, so the clock is read this often during a lease.
 pub(super) const SUSPEND_CHECK: Duration = Duration::from_millis(500);
 
-pub(super) const TICK: Duration = Duration::from_millis(50);
+/// Longer than most waits in a queue, since a tick wakes every task that has begun to wait since the last.
+pub(super) const TICK: Duration = Duration::from_millis(500);
 
 /// A lease, as the background knows it. By its own type it would lead back here in a circle, and the
 /// proof that a guard is `Send` would use up the recursion limit of users' crates.
@@ -80,6 +81,8 @@ struct Entries {
     timers: BTreeMap<Timer, Arc<dyn Timed>>,
     /// When the timers' task wakes next by itself.
     wake_at: Option<Instant>,
+    /// When the timer that was set last was due.
+    last_due: Option<Instant>,
     snapshot: Snapshot,
     /// How many holds are on their way to a ticket. Their leases have ended already.
     detaching: usize,
@@ -272,6 +275,7 @@ impl Registry {
     /// The timers' task is woken only if it would oversleep, so a short hold costs no switch of threads.
     fn start_timer(&self, entries: &mut Entries, timer: Timer, lease: Arc<dyn Timed>) {
         entries.timers.insert(timer, lease);
+        entries.last_due = Some(timer.due);
         if entries.wake_at.is_none_or(|time| timer.due < time) {
             entries.wake_at = Some(timer.due);
             self.earlier.notify_one();
@@ -289,7 +293,8 @@ impl Registry {
         }
         // A time whose timer has gone is kept, or the next lock would wake the task again.
         let first = entries.timers.first_key_value().map(|(timer, _)| timer.due);
-        entries.wake_at = first.into_iter().chain(entries.wake_at.filter(|time| *time > now)).min();
+        let kept = entries.wake_at.into_iter().chain(entries.last_due).filter(|time| *time > now);
+        entries.wake_at = kept.chain(first).min();
         Due::Later(entries.wake_at)
     }
 }

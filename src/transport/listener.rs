@@ -134,12 +134,16 @@ async fn read(
     mut on_push: impl FnMut(Push<'_>) -> Result<()>,
 ) -> Result<Infallible> {
     let mut decoder = Default::default();
+    // To put one timer off costs far less than to set one for each message.
+    let mut silence = pin!(env::sleep(ping));
     loop {
         let mut next = pin!(redis::parse_redis_value_async(&mut decoder, &mut reader));
-        // The server's time starts with the ping, so a pause of this process is not held against it.
-        let reply = match env::timeout(ping, &mut next).await {
-            Ok(reply) => reply,
-            Err(_) => {
+        silence.as_mut().reset(env::awake_now() + ping);
+        let reply = tokio::select! {
+            biased;
+            reply = &mut next => reply,
+            // The server's time starts with the ping, so a pause of this process is not held against it.
+            () = &mut silence => {
                 let _ = pings.unbounded_send(redis::cmd("PING"));
                 let answer = env::timeout(ping.max(host.patience()), next).await;
                 answer.map_err(|_| unavailable(&host.address, "it did not answer a ping"))?

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::future::join_all;
+use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -100,7 +100,8 @@ impl Nodes {
     /// as this client holds a lock.
     async fn run(self: Arc<Self>) {
         let callers = self.all.iter().map(|node| Caller::run(&self, node));
-        let mut callers = pin!(join_all(callers));
+        // A reply then polls its own node's caller, where `join_all` would poll them all.
+        let mut callers = pin!(FuturesUnordered::from_iter(callers).collect::<()>());
         let subscribed = self.inbox.watch(&self.roster_key);
         loop {
             let due = async {
@@ -109,7 +110,7 @@ impl Nodes {
             };
             tokio::select! {
                 biased;
-                _ = &mut callers => return,
+                () = &mut callers => return,
                 () = subscribed.notified() => self.exchange_rosters(),
                 () = due => {
                     if self.holds.lock().values().any(|until| *until > env::now()) {
