@@ -2,7 +2,7 @@
 
 use std::{pin::pin, slice, sync::Arc};
 
-use futures::future::BoxFuture;
+use futures::{FutureExt, future::BoxFuture};
 
 use super::{
     contend::contend,
@@ -11,7 +11,7 @@ use super::{
     kind::Kind,
     local_queue::{Handoff, Position},
     multi::take_all,
-    named_lock::{LockSet, NamedLock},
+    named_lock::{LockSet, NamedLock, OnHold},
     reentry::OwnedLeases,
     registry::Phase,
     release::WITHDRAWAL_GRACE,
@@ -51,7 +51,8 @@ tokio::task_local! {
     pub(crate) static SCOPED_WORK: ();
 }
 
-/// An async fn would keep room for its arguments twice, and be copied into the caller's box.
+/// An async fn would keep room for its arguments twice, and be copied into the caller's box. The rarer
+/// steps have boxes of their own, since `malloc` is much slower from 1 KiB up.
 pub(crate) fn acquire(
     locks: LockSet,
     options: Options,
@@ -74,7 +75,7 @@ pub(crate) fn acquire(
             let work = pin!(async {
                 let outcome = match &locks {
                     LockSet::One(lock) => {
-                        take(lock, &lock.terms(&options)?, wait, owned).await.map(Holds::One)
+                        take(lock, &lock.terms(&options)?, &wait, owned).await.map(Holds::One)
                     }
                     LockSet::All(members) => {
                         Box::pin(take_all(members, &options, wait, owned)).await.map(Holds::All)
@@ -115,11 +116,40 @@ async fn flush(locks: &[NamedLock]) {
 pub(super) async fn take(
     lock: &NamedLock,
     terms: &Arc<Terms>,
-    wait: Wait,
+    wait: &Wait,
     owner: Option<&OwnedLeases>,
 ) -> Result<Hold> {
-    let explain = |error| lock.store.explain(error);
-    let reentered = match owner {
+    let hold = if let Some(reentry) = reenter(lock, terms, *wait, owner)? {
+        reentry.await
+    } else {
+        loop {
+            match take_anew(lock, terms, wait).await {
+                // The task ahead in the local queue has given up, and this one has longer.
+                Err(error)
+                    if error.is_outage()
+                        && wait.outlasts_outages(lock.background())
+                        && !wait.time_left().is_zero() => {}
+                outcome => break outcome,
+            }
+        }
+    };
+    let hold = hold.map_err(|error| lock.store.explain(error))?;
+    let hold = match &lock.on_hold {
+        Some(on_hold) => Box::pin(prepare(hold, &**on_hold, *wait)).await?,
+        None => hold,
+    };
+    hold.confirm(terms);
+    Ok(hold)
+}
+
+/// If the owner has the lock: a further hold, once the server has heard of it.
+fn reenter(
+    lock: &NamedLock,
+    terms: &Terms,
+    wait: Wait,
+    owner: Option<&OwnedLeases>,
+) -> Result<Option<BoxFuture<'static, Result<Hold>>>> {
+    let hold = match owner {
         Some(_) if lock.kind == Kind::Upgrade => {
             return Err(Error::invalid("an upgrade takes no owner: it belongs to its read"));
         }
@@ -127,29 +157,15 @@ pub(super) async fn take(
         Some(owner) if lock.kind != Kind::Ticket => owner.reenter(lock.identity(), terms)?,
         _ => None,
     };
-    let hold = match reentered {
-        Some(hold) => {
-            Box::pin(hold.register(terms.lease, wait)).await.map_err(explain)?;
-            hold
-        }
-        None => loop {
-            match take_anew(lock, terms, &wait).await {
-                // The task ahead in the local queue has given up, and this one has longer.
-                Err(error)
-                    if error.is_outage()
-                        && wait.outlasts_outages(lock.background())
-                        && !wait.time_left().is_zero() => {}
-                outcome => break outcome.map_err(explain)?,
-            }
-        },
-    };
-    if let Some(on_hold) = &lock.on_hold {
-        // It may have to put the hold back on a new master, which gets no further time.
-        let step = on_hold(&hold, wait.answered());
-        let server = Reachability::default();
-        Box::pin(lock.engine.await_reply(lock.identity(), wait.answered(), &server, step)).await?;
-    }
-    hold.confirm(terms);
+    let lease = terms.lease;
+    Ok(hold.map(|hold| async move { hold.register(lease, wait).await.map(|()| hold) }.boxed()))
+}
+
+async fn prepare(hold: Hold, on_hold: &OnHold, wait: Wait) -> Result<Hold> {
+    // It may have to put the hold back on a new master, which gets no further time.
+    let step = on_hold(&hold, wait.answered());
+    let server = Reachability::default();
+    hold.engine.await_reply(hold.identity(), wait.answered(), &server, step).await?;
     Ok(hold)
 }
 
@@ -170,10 +186,7 @@ async fn take_anew(lock: &NamedLock, terms: &Arc<Terms>, wait: &Wait) -> Result<
             Some(position) => match position.handoff().await {
                 Handoff::Turn(turn) => Some(turn),
                 Handoff::Hold(hold) => return Ok(hold),
-                Handoff::EarlyHold(hold) => {
-                    Box::pin(hold.wait_for_token()).await;
-                    return Ok(hold);
-                }
+                Handoff::EarlyHold(hold) => return Ok(Box::pin(hold.with_its_token()).await),
                 Handoff::Failed(error) => return Err(error),
             },
         };

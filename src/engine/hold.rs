@@ -338,7 +338,7 @@ impl Hold {
     }
 
     /// The last hold was not early, so this is a microsecond at most: far less than a timer's tick.
-    pub(super) async fn wait_for_token(&self) {
+    pub(super) async fn with_its_token(self) -> Self {
         let due = self.lease.token_time(self.run);
         if env::now() < due {
             yield_now().await;
@@ -346,6 +346,7 @@ impl Hold {
                 env::sleep_until(due).await;
             }
         }
+        self
     }
 
     /// Whether its owner holds the lock more than once.

@@ -1,14 +1,9 @@
 //! Local hand-off: the tasks of one client queue here, and only the first competes on the server.
 
-use std::{
-    borrow::Borrow,
-    collections::BTreeMap,
-    hash::{Hash, Hasher},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, hash::BuildHasher, sync::Arc, time::Duration};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::fast::RandomState;
+use hashbrown::{HashTable, hash_table::Entry};
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{
@@ -24,25 +19,22 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct LocalQueues(Mutex<Queues>);
+pub(super) struct LocalQueues {
+    tables: Mutex<Queues>,
+    hasher: RandomState,
+}
 
 #[derive(Default)]
 struct Queues {
     /// A queue is here exactly while a [`LocalTurn`] at it exists.
-    all: HashSet<Keyed>,
-    /// Those that have had a waiter, and where to report their number.
-    contended: HashMap<Keyed, Arc<dyn LockStore>>,
+    all: HashTable<Arc<LocalQueue>>,
+    /// Those that have had a waiter.
+    contended: HashTable<Arc<LocalQueue>>,
     is_reporting: bool,
 }
 
-#[derive(PartialEq, Eq, Hash)]
-struct QueueKey {
-    identity: Identity,
-    sharing: Sharing,
-}
-
 /// Why requests for one lock can share a queue.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq)]
 pub(super) enum Sharing {
     /// Any of them could use another's lease. The turn lasts as long as that lease.
     Lease(Arc<Terms>),
@@ -51,7 +43,10 @@ pub(super) enum Sharing {
 }
 
 pub(super) struct LocalQueue {
-    key: QueueKey,
+    store: Arc<dyn LockStore>,
+    sharing: Sharing,
+    /// That of the lock's name.
+    hash: u64,
     /// What the task whose turn it is hears, on behalf of those behind it.
     pub server: Reachability,
     /// Made for the first task that waits: most queues never have one.
@@ -110,16 +105,25 @@ impl LocalQueues {
         if ask == Ask::Try && matches!(sharing, Sharing::Polling(_)) {
             return None;
         }
-        let key = QueueKey { identity: store.identity().clone(), sharing };
-        let mut queues = self.0.lock();
-        let Some(queue) = queues.all.get(&key).map(|Keyed(queue)| queue.clone()) else {
-            let queue = Arc::new(LocalQueue {
-                key,
-                server: Reachability::default(),
-                waiters: Mutex::default(),
-            });
-            queues.all.insert(Keyed(queue.clone()));
-            return Some(Position::First(LocalTurn { queues: self.clone(), queue }));
+        let identity = store.identity();
+        let hash = self.hasher.hash_one(&identity.name);
+        let is_ours = |queue: &Arc<LocalQueue>| {
+            queue.store.identity() == identity && queue.sharing == sharing
+        };
+        let mut queues = self.tables.lock();
+        let queue = match queues.all.entry(hash, is_ours, |queue| queue.hash) {
+            Entry::Occupied(taken) => taken.get().clone(),
+            Entry::Vacant(free) => {
+                let queue = Arc::new(LocalQueue {
+                    store: store.clone(),
+                    sharing,
+                    hash,
+                    server: Reachability::default(),
+                    waiters: Mutex::default(),
+                });
+                free.insert(queue.clone());
+                return Some(Position::First(LocalTurn { queues: self.clone(), queue }));
+            }
         };
         if ask == Ask::Try {
             return None;
@@ -127,7 +131,7 @@ impl LocalQueues {
         let (sender, handoff) = oneshot::channel();
         let number = queue.waiters.lock().get_or_insert_default().push(sender);
         if number == 1 {
-            queues.contended.insert(Keyed(queue.clone()), store.clone());
+            queues.contended.insert_unique(hash, queue.clone(), |queue| queue.hash);
             if !std::mem::replace(&mut queues.is_reporting, true) {
                 drop(queues);
                 background.spawner.spawn(report(self.clone(), background.settings.heartbeat()));
@@ -139,14 +143,15 @@ impl LocalQueues {
     /// How many tasks wait for each lock. With `may_stop`, gives `None` if there is nothing to
     /// report, and the next waiter then starts another reporter.
     pub(super) fn count_waiters(&self, may_stop: bool) -> Option<BTreeMap<Identity, LocalWaiters>> {
-        let mut queues = self.0.lock();
+        let mut queues = self.tables.lock();
         let mut counts = BTreeMap::new();
-        for (Keyed(queue), store) in &queues.contended {
+        for queue in &queues.contended {
             let waiters = queue.waiters.lock();
             let Some(tasks) = waiters.as_ref().map(|waiters| &waiters.tasks) else { continue };
             let Some((_, first)) = tasks.first_key_value() else { continue };
-            let none = || LocalWaiters { store: store.clone(), count: 0, longest: Duration::ZERO };
-            let total = counts.entry(queue.key.identity.clone()).or_insert_with(none);
+            let none =
+                || LocalWaiters { store: queue.store.clone(), count: 0, longest: Duration::ZERO };
+            let total = counts.entry(queue.store.identity().clone()).or_insert_with(none);
             total.count += tasks.len();
             total.longest = total.longest.max(env::awake_now() - first.since);
         }
@@ -187,7 +192,7 @@ impl Position {
 
 impl LocalTurn {
     pub fn lasts_through_lease(&self) -> bool {
-        matches!(self.queue.key.sharing, Sharing::Lease(_))
+        matches!(self.queue.sharing, Sharing::Lease(_))
     }
 
     /// Takes the next task out of the queue.
@@ -205,11 +210,16 @@ impl LocalTurn {
 
 impl Drop for LocalTurn {
     fn drop(&mut self) {
-        let mut queues = self.queues.0.lock();
+        let mut queues = self.queues.tables.lock();
         let Some(next) = self.next() else {
-            queues.all.remove(&self.queue.key);
-            let _store = queues.contended.remove(&self.queue.key);
-            drop(queues);
+            let Queues { all, contended, .. } = &mut *queues;
+            for table in [all, contended] {
+                if let Ok(entry) =
+                    table.find_entry(self.queue.hash, |it| Arc::ptr_eq(it, &self.queue))
+                {
+                    entry.remove();
+                }
+            }
             return;
         };
         drop(queues);
@@ -225,26 +235,3 @@ impl Drop for LocalWaiter {
         let _sender = self.queue.waiters.lock().as_mut().and_then(|all| all.tasks.remove(&number));
     }
 }
-
-/// A queue that a set finds by its key.
-struct Keyed(Arc<LocalQueue>);
-
-impl Borrow<QueueKey> for Keyed {
-    fn borrow(&self) -> &QueueKey {
-        &self.0.key
-    }
-}
-
-impl Hash for Keyed {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.key.hash(state);
-    }
-}
-
-impl PartialEq for Keyed {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.key == other.0.key
-    }
-}
-
-impl Eq for Keyed {}

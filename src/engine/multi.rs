@@ -104,9 +104,10 @@ async fn take_in_order(
             return Err(busy(next.member.identity()));
         }
         let step = if holds.is_empty() { wait } else { wait.answered() };
+        let probe = step.probe();
         let in_turn = wait.ask == Ask::Try && holds.len() < TRIED_IN_TURN;
         let tries = wants.iter().skip(holds.len()).take(if in_turn { 1 } else { window });
-        let tries = tries.map(|want| take(want.member, &want.meanwhile, step.probe(), owner));
+        let tries = tries.map(|want| take(want.member, &want.meanwhile, &probe, owner));
         let mut obstacle = None;
         // tokio's budget would make each pass poll every reply and take only a few.
         for outcome in unconstrained(join_all(tries)).await {
@@ -126,7 +127,7 @@ async fn take_in_order(
                 return Err(error);
             }
             let step = if error.is_outage() { wait.unanswered() } else { wait.answered() };
-            holds.push(take(want.member, &want.meanwhile, step, owner).await?);
+            holds.push(take(want.member, &want.meanwhile, &step, owner).await?);
             window = WINDOW_AFTER_WAIT;
         }
     }

@@ -13,7 +13,10 @@ use foldhash::HashMap;
 use futures::future::BoxFuture;
 use tokio::sync::Notify;
 
-use super::{background::Background, door::Retries, registry::Phase, wait::Reachability};
+use super::{
+    background::Background, door::Retries, local_queue::LocalTurn, registry::Phase,
+    wait::Reachability,
+};
 use crate::{
     env::{self, Mutex},
     store::{Claim, Doubt, Identity, ReleaseArgs, Released},
@@ -56,8 +59,8 @@ struct OwedRelease {
     only_in: Option<Doubt>,
     /// By this long after the release began, the server has expired the claim by itself.
     longest_lease: Duration,
-    /// Dropped after the first attempt.
-    attached: Option<Box<dyn Send>>,
+    /// Passed on after the first attempt.
+    turn: Option<LocalTurn>,
     /// Its number in `Releases::unsent`.
     serial: Option<u64>,
     is_awaited: bool,
@@ -125,7 +128,7 @@ impl Release {
             args,
             last_call: None,
             only_in: None,
-            attached: None,
+            turn: None,
             serial: None,
             is_awaited: true,
         }))
@@ -144,10 +147,10 @@ impl Release {
         }
     }
 
-    /// Keeps `value` until the first attempt has ended.
-    pub fn attach(&mut self, value: impl Send + 'static) {
+    /// Keeps the next local task waiting until the first attempt has ended.
+    pub fn attach(&mut self, turn: LocalTurn) {
         if let Some(pending) = &mut self.0 {
-            pending.attached = Some(Box::new(value));
+            pending.turn = Some(turn);
         }
     }
 
@@ -250,7 +253,7 @@ impl OwedRelease {
             drop(unsent);
             releases.progress.notify_waiters();
         }
-        self.attached = None;
+        self.turn = None;
     }
 }
 

@@ -136,7 +136,7 @@ impl Server {
             let master = master.map_or_else(|| self.master(keys), Ok)?;
             let is_usable = |known: &Generation| known.pause.is_none_or(|end| now < end.at);
             let suffices = |it: &Generation| !needs_check && is_usable(it) && it.is_fresh_at(now);
-            let generation = match known.filter(is_usable) {
+            let generation = match known.filter(|known| is_usable(known)) {
                 Some(known) if !needs_check => known,
                 _ => Box::pin(master.check_until(suffices)).await?,
             };
@@ -197,14 +197,14 @@ impl Server {
         let master = self.master(keys).ok()?;
         let now = env::now();
         let is_fresh = |known: &Generation| known.is_fresh_at(now);
-        let generation = match master.for_lock(now).filter(is_fresh) {
+        let generation = match master.for_lock(now).filter(|known| is_fresh(known)) {
             Some(known) => known,
             // One check serves all who have waited long, where each would otherwise ask again.
             None => Box::pin(master.check_until(is_fresh)).await.ok()?,
         };
         let is_sound = generation.serial == last.0.load(SeqCst)
             && generation.open_since.is_some_and(|open| open <= heartbeat);
-        let trust = Trust { proofs: generation.proofs, confirmation: Confirmation::None };
+        let trust = Trust { proofs: generation.proofs.clone(), confirmation: Confirmation::None };
         is_sound.then_some(Grant { trust: Some(trust), ..offered })
     }
 

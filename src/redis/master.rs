@@ -49,7 +49,7 @@ pub(super) struct Master {
 
 #[derive(Default)]
 struct MasterState {
-    generation: Option<Generation>,
+    generation: Option<Arc<Generation>>,
     /// What tells that generation from the next.
     id: Option<GenerationId>,
     /// How many checks have begun, and which has ended last.
@@ -133,7 +133,7 @@ impl Master {
         master
     }
 
-    pub fn current(&self) -> Option<Generation> {
+    pub fn current(&self) -> Option<Arc<Generation>> {
         self.state.lock().generation.clone()
     }
 
@@ -141,7 +141,7 @@ impl Master {
     ///
     /// There is none while it is in doubt. A server that was demoted and promoted again would make a
     /// grant that is never accepted, and yet displaces a hold that is put back.
-    pub fn for_lock(&self, now: Instant) -> Option<Generation> {
+    pub fn for_lock(&self, now: Instant) -> Option<Arc<Generation>> {
         let mut state = self.state.lock();
         state.last_lock = Some(now);
         let current =
@@ -185,12 +185,15 @@ impl Master {
     }
 
     /// The generation as a check finds it that begins from now on.
-    pub async fn check(&self) -> Result<Generation> {
+    pub async fn check(&self) -> Result<Arc<Generation>> {
         self.check_until(|_| false).await
     }
 
     /// As [`check`](Self::check), but an earlier check will do if its result `suffices`.
-    pub async fn check_until(&self, suffices: impl Fn(&Generation) -> bool) -> Result<Generation> {
+    pub async fn check_until(
+        &self,
+        suffices: impl Fn(&Generation) -> bool,
+    ) -> Result<Arc<Generation>> {
         let (begun, ended) = {
             let state = self.state.lock();
             (state.begun, state.ended)
@@ -250,7 +253,7 @@ impl Master {
             let before = self.current().map(|it| it.serial);
             self.publish(topology, outcome);
             // No further proof prolongs the holds of a generation that has ended, even with no pause.
-            let is_news = |now: Generation| match before {
+            let is_news = |now: Arc<Generation>| match before {
                 Some(serial) => serial != now.serial,
                 None => now.pause.is_some(),
             };
@@ -315,6 +318,7 @@ impl MasterState {
         if self.id.as_ref() == Some(&id)
             && let Some(current) = &mut self.generation
         {
+            let current = Arc::make_mut(current);
             let mut proofs = current.proofs.lock();
             // What was assumed ahead, while there was no replica, ends once there is one.
             let earlier = proofs.replicated_at.min(Some(sent));
@@ -329,7 +333,7 @@ impl MasterState {
         }
         let has_name_moved = topology.is_behind_name() && old_peer != Some(links.peer);
         self.id = Some(id);
-        self.generation = Some(Generation {
+        self.generation = Some(Arc::new(Generation {
             serial: GENERATIONS.fetch_add(1, Ordering::Relaxed) + 1,
             proofs: Arc::new(Mutex::new(Proofs { proved_at: sent, replicated_at })),
             fresh_until: sent + FRESH,
@@ -340,7 +344,7 @@ impl MasterState {
             old_name_until: pause.filter(|_| has_name_moved).map(|_| now + FRESH + DNS_CACHE),
             replicas: marker.replicas,
             lacks_replica,
-        });
+        }));
         pause
     }
 }

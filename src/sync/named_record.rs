@@ -29,7 +29,7 @@ impl NamedRecord {
             engine: engine.clone(),
             server: native.server().clone(),
             identity,
-            keys: native.keys(),
+            keys: native.keys().clone(),
         })
     }
 

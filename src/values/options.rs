@@ -1,11 +1,6 @@
 //! Settings, a request's options, and the limits that both are checked against.
 
-use std::{
-    hash::{Hash, Hasher},
-    ops::RangeInclusive,
-    sync::Arc,
-    time::Duration,
-};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use super::{
     error::{Error, Result},
@@ -224,12 +219,5 @@ impl Terms {
     /// a grant that was made some time ago.
     pub fn is_plain(&self) -> bool {
         self.renewal == Renewal::Automatic && self.max_hold.is_none() && self.min_hold.is_none()
-    }
-}
-
-/// Requests for one lock seldom differ in anything else, so hashing the rest would be wasted.
-impl Hash for Terms {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.label.hash(state);
     }
 }

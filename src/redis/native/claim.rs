@@ -124,7 +124,7 @@ impl NativeClaim {
         let subscriptions = server.inbox.subscriptions();
         let stamp = (ask == Ask::Wait).then(|| server.inbox.stamp(sent));
         let info = server.client.info(terms.label.as_deref());
-        let seen = self.greatest_token(&keys);
+        let seen = self.greatest_token(keys);
         let generation = &self.generation;
         let is_ticket = id.serial == 0;
         let outlives = is_ticket || min_hold.is_some();
@@ -133,31 +133,31 @@ impl NativeClaim {
                 let permits = lock.permits;
                 let contended = stamp.is_some()
                     && mode == Mode::Exclusive
-                    && lock.native.heartbeats.is_running(&keys);
+                    && lock.native.heartbeats.is_running(keys);
                 let acquire =
                     Acquire { id, mode, lease, min_hold, permits, stamp, info, seen, contended };
-                server.call_granting(&keys, &acquire, request, generation, outlives).await?
+                server.call_granting(keys, &acquire, request, generation, outlives).await?
             }
             Some(&Predecessor::Read(GrantId { id: from, token })) => {
                 let upgrade = Upgrade { from, token, id, lease, min_hold, stamp, info, seen };
-                server.call_granting(&keys, &upgrade, request, generation, outlives).await?
+                server.call_granting(keys, &upgrade, request, generation, outlives).await?
             }
             Some(&Predecessor::Moving(GrantId { id: from, token }, min_hold_kept)) => {
                 let take_over =
                     TakeOver { from, token, id, mode, lease, min_hold, info, min_hold_kept, seen };
                 let (reply, trust) =
-                    server.call_granting(&keys, &take_over, request, generation, outlives).await?;
-                let grant = self.taken_over(&keys, sent, reply)?;
+                    server.call_granting(keys, &take_over, request, generation, outlives).await?;
+                let grant = self.taken_over(keys, sent, reply)?;
                 return Ok(Answer::Granted(Grant { trust, ..grant }));
             }
         };
         match reply {
             Acquired::Granted { token, left } => {
-                Ok(Answer::Granted(Grant { trust, ..self.grant(&keys, token, sent, left) }))
+                Ok(Answer::Granted(Grant { trust, ..self.grant(keys, token, sent, left) }))
             }
             Acquired::Queued { place, next_expiry } => {
                 let membership = Membership::join(&self, keys.clone(), place);
-                lock.native.expect_expiry(&keys, next_expiry);
+                lock.native.expect_expiry(keys, next_expiry);
                 // An offer may have been published while there was no subscription.
                 if server.inbox.subscriptions() != subscriptions {
                     self.expect_expiry(Duration::ZERO);
@@ -242,10 +242,10 @@ impl NativeClaim {
         let Some(token) = update.token else { return Ok(Validity::Lost) };
         let server = self.lock.server();
         let keys = self.lock.keys();
-        let renew = |plan| self.renew_as_planned(&keys, token, &update, plan);
-        let validity = server.call_renewing(&keys, &update, &self.generation, renew).await?;
+        let renew = |plan| self.renew_as_planned(keys, token, &update, plan);
+        let validity = server.call_renewing(keys, &update, &self.generation, renew).await?;
         if update.min_hold.is_some() && update.min_hold > self.terms.min_hold {
-            server.await_replicas(&keys).await;
+            server.await_replicas(keys).await;
         }
         Ok(validity)
     }
@@ -302,7 +302,7 @@ impl NativeClaim {
     async fn end(&self, args: ReleaseArgs) -> Result<Released> {
         let keys = self.lock.keys();
         if args.tokens_used > 0 {
-            self.note_token(&keys, self.grant_id().token.plus(args.tokens_used).into());
+            self.note_token(keys, self.grant_id().token.plus(args.tokens_used).into());
         }
         let release = ReleaseClaim {
             id: self.id,
@@ -313,14 +313,14 @@ impl NativeClaim {
         };
         let server = self.lock.server();
         let was_granted = self.token.load(Ordering::SeqCst) != 0;
-        Ok(match (server.call(&keys, &release).await?, args.unanswered_since) {
+        Ok(match (server.call(keys, &release).await?, args.unanswered_since) {
             (Ended::Released, _) => Released::Yes,
             (Ended::Forced, _) => Released::Forced,
             (Ended::Absent, Some(sent)) if !Box::pin(self.had_rival_before(sent)).await? => {
                 Released::Yes
             }
             (Ended::Absent, _)
-                if was_granted && server.has_forgotten(&keys, &self.generation).await =>
+                if was_granted && server.has_forgotten(keys, &self.generation).await =>
             {
                 Released::Yes
             }
@@ -395,7 +395,7 @@ impl Recipient for NativeClaim {
     }
 
     fn expect_expiry(&self, after: Duration) {
-        self.lock.native.expect_expiry(&self.lock.keys(), after);
+        self.lock.native.expect_expiry(self.lock.keys(), after);
     }
 }
 

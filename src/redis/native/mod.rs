@@ -37,6 +37,7 @@ pub(crate) struct Native {
 pub(crate) struct NativeLock {
     native: Arc<Native>,
     identity: Identity,
+    keys: Keys,
     /// For a semaphore, the size of its handle.
     permits: Option<u32>,
     /// Boxed, as there may be very many locks.
@@ -60,7 +61,8 @@ impl Native {
 
     pub fn lock(self: &Arc<Self>, name: &str, permits: Option<u32>) -> Arc<NativeLock> {
         let identity = self.server.identity(name);
-        Arc::new(NativeLock { native: self.clone(), identity, permits, predecessor: None })
+        let keys = Keys::new(&self.server.settings.prefix, name);
+        Arc::new(NativeLock { native: self.clone(), identity, keys, permits, predecessor: None })
     }
 
     /// The lock whose claim takes over the hold that a ticket stands for.
@@ -75,9 +77,8 @@ impl NativeLock {
         &self.native.server
     }
 
-    /// Made for each call, as a client may keep very many locks.
-    pub fn keys(&self) -> Keys {
-        Keys::new(&self.server().settings.prefix, &self.identity.name)
+    pub fn keys(&self) -> &Keys {
+        &self.keys
     }
 
     fn after(&self, predecessor: Predecessor) -> Arc<Self> {
@@ -108,7 +109,7 @@ impl LockStore for NativeLock {
     }
 
     fn pause(&self) -> BoxFuture<'_, Result<Option<Pause>>> {
-        Box::pin(async { self.server().read_pause(&self.keys()).await })
+        Box::pin(async { self.server().read_pause(self.keys()).await })
     }
 
     fn report_local_waiters(&self, count: usize, longest: Duration) -> BoxFuture<'_, Result<()>> {
@@ -118,7 +119,7 @@ impl LockStore for NativeLock {
     fn evict<'a>(&'a self, holder: &'a Holder) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
             let evict = Evict { id: &holder.id, mode: self.kind(), token: holder.token };
-            Ok(self.server().call(&self.keys(), &evict).await? == Ended::Forced)
+            Ok(self.server().call(self.keys(), &evict).await? == Ended::Forced)
         })
     }
 }
