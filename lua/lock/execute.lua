@@ -4,14 +4,20 @@
 -- id, token  the hold
 -- serial     rises with each call under this hold. The client makes one at a time
 -- revision   that of the hold count when the call was sent. A guard that goes raises it, which turns away its calls
--- plan       for each command, the length of each word, or '*' for the next long word. Then 'r' if it only reads or
---            else 'w', with a '-' if its reply is ignored. Spaces stand between all these
--- packed     the other words, end to end
--- long words one in each further argument
--- Replies    an array of the replies, 'oversized' (it ran, and its replies are past the limits), 'outdated', 'lost'.
---            If it ran before: 'executed <that array in RESP>', 'oversized', or 'forgotten' (they were not kept)
+-- plan       for each command up to the last write, its number of words, then 'r' if it only reads or else 'w', with
+--            a '-' if its reply is ignored
+-- last_reads the same for the commands after that, unless they follow this script in a transaction
+-- lengths    those of the words in `packed`, with a space after each
+-- packed     the last words end to end, where a server would not take that many arguments
+-- words      the others, one in each further argument
+-- Replies    'outdated', 'lost', or else the plan's outcome. That is an array of its replies, or 'oversized' (it ran,
+--            and they are past the limits). If it ran before: 'executed <that array in RESP>', 'oversized', or
+--            'forgotten' (they were not kept). With last reads, an array of the outcome and then their replies
+--
+-- The last reads are made anew for a repeat. The hold still stands and has made no later call, so nothing that it
+-- guards has changed.
 
-local FIRST_LONG_WORD = 10
+local FIRST_WORD = 12
 local MAX_BYTES, MAX_VALUES = 16 * 1024 * 1024, 100000
 local KEPT_BYTES = 1024 * 1024
 local EXACT = 2 ^ 53
@@ -21,7 +27,10 @@ local LENGTH_COMMANDS = {
   HGETALL = 'HLEN', HKEYS = 'HLEN', HVALS = 'HLEN',
 }
 
-local type, tonumber, unpack, sub = type, tonumber, unpack, string.sub
+local type, tonumber, unpack, run = type, tonumber, unpack, redis.pcall
+
+-- The packed words are added to the arguments, which spares a copy of the others.
+local words, next_word = ARGV, FIRST_WORD
 
 -- What the replies so far hold: the bytes of their strings, and the items of their arrays.
 local bytes, values = 0, 0
@@ -37,9 +46,9 @@ local function measure(list, first)
     local kind = type(item)
     if kind == 'string' then
       bytes = bytes + #item
-    elseif kind == 'number' and math.abs(item) >= EXACT then
+    elseif kind == 'number' and (item >= EXACT or item <= -EXACT) then
       list[index] = INEXACT
-    elseif kind == 'table' then
+    elseif kind == 'table' and item[1] ~= nil then
       values = values + #item
       if values <= MAX_VALUES then
         measure(item, 1)
@@ -49,13 +58,13 @@ local function measure(list, first)
 end
 
 -- The least number of values that a read will give. A script cannot stop a command, so it must know beforehand.
-local function least_values(words)
-  local length_command = LENGTH_COMMANDS[string.upper(words[1])]
-  if not length_command or #words > 5 or string.upper(words[5] or 'WITHSCORES') ~= 'WITHSCORES' then
+local function least_values(name, key, from, to, option, further_option)
+  local length_command = LENGTH_COMMANDS[string.upper(name)]
+  if not length_command or further_option or string.upper(option or 'WITHSCORES') ~= 'WITHSCORES' then
     return 0
   end
-  local length = redis.pcall(length_command, words[2])
-  local first, last = tonumber(words[3] or 0), tonumber(words[4] or -1)
+  local length = run(length_command, key)
+  local first, last = tonumber(from or 0), tonumber(to or -1)
   if type(length) ~= 'number' or not first or not last then
     return 0
   end
@@ -64,38 +73,36 @@ local function least_values(words)
   return last - first + 1
 end
 
--- As in a transaction, a command that fails does not stop the rest. Past a limit, only the writes still run.
-local function run_command(words, access, replies)
-  if access == 'r' and not is_oversized() and values + least_values(words) > MAX_VALUES then
-    values = math.huge
-  end
-  if not is_oversized() then
-    local reply = redis.pcall(unpack(words))
-    local is_ignored = #access > 1 and not (type(reply) == 'table' and reply.err)
-    replies[#replies + 1] = not is_ignored and reply or false
-    measure(replies, #replies)
-  elseif sub(access, 1, 1) == 'w' then
-    redis.pcall(unpack(words))
+local function add_packed_words(lengths, packed)
+  -- The first takes the place of the policy, which ends the arguments of every call.
+  local index, used = #words, 0
+  for length in string.gmatch(lengths, '%d+') do
+    words[index] = string.sub(packed, used + 1, used + length) -- luacheck: ignore 122
+    index, used = index + 1, used + length
   end
 end
 
-local function run_commands(plan, packed)
-  local replies, words = {}, {}
-  local packed_used, next_long_word = 0, FIRST_LONG_WORD
-  for step in string.gmatch(plan, '%S+') do
-    local length = tonumber(step)
-    if length then
-      words[#words + 1] = sub(packed, packed_used + 1, packed_used + length)
-      packed_used = packed_used + length
-    elseif step == '*' then
-      words[#words + 1] = ARGV[next_long_word]
-      next_long_word = next_long_word + 1
-    else
-      run_command(words, step, replies)
-      -- Emptied for the next command, since growing a new table costs as much as a command does.
-      for index = #words, 1, -1 do
-        words[index] = nil
+-- Appends the commands' replies. As in a transaction, one that fails does not stop the rest. Past a limit, only the
+-- writes still run.
+local function run_commands(plan, replies)
+  local count = #replies
+  for length, access, ignored in string.gmatch(plan, '(%d+)(%l)(%-?)') do
+    local first, last = next_word, next_word + length - 1
+    next_word = last + 1
+    if access == 'r' and not is_oversized() and values + least_values(unpack(words, first, last)) > MAX_VALUES then
+      values = math.huge
+    end
+    if not is_oversized() then
+      local reply = run(unpack(words, first, last))
+      count = count + 1
+      if ignored == '' or (type(reply) == 'table' and reply.err) then
+        replies[count] = reply
+        measure(replies, count)
+      else
+        replies[count] = false
       end
+    elseif access == 'w' then
+      run(unpack(words, first, last))
     end
   end
   return replies
@@ -105,8 +112,8 @@ local function line(text)
   return (string.gsub(text, '[\r\n]', ' ')) .. '\r\n'
 end
 
--- Making a string is what costs most in Lua, so those that stand between two values are made once.
-local string_heads = {}
+-- Making a string is what costs most in Lua, so those that recur are made once.
+local string_heads, status_lines = {}, {}
 
 -- Appends `list` in RESP to the `count` strings in `parts`, and gives their new count.
 local function encode(list, parts, count)
@@ -119,12 +126,19 @@ local function encode(list, parts, count)
       string_heads[#item] = string_heads[#item] or '$' .. #item .. '\r\n'
       parts[count + 1], parts[count + 2], parts[count + 3] = string_heads[#item], item, '\r\n'
       count = count + 3
-    elseif kind == 'table' and not item.err and not item.ok then
-      count = encode(item, parts, count)
-    else
+    elseif kind ~= 'table' then
       count = count + 1
-      parts[count] = kind == 'number' and string.format(':%.0f\r\n', item) or not item and '$-1\r\n'
-        or item.err and '-' .. line(item.err) or '+' .. line(item.ok)
+      -- '%d' is the quicker, but has only nine digits on a 32-bit server.
+      parts[count] = item and string.format(item < 1e9 and item > -1e9 and ':%d\r\n' or ':%.0f\r\n', item) or '$-1\r\n'
+    elseif item.ok then
+      status_lines[item.ok] = status_lines[item.ok] or '+' .. line(item.ok)
+      count = count + 1
+      parts[count] = status_lines[item.ok]
+    elseif item.err then
+      count = count + 1
+      parts[count] = '-' .. line(item.err)
+    else
+      count = encode(item, parts, count)
     end
   end
   return count
@@ -142,43 +156,66 @@ local function kept_form(head, replies)
   return #text <= #head + KEPT_BYTES and text or nil
 end
 
-local function execute(key, id, token, serial, revision, plan, packed)
-  if require('call').on_cluster then
-    -- On a migrating slot, a key that has expired since the server routed this call would fail only its own command.
-    redis.call('EXISTS', unpack(KEYS))
-  end
-  local record = require('record').open(key, 'exclusive')
-  if not record then
-    return 'lost'
-  end
-  -- Reading again does no harm, so the replies of a call that only reads need not be kept.
-  local has_writes = string.find(plan, 'w', 1, true)
-  local executed = redis.call('HGET', key, 'executed') or ''
-  local last_token, last_serial, reply_start = string.match(executed, '^(%d+) (%d+) ()')
-  if has_writes and last_token == token and last_serial == serial then
-    record:allow_when_full()
-    -- Written even when unchanged: WAIT vouches only for what its own connection wrote.
-    redis.call('HSET', key, 'executed', executed)
-    return sub(executed, reply_start)
-  end
-  local holder = record:live_holder(id, token)
-  if not holder or holder.mode ~= 'exclusive' then
-    return 'lost'
-  end
-  if holder.revision > tonumber(revision) or (last_token == token and tonumber(last_serial) > tonumber(serial)) then
-    return 'outdated'
-  end
-  -- This write comes first, so that a server which refuses writes refuses all the commands or none.
-  local head = token .. ' ' .. serial .. ' '
-  redis.call('HSET', key, 'executed', head .. 'forgotten')
-  -- That ends the short form of the state, so the release takes the path that deletes the replies.
-  record:save()
-  local replies = run_commands(plan, packed)
-  local kept = is_oversized() and head .. 'oversized' or has_writes and kept_form(head, replies)
+-- Runs the plan, and keeps its outcome in the record.
+local function run_once(key, head, plan)
+  local replies = run_commands(plan, {})
+  local kept = is_oversized() and head .. 'oversized' or kept_form(head, replies)
   if kept then
     redis.call('HSET', key, 'executed', kept)
   end
-  return is_oversized() and 'oversized' or replies
+  return replies
 end
 
-return execute(KEYS[1], unpack(ARGV, 4, FIRST_LONG_WORD - 1))
+local function skip_commands(plan)
+  for length in string.gmatch(plan, '%d+') do
+    next_word = next_word + length
+  end
+end
+
+-- Loading the modules would cost more than a short pipeline does, so the usual call needs none.
+local function execute(key, id, token, serial, revision, plan, last_reads, lengths, packed)
+  if ARGV[3] == '*' then
+    -- On a migrating slot, a key that has expired since the server routed this call would fail only its own command.
+    redis.call('EXISTS', unpack(KEYS))
+  end
+  local fields = run('HMGET', key, 'format', 'state', 'executed', layout.HOLDER .. id)
+  if fields.err and not string.find(fields.err, 'WRONGTYPE', 1, true) then
+    error(fields)
+  end
+  local format, state, executed, holder = unpack(fields)
+  local deadline, mode, its_token, _, _, its_revision, phase = string.match(holder or '', layout.HOLDER_PATTERN)
+  local time = redis.call('TIME')
+  if format ~= layout.LOCK or its_token ~= token or mode ~= 'exclusive' or phase == 'kept'
+    or tonumber(deadline) <= time[1] * 1000 + time[2] / 1000 then
+    return 'lost'
+  end
+  local last_token, last_serial, outcome_start = string.match(executed or '', '^(%d+) (%d+) ()')
+  local is_repeat = plan ~= '' and last_token == token and last_serial == serial
+  local head = token .. ' ' .. serial .. ' '
+  if is_repeat then
+    -- A full server refuses a script only if its first write can grow memory.
+    redis.call('HDEL', key, '')
+  elseif tonumber(its_revision) > tonumber(revision)
+    or (last_token == token and tonumber(last_serial) > tonumber(serial)) then
+    return 'outdated'
+  end
+  -- This write comes first, so that a server which refuses writes refuses all the commands or none. A repeat makes it
+  -- too: WAIT vouches only for what its own connection wrote.
+  redis.call('HSET', key, 'executed', is_repeat and executed or head .. 'forgotten')
+  if state == id then
+    -- That ends the short form of the state, so the release takes the path that deletes the replies.
+    require('record').open(key, 'exclusive'):save()
+  end
+  add_packed_words(lengths, packed)
+  local outcome = {}
+  if is_repeat then
+    outcome = string.sub(executed, outcome_start)
+    skip_commands(plan)
+  elseif plan ~= '' then
+    outcome = run_once(key, head, plan)
+  end
+  local reply = last_reads == '' and outcome or run_commands(last_reads, { outcome })
+  return is_oversized() and 'oversized' or reply
+end
+
+return execute(KEYS[1], unpack(ARGV, 4, FIRST_WORD - 1))

@@ -221,13 +221,14 @@ impl Guard {
     /// - On a Cluster or behind a proxy, every key needs the lock's hash tag, as
     ///   [`Client::tagged_key`](crate::Client::tagged_key) gives it.
     /// - A pipeline has up to 5,000 commands and arguments in all, and 8 MiB of them.
-    /// - A pipeline that only reads goes as a `MULTI`, and costs that and one short script. Any other
-    ///   runs in a script, as do reads behind a proxy or where `MULTI` is refused. That costs the server
-    ///   several times as much, and most for long replies, so read those in a call of their own.
-    /// - In a script, the replies that are not ignored hold up to 16 MiB and 100,000 values in all, and
-    ///   integers under 2^53. Past that every write still runs, and the call gives
+    /// - The commands up to the last write run in a script, which costs the server several times what
+    ///   `MULTI` does, and most for long values. The reads after that cost no more than in `MULTI`, so
+    ///   put reads last. Behind a proxy, or where `MULTI` is refused, they too run in the script.
+    /// - In the script, the replies that are not ignored hold up to 16 MiB and 100,000 values in all,
+    ///   and integers under 2^53. Past that every write still runs, and the call gives
     ///   [`Server`](ErrorKind::Server).
-    /// - A pipeline that writes, and whose replies are over 1 MiB, fails if it has to be re-sent.
+    /// - If the request has to be re-sent, the reads after the last write are made again. It fails if
+    ///   the other replies are over 1 MiB.
     ///
     /// # Errors
     ///

@@ -260,6 +260,40 @@ async fn reads_go_as_a_transaction_and_only_for_a_hold_that_stands() {
 }
 
 #[timed_test]
+async fn reads_after_the_last_write_pass_by_the_script_and_are_made_again_if_lost() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+    server.run(&["SETRANGE", "large", "2000000", "x"]);
+    let mut commands = pipe();
+    commands.get("counter").incr("counter", 1).get("counter").get("large");
+
+    for (count, multi) in [(1, "+multi"), (2, "-multi"), (3, "-multi")] {
+        server.run(&["ACL", "SETUSER", "default", multi]);
+        proxy.lose_reply_to("counter");
+        let (before, added, after, large): (Option<u32>, u32, u32, Vec<u8>) =
+            guard.execute(&commands).await.unwrap();
+        assert_eq!([before.unwrap_or(0) + 1, added, after], [count; 3]);
+        assert_eq!(large.len(), 2_000_001);
+    }
+    let transactions = server.info("cmdstat_exec").unwrap();
+    assert!(!transactions.starts_with("calls=0,"), "{transactions}");
+
+    server.run(&["DEL", "redbaton:{x}"]);
+    assert_eq!(failure(guard.execute::<()>(&commands).await), ErrorKind::Lost);
+    assert_eq!(server.query::<u32>(&["GET", "counter"]), 3);
+}
+
+#[timed_test]
+async fn a_read_that_the_transaction_refuses_leaves_the_writes_done_once() {
+    let Pair { a, server, .. } = pair().await;
+    let guard = a.mutex("x").lock().await.unwrap();
+    let commands = pipe().incr("n", 1).cmd("GET").arg(&["two", "keys"]).clone();
+    assert_eq!(failure(guard.execute::<()>(&commands).await), ErrorKind::Server);
+    assert_eq!(server.query::<u32>(&["GET", "n"]), 1);
+}
+
+#[timed_test]
 async fn an_ignored_reply_meets_no_limit_but_an_ignored_error_is_reported() {
     let Pair { a, server, .. } = pair().await;
     let guard = a.mutex("x").lock().await.unwrap();
@@ -439,7 +473,7 @@ async fn replies_too_large_to_keep_are_given_once_and_their_commands_not_repeate
     let proxy = Proxy::start(&server);
     let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
     server.run(&["SETRANGE", "large", "2000000", "x"]);
-    let commands = pipe().incr("counter", 1).ignore().get("large").clone();
+    let commands = pipe().get("large").incr("counter", 1).ignore().clone();
     assert_eq!(guard.execute::<(Vec<u8>,)>(&commands).await.unwrap().0.len(), 2_000_001);
 
     proxy.lose_reply_to("counter");

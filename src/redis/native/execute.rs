@@ -3,7 +3,8 @@
 //! They pass by the batcher, whose operations have a fixed number of keys and text for arguments.
 //!
 //! Replies cost the server several times as much when they pass through Lua. Reads do no harm if the
-//! hold has gone, so a pipeline that only reads goes beside the script, in one transaction with it.
+//! hold has gone, so those after the last write go beside the script, in one transaction with it. An
+//! earlier one cannot: if the call were sent again, it would see the writes.
 
 use std::{
     collections::BTreeSet,
@@ -17,7 +18,7 @@ use redis::Value;
 use super::{
     claim::NativeClaim,
     commands::{Commands, quote},
-    plan::{Plan, may_miss_a_key, only_reads},
+    plan::{Plan, may_miss_a_key, writes_end},
 };
 use crate::{
     env,
@@ -28,7 +29,7 @@ use crate::{
         script::millis,
     },
     store::{Executed, Execution, Executor, InFlight},
-    transport::{Call, Delivery, Response, Script, hash_tag},
+    transport::{Call, Delivery, Fault, Response, Script, hash_tag},
     values::{Error, ErrorKind, Pipeline, Replies, Result, wanted_replies},
 };
 
@@ -38,7 +39,7 @@ static EXECUTE: LazyLock<Script> =
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
     Script,
-    /// The script only checks the hold.
+    /// The script runs the commands up to the last write, and the rest follow it.
     Transaction,
 }
 
@@ -91,8 +92,9 @@ impl NativeClaim {
         let commands = Commands::of(pipeline)?;
         let native = &self.lock.native;
         // A proxy may hang up on `MULTI`.
-        let is_worthwhile = only_reads(&commands) && !native.server.topology.may_hide_shards();
-        if !is_worthwhile || native.refuses_multi.load(Relaxed) {
+        let lacks_multi =
+            native.server.topology.may_hide_shards() || native.refuses_multi.load(Relaxed);
+        if lacks_multi || writes_end(&commands.words) == commands.words.len() {
             return self.send_commands(pipeline, &commands, execution, request, Way::Script).await;
         }
         let first = request.another();
@@ -133,17 +135,8 @@ impl NativeClaim {
             serial.to_string(),
             revision.to_string(),
         ];
-        let Plan { plan, packed, long_words } = match way {
-            Way::Script => Plan::new(commands, &wanted_replies(pipeline)?),
-            Way::Transaction => Plan::default(),
-        };
-        let mut args: Vec<_> = head.iter().map(String::as_bytes).collect();
-        args.extend([plan.as_bytes(), &packed]);
-        args.extend(long_words);
-
         let own = self.lock.keys();
         let absent = format!("{}:absent", own.record());
-        args.push(server.eviction.argument(own.record().as_bytes(), env::now()));
         let mut keys = vec![own.record().as_bytes()];
         keys.extend(BTreeSet::from_iter(&commands.keys));
         // While its slot migrates, a script fails at a key that it has just removed. A call that
@@ -151,9 +144,21 @@ impl NativeClaim {
         if is_cluster && may_miss_a_key(commands)? {
             keys.push(absent.as_bytes());
         }
+        let writes_end = writes_end(&commands.words);
+        let in_script = if way == Way::Transaction { writes_end } else { commands.words.len() };
+        let Plan { plan, last_reads, lengths, packed, words } =
+            Plan::new(&commands.words[..in_script], &wanted_replies(pipeline)?, keys.len());
+        let mut args: Vec<_> = head.iter().map(String::as_bytes).collect();
+        args.extend([plan.as_bytes(), last_reads.as_bytes(), lengths.as_bytes(), &packed]);
+        args.extend(words);
+        args.push(server.eviction.argument(keys[0], env::now()));
+        let mut reads = Pipeline::new();
+        for read in pipeline.cmd_iter().skip(in_script) {
+            reads.add_command(read.clone());
+        }
         let elsewhere = self.key_elsewhere(commands);
         let names = if elsewhere.is_some() { 2 } else { 1 };
-        let reads = (way == Way::Transaction).then_some(pipeline);
+        let reads = (way == Way::Transaction).then_some(&reads);
         let call = Call { names, reads, ..Call::new(&EXECUTE, &keys, &args) };
 
         let batcher = server.batcher()?;
@@ -162,7 +167,12 @@ impl NativeClaim {
         let replication = server.replicas.map_or(Duration::ZERO, |it| it.timeout);
         let deadline = env::now() + settings.response_timeout + replication;
         let outcome = batcher.transport.eval(call, server.replicas, deadline).await;
-        if outcome.as_ref().err().is_none_or(|fault| fault.delivery == Delivery::NotRun) {
+        // If it is `MULTI` itself that was refused, the script after it has run all the same.
+        let may_run_alone = way == Way::Transaction && writes_end > 0;
+        let has_not_run = |fault: &Fault| {
+            fault.delivery == Delivery::NotRun && (!may_run_alone || fault.error.is_outage())
+        };
+        if outcome.as_ref().err().is_none_or(has_not_run) {
             request.answered();
         }
         let Response { reply, acknowledged, .. } = outcome.map_err(|fault| {
@@ -175,14 +185,7 @@ impl NativeClaim {
                 None => fault.error,
             }
         })?;
-        let reply = match reply {
-            Value::Array(mut ran) if way == Way::Transaction && !ran.is_empty() => {
-                let verdict = ran.remove(0);
-                if verdict.as_sequence().is_some() { Value::Array(ran) } else { verdict }
-            }
-            reply => reply,
-        };
-        let executed = parse(reply, commands.words.len())?;
+        let executed = parse(reply, writes_end, commands.words.len())?;
         if let Executed::Yes(_) = executed {
             server.check_acknowledged(acknowledged)?;
         }
@@ -190,9 +193,13 @@ impl NativeClaim {
     }
 }
 
-fn parse(reply: Value, commands: usize) -> Result<Executed> {
+fn parse(reply: Value, writes_end: usize, commands: usize) -> Result<Executed> {
+    let (outcome, last_reads) = match reply {
+        Value::Array(mut all) if writes_end < commands && !all.is_empty() => (all.remove(0), all),
+        outcome => (outcome, Vec::new()),
+    };
     let ran_but = |what| Error::new(ErrorKind::Server, format!("the commands ran, but {what}"));
-    let replies = match reply {
+    let replies = match outcome {
         Value::BulkString(text) => match &text[..] {
             b"outdated" => return Ok(Executed::Outdated),
             b"lost" => return Ok(Executed::Lost),
@@ -214,7 +221,10 @@ fn parse(reply: Value, commands: usize) -> Result<Executed> {
         replies => replies,
     };
     match replies {
-        Value::Array(replies) if replies.len() == commands => Ok(Executed::Yes(Replies(replies))),
+        Value::Array(mut replies) if replies.len() + last_reads.len() == commands => {
+            replies.extend(last_reads);
+            Ok(Executed::Yes(Replies(replies)))
+        }
         other => Err(malformed(&other)),
     }
 }

@@ -8,9 +8,8 @@ use std::collections::BTreeSet;
 use super::commands::{Commands, keys_of};
 use crate::values::Result;
 
-/// A word of this length gets an argument of its own, which spares the script a copy. The shorter
-/// ones share one, since ElastiCache Serverless takes only 3,999 arguments.
-const LONG_WORD: usize = 32 << 10;
+/// ElastiCache Serverless takes 3,999 arguments, and a call has a few beside its keys and words.
+const MAX_ARGUMENTS: usize = 3_950;
 
 const READS: &str = "DUMP EXISTS EXPIRETIME PEXPIRETIME PTTL TTL TYPE BITCOUNT BITFIELD_RO BITPOS \
     GET GETBIT GETRANGE LCS MGET STRLEN HEXISTS HGET HGETALL HKEYS HLEN HMGET HRANDFIELD HSCAN \
@@ -28,33 +27,37 @@ const ADDITIONS: &str = "APPEND DECR DECRBY GETSET INCR INCRBY INCRBYFLOAT MSET 
 #[derive(Default)]
 pub(super) struct Plan<'a> {
     pub plan: String,
+    pub last_reads: String,
+    pub lengths: String,
     pub packed: Vec<u8>,
-    pub long_words: Vec<&'a [u8]>,
+    pub words: Vec<&'a [u8]>,
 }
 
 impl<'a> Plan<'a> {
-    /// `wanted` has the positions of the commands whose replies are not ignored.
-    pub fn new(commands: &Commands<'a>, wanted: &BTreeSet<usize>) -> Self {
-        let mut arguments = Self::default();
-        for (position, words) in commands.words.iter().enumerate() {
-            for word in words {
-                if word.len() >= LONG_WORD {
-                    arguments.plan.push_str("* ");
-                    arguments.long_words.push(word);
-                } else {
-                    arguments.plan.push_str(&format!("{} ", word.len()));
-                    arguments.packed.extend_from_slice(word);
-                }
-            }
-            arguments.plan.push(if is_among(READS, words) { 'r' } else { 'w' });
-            arguments.plan.push_str(if wanted.contains(&position) { " " } else { "- " });
+    /// `wanted` has the positions of the commands whose replies are not ignored. `keys` is how many
+    /// the call declares.
+    pub fn new(commands: &[Vec<&'a [u8]>], wanted: &BTreeSet<usize>, keys: usize) -> Self {
+        let mut arguments = Self { words: commands.concat(), ..Self::default() };
+        let writes_end = writes_end(commands);
+        for (position, words) in commands.iter().enumerate() {
+            let access = if is_among(READS, words) { 'r' } else { 'w' };
+            let ignored = if wanted.contains(&position) { "" } else { "-" };
+            let plan =
+                if position < writes_end { &mut arguments.plan } else { &mut arguments.last_reads };
+            *plan += &format!("{}{access}{ignored}", words.len());
+        }
+        let room = MAX_ARGUMENTS.saturating_sub(keys).min(arguments.words.len());
+        for word in arguments.words.drain(room..) {
+            arguments.lengths += &format!("{} ", word.len());
+            arguments.packed.extend_from_slice(word);
         }
         arguments
     }
 }
 
-pub(super) fn only_reads(commands: &Commands<'_>) -> bool {
-    commands.words.iter().all(|words| is_among(READS, words))
+/// How many commands there are up to the last that writes.
+pub(super) fn writes_end(commands: &[Vec<&[u8]>]) -> usize {
+    commands.iter().rposition(|words| !is_among(READS, words)).map_or(0, |last| last + 1)
 }
 
 /// Whether a command names a key that an earlier one may have removed.
