@@ -1,7 +1,8 @@
--- Gives a TTL to a record that is no longer needed. Under a volatile policy, takes it from one that is.
+-- Gives a record that is no longer needed the TTL that it would have had, which may end it at once. Under a volatile
+-- policy, takes the TTL from one that is needed.
 --
 -- Keys     any key under the prefix, and the list that it would have as a lock
--- Replies  'done'
+-- Replies  'present', 'absent' (the key is not there now)
 
 local call = require('call')
 
@@ -9,20 +10,20 @@ local call = require('call')
 local RED_TOLERANCE = 1000
 
 local function sweep_key(key, needed_until)
-  local now = call.now()
-  if (call.policy == 'volatile' and needed_until > now) or redis.call('PTTL', key) == -1 then
-    call.expire(key, math.max(needed_until, now), call.retention)
+  if (call.policy == 'volatile' and needed_until > call.now()) or redis.call('PTTL', key) == -1 then
+    call.expire(key, needed_until, call.retention)
   end
 end
 
-local function sweep(key, list)
+local function sweep_record(key, list)
   local queue = require('queue').open(key, list)
   if queue then
-    sweep_key(key, queue.record:needed_until())
+    local record = queue.record
     if queue:claim_list() then
-      sweep_key(list, queue.record.last_deadline)
+      sweep_key(list, record.last_deadline)
     end
-    return 'done'
+    sweep_key(key, record.is_pinned and record:needed_until() or record.last_deadline)
+    return
   end
   local format, horizon, token, holder = unpack(redis.pcall('HMGET', key, 'format', 'horizon', 'token', 'holder'))
   if format == 'red/1' then
@@ -31,7 +32,11 @@ local function sweep(key, list)
   elseif format and tonumber(horizon or '') then
     sweep_key(key, tonumber(horizon))
   end
-  return 'done'
+end
+
+local function sweep(key, list)
+  sweep_record(key, list)
+  return redis.call('EXISTS', key) == 1 and 'present' or 'absent'
 end
 
 return call.each(sweep, 2, 0)

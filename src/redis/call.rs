@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     batcher::{Operation, RawReply},
-    eviction::evictable,
+    eviction::{SweepRecord, Swept, evictable},
     keys::Keys,
     reply::{Done, FromReply, Unfinished, conflict, reply},
     script::ScriptCall,
@@ -75,6 +75,9 @@ impl Server {
             let finished = raw.is_unfinished.then(|| self.finish(keys));
             let reply = match self.interpret::<S>(keys, raw) {
                 Err(error) if error.kind() == ErrorKind::Conflict => {
+                    if mem::take(&mut may_repeat) && Box::pin(self.remove_if_dead(keys)).await {
+                        continue;
+                    }
                     return Err(Box::pin(self.explain_conflict(keys)).await);
                 }
                 reply => reply?,
@@ -128,14 +131,25 @@ impl Server {
         outcome
     }
 
+    /// Where records have no TTL, the one in the way may be a dead client's. Says whether it has gone.
+    async fn remove_if_dead(self: &Arc<Self>, keys: &Keys) -> bool {
+        if !Keys::is_reserved(&self.settings.prefix, keys.record().as_bytes()) {
+            return false;
+        }
+        let keys = Keys::with_queue(keys.record());
+        matches!(self.ask(&keys, &SweepRecord {}).await, Ok(Swept::Absent))
+    }
+
     /// Asks what is in the way. That is seldom needed, so the scripts do not say.
     async fn explain_conflict(self: &Arc<Self>, keys: &Keys) -> Error {
-        let operation = self.operation(keys, &ReadFormat {}, &CallOptions::default());
-        let read = async {
-            let raw = self.batcher()?.start(operation).reply().await?;
-            RecordFormat::from_reply(&raw.value)
-        };
-        conflict(keys.record(), &read.await.map(|format| format.name).unwrap_or_default())
+        let format = self.ask(keys, &ReadFormat {}).await;
+        conflict(keys.record(), &format.map(|format| format.name).unwrap_or_default())
+    }
+
+    /// For a script that meets no conflict and leaves nothing unfinished.
+    async fn ask<S: ScriptCall>(self: &Arc<Self>, keys: &Keys, script: &S) -> Result<S::Reply> {
+        let operation = self.operation(keys, script, &CallOptions::default());
+        S::Reply::from_reply(&self.batcher()?.start(operation).reply().await?.value)
     }
 
     /// Goes on with unfinished work in the background. The result is cancelled when none is left.

@@ -12,7 +12,7 @@
 //! - **One client at a time sweeps a master,** from a cursor that they share.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Once},
     time::{Duration, Instant},
 };
@@ -25,7 +25,7 @@ use super::{
     inbox::Inbox,
     keys::Keys,
     master_check::marker_keys,
-    reply::{Done, FromReply, reply},
+    reply::{FromReply, reply},
     scan::{self, Scanned, scan},
     script::{ScriptCall, millis, script},
 };
@@ -48,6 +48,10 @@ const REST_PER_RECORD: Duration = Duration::from_micros(500);
 const LEFTOVER_CHECK: Duration = Duration::from_secs(30);
 const REST_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 const RECORDS_AT_ONCE: usize = 16;
+/// Nothing names a proxy's shards, so they are reached by this many numbered keys at most.
+const ROUTES: u64 = 1 << 14;
+/// With this many tried for each shard that was found, it is most unlikely that there is another.
+const ROUTES_PER_SHARD: usize = 64;
 
 /// What follows a marker's key in that of its master's sweep.
 pub(super) const SWEEP: &str = ":sweep";
@@ -63,8 +67,24 @@ script! {
 }
 
 script! {
-    struct SweepRecord {}
-    runs "sweep/record" on BothKeys -> Done;
+    struct IdentifyShard {}
+    runs "sweep/shard" on Record -> HiddenShard;
+}
+
+script! {
+    pub(super) struct SweepRecord {}
+    runs "sweep/record" on BothKeys -> Swept;
+}
+
+reply! {
+    struct HiddenShard = "shard" { run_id: String }
+}
+
+reply! {
+    pub(super) enum Swept {
+        "present" => Present,
+        "absent" => Absent,
+    }
 }
 
 reply! {
@@ -219,9 +239,6 @@ impl Eviction {
         };
         let key = marker + SWEEP;
         let pattern = Keys::pattern(&settings.prefix, "");
-        // Nothing names a proxy's shards, so each pass takes the one that a random key leads to.
-        let route =
-            transport.topology.may_hide_shards().then(|| format!("{key}:{}", env::random()));
         let mut progress = TakeTurn { from: String::new(), to: 0, cost: Duration::ZERO };
         loop {
             let cursor = match self.call(&[key.as_bytes()], progress).await? {
@@ -232,25 +249,63 @@ impl Eviction {
                     return Err(Error::new(ErrorKind::Denied, "PERSIST is refused"));
                 }
             };
-            let page = match (scan(transport, &node, cursor, &pattern, timeout).await, &route) {
-                (Err(error), Some(route)) if !error.is_outage() => {
-                    let scan = ScanShard { cursor, pattern: &pattern, count: scan::PAGE };
-                    self.call(&[route.as_bytes()], scan).await?
+            let page = match scan(transport, &node, cursor, &pattern, timeout).await {
+                Err(error) if !error.is_outage() && transport.topology.may_hide_shards() => {
+                    self.scan_behind_proxy(cursor, &pattern).await?
                 }
-                (outcome, _) => outcome?,
+                outcome => outcome?,
             };
             let ours = page.keys.len() as u32;
             let cost = ours * REST_PER_RECORD + scan::PAGE.saturating_sub(ours) * REST_PER_KEY;
-            let sweep_record = |key: String| async move {
-                let keys = Keys::of_lock_with(&key);
-                // One that fails is found again by the next pass.
-                let keys = [keys.record().as_bytes(), keys.second().as_bytes()];
-                let _ = self.call(&keys, SweepRecord {}).await;
-            };
+            // One that fails is found again by the next pass.
+            let sweep_record = |key: String| async move { drop(self.sweep_record(&key).await) };
             stream::iter(page.keys).for_each_concurrent(RECORDS_AT_ONCE, sweep_record).await;
             progress = TakeTurn { from: cursor.to_string(), to: page.cursor, cost };
             env::sleep(PAGE_GAP).await;
         }
+    }
+
+    pub async fn sweep_record(self: &Arc<Self>, key: &str) -> Result<Swept> {
+        let keys = Keys::of_lock_with(key);
+        self.call(&[keys.record().as_bytes(), keys.second().as_bytes()], SweepRecord {}).await
+    }
+
+    /// `SCAN` over one shard after another. Its cursor has a shard's own and the route there, so that
+    /// any client can go on from it.
+    async fn scan_behind_proxy(self: &Arc<Self>, cursor: u64, pattern: &str) -> Result<Scanned> {
+        let route = cursor % ROUTES;
+        let scan = ScanShard { cursor: cursor / ROUTES, pattern, count: scan::PAGE };
+        let page = self.call(&[self.route_key(route).as_bytes()], scan).await?;
+        let cursor = match page.cursor {
+            0 => self.next_route(route).await?.unwrap_or(0),
+            next => next.saturating_mul(ROUTES) | route,
+        };
+        Ok(Scanned { cursor, ..page })
+    }
+
+    /// The first route after `done` that leads to a shard to which no lower one does.
+    async fn next_route(self: &Arc<Self>, done: u64) -> Result<Option<u64>> {
+        let mut run_ids = BTreeSet::new();
+        for route in 0..ROUTES {
+            let shard = self.call(&[self.route_key(route).as_bytes()], IdentifyShard {}).await?;
+            // Without `INFO` the policy counts as volatile for good, so a later pass will do.
+            if shard.run_id.is_empty() {
+                let any = (env::random() * ROUTES as f64) as u64;
+                return Ok(Some(any).filter(|_| done == 0));
+            }
+            if run_ids.insert(shard.run_id) && route > done {
+                return Ok(Some(route));
+            }
+            if route as usize >= ROUTES_PER_SHARD * run_ids.len() {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Nothing is stored there. twemproxy's usual hash spreads keys badly if only their ends differ.
+    fn route_key(&self, route: u64) -> String {
+        format!("{}:master:{route}:route-to-a-shard", self.settings.prefix)
     }
 
     /// It passes by the batcher, which a quorum's node does not have.

@@ -409,6 +409,70 @@ async fn each_shard_behind_a_proxy_is_swept() {
 }
 
 #[tokio::test]
+async fn each_shard_behind_a_proxy_is_swept_after_a_change_of_policy() {
+    let proxy = Twemproxy::start_over([cache("volatile-lru"), cache("volatile-lru")]);
+    let shards = proxy.shards();
+    let client = patient(&proxy.url()).retention(BRIEF).connect().await.unwrap();
+    let detach =
+        async |name: usize| client.mutex(name.to_string()).lock().await?.detach(LONG).await;
+    try_join_all((0..20).map(detach)).await.unwrap();
+    let has_sweep = || shards.iter().any(|it| it.query(&["EXISTS", "redbaton:master:sweep"]));
+    eventually("a sweep has begun", async || has_sweep()).await;
+
+    for shard in shards {
+        set_policy(shard, "noeviction");
+    }
+
+    eventually("the sweep has ended", async || !has_sweep()).await;
+    for shard in shards {
+        let ttls: Vec<i64> = shard.keys().iter().map(|key| shard.query(&["PTTL", key])).collect();
+        assert!(!ttls.is_empty() && !ttls.contains(&NO_TTL), "{ttls:?}");
+    }
+}
+
+#[tokio::test]
+async fn each_shard_is_swept_behind_a_proxy_whose_shards_refuse_info() {
+    let proxy = Twemproxy::start_over([cache("volatile-lru"), cache("volatile-lru")]);
+    for shard in proxy.shards() {
+        shard.run(&["ACL", "SETUSER", "default", "-info"]);
+    }
+    leave_dead_records(&proxy.url(), 20).await;
+
+    let client = patient(&proxy.url()).retention(BRIEF).connect().await.unwrap();
+    client.mutex("other").status().await.unwrap();
+
+    let is_swept = |shard: &Server| shard.keys().is_empty();
+    eventually("they have gone", async || proxy.shards().iter().all(is_swept)).await;
+}
+
+#[tokio::test]
+async fn a_dead_record_gives_way_to_another_kind() {
+    let server = cache("volatile-lru");
+    // So that only the next use can find the records.
+    server.run(&["ACL", "SETUSER", "default", "-scan"]);
+    let client = forgetful(&server).connect().await.unwrap();
+    let _guard = client.mutex("held").lock().lease(LONG).await.unwrap();
+    client.semaphore("pinned", 1).set_permits(2).await.unwrap();
+    abandon(client.mutex("lock")).await;
+    abandon(client.mutex("red")).await;
+    abandon(client.semaphore("pool", 1)).await;
+    let _ = client.rate_limiter("rate", 1, BRIEF).try_acquire().await.unwrap();
+
+    let latch = client.count_down_latch("lock");
+    eventually("it is a latch", async || latch.try_set_count(1).await.is_ok()).await;
+    for name in ["pool", "rate"] {
+        eventually("it is a lock", async || client.mutex(name).try_lock().await.is_ok()).await;
+    }
+    let red = Quorum::new([client.clone()]).unwrap().red_lock("red");
+    eventually("it is a RedLock", async || red.try_lock().await.is_ok()).await;
+
+    for name in ["held", "pinned"] {
+        assert_fails(client.count_down_latch(name).count().await, ErrorKind::Conflict, &[name]);
+        assert_eq!(ttl(&server, name), NO_TTL);
+    }
+}
+
+#[tokio::test]
 async fn a_caller_that_finds_a_job_done_protects_its_mark() {
     let server = cache("noeviction");
     server.run(&["ACL", "SETUSER", "default", "-scan"]);

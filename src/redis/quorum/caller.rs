@@ -170,7 +170,12 @@ impl<'a> Caller<'a> {
                 process = Some(identified.await.map_err(unknown)?);
             }
             for (request, reply) in sent.iter().zip(&replies[1..]) {
-                self.deliver(request, Vote::parse(reply, &request.key), process.clone());
+                let vote = Vote::parse(reply, &request.key);
+                if vote.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict) {
+                    // What is in the way may be a dead client's, and the next request then succeeds.
+                    let _ = Box::pin(self.eviction.sweep_record(&request.key)).await;
+                }
+                self.deliver(request, vote, process.clone());
             }
             Ok(())
         };
