@@ -8,10 +8,11 @@
 -- Replies  'done', 'conflict' (the lock is released all the same)
 
 local call = require('call')
+local mark = require('mark')
 local text = call.text
 
-local function mark(key, id, run, period, span, began)
-  local signal, done_until, last = require('mark')(key)
+local function record_success(key, id, run, period, span, began)
+  local signal, done_until, last = mark.open(key)
   if not signal then
     return 'conflict'
   end
@@ -19,18 +20,19 @@ local function mark(key, id, run, period, span, began)
   local time = period > 0 and began or now
   local from = period > 0 and math.floor(time / period) * period or time
   local deadline = from + period + span
-  local is_repeat = signal:get('marked:by') == id
+  -- A clock that is set back by less than the span still finds the job done.
+  local valid_from = text(math.max(from - span, 0))
+  local is_repeat = mark.earlier_reply(signal, 'calls:complete', id)
   local is_outdated = last and last > time or not last and done_until > deadline
   signal:keep_until(math.max(deadline, now) + call.retention)
-  signal:put('marked:by', signal.expires, id)
+  mark.note_reply(signal, 'calls:complete', id, 'done')
   if run ~= '' and not is_repeat then
     local latest = math.max(deadline, tonumber(signal:get('keys:latest') or 0))
-    signal:put('key:' .. run, deadline, text(deadline))
+    signal:put('key:' .. run, deadline, valid_from .. ' ' .. text(deadline))
     signal:put('keys:latest', latest, text(latest))
   elseif not is_repeat and not is_outdated then
     state = text(deadline)
-    -- A clock that is set back by less than the span still finds the job done.
-    signal:put('run:last', signal.expires, text(math.max(from - span, 0)) .. ' ' .. text(time) .. ' ' .. state)
+    signal:put('run:last', signal.expires, valid_from .. ' ' .. text(time) .. ' ' .. state)
   end
   signal:save(state)
   return 'done'
@@ -39,7 +41,7 @@ end
 local function complete(key, list, mark_key, id, spent, doubt, run, period, span, began)
   -- A full server refuses a script only if its first write can grow memory.
   redis.pcall('HDEL', key, '')
-  local reply = mark(mark_key, id, run, tonumber(period), tonumber(span), tonumber(began))
+  local reply = record_success(mark_key, id, run, tonumber(period), tonumber(span), tonumber(began))
   local queue = require('queue').open(key, list, 'exclusive')
   local holder = queue and queue.record:holder(id)
   if not queue or (not holder and doubt == '0') then

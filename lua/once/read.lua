@@ -6,9 +6,10 @@
 -- Replies  'once <done until> <server time>', both in ms; 'conflict'
 
 local call = require('call')
+local mark = require('mark')
 
 local function read(key, run, period, span)
-  local signal, done_until, time = require('mark')(key)
+  local signal, done_until, time = mark.open(key)
   if not signal then
     return 'conflict'
   end
@@ -17,7 +18,7 @@ local function read(key, run, period, span)
     redis.pcall('PERSIST', key)
   end
   if run ~= '' then
-    done_until = tonumber(signal:get('key:' .. run) or 0)
+    done_until = mark.key_done_until(signal, run)
   elseif period == '0' and span == '0' then
     done_until = math.max(done_until, tonumber(signal:get('keys:latest') or 0))
   elseif time then

@@ -7,6 +7,7 @@
 -- Replies  'reset 1' if something was done, 'reset 0', 'conflict'
 
 local call = require('call')
+local mark = require('mark')
 local Signal = require('signal')
 
 -- Until when some key is done. A large record is not read, and keeps the time that it has.
@@ -20,27 +21,29 @@ local function latest_key(signal)
 end
 
 local function reset(key, id, run, memory)
-  local signal, done_until = require('mark')(key)
+  local signal, done_until = mark.open(key)
   if not signal then
     return 'conflict'
   end
-  local now, reply = call.now(), signal:get('reset:' .. id)
+  local now, reply = call.now(), mark.earlier_reply(signal, 'calls:reset', id)
   if not reply then
     local was_done, latest = done_until > now or signal:get('keys:latest'), 0
     if run ~= '' then
-      was_done = signal:get('key:' .. run)
+      was_done = mark.key_done_until(signal, run) > now
       redis.call('HDEL', key, 'key:' .. run)
       latest = latest_key(signal)
       signal:put('keys:latest', latest, call.text(latest))
     end
     if run == '' or math.max(latest, done_until) <= now then
-      local marked_by = signal:get('marked:by')
+      local completes, resets = signal:get('calls:complete'), signal:get('calls:reset')
       redis.call('DEL', key)
       signal = Signal.open(key, 'once/1')
-      signal:put('marked:by', now + memory, marked_by or '')
+      signal:put('calls:complete', now + memory, completes or ';')
+      signal:put('calls:reset', now + memory, resets or ';')
     end
     reply = was_done and 'reset 1' or 'reset 0'
-    signal:put('reset:' .. id, now + memory, reply)
+    signal:keep_until(now + memory)
+    mark.note_reply(signal, 'calls:reset', id, reply)
   end
   signal:save(signal.state or '0')
   return reply

@@ -240,7 +240,8 @@ fn a_run_while_the_clock_was_a_year_ahead_blocks_nothing() {
     let server = clock.server().start();
     run(async {
         let client = connect(&server.url()).await;
-        let jobs = [client.once("x").every(720 * NEVER), client.once("y")];
+        let keyed = client.once("z").key("monday").remember(72 * NEVER);
+        let jobs = [client.once("x").every(720 * NEVER), client.once("y"), keyed];
         for step in [YEAR, -YEAR] {
             clock.step(step, &[&server]);
             for job in &jobs {
@@ -251,7 +252,10 @@ fn a_run_while_the_clock_was_a_year_ahead_blocks_nothing() {
             }
         }
         clock.step(-3_600_000, &[&server]);
-        assert_eq!(succeed(&jobs[1]).await, Outcome::Done);
+        assert_eq!(
+            [succeed(&jobs[1]).await, succeed(&jobs[2]).await],
+            [Outcome::Done, Outcome::Done]
+        );
     });
 }
 

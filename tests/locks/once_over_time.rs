@@ -150,3 +150,29 @@ async fn a_caller_that_waits_sits_out_an_outage() {
 
     assert!(waiting.await.unwrap());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_sent_again_after_another_of_its_kind_takes_effect_once() {
+    let server = Server::new();
+    let client = server.client();
+    let ours = client.once("x").key("a");
+    let theirs = server.client().once("x");
+    let [same, other] = ["a", "b"].map(|key| theirs.clone().key(key));
+    let Turn::Yours(job) = ours.begin().await.unwrap() else { panic!("it has run") };
+
+    server.lose_next_reply(&client);
+    let (completed, ()) = tokio::join!(job.complete(), async {
+        sleep(SECOND / 10).await;
+        assert!(runs(&other).await && same.reset().await.unwrap());
+    });
+    completed.unwrap();
+    assert!(runs(&same).await);
+
+    server.lose_next_reply(&client);
+    let (reset, ()) = tokio::join!(ours.reset(), async {
+        sleep(SECOND / 10).await;
+        assert!(theirs.reset().await.unwrap() && runs(&same).await);
+    });
+    assert!(reset.unwrap());
+    assert!(!runs(&same).await);
+}

@@ -3,10 +3,9 @@
 --
 -- run:last     '<valid from> <time> <state>': when the last success began, or without a period when it ended. It
 --              counts only while the state is the same, and callers apply their own period or span to it
--- key:<text>   the time until which that key is done
--- keys:latest  the latest of those times, for `status`
--- marked:by    the claim that last completed, which turns away its repeat
--- reset:<id>   the reply to that reset
+-- key:<text>   '<valid from> <done until>' for that key
+-- keys:latest  the latest time until which a key is done, for `status`
+-- calls:complete, calls:reset  ';<id> <reply>' for the latest calls of that script, which turns away their repeats
 --
 -- A mark is ignored if it is valid from over a minute ahead, since the clock was then wrong. Without 'run:last', that
 -- time is 30 days before the state.
@@ -18,9 +17,18 @@ local SLACK = 60000
 -- No mark that lacks `run:last` was ever made for longer.
 local THIRTY_DAYS = 30 * 24 * 3600 * 1000
 
+-- Some forty calls. One field holds them, so that a reset can keep them without reading a large record.
+local CALL_BYTES = 2048
+
+local mark = {}
+
+local function is_from_future(valid_from)
+  return tonumber(valid_from) > call.now() + SLACK
+end
+
 -- Gives the record, until when the job without a key is done, and the time of that run if it is known.
 -- Gives nil when the key holds something else.
-return function(key)
+function mark.open(key)
   local signal = require('signal').open(key, 'once/1')
   if not signal then
     return nil
@@ -31,8 +39,28 @@ return function(key)
   if described ~= signal.state then
     from, time = done_until - THIRTY_DAYS, nil
   end
-  if tonumber(from) > call.now() + SLACK then
+  if is_from_future(from) then
     return signal, 0
   end
   return signal, done_until, time and tonumber(time)
 end
+
+function mark.key_done_until(signal, run)
+  local from, done_until = string.match(signal:get('key:' .. run) or '0 0', '^(%d+) (%d+)$')
+  return is_from_future(from) and 0 or tonumber(done_until)
+end
+
+-- What this call was answered before, if it is a repeat.
+function mark.earlier_reply(signal, field, id)
+  local calls = signal:get(field) or ''
+  local _, id_end = string.find(calls, ';' .. id .. ' ', 1, true)
+  return id_end and string.match(calls, '^([^;]*);', id_end + 1)
+end
+
+-- Remembers a call for as long as the record stays.
+function mark.note_reply(signal, field, id, reply)
+  local calls = ';' .. id .. ' ' .. reply .. (signal:get(field) or ';')
+  signal:put(field, signal.expires, string.sub(calls, 1, CALL_BYTES))
+end
+
+return mark
