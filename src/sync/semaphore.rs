@@ -1,5 +1,7 @@
 //! The counting semaphore.
 
+use std::time::Duration;
+
 use super::{guard::Guard, lock::Lock, named_record::NamedRecord, request::Request};
 use crate::{
     engine::{Hold, LockSet, NamedLock},
@@ -16,7 +18,7 @@ script! {
 }
 
 script! {
-    struct Resize { id: ClaimId, permits: u32, pinned: bool }
+    struct Resize { id: ClaimId, permits: u32, pinned: bool, memory: Duration }
     runs "semaphore/resize" on BothKeys -> Done;
 }
 
@@ -119,19 +121,20 @@ impl Semaphore {
     /// [`status`](Self::status).
     pub async fn set_permits(&self, permits: u32) -> Result<()> {
         check_permits(permits.max(1))?;
-        let id = self.record.server.client.next_id();
-        self.record.call_durably(Resize { id, permits, pinned: true }).await.map(drop)
+        self.record.call_durably(Resize { pinned: true, ..self.resize(permits) }).await.map(drop)
     }
 
     /// Undoes [`set_permits`](Self::set_permits): the size becomes this handle's own, and is
     /// forgotten when the semaphore is idle.
     pub async fn reset_permits(&self) -> Result<()> {
         check_permits(self.permits)?;
-        let id = self.record.server.client.next_id();
-        self.record
-            .call_durably(Resize { id, permits: self.permits, pinned: false })
-            .await
-            .map(drop)
+        self.record.call_durably(self.resize(self.permits)).await.map(drop)
+    }
+
+    fn resize(&self, permits: u32) -> Resize {
+        let server = &self.record.server;
+        let memory = server.settings.repeat_window();
+        Resize { id: server.client.next_id(), permits, pinned: false, memory }
     }
 
     fn locks(&self, permits: u32) -> LockSet {

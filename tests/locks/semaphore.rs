@@ -169,6 +169,28 @@ async fn a_late_resize_does_not_undo_a_later_one() {
     assert_eq!(semaphore.available().await.unwrap(), 4);
 }
 
+#[cfg(feature = "testing")]
+#[tokio::test(start_paused = true)]
+async fn a_resize_that_is_sent_again_after_the_retention_does_not_undo_a_later_one() {
+    let server = redbaton::testing::Server::new();
+    let connect = || server.client_builder().retention(SHORT / 20).connect();
+    let client = connect().await.unwrap();
+    let ours = client.semaphore("x", 1);
+    let theirs = connect().await.unwrap().semaphore("x", 1);
+    ours.set_permits(2).await.unwrap();
+
+    server.lose_next_reply(&client);
+    let (resized, ()) = tokio::join!(ours.set_permits(3), async {
+        sleep(SHORT / 20).await;
+        assert_eq!(theirs.available().await.unwrap(), 3);
+        theirs.reset_permits().await.unwrap();
+        theirs.acquire().await.unwrap().unlock().await.unwrap();
+    });
+
+    resized.unwrap();
+    assert_eq!(theirs.available().await.unwrap(), 1);
+}
+
 #[timed_test]
 async fn a_size_of_zero_pauses_the_work() {
     let Pair { a, b, server: _server } = pair().await;
@@ -191,7 +213,9 @@ async fn a_size_of_zero_pauses_the_work() {
 #[timed_test]
 async fn a_size_that_was_set_outlasts_idleness_until_it_is_reset() {
     let server = Server::start();
-    let client = patient(&server.url()).retention(SHORT / 10).connect().await.unwrap();
+    // A change of size is remembered for three response timeouts.
+    let builder = patient(&server.url()).retention(SHORT / 10).response_timeout(SHORT);
+    let client = builder.connect().await.unwrap();
     let (set, unset) = (client.semaphore("set", 2), client.semaphore("unset", 2));
     set.set_permits(5).await.unwrap();
     for semaphore in [&set, &unset] {

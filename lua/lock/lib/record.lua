@@ -20,6 +20,7 @@
 -- cleanup          '<expiry> <purge> <token> <started> <fields read> <cursor>': how far cleanup.lua has come
 -- permits          a semaphore's size
 -- pinned           '1' if an operator set that size
+-- resized          when the tombstone of the last change of that size expires
 -- disputed         '<lower at> <raise at>': when a handle with a lower or a greater size may replace it
 -- overfull         '1' while restored holds keep a semaphore over its size
 
@@ -262,8 +263,8 @@ function Record:uncount_holder(holder)
 end
 
 -- Leaves a tombstone, which turns away a late acquire under this id. The first reason stands.
-function Record:add_tombstone(id, reason)
-  local expiry = call.now() + call.retention
+function Record:add_tombstone(id, reason, memory)
+  local expiry = call.now() + (memory or call.retention)
   redis.call('HSETNX', self.key, layout.TOMBSTONE .. id, text(expiry) .. ' ' .. reason)
   self.purge = earlier(self.purge, expiry)
 end
@@ -277,7 +278,10 @@ end
 -- The key stays for the retention after this time.
 function Record:needed_until()
   local now = call.now()
-  return self.is_pinned and now + TEN_YEARS - call.retention or math.max(self.last_deadline, now)
+  -- The tombstone of a resize can be needed for longer than the retention.
+  local resized = self.permits and self.purge > 0 and redis.call('HGET', self.key, 'resized') or 0
+  local kept_until = self.is_pinned and now + TEN_YEARS or tonumber(resized)
+  return math.max(self.last_deadline, now, kept_until - call.retention)
 end
 
 -- Writes the summary back and sets the expiry.

@@ -146,7 +146,7 @@ impl Request {
             Self::TakeOver { from, token, .. } => {
                 words![from, token, id, mode, lease, min_hold, INFO, "unlock", 0]
             }
-            Self::Resize { permits, .. } => words![id, permits, 0],
+            Self::Resize { permits, .. } => words![id, permits, 0, super::reference::RETENTION],
         }
     }
 }
