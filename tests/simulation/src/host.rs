@@ -137,7 +137,7 @@ impl Drop for Host {
     }
 }
 
-fn connect(id: ClientId, world: &SharedWorld, plan: &Plan) -> Service {
+pub fn connect(id: ClientId, world: &SharedWorld, plan: &Plan) -> Service {
     let urls = world.lock().urls();
     let mut clients = urls.iter().map(|url| {
         let world = world.clone();

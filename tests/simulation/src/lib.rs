@@ -55,6 +55,8 @@ mod host;
 mod judge;
 mod nemesis;
 mod plan;
+#[cfg(test)]
+mod promoted_again;
 mod run;
 mod world;
 
