@@ -172,8 +172,8 @@ impl Environment for Machine {
     }
 
     fn server_time(&self) -> Option<Duration> {
-        use FaultKind::{StepServerClockBack, StepServerClockForward};
-        let steps = [StepServerClockBack, StepServerClockForward];
+        use FaultKind::{StepServerClockBack, StepServerClockForward, YearAhead};
+        let steps = [StepServerClockBack, StepServerClockForward, YearAhead];
         let is_steady = !steps.iter().any(|step| self.shared.plan.faults.contains(step));
         let world = self.world.lock();
         is_steady.then(|| world.nodes[0].clock.read(world.now))

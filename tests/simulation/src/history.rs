@@ -139,6 +139,9 @@ impl fmt::Display for Line {
             Note::Event(event) => write!(f, "{event:?}"),
             Note::Stalled(span) => write!(f, "waited for nothing since {}", Millis(span.from)),
             Note::Suspect(span, what) => write!(f, "{what}, since {}", Millis(span.from)),
+            Note::Access(access, value, span) => {
+                write!(f, "{access:?} {value:?} from {} to {}", Millis(span.from), Millis(span.to))
+            }
             Note::Remark(text) => f.write_str(text),
         }
     }

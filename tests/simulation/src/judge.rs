@@ -11,12 +11,13 @@
 //! | Deadlines | A timed call never says `Busy` early, nor `Unavailable` where there is no outage limit. It ends within 3 ms of its timeout and the allowances for a first answer and for leaving the queue |
 //! | Progress and cancel safety | Without faults, nobody is overtaken, and no lock that is waited for stays free for more than a few round trips or one retry interval. A crashed client costs one lease or waiter timeout. Once faults heal, every task gets in again |
 //! | The other synchronizers | A watcher never sees an older leader after a newer one. No `execute` runs twice, halfway or for a stale holder. A lowered size applies, and one from `set_permits` wins over every handle's. A deleted latch is unset, and its waiters hear so at once unless it had reached zero. Only a failover or an old snapshot that loses the notification itself lets a waiter sleep on. No window admits more than a rate limiter allows, even of waiters that wake late, and dropped waits do not leave it idle |
-//! | Jobs | By the server's clock, a job starts neither before its period nor twice in it, and no period is skipped. It is done only by a success on the caller's own terms or with its key, and not after a `reset`. It keeps its wait through an outage, and a success is not given up within a lease |
+//! | Jobs | By the server's clock, a job starts neither before its period nor twice in it, and no period is skipped. It is done only by a success on the caller's own terms or with its key, and not after a `reset`. It keeps its wait through an outage, and a success is not given up within a lease. A success while the clock was a year ahead blocks nothing |
+//! | Resets and sizes | A `reset`, a success and a `set_permits` take effect before they return, and at most once however often they are sent |
 //! | Recovery | Outside those gaps, a native hold that has a second left is never lost while it is in use. Only a fault starts a pause, which lasts 3 s after a first failover or a slot's move, and otherwise about one lease |
 //! | Following the servers | A client that has used one master never connects to an earlier one |
 //! | No litter | With the clients still open, every key but the markers expires and no more scripts are called. A closed client has no connection |
 //!
-//! CI runs 27 seeds, and a few more for each bug that the library has had
+//! CI runs 31 seeds, and a few more for each bug that the library has had
 //! (`tests/simulation/tests/regressions.rs`).
 
 use std::{collections::BTreeMap, fmt::Write, time::Duration};
@@ -31,6 +32,7 @@ use redbaton_torture::{
 use crate::{
     clock::ms,
     history::{Item, Line},
+    operator::unexplained_changes,
     plan::{FaultKind, Plan},
     world::FAILOVER_PAUSE,
 };
@@ -135,6 +137,7 @@ fn verdict(plan: &Plan, lines: &[Line], length: usize) -> Verdict {
     }
     let complaints = lines[..length].iter().filter_map(|line| complaint(plan, lines, line));
     verdict.violations.extend(complaints);
+    verdict.violations.extend(unexplained_changes(lines, length));
     verdict
 }
 
@@ -174,7 +177,7 @@ fn longest_pause(plan: &Plan, lines: &[Line], time: Time) -> Duration {
         _ if kind.is_failover() && failovers > 1 => FAILOVER_PAUSE.max(plan.lease + ms(1_000)),
         // A server tells its uptime in whole seconds.
         _ if kind.is_restart() || kind == Reboot => FAILOVER_PAUSE.max(plan.lease + ms(1_000)),
-        FlushAll | StepServerClockForward => plan.lease,
+        FlushAll | StepServerClockForward | YearAhead => plan.lease,
         // It may evict the marker.
         FillCache if plan.refuses_locks() => plan.lease,
         _ if kind.is_failover() || kind == MigrateSlot => FAILOVER_PAUSE,

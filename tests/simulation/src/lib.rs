@@ -14,7 +14,8 @@
 //! The seeds from 1,000,000,000 on have a fourth: light work for 30 seconds under bursts of failovers and restarts,
 //! with clients that wait for no replica. From 2,000,000,000 on, a few such faults strike a deployment that is full
 //! of holders. Those from 900,000,000 run on servers that other keys fill, and that evict what their policy
-//! permits.
+//! permits. Those from 800,000,000 reset jobs and rate limiters and set a semaphore's size under faults, or run
+//! jobs while the servers' clock is at times a year ahead.
 //!
 //! | | |
 //! |---|---|
@@ -44,7 +45,6 @@
 //! - How real sentinels and cluster nodes agree. The simulation decides who is master, and tells each node at a
 //!   random time.
 //! - Blocking calls, which only the torture suite's tasks make, and `describe`, `diagnose` and `health`.
-//! - `set_permits` and `reset` under faults, and a server's clock that is far ahead and is then put right.
 //! - TLS, logins, name lookups and proxies.
 
 mod cache;
@@ -54,6 +54,7 @@ mod history;
 mod host;
 mod judge;
 mod nemesis;
+mod operator;
 mod plan;
 #[cfg(test)]
 mod promoted_again;
@@ -65,6 +66,7 @@ pub use redbaton_torture::workload::Kind;
 pub use self::{
     cache::CACHE_SEEDS,
     judge::Outcome,
+    operator::OPERATOR_SEEDS,
     plan::{FIRST_RECOVERY_SEED, FaultKind, Plan, Regime, Topology},
     run::{run, run_and_capture},
     world::Command,

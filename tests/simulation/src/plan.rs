@@ -8,6 +8,7 @@ use redbaton_torture::workload::{Habits, Kind, Settings};
 
 use crate::{
     clock::{TICK, ms},
+    operator::OPERATOR_SEEDS,
     world::{FAILOVER_PAUSE, FRESH},
 };
 
@@ -60,6 +61,8 @@ pub enum FaultKind {
     StepClientClock,
     StepServerClockBack,
     StepServerClockForward,
+    /// The servers' clock is a year ahead, and is then put right.
+    YearAhead,
     RefuseWrites,
     /// One node of a quorum refuses writes from now on.
     RefuseWritesForGood,
@@ -148,8 +151,8 @@ impl FaultKind {
         match self {
             // Only the seeds about recovery are long enough, and they add it.
             Self::CutOff => false,
-            // The seeds about caches add it.
-            Self::FillCache => false,
+            // The seeds about caches and about operators add them.
+            Self::FillCache | Self::YearAhead => false,
             // Tokens rise only if the clock steps back by less than an outage that loses data.
             Self::StepServerClockBack => regime == Regime::Safe,
             Self::StepServerClockForward | Self::ForceUnlock => regime == Regime::Lossy,
@@ -249,6 +252,7 @@ impl Plan {
         match rng.u8(..5) {
             _ if seed >= FIRST_BRIEF_SEED => plan.about_recovery(rng).briefly(),
             _ if seed >= FIRST_RECOVERY_SEED => plan.about_recovery(rng),
+            _ if OPERATOR_SEEDS.contains(&seed) => plan.about_operators(rng),
             0 | 1 => plan.on_many_names(rng),
             2 => plan.with_long_holds(rng),
             _ => plan,

@@ -21,6 +21,7 @@ use crate::{
     host::Host,
     judge::{Outcome, judge},
     nemesis::{Nemesis, Scene},
+    operator::OPERATOR_SEEDS,
     plan::Plan,
     world::{Command, World},
 };
@@ -86,7 +87,9 @@ fn check_litter(scene: &mut Scene, plan: &Plan, recorder: &Recorder) {
         (plan.longest_claim().max(LATCH_TTL) + 2 * plan.retention + ms(1_000)).mul_f64(1.01);
     let limit = limit + plan.sweep_delay().unwrap_or_default();
     let is_tidy = |scene: &Scene| {
-        scene.world.lock().keys().iter().all(|key| is_marker(key) || plan.may_leave(key))
+        // Those seeds store what is meant to outlast the run.
+        OPERATOR_SEEDS.contains(&plan.seed)
+            || scene.world.lock().keys().iter().all(|key| is_marker(key) || plan.may_leave(key))
     };
     if !run_until(scene, STRIDE, limit, is_tidy) {
         let keys = scene.world.lock().keys();

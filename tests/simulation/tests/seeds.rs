@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use redbaton_simulation::{CACHE_SEEDS, FIRST_RECOVERY_SEED, Plan, Topology, run};
+use redbaton_simulation::{CACHE_SEEDS, FIRST_RECOVERY_SEED, OPERATOR_SEEDS, Plan, Topology, run};
 
 fn history(seed: u64) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -84,6 +84,13 @@ fn the_first_seeds_about_recovery_keep_the_guarantees() {
 fn the_first_seeds_on_a_full_cache_keep_the_guarantees() {
     let plans = || CACHE_SEEDS.map(Plan::draw).filter(is_contended);
     for plan in plans().take(3).chain(plans().find(Plan::refuses_locks)) {
+        run(&plan).failure().inspect(|failure| panic!("{failure}"));
+    }
+}
+
+#[test]
+fn the_first_seeds_about_operators_keep_the_guarantees() {
+    for plan in OPERATOR_SEEDS.map(Plan::draw).take(4) {
         run(&plan).failure().inspect(|failure| panic!("{failure}"));
     }
 }

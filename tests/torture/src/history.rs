@@ -121,8 +121,26 @@ pub enum Note {
     Stalled(Span),
     /// Something that only a fault within this time can explain.
     Suspect(Span, String),
+    /// What a call did with a value on the server, at some moment within this time.
+    Access(Access, Value, Span),
     /// Only for the reader.
     Remark(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Saw,
+    /// It may have set the value, but no more than once.
+    SetOnce,
+    /// It may have set the value with each of its attempts.
+    Set,
+}
+
+/// Something that a synchronizer stores, such as its size. A job has one for each key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Value {
+    pub key: Option<&'static str>,
+    pub number: u32,
 }
 
 /// Which of the guarantees' assumptions a fault breaks. Each level includes those before it.

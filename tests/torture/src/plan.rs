@@ -46,7 +46,8 @@ impl Topology {
         match kind {
             Kind::Red => self == Self::Quorum,
             // Their tasks must see those of every client, as only the simulation's do.
-            Kind::Once | Kind::Rate => false,
+            Kind::Once | Kind::Schedule | Kind::Rate => false,
+            Kind::ResetJob | Kind::ResetLimiter | Kind::Resize => false,
             _ if kind.is_homemade() => self == Self::Standalone,
             _ => self != Self::Quorum,
         }

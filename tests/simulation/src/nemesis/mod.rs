@@ -148,6 +148,7 @@ impl Nemesis {
             ForceUnlock => self.force_unlock(scene),
             StepServerClockBack => self.step_clock_back(&mut scene.world.lock()),
             StepServerClockForward => self.step_clock_forward(&mut scene.world.lock()),
+            YearAhead => self.set_clock_a_year_ahead(&mut scene.world.lock(), until),
             RefuseWrites => self.refuse_writes(&mut scene.world.lock(), until),
             FlushScripts => self.flush_scripts(&mut scene.world.lock()),
             RefuseWritesForGood => self.refuse_writes_for_good(&mut scene.world.lock()),

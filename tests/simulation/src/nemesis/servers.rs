@@ -100,6 +100,20 @@ impl Nemesis {
         })
     }
 
+    pub(super) fn set_clock_a_year_ahead(
+        &mut self,
+        world: &mut World,
+        until: Duration,
+    ) -> Option<Strike> {
+        const YEAR: Duration = Duration::from_secs(365 * 24 * 3_600);
+        self.begin_change(until)?;
+        world.nodes.iter_mut().for_each(|node| node.clock.origin += YEAR);
+        self.change_world_at(until, |world| {
+            world.nodes.iter_mut().for_each(|node| node.clock.origin -= YEAR);
+        });
+        Some(Strike { what: "on every node".into(), until, harm: Harm::Holds })
+    }
+
     pub(super) fn refuse_writes(&mut self, world: &mut World, until: Duration) -> Option<Strike> {
         use Refusal::*;
         let node = self.some_master(world);

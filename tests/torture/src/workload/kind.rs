@@ -24,6 +24,15 @@ pub enum Kind {
     Once,
     Rate,
     Red,
+    /// A job whose server's clock is wrong at times.
+    #[value(hide = true)]
+    Schedule,
+    #[value(hide = true)]
+    ResetJob,
+    #[value(hide = true)]
+    ResetLimiter,
+    #[value(hide = true)]
+    Resize,
     /// A fair lock that is kept until it is lost.
     #[value(hide = true)]
     Leader,
@@ -37,7 +46,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// All but those of the torture suite's demonstrations.
+    /// All but those of the simulation's seeds about operators, and of the torture suite's demonstrations.
     pub fn library() -> Vec<Self> {
         let shown =
             |kind: &Self| kind.to_possible_value().is_some_and(|value| !value.is_hide_set());

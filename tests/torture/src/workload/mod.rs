@@ -10,6 +10,7 @@ mod kind;
 mod latch;
 mod locks;
 mod once;
+mod operator;
 mod process;
 mod promise;
 mod rate;
@@ -54,6 +55,10 @@ impl Task {
                 Kind::Execute => execute::take_turn(task).await,
                 Kind::Once if task.rarely() => once::run(task).await,
                 Kind::Once => once::take_turn(task).await,
+                Kind::Schedule => once::keep_schedule(task).await,
+                Kind::ResetJob => operator::reset_job(task).await.is_some(),
+                Kind::ResetLimiter => operator::reset_limiter(task).await.is_some(),
+                Kind::Resize => operator::resize(task).await.is_some(),
                 Kind::Rate => rate::take_turn(task).await,
                 Kind::Upgradable if task.rng.bool() => upgradable::take_turn(task).await.is_some(),
                 Kind::Semaphore if task.is_calm() && task.rarely() => semaphore::resize(task).await,

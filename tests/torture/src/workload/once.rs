@@ -122,6 +122,23 @@ pub async fn run(task: &mut Task) -> bool {
     task.accept(result).is_some()
 }
 
+/// Runs a job that always succeeds. Whatever the server's clock showed then, a success keeps it done for no
+/// longer than the caller's terms. Says whether it ran the job, or found it done.
+pub async fn keep_schedule(task: &mut Task) -> bool {
+    let call = Call { span: MEMORY, ..Call::draw(task) };
+    let work = async {
+        call.note_success(task);
+        Ok::<_, ()>(())
+    };
+    let outcome = task.accept(call.once(task).run(work).await);
+    let completing = task.state.lock().successes.entry(call.key).or_default().completing;
+    let age = completing.map_or(Duration::MAX, |at| call.began.since(at));
+    if outcome == Some(Outcome::Done) && age > 2 * MEMORY + task.longest_call() {
+        task.anomaly(format!("{call:?} was still done {age:?} after its success"));
+    }
+    matches!(outcome, Some(Outcome::Ran(()) | Outcome::Done))
+}
+
 /// Says whether it ran the job, or found it done.
 pub async fn take_turn(task: &mut Task) -> bool {
     let call = Call::draw(task);

@@ -272,14 +272,20 @@ impl Task {
         }
     }
 
-    /// Now and then, resets a job or a rate limiter, and says whether it did. After a fault that could happen at any
-    /// later time.
+    /// Now and then, resets a job or a rate limiter, and says whether it did. A fault would leave in doubt when,
+    /// which only the tasks of `operator.rs` allow for.
     pub async fn maybe_reset<T>(&mut self, reset: impl Future<Output = Result<T>>) -> bool {
         if !self.is_calm() || !self.very_rarely() {
             return false;
         }
         self.state.lock().reset_until = Some(self.now() + self.longest_call());
         self.accept(reset.await).is_some()
+    }
+
+    /// Gives a call's value, unless the call fails or is dropped.
+    pub async fn call<T>(&mut self, call: impl Future<Output = Result<T>>) -> Option<T> {
+        let result = self.maybe_cancel(call).await?;
+        self.accept(result)
     }
 
     /// Now and then, drops `future` at one of its await points: while it sleeps, or once it has been woken.
