@@ -75,7 +75,8 @@ pub(crate) fn acquire(
             let work = pin!(async {
                 let outcome = match &locks {
                     LockSet::One(lock) => {
-                        take(lock, &lock.terms(&options)?, &wait, owned).await.map(Holds::One)
+                        let terms = lock.terms(&options)?;
+                        take(lock, &terms, &wait, owned).await.map(Holds::One)
                     }
                     LockSet::All(members) => {
                         Box::pin(take_all(members, &options, wait, owned)).await.map(Holds::All)
@@ -183,7 +184,8 @@ async fn take_anew(lock: &NamedLock, terms: &Arc<Terms>, wait: &Wait) -> Result<
     let work = pin!(async {
         let turn = match position {
             None => None,
-            Some(position) => match position.handoff().await {
+            Some(Position::First(turn)) => Some(turn),
+            Some(Position::Behind(waiter)) => match waiter.await {
                 Handoff::Turn(turn) => Some(turn),
                 Handoff::Hold(hold) => return Ok(hold),
                 Handoff::EarlyHold(hold) => return Ok(Box::pin(hold.with_its_token()).await),

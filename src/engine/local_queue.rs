@@ -1,8 +1,16 @@
 //! Local hand-off: the tasks of one client queue here, and only the first competes on the server.
 
-use std::{collections::BTreeMap, hash::BuildHasher, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    hash::BuildHasher,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
 
 use foldhash::fast::RandomState;
+use futures::FutureExt;
 use hashbrown::{HashTable, hash_table::Entry};
 use tokio::{sync::oneshot, time::Instant};
 
@@ -177,16 +185,15 @@ impl Position {
             }
         }
     }
+}
 
-    pub async fn handoff(self) -> Handoff {
-        match self {
-            Self::First(turn) => Handoff::Turn(turn),
-            Self::Behind(mut waiter) => {
-                let handoff = (&mut waiter.handoff).await;
-                waiter.number = None;
-                handoff.unwrap_or_else(|_| Handoff::Failed(ErrorKind::Closed.into()))
-            }
-        }
+impl Future for LocalWaiter {
+    type Output = Handoff;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Handoff> {
+        let handoff = ready!(self.handoff.poll_unpin(context));
+        self.number = None;
+        Poll::Ready(handoff.unwrap_or_else(|_| Handoff::Failed(ErrorKind::Closed.into())))
     }
 }
 
