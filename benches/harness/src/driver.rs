@@ -42,12 +42,21 @@ impl Kind {
     }
 }
 
+/// Which lock a task takes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Names {
+    Shared,
+    Own,
+    /// One that nobody has used, with a new handle.
+    New,
+}
+
 /// What the tasks of each process do in a round.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
     pub kind: Kind,
     pub tasks: usize,
-    pub own_names: bool,
+    pub names: Names,
     pub read_percent: u8,
     pub members: usize,
     /// A rate limiter's permits in each second.
@@ -61,12 +70,21 @@ impl Plan {
     /// `tasks` tasks in each process, all on one name.
     pub const fn shared(kind: Kind, tasks: usize) -> Self {
         let (work, pause) = (Duration::ZERO, Duration::ZERO);
-        Self { kind, tasks, own_names: false, read_percent: 0, members: 1, rate: 0, work, pause }
+        Self {
+            kind,
+            tasks,
+            names: Names::Shared,
+            read_percent: 0,
+            members: 1,
+            rate: 0,
+            work,
+            pause,
+        }
     }
 
     /// `tasks` tasks in each process, each on its own name.
     pub const fn own(kind: Kind, tasks: usize) -> Self {
-        Self { own_names: true, ..Self::shared(kind, tasks) }
+        Self { names: Names::Own, ..Self::shared(kind, tasks) }
     }
 }
 
@@ -89,11 +107,12 @@ impl Driver {
 
     /// Readies `drivers` for a round on the lock `name` at `urls`.
     pub fn prepare(drivers: &[Self], plan: Plan, urls: &str, name: &str) {
-        let Plan { kind, tasks, own_names, read_percent, members, rate, work, pause } = plan;
-        let own = usize::from(own_names);
+        let Plan { kind, tasks, names, read_percent, members, rate, work, pause } = plan;
+        let own = usize::from(names != Names::Shared);
+        let fresh = usize::from(names == Names::New);
         for (index, driver) in drivers.iter().enumerate() {
             driver.process.send_line(&format!(
-                "prepare kind={} urls={urls} name={name} tasks={tasks} slot={} own={own} \
+                "prepare kind={} urls={urls} name={name} tasks={tasks} slot={} own={own} fresh={fresh} \
                  reads={read_percent} members={members} rate={rate} work_us={} pause_us={}",
                 kind.word(),
                 index * tasks * own,

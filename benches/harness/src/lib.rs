@@ -9,7 +9,7 @@ mod stats;
 mod tally;
 
 pub use board::Board;
-pub use driver::{Driver, Kind, Plan, Window};
+pub use driver::{Driver, Kind, Names, Plan, Window};
 pub use library::{Library, benches_dir, rust_program};
 pub use stats::{Histogram, Spread, count, time};
 pub use tally::Tally;

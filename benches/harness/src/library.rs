@@ -9,6 +9,8 @@ use anyhow::{Context, Result, ensure};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
 pub enum Library {
     Redbaton,
+    /// redbaton's last release.
+    Baseline,
     Bare,
     /// The least scripts that could keep redbaton's guarantees.
     Least,
@@ -49,6 +51,9 @@ impl Library {
     pub fn build(self) -> Result<()> {
         match self {
             Self::Redbaton | Self::Bare | Self::Least | Self::Rslock => Ok(()),
+            Self::Baseline => {
+                run(&mut Command::new(benches_dir().join("../scripts/build-baseline")))
+            }
             Self::Redisson => run(Command::new("mvn")
                 .args(["--batch-mode", "--quiet", "compile", "dependency:copy-dependencies"])
                 .current_dir(peer("redisson"))),
@@ -68,12 +73,13 @@ impl Library {
     pub(crate) fn command(self) -> Command {
         let mut command = match self {
             Self::Redbaton | Self::Bare | Self::Least | Self::Rslock => rust_program("rust-driver"),
+            Self::Baseline => Command::new(built("baseline/rust-driver")),
             Self::Redisson => Command::new("java"),
             Self::Redsync => Command::new(built("redsync-driver")),
             Self::RedisPy => Command::new("python3"),
         };
         match self {
-            Self::Redbaton => command.arg("redbaton"),
+            Self::Redbaton | Self::Baseline => command.arg("redbaton"),
             Self::Bare => command.arg("bare"),
             Self::Least => command.arg("least"),
             Self::Rslock => command.arg("rslock"),
@@ -93,6 +99,7 @@ impl fmt::Display for Library {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Redbaton => "redbaton",
+            Self::Baseline => "last release",
             Self::Bare => "bare pair",
             Self::Least => "least script",
             Self::Redisson => "Redisson",

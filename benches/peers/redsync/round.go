@@ -15,6 +15,7 @@ type round struct {
 
 type task struct {
 	lock                       lock
+	name                       string
 	slot                       *slot
 	measured, cycles, overlaps int
 	waits                      [640]uint32
@@ -27,7 +28,8 @@ func prepare(o order, board []slot) round {
 	}
 	for i := range o.number("tasks") {
 		index := o.number("slot") + i*o.number("own")
-		r.tasks = append(r.tasks, &task{lock: newLock(o, fmt.Sprint(o["name"], ":", index)), slot: &board[index]})
+		name := fmt.Sprint(o["name"], ":", index)
+		r.tasks = append(r.tasks, &task{lock: newLock(o, name), name: name, slot: &board[index]})
 	}
 	return r
 }
@@ -39,6 +41,9 @@ func (r round) run(o order) string {
 	for _, t := range r.tasks {
 		group.Go(func() {
 			for time.Now().Before(until) {
+				if o["fresh"] == "1" {
+					t.lock = newLock(o, fmt.Sprint(t.name, ":", t.cycles))
+				}
 				t.cycle(r.work, from, until)
 				time.Sleep(r.pause)
 			}

@@ -9,6 +9,7 @@ mod round;
 mod rslock;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{env, io, process};
 
@@ -26,7 +27,7 @@ enum Access {
 }
 
 /// A connected lock library.
-trait Library: Sized {
+trait Library: Sized + Send + Sync + 'static {
     type Lock: Lock;
 
     async fn connect(order: &Order, urls: &[&str]) -> Result<Self>;
@@ -65,7 +66,7 @@ async fn main() -> Result<()> {
 
 /// Blocks only the main thread, on which no task runs.
 async fn serve<L: Library>(board: Board) -> Result<()> {
-    let mut clients = HashMap::<String, L>::new();
+    let mut clients = HashMap::<String, Arc<L>>::new();
     let mut round = None;
     let release = watch::Sender::new(());
     for line in io::stdin().lines() {
@@ -99,13 +100,13 @@ async fn serve<L: Library>(board: Board) -> Result<()> {
 }
 
 async fn client<'a, L: Library>(
-    clients: &'a mut HashMap<String, L>,
+    clients: &'a mut HashMap<String, Arc<L>>,
     order: &Order,
-) -> Result<&'a L> {
+) -> Result<&'a Arc<L>> {
     let urls: String = order.get("urls")?;
     if !clients.contains_key(&urls) {
-        clients
-            .insert(urls.clone(), L::connect(order, &urls.split(',').collect::<Vec<_>>()).await?);
+        let client = L::connect(order, &urls.split(',').collect::<Vec<_>>()).await?;
+        clients.insert(urls.clone(), client.into());
     }
     Ok(&clients[&urls])
 }

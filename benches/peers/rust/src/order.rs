@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+#[derive(Clone)]
 pub struct Order {
     verb: String,
     fields: HashMap<String, String>,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
@@ -15,8 +16,12 @@ const BUCKETS: usize = 640;
 
 pub struct Round<L>(Vec<Task<L>>);
 
+/// Makes the handle for a cycle, by that cycle's number.
+type NewLock<L> = Box<dyn Fn(u64) -> Result<L> + Send>;
+
 struct Task<L> {
     lock: Option<L>,
+    new_lock: Option<NewLock<L>>,
     slot: &'static Slot,
     read_percent: u8,
     work: Duration,
@@ -32,13 +37,22 @@ pub struct Tally {
 }
 
 impl<L: Lock> Round<L> {
-    pub fn prepare(library: &impl Library<Lock = L>, order: &Order, board: Board) -> Result<Self> {
+    pub fn prepare(
+        library: &Arc<impl Library<Lock = L>>,
+        order: &Order,
+        board: Board,
+    ) -> Result<Self> {
         let locked = order.get::<String>("kind")? != "none";
         let task = |index: usize| {
             let slot = order.get::<usize>("slot")? + index * order.get::<usize>("own")?;
             let name = format!("{}:{slot}", order.get::<String>("name")?);
+            let lock = locked.then(|| library.lock(order, name.clone())).transpose()?;
+            let library = library.clone();
+            let own_order = order.clone();
+            let new_lock = move |cycle| library.lock(&own_order, format!("{name}:{cycle}"));
             Ok(Task {
-                lock: locked.then(|| library.lock(order, name)).transpose()?,
+                lock,
+                new_lock: (order.get::<u8>("fresh")? == 1).then(|| Box::new(new_lock) as _),
                 slot: board.slot(slot),
                 read_percent: order.get("reads")?,
                 work: Duration::from_micros(order.get("work_us")?),
@@ -71,6 +85,9 @@ impl<L: Lock> Task<L> {
             let asked = Instant::now();
             if asked >= window.end {
                 return Ok(tally);
+            }
+            if let Some(new_lock) = &self.new_lock {
+                self.lock = Some(new_lock(tally.cycles)?);
             }
             let reads = fastrand::u8(..100) < self.read_percent;
             let access = if reads { Access::Read } else { Access::Write };

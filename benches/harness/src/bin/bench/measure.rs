@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use harness::{Driver, Histogram, Kind, Library, Plan, Spread, Tally, Window};
+use harness::{Driver, Histogram, Kind, Library, Names, Plan, Spread, Tally, Window};
 
-use crate::rig::{Rig, resident_mib};
+use crate::rig::{ClientUsage, Rig};
 use crate::rows::{Entrant, Route, Row, Servers};
 
 /// A JVM counts as warm once it compiles for less than this share of the time.
@@ -24,7 +24,8 @@ pub struct Sample {
     pub rate: f64,
     /// The cycles of the least-served process, as a fraction of an equal share.
     pub least_share: f64,
-    pub cpu_seconds: f64,
+    pub client_seconds: f64,
+    pub server_seconds: f64,
     pub commands: f64,
     pub reads: f64,
     /// The share of the round that the mean process spent compiling.
@@ -71,6 +72,12 @@ impl Outcome {
         self.scores.iter().filter(|score| score.entrant.library == Library::Redbaton)
     }
 
+    /// The last release's, with the same kind of lock.
+    pub fn baseline(&self, ours: &Score) -> Option<&Score> {
+        let baseline = Entrant { library: Library::Baseline, ..ours.entrant };
+        self.scores.iter().find(|score| score.entrant == baseline)
+    }
+
     /// The one that stands for this lock of ours.
     pub fn least_script(&self, ours: &Score) -> Option<&Score> {
         let is_simple = |score: &Score| score.entrant.kind == Kind::Simple;
@@ -109,7 +116,7 @@ pub fn warm_jvms(rig: &mut Rig, rows: &[Row], limit: Duration) {
     while !drills.is_empty() && started.elapsed() < limit {
         drills.retain(|row| {
             // Contention would leave each process too few cycles to get its code compiled.
-            let plan = Plan { tasks: 4, own_names: true, work: Duration::ZERO, ..row.plan };
+            let plan = Plan { tasks: 4, names: Names::Own, work: Duration::ZERO, ..row.plan };
             let route = Route { servers: row.route.servers, ..Route::DIRECT };
             let drill = Row { plan, route, ..row.clone() };
             let entrant = Entrant::new(Library::Redisson, plan.kind);
@@ -158,7 +165,8 @@ pub fn row(rig: &mut Rig, row: &Row, schedule: Schedule) -> Outcome {
         }
     }
     for score in &mut scores {
-        score.resident_mib = resident_mib(rig.drivers(score.entrant.library, row.processes));
+        let clients = ClientUsage::of(rig.drivers(score.entrant.library, row.processes));
+        score.resident_mib = clients.resident_mib / row.processes as f64;
     }
     Outcome { row: row.clone(), scores }
 }
@@ -168,9 +176,11 @@ fn sample(rig: &Rig, row: &Row, entrant: Entrant, measure: Duration) -> Sample {
     let plan = Plan { kind: entrant.kind, ..row.plan };
     rig.board.clear();
     Driver::prepare(drivers, plan, &rig.urls(row.route, entrant.library), &fresh_name());
+    let clients_before = ClientUsage::of(drivers);
     let (before, started) = (rig.usage(row.route), Instant::now());
     let tallies = Driver::go(drivers, Window { settle: entrant.settle, measure });
     let (elapsed, after) = (started.elapsed(), rig.usage(row.route));
+    let clients = ClientUsage::of(drivers);
 
     let sum = Tally::sum(&tallies);
     assert_eq!(sum.overlaps, 0, "{} let holders overlap", entrant.label());
@@ -180,7 +190,8 @@ fn sample(rig: &Rig, row: &Row, entrant: Entrant, measure: Duration) -> Sample {
     Sample {
         rate: sum.measured as f64 / measure.as_secs_f64(),
         least_share: least as f64 * processes / sum.measured.max(1) as f64,
-        cpu_seconds: (after.cpu_seconds - before.cpu_seconds) / cycles,
+        client_seconds: (clients.cpu - clients_before.cpu).as_secs_f64() / cycles,
+        server_seconds: (after.cpu_seconds - before.cpu_seconds) / cycles,
         commands: (after.commands - before.commands) / cycles,
         reads: (after.reads - before.reads) / cycles,
         compiling: sum.compiling.div_duration_f64(elapsed) / processes,

@@ -20,7 +20,7 @@ pub struct Options {
     rows: Vec<String>,
     /// The libraries to run, separated by commas
     #[arg(short, long, value_delimiter = ',', ignore_case = true)]
-    #[arg(default_value = "redbaton,bare,least,redisson,redsync,rslock")]
+    #[arg(default_value = "redbaton,baseline,bare,least,redisson,redsync,rslock")]
     pub libraries: Vec<Library>,
     /// Measured rounds for each library in each row
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u16).range(1..))]

@@ -71,8 +71,8 @@ impl Display for Outcome {
         writeln!(
             f,
             "| Library | Cycles/s | Range | p50 wait | p99 wait | Longest | Least share \
-             | Redis CPU | Commands | Reads | MiB |\n|---|{}",
-            "--:|".repeat(10)
+             | Client CPU | Redis CPU | Commands | Reads | MiB |\n|---|{}",
+            "--:|".repeat(11)
         )?;
         for score in &self.scores {
             let median = |figure: fn(&Sample) -> f64| score.spread(figure).median;
@@ -89,7 +89,8 @@ impl Display for Outcome {
                 time(score.waits.quantile(0.99)),
                 time(score.waits.quantile(1.0)),
                 share,
-                time(median(|sample| sample.cpu_seconds)),
+                time(median(|sample| sample.client_seconds)),
+                time(median(|sample| sample.server_seconds)),
                 count(median(|sample| sample.commands)),
                 count(median(|sample| sample.reads)),
                 format!("{:.0}", score.resident_mib),
@@ -102,6 +103,12 @@ impl Display for Outcome {
         if let Some(jvm) = self.scores.iter().find(is_jvm) {
             let percent = 100.0 * jvm.spread(|sample| sample.compiling).median;
             write!(f, " A JVM compiled for {percent:.0}% of a round.")?;
+        }
+        for ours in self.ours() {
+            if let Some(baseline) = self.baseline(ours) {
+                let ratio = ours.against(baseline);
+                write!(f, " {} is {ratio:.2}× the last release.", ours.entrant.label())?;
+            }
         }
         writeln!(f)
     }

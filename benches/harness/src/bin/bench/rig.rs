@@ -3,13 +3,13 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use harness::{Board, Driver, Library};
 use redbaton_testkit::{Cluster, Server, eventually_blocking};
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::delay;
 use crate::rows::{Route, Servers};
@@ -133,11 +133,24 @@ impl Rig {
     }
 }
 
-/// The mean resident memory of `drivers`, in MiB.
-pub fn resident_mib(drivers: &[Driver]) -> f64 {
-    let pids: Vec<_> = drivers.iter().map(|driver| driver.process.pid().to_string()).collect();
-    let ps = Command::new("ps").args(["-o", "rss=", "-p", &pids.join(",")]).output();
-    let sizes = String::from_utf8(ps.expect("cannot run ps").stdout).expect("ps prints numbers");
-    let kib = sizes.split_whitespace().map(|size| size.parse::<f64>().expect("ps prints numbers"));
-    kib.sum::<f64>() / 1024.0 / drivers.len() as f64
+/// What some drivers' processes have used together.
+#[derive(Default)]
+pub struct ClientUsage {
+    pub cpu: Duration,
+    pub resident_mib: f64,
+}
+
+impl ClientUsage {
+    pub fn of(drivers: &[Driver]) -> Self {
+        let pids: Vec<_> = drivers.iter().map(|it| Pid::from_u32(it.process.pid())).collect();
+        let wanted = ProcessRefreshKind::nothing().without_tasks().with_cpu().with_memory();
+        let mut system = System::new().expect("cannot read the processes");
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&pids), true, wanted);
+        let mut usage = Self::default();
+        for process in system.processes().values() {
+            usage.cpu += Duration::from_millis(process.accumulated_cpu_time());
+            usage.resident_mib += process.memory() as f64 / f64::from(1 << 20);
+        }
+        usage
+    }
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use harness::Library::{Bare, Least, Redbaton, Redisson, Redsync, Rslock};
-use harness::{Kind, Library, Plan};
+use harness::Library::{Bare, Baseline, Least, Redbaton, Redisson, Redsync, Rslock};
+use harness::{Kind, Library, Names, Plan};
 
 /// The permits in each second of the row `rate-set`.
 pub const SET_RATE: u32 = 1000;
@@ -147,7 +147,9 @@ pub fn all() -> Vec<Row> {
         (Duration::from_secs(1), Some(Duration::from_secs(10)));
 
     let mut rows = [&uncontended[..], &contended, &red].concat();
+    let once_each = Plan { names: Names::New, ..own(Kind::Mutex, 256) };
     rows.extend([
+        Row::new("new-names", "256 tasks, a new name in each cycle", 1, once_each, &everyone),
         Row::new("multi", "Multi lock of 100 free names", 1, hundred_names, &queueing),
         Row::new(
             "rate-64",
@@ -187,6 +189,11 @@ pub fn all() -> Vec<Row> {
     for row in &contended {
         let plan = Plan { work: Duration::from_millis(1), ..row.plan };
         rows.push(Row { plan, ..row.variant("work", "1 ms of work inside") });
+    }
+    for row in rows.iter_mut().filter(|row| row.only_round.is_none()) {
+        let ours = row.entrants.iter().filter(|entrant| entrant.library == Redbaton);
+        let baselines: Vec<_> = ours.map(|ours| Entrant { library: Baseline, ..*ours }).collect();
+        row.entrants.extend(baselines);
     }
     rows
 }

@@ -17,7 +17,9 @@ impl Display for Summary<'_> {
         writeln!(
             f,
             "| Work | Row | Against the fastest peer | With 1 ms of network | With 1 ms of work \
-             | Against the least script | Longest wait, ours and theirs | Least share, ours and theirs |\n|---|---|--:|--:|--:|--:|--:|--:|"
+             | Against the least script | Against the last release | CPU for a cycle, client and server \
+             | Longest wait, ours and theirs | Least share, ours and theirs |\n|---|---|{}",
+            "--:|".repeat(8)
         )?;
         for outcome in outcomes.iter().filter(|outcome| outcome.row.is_plain()) {
             let (row, variant) = (&outcome.row, |suffix| {
@@ -42,14 +44,24 @@ impl Display for Summary<'_> {
             let least = (outcome.ours().next())
                 .and_then(|ours| Some(count(ours.against(outcome.least_script(ours)?)) + "×"))
                 .unwrap_or_default();
+            let baseline = (outcome.ours().next())
+                .and_then(|ours| Some(count(ours.against(outcome.baseline(ours)?)) + "×"))
+                .unwrap_or_default();
+            let cpu = outcome.ours().next().map(cpu_times).unwrap_or_default();
             let longest = both(|score| time(score.waits.quantile(1.0)));
             let share = both(|score| format!("{:.0}%", 100.0 * score.least_share()));
             writeln!(
                 f,
-                "| {} | `{}` | {plain} | {net} | {work} | {least} | {longest} | {share} |",
+                "| {} | `{}` | {plain} | {net} | {work} | {least} | {baseline} | {cpu} | {longest} | {share} |",
                 row.title, row.name
             )?;
         }
         Ok(())
     }
+}
+
+fn cpu_times(score: &Score) -> String {
+    let client = score.spread(|sample| sample.client_seconds).median;
+    let server = score.spread(|sample| sample.server_seconds).median;
+    format!("{}, {}", time(client), time(server))
 }

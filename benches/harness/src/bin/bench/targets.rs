@@ -1,7 +1,7 @@
 //! The ratios that redbaton aims for, worked out from one run.
 
 use harness::Kind;
-use harness::Library::{Bare, Least, Redbaton};
+use harness::Library::{Bare, Baseline, Least, Redbaton};
 
 use crate::dead_waiters::{self, Recovery};
 use crate::measure::{Outcome, Score};
@@ -51,7 +51,7 @@ impl Rivals {
     pub fn fastest(self, outcome: &Outcome) -> Option<&Score> {
         let rivals = outcome.scores.iter().filter(|score| {
             match (score.entrant.library, score.entrant.kind) {
-                (Redbaton | Least, _) => false,
+                (Redbaton | Baseline | Least, _) => false,
                 (_, Kind::Fenced) => matches!(self, Self::WithTokens),
                 (Bare, _) => matches!(self, Self::BarePair),
                 _ => matches!(self, Self::Peers),

@@ -8,6 +8,7 @@ import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.locks.Lock;
+import java.util.function.LongFunction;
 
 /** One round of work, with a thread for each task. */
 final class Round {
@@ -31,7 +32,10 @@ final class Round {
         pauseNanos = order.number("pause_us") * 1000;
         for (int i = 0; i < order.number("tasks"); i++) {
             int slot = (int) (order.number("slot") + i * order.number("own"));
-            var task = new Task(Driver.locks(order, order.text("name") + ":" + slot), slot);
+            String name = order.text("name") + ":" + slot;
+            Locks own = Driver.locks(order, name);
+            boolean fresh = order.number("fresh") == 1;
+            var task = new Task(cycle -> fresh ? Driver.locks(order, name + ":" + cycle) : own, slot);
             tasks.add(task);
             task.start();
         }
@@ -65,13 +69,13 @@ final class Round {
     }
 
     private final class Task extends Thread {
-        private final Locks locks;
+        private final LongFunction<Locks> locksOfCycle;
         private final int slot;
         private final int[] waits = new int[640];
         private long measured, cycles, writes, overlaps;
 
-        Task(Locks locks, int slot) {
-            this.locks = locks;
+        Task(LongFunction<Locks> locksOfCycle, int slot) {
+            this.locksOfCycle = locksOfCycle;
             this.slot = slot;
         }
 
@@ -86,6 +90,7 @@ final class Round {
 
         private void cycle(Window window) {
             boolean write = ThreadLocalRandom.current().nextInt(100) >= reads;
+            Locks locks = locksOfCycle.apply(cycles);
             Lock lock = write ? locks.write : locks.read;
             long asked = System.nanoTime();
             if (lock != null) {
