@@ -31,16 +31,16 @@ function Signal.open(key, format)
   if head[1] ~= format and (head.err or redis.call('EXISTS', key) == 1) then
     return nil
   end
-  if head[4] and tonumber(head[4]) < call.now() then
+  if head[4] and head[4] + 0 < call.now() then
     -- With a TTL it would have gone, and all its entries have expired.
     head = { format }
   end
   local wakes, scanned, cursor = string.match(head[5] or '0 0 0', '^(%d+) (%d+) (.*)$')
   return setmetatable({
     key = key, format = format, exists = head[1] == format, state = head[2] or nil,
-    purge = tonumber(head[3]) or call.now() + PURGE_GAP, expires = tonumber(head[4]) or 0, added = {},
+    purge = (head[3] or call.now() + PURGE_GAP) + 0, expires = (head[4] or 0) + 0, added = {},
     -- How many passes over the entries must yet wake the watchers, and how far the present pass has come.
-    wakes = tonumber(wakes), scanned = tonumber(scanned), cursor = cursor, has_cleanup_field = head[5],
+    wakes = wakes + 0, scanned = scanned + 0, cursor = cursor, has_cleanup_field = head[5],
   }, Signal)
 end
 

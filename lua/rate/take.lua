@@ -33,22 +33,22 @@ local function take(key, slot, serial, answered, unused, least, most, batch, cla
   end
   buckets[key] = bucket
   bucket:set_rate(limit)
-  serial, answered, least, claim = tonumber(serial), tonumber(answered), tonumber(least), tonumber(claim)
+  serial, answered, least, claim = serial + 0, answered + 0, least + 0, claim + 0
   local now, micros = call.now()
   local last, taken, given = string.match(bucket.signal:get('taken:' .. slot) or '0 0 0', '^(%d+) (%d+) (%d+)$')
-  last, taken = tonumber(last), tonumber(taken)
+  last, taken = last + 0, taken + 0
   local places, claimed, own = Places.read(bucket.signal, slot)
   local was_waiting = own and own.batch == batch
   local position, ahead = was_waiting and own.position or #places + 1, was_waiting and own.ahead or claimed
 
   if serial > last then
-    local returned = last > answered and taken or last == answered and tonumber(unused) or 0
+    local returned = last > answered and taken or last == answered and unused + 0 or 0
     if returned > 0 then
       bucket:give_back(tonumber(given), returned)
     end
     local spilled = was_waiting and position == 1 and math.min(bucket.spilled, LATENESS * bucket.rate) or 0
     taken = math.max(math.min(bucket:available(spilled) - ahead, claim), bucket:available() - claimed)
-    taken = taken >= least and math.min(taken, tonumber(most)) or 0
+    taken = taken >= least and math.min(taken, most + 0) or 0
     if taken > 0 then
       bucket:take(taken)
       bucket.level, bucket.spilled = math.min(bucket.level + spilled, bucket.burst), 0
@@ -69,7 +69,7 @@ local function take(key, slot, serial, answered, unused, least, most, batch, cla
     Places.write(bucket.signal, places)
   end
   local remaining = math.max(bucket:available() - claimed, 0)
-  return string.format('permits %.0f %.0f %.0f %.0f %.0f', taken, remaining, free_in, due_in, ask_in)
+  return table.concat({ 'permits', text(taken), text(remaining), text(free_in), text(due_in), text(ask_in) }, ' ')
 end
 
 local replies = call.each(take, 1, 10, 'grants')

@@ -26,19 +26,19 @@ function Bucket.open(key)
     return nil
   end
   local _, now = call.now()
-  local self = setmetatable({ signal = signal, level = math.huge, spilled = 0, window = Window.parse() }, Bucket)
+  local self = setmetatable({ signal = signal, level = math.huge, spilled = 0, window = Window.parse('0 ') }, Bucket)
   if not signal.state then
     return self
   end
-  local time, level, rate, burst, window = string.match(signal.state, '^(%S+) (%S+) (%S+) (%S+) ?(.*)$')
-  time, level, self.rate, self.burst = tonumber(time), tonumber(level), tonumber(rate), tonumber(burst)
+  local time, level, rate, burst, window_start = string.match(signal.state, '^(%S+) (%S+) (%S+) (%S+) ?()')
+  time, level, self.rate, self.burst = time + 0, level + 0, rate + 0, burst + 0
   local filled = level + math.max(now - time, 0) * self.rate
   -- A reset stores more than any burst.
   self.level = math.min(filled, math.max(self.burst, level))
   self.spilled = filled - self.level
-  self.has_window = window ~= ''
+  self.has_window = window_start <= #signal.state
   if self.has_window then
-    self.window = Window.parse(window)
+    self.window = Window.parse(signal.state, window_start)
     if time > now then
       self.window:move_back(time - now)
     end
@@ -47,6 +47,7 @@ function Bucket.open(key)
     -- What a plain bucket lacked counts as given at its last write, or when its reservations end.
     local given = math.min(time, now) + math.max(-level, 0) / self.rate
     self.window:add(given, math.ceil(self.burst - math.max(level, 0)))
+    self.window:flush()
   end
   return self
 end
@@ -55,13 +56,14 @@ end
 -- A level below zero is permits that were reserved ahead. At a new rate they still take the time that they were given.
 function Bucket:set_rate(limit)
   local permits, period, burst = string.match(limit, '^(%d+) (%d+) (%d+)$')
+  permits, period = permits + 0, period + 0
   local rate = permits / period
   self.has_window = burst == '0'
-  self.burst = tonumber(self.has_window and permits or burst)
+  self.burst = self.has_window and permits or burst + 0
   self.level = self.level < 0 and self.level * rate / self.rate or math.min(self.level, self.burst)
   self.rate = rate
   if self.has_window then
-    self.window:set_limit(self.burst, tonumber(period))
+    self.window:set_limit(self.burst, period)
   end
 end
 
@@ -101,11 +103,11 @@ end
 -- The key stays until the limiter is full, when it says no more than a missing one.
 function Bucket:save()
   local now, micros = call.now()
-  local state = string.format('%.0f %.17g %.17g %.0f', micros, self.level, self.rate, self.burst)
+  local state = call.text(micros) .. string.format(' %.17g %.17g ', self.level, self.rate) .. call.text(self.burst)
   local full_in = math.max(self:time_to_fill(self.burst), self.has_window and self.window.length or 0)
   self.signal.format = self.has_window and 'rate/2' or 'rate/1'
   self.signal:keep_until(now + 1 + math.ceil(full_in / 1000))
-  self.signal:save(self.has_window and state .. ' ' .. self.window:format() or state)
+  self.signal:save(self.has_window and self.window:format(state) or state)
 end
 
 return Bucket
