@@ -11,8 +11,8 @@ local function acquire(key, id, proposal, lease, min_hold, _, young, info)
     return nil
   end
   local now, micros = call.now()
-  local wanted = tonumber(proposal)
-  if math.abs(wanted - micros) > layout.TOLERANCE or wanted <= (tonumber(last) or 0) then
+  local wanted = proposal + 0
+  if math.abs(wanted - micros) > layout.TOLERANCE or wanted <= (last or 0) + 0 then
     return nil
   end
   local deadline = now + lease
@@ -31,7 +31,7 @@ local function release(key, id, _, doubt)
   local format, token, holder, waiters = unpack(redis.pcall('HMGET', key, 'format', 'token', 'holder', 'waiters'))
   local its_id, deadline = string.match(holder or '', layout.PLAIN_HOLDER_PATTERN)
   local now = call.now()
-  if format ~= layout.FORMAT or its_id ~= id or waiters or doubt ~= '0' or tonumber(deadline) <= now then
+  if format ~= layout.FORMAT or its_id ~= id or waiters or doubt ~= '0' or deadline + 0 <= now then
     return nil
   end
   redis.call('HDEL', key, 'holder', layout.HOLDS .. id)

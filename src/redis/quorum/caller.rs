@@ -18,7 +18,7 @@ use super::{
     known_process::KnownProcess,
     node::{BATCH, QuorumNode},
     nodes::Nodes,
-    operation::RedOperation,
+    operation::{RedOperation, abbreviate},
     protocol::{NodeProcess, SCRIPT, ServerInfo, Vote},
 };
 use crate::{
@@ -145,10 +145,14 @@ impl<'a> Caller<'a> {
         let mut args = Vec::with_capacity(3 + 11 * batch.len());
         args.extend(self.nodes.header.iter().chain([&info_from]).map(String::as_bytes));
         let mut sent = Vec::new();
+        let mut model = 0..0;
         for request in batch {
-            match request.operation.encode(index, &mut args) {
-                true => sent.push(request),
-                false => self.node.skip(request),
+            let start = args.len();
+            if request.operation.encode(index, &mut args) {
+                abbreviate(&mut args, start, &mut model);
+                sent.push(request);
+            } else {
+                self.node.skip(request);
             }
         }
         let Some(timeout) = sent.iter().map(|request| request.timeout).min() else { return Ok(()) };

@@ -1,6 +1,6 @@
 //! The operations that a client sends to a node, and what their outcomes show the node to have.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use super::{
     protocol::Vote,
@@ -139,5 +139,19 @@ impl RedOperation {
             (Ok(_), HoldStage::Releasing) | (_, HoldStage::Asked) => HoldStage::Clear,
             (_, stage) => stage,
         };
+    }
+}
+
+/// Shortens the operation that `call` has from `start` on, if only its first two arguments differ from
+/// those of `model`. Otherwise it becomes the model.
+pub(in crate::redis) fn abbreviate(call: &mut Vec<&[u8]>, start: usize, model: &mut Range<usize>) {
+    match (&call[model.clone()], &call[start..]) {
+        ([name, _, _, _, rest @ ..], &[same_name, _, first, second, ref same_rest @ ..])
+            if *name == same_name && rest == same_rest =>
+        {
+            call.truncate(start);
+            call.extend([b"same", first, second]);
+        }
+        _ => *model = start..call.len(),
     }
 }
