@@ -9,9 +9,12 @@
 
 local call = require('call')
 
+-- Metadata that this batch writes comes with a lock that is taken, so the answer serves all its operations.
+local all_new = #KEYS > 2 and redis.pcall('EXISTS', unpack(KEYS)) == 0
+
 -- The common case, without the cost of loading the format: a free simple lock with no metadata.
 local function take_free(key, metadata, mark, lease)
-  local reply = redis.pcall('EXISTS', metadata) == 0 and redis.pcall('SET', key, mark, 'NX', 'PX', lease)
+  local reply = (all_new or redis.pcall('EXISTS', metadata) == 0) and redis.pcall('SET', key, mark, 'NX', 'PX', lease)
   return reply and not reply.err
 end
 

@@ -13,7 +13,8 @@
 -- A call does a limited amount of work beyond its operations' own. A reply that begins with 'unfinished ' says that
 -- some is left on that record.
 --
--- Arguments are text, and Lua 5.4's math.max compares text as text. Convert them first.
+-- Arguments are text, and Lua 5.4's math.max compares text as text. Convert them first. Where a call is
+-- frequent that is done with `+ 0`, as `tonumber` parses its text twice.
 
 local KEYS, ARGV = KEYS, ARGV
 
@@ -38,21 +39,17 @@ end
 -- A batch repeats its numbers. For a lone operation the table would cost more than it saves.
 local texts = #KEYS > 3 and {}
 
--- Lua's own conversion keeps 14 digits, too few for a token. '%d' takes a third of the time of '%.0f', but only nine
--- digits on a 32-bit server.
+-- Lua's own conversion keeps 14 digits, too few for a token. '%d' takes a third of the time of '%.0f', but a 32-bit
+-- server gives it at most 11 characters.
 local function text(value)
-  local digits = texts and texts[value]
+  local digits = texts and texts[value] or value == 0 and '0'
   if digits then
     return digits
   end
   local number = value + 0
-  if number % 1 ~= 0 or number < 0 or number > 4e15 then
+  digits = number % 1 == 0 and number > 0 and number < 4e15 and string.format('%d', number)
+  if not digits or (number >= 2 ^ 31 and #digits <= 11) then
     digits = string.format('%.0f', number)
-  elseif number < 1e9 then
-    digits = string.format('%d', number)
-  else
-    local low = number % 1e9
-    digits = string.format('%d%09d', (number - low) / 1e9, low)
   end
   if texts then
     texts[value] = digits
@@ -106,6 +103,6 @@ end
 
 -- Every call builds this table, and a ninth field would double its size.
 return {
-  retention = tonumber(ARGV[1]), waiter_timeout = tonumber(ARGV[2]), on_cluster = ARGV[3] == '*',
+  retention = ARGV[1] + 0, waiter_timeout = ARGV[2] + 0, on_cluster = ARGV[3] == '*',
   policy = policy, now = now, text = text, expire = expire, each = each,
 }

@@ -9,25 +9,38 @@
 -- stamp      '0' to stay out of the queue; else a number that a handed-off grant echoes
 -- info       '<pid> <host> <label>'
 -- seen       the greatest token that the client has had from this server, or '0'
--- contended  '1' if the claim is exclusive, will wait, and is likely to have to; else '0'. It only saves work
+-- contended  '1' if the claim is exclusive or shared, will wait, and is likely to have to. It only saves work
 -- Replies    'granted <token> <ms left>', 'queued <place> <ms until a holder may expire>', 'busy',
 --            'oversized <permits>', 'conflict'
 
 local call = require('call')
 local text = call.text
 
+-- If none of a batch's keys exists, the records that it has met so far. The others need not be read.
+local met = #KEYS > 2 and redis.call('EXISTS', KEYS[1]) == 0 and redis.call('EXISTS', unpack(KEYS)) == 0 and {}
+-- The last grant of an idle lock. Those of a batch mostly differ only in their ids.
+local last
+
 -- The common case, without the cost of loading the queue: a lock that nobody holds or waits for.
+-- `head` is nil if the record is known not to exist.
 local function take_idle(key, head, id, mode, lease, info, seen)
-  if head[3] or head.err or (head[1] ~= layout.LOCK and redis.call('EXISTS', key) == 1) then
+  if head and (head[3] or head.err or (head[1] ~= layout.LOCK and redis.call('EXISTS', key) == 1)) then
     return nil
   end
   local now, micros = call.now()
-  local token, deadline = text(math.max(micros, (head[2] or 0) + 1, seen + 1)), now + lease
-  redis.call('HSET', key, 'format', layout.LOCK, 'token', token, 'state', id, layout.HOLDS .. id, '1',
-    layout.HOLDER .. id,
-    layout.holder(text(deadline), mode, token, text(now), '0', '0', 'held', info))
-  call.expire(key, deadline, call.retention)
-  return 'granted ' .. token .. ' ' .. lease
+  local number = math.max(micros, (head and head[2] or 0) + 1, seen + 1)
+  if not (last and last.number == number and last.mode == mode and last.lease == lease and last.info == info) then
+    local token, deadline = text(number), now + lease
+    last = {
+      number = number, mode = mode, lease = lease, info = info, token = token, deadline = deadline,
+      holder = layout.holder(text(deadline), mode, token, text(now), '0', '0', 'held', info),
+      reply = 'granted ' .. token .. ' ' .. lease,
+    }
+  end
+  redis.call('HSET', key, 'format', layout.LOCK, 'token', last.token, 'state', id, layout.HOLDS .. id, '1',
+    layout.HOLDER .. id, last.holder)
+  call.expire(key, last.deadline, call.retention)
+  return last.reply
 end
 
 local function decide(queue, claim, stamp)
@@ -60,12 +73,17 @@ local function decide(queue, claim, stamp)
 end
 
 local function acquire(key, list, id, mode, lease, min_hold, permits, stamp, info, seen, contended)
-  local reply = contended == '1' and require('fast_enqueue')(key, list, id, stamp, info, seen)
+  local reply = contended == '1' and require('fast_enqueue')(key, list, id, mode, stamp, info, seen)
   if reply then
     return reply
   end
-  local head = permits == '0' and redis.pcall('HMGET', key, 'format', 'token', 'state') or nil
-  reply = head and min_hold == '0' and mode ~= 'upgradable' and take_idle(key, head, id, mode, lease, info, seen)
+  local is_lock = permits == '0'
+  local is_new = met and not met[key]
+  if is_new then
+    met[key] = true
+  end
+  local head = is_lock and not is_new and redis.pcall('HMGET', key, 'format', 'token', 'state') or nil
+  reply = is_lock and min_hold == '0' and mode ~= 'upgradable' and take_idle(key, head, id, mode, lease, info, seen)
   if reply then
     return reply
   end

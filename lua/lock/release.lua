@@ -42,7 +42,8 @@ local function release(key, list, id, mode, spent, min_hold_kept, doubt)
     redis.call('PEXPIRE', key, call.text(call.retention))
     return 'released'
   end
-  if mode == 'exclusive' and type(state) == 'string' and require('fast_hand_off')(key, list, state, id, spent) then
+  local is_plain = mode == 'exclusive' or mode == 'shared'
+  if is_plain and type(state) == 'string' and require('fast_release')(key, list, state, id, spent) then
     return 'released'
   end
   local queue = require('queue').open(key, list, mode)

@@ -20,14 +20,15 @@ local function extend_alone(key, id, token, lease, revision)
   if format ~= layout.LOCK or state ~= id or not holder then
     return false
   end
-  local deadline, rest, its_token, its_revision = string.match(holder, layout.PLAIN_HOLDER_PATTERN)
+  local old_deadline, its_token, its_revision = string.match(holder, layout.PLAIN_HOLDER_PATTERN)
   local now = call.now()
-  if its_token ~= token or its_revision ~= revision or tonumber(deadline) <= now then
+  if its_token ~= token or its_revision ~= revision or old_deadline + 0 <= now then
     return false
   end
-  deadline = math.max(tonumber(deadline), now + lease)
+  local deadline = math.max(old_deadline + 0, now + lease)
+  holder = call.text(deadline) .. string.sub(holder, #old_deadline + 1)
   -- A full server refuses this, and the general way gets past that.
-  if type(redis.pcall('HSET', key, field, call.text(deadline) .. rest)) ~= 'number' then
+  if type(redis.pcall('HSET', key, field, holder)) ~= 'number' then
     return false
   end
   call.expire(key, deadline, call.retention)

@@ -29,15 +29,12 @@ local function confirmed_holders(record)
   return holders
 end
 
-local function client_of(id)
-  return string.match(id, '^%x+')
-end
-
 -- Makes room on a lock. Gives false if a later holder is in the way.
 local function settle_rivals(record, id, mode, token, read)
   local rivals, upgradable = {}, redis.call('HGET', record.key, 'upgradable')
   for _, holder in ipairs(confirmed_holders(record)) do
-    local is_partner = holder.id == read or (mode == 'upgradable' and client_of(holder.id) == client_of(id))
+    local is_partner = holder.id == read
+      or (mode == 'upgradable' and layout.client_of(holder.id) == layout.client_of(id))
     local conflicts = mode == 'exclusive' or holder.mode == 'exclusive'
       or (mode == 'upgradable' and holder.id == upgradable)
     if conflicts and not is_partner then

@@ -7,7 +7,7 @@ pub(crate) const LIBRARY: Library = library!(
     "lock/lib/layout";
     "election/lib/leader",
     "lock/lib/fast_enqueue",
-    "lock/lib/fast_hand_off",
+    "lock/lib/fast_release",
     "lock/lib/record",
     "lock/lib/queue",
     "lib/inbox",

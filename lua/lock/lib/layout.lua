@@ -15,14 +15,16 @@ layout.WAITER = 'waiter:'
 layout.HEARTBEAT = 'client:'
 layout.TOMBSTONE = 'gone:'
 
+layout.client_of = function(id) return string.sub(id, 1, string.find(id, '-', 1, true) - 1) end
+
 -- `since` is the time of the grant. Joining costs a third of what `string.format` does.
 layout.holder = function(deadline, mode, token, since, min_hold, revision, phase, info)
   return deadline .. ' ' .. mode .. ' ' .. token .. ' ' .. since .. ' ' .. min_hold .. ' ' .. revision .. ' '
     .. phase .. ' ' .. info
 end
 layout.HOLDER_PATTERN = '^(%d+) (%S+) (%d+) (%d+) (%d+) (%d+) (%l+) (.*)$'
--- Of a holder with no minimum hold: its deadline, all that follows that, its token and its revision.
-layout.PLAIN_HOLDER_PATTERN = '^(%d+)( %l+ (%d+) %d+ 0 (%d+) .*)$'
+-- The deadline, the token and the revision of a holder that has no minimum hold.
+layout.PLAIN_HOLDER_PATTERN = '^(%d+) %l+ (%d+) %d+ 0 (%d+)'
 
 -- An upgradable reader waits as a writer whose place has a leading zero.
 layout.waiter = function(place, mode, info) return place .. ' ' .. mode .. ' ' .. info end

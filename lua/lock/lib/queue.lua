@@ -15,17 +15,15 @@ local steps_left = 64
 -- How soon a waiter should look again while a cleanup hides the next expiry, in ms.
 local UNFINISHED_PAUSE = 50
 
-local function client_of(id)
-  return string.match(id, '^%x+')
-end
-
 -- Gives nil when either key holds something else. Writes nothing.
 function Queue.open(key, list, mode, head)
   local record = Record.open(key, mode, head)
   if not record then
     return nil
   end
-  local self = setmetatable({ record = record, list = list, length = 0, passed = 0, messages = {} }, Queue)
+  local self = setmetatable({
+    record = record, list = list, length = 0, passed = 0, messages = {}, heartbeats = {},
+  }, Queue)
   if record.waiting > 0 then
     self.length = redis.call('LLEN', list)
   end
@@ -34,24 +32,27 @@ end
 
 -- Sends a hint to the client behind a claim, once everything is written.
 function Queue:notify(id, message)
-  table.insert(self.messages, { client = client_of(id), text = message })
+  table.insert(self.messages, { client = layout.client_of(id), text = message })
 end
 
--- When the client's waiters die, and the stamp that it sent with that heartbeat.
+-- The deadline at which the client's waiters die, and the stamp that it sent with that heartbeat.
 function Queue:last_heartbeat(client)
-  local value = redis.call('HGET', self.record.key, layout.HEARTBEAT .. client) or layout.NO_HEARTBEAT
-  local deadline, stamp = string.match(value, layout.HEARTBEAT_PATTERN)
-  return tonumber(deadline), stamp
+  if not self.heartbeats[client] then
+    local value = redis.call('HGET', self.record.key, layout.HEARTBEAT .. client) or layout.NO_HEARTBEAT
+    local deadline, stamp = string.match(value, layout.HEARTBEAT_PATTERN)
+    self.heartbeats[client] = { deadline = deadline + 0, stamp = stamp }
+  end
+  return self.heartbeats[client]
 end
 
 -- Keeps all the waiters of one client alive. Neither value moves back, so a late heartbeat does no harm.
 function Queue:heartbeat(client, stamp)
   local record = self.record
-  local deadline, old_stamp = self:last_heartbeat(client)
-  deadline = math.max(deadline, call.now() + call.waiter_timeout)
-  stamp = tonumber(stamp) > tonumber(old_stamp) and stamp or old_stamp
-  redis.call('HSET', record.key, layout.HEARTBEAT .. client,
-    layout.heartbeat(text(deadline), stamp))
+  local heartbeat = self:last_heartbeat(client)
+  local deadline = math.max(heartbeat.deadline, call.now() + call.waiter_timeout)
+  heartbeat.deadline = deadline
+  heartbeat.stamp = stamp + 0 > heartbeat.stamp + 0 and stamp or heartbeat.stamp
+  redis.call('HSET', record.key, layout.HEARTBEAT .. client, layout.heartbeat(text(deadline), heartbeat.stamp))
   record.purge = Record.earlier(record.purge, deadline)
   record.last_deadline = math.max(record.last_deadline, deadline)
   self.extended = true
@@ -100,16 +101,19 @@ function Queue:cancel(id)
   record.waiting, self.has_shrunk = record.waiting - removed, self.has_shrunk or removed > 0
 end
 
--- The waiter behind an entry, with its id and its client's heartbeat. Gives nil if it was cancelled.
+-- The waiter behind an entry, with its client's heartbeat, as the offer that it may get. Gives nil if it was cancelled.
 function Queue:waiter_at(index)
   local entry = redis.call('LINDEX', self.list, text(index))
   local value = redis.call('HGET', self.record.key, entry)
-  local waiter = value and Record.parse_waiter(value) or nil
-  if waiter then
-    waiter.id = string.sub(entry, #layout.WAITER + 1)
-    waiter.deadline, waiter.stamp = self:last_heartbeat(client_of(waiter.id))
+  if not value then
+    return nil
   end
-  return waiter
+  local id, waiter = string.sub(entry, #layout.WAITER + 1), Record.parse_waiter(value)
+  local heartbeat = self:last_heartbeat(layout.client_of(id))
+  return {
+    id = id, place = waiter.place, mode = waiter.mode, info = waiter.info,
+    stamp = heartbeat.stamp, deadline = heartbeat.deadline, min_hold = 0, phase = 'offered',
+  }
 end
 
 local function may_pass(index)
@@ -137,12 +141,10 @@ function Queue:advance()
     end
     if is_valid then
       -- The offer ends when the waiter would have died, so a dead grantee costs nothing extra.
-      local holder = record:grant({
-        id = waiter.id, mode = waiter.mode, deadline = waiter.deadline, min_hold = 0, phase = 'offered',
-        info = waiter.info,
-      })
+      local mode = waiter.mode
+      local holder = record:grant(waiter)
       self:notify(waiter.id, 'granted ' .. waiter.id .. ' ' .. holder.token .. ' ' .. waiter.stamp .. ' '
-        .. waiter.mode .. ' ' .. record.key)
+        .. mode .. ' ' .. record.key)
     end
     if waiter then
       self:cancel(waiter.id)
@@ -215,7 +217,7 @@ function Queue:wait(claim, stamp, push)
     return 'conflict'
   end
   local place = waiter and waiter.place or push(self, claim.id, claim.mode, claim.info)
-  self:heartbeat(client_of(claim.id), stamp)
+  self:heartbeat(layout.client_of(claim.id), stamp)
   return 'queued ' .. text(place) .. ' ' .. self:time_to_expiry()
 end
 

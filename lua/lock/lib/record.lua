@@ -53,14 +53,14 @@ Record.RUN, Record.weight, Record.earlier = RUN, weight, earlier
 function Record.parse_holder(id, value)
   local deadline, mode, token, since, min_hold, revision, phase, info = string.match(value, layout.HOLDER_PATTERN)
   return {
-    id = id, deadline = tonumber(deadline), mode = mode, token = token, since = tonumber(since),
-    min_hold = tonumber(min_hold), revision = tonumber(revision), phase = phase, info = info,
+    id = id, deadline = deadline + 0, mode = mode, token = token, since = since + 0,
+    min_hold = min_hold + 0, revision = revision + 0, phase = phase, info = info,
   }
 end
 
 function Record.parse_waiter(value)
   local zero, place, mode, info = string.match(value, layout.WAITER_PATTERN)
-  return { place = tonumber(place), mode = zero == '' and mode or 'upgradable', info = info }
+  return { place = place + 0, mode = zero == '' and mode or 'upgradable', info = info }
 end
 
 function Record:put_waiter(id, place, mode, info)
@@ -95,7 +95,7 @@ function Record.open(key, mode, head)
     return nil
   end
   local self = setmetatable({
-    key = key, format = format, exists = head[1] == format, token = tonumber(head[2]) or 0,
+    key = key, format = format, exists = head[1] == format, token = (head[2] or 0) + 0,
     permits = tonumber(head[4]), mode = 'free', used = 0, waiting = 0, first = 0, last = 0,
     expiry = 0, purge = 0, last_deadline = 0, is_pinned = head[5], disputed = head[6],
   }, Record)
@@ -103,9 +103,9 @@ function Record.open(key, mode, head)
   if state then
     local held_as, used, waiting, first, last, expiry, purge, last_deadline = string.match(state, layout.STATE_PATTERN)
     if held_as then
-      self.mode, self.used, self.waiting = held_as, tonumber(used), tonumber(waiting)
-      self.first, self.last = tonumber(first), tonumber(last)
-      self.expiry, self.purge, self.last_deadline = tonumber(expiry), tonumber(purge), tonumber(last_deadline)
+      self.mode, self.used, self.waiting = held_as, used + 0, waiting + 0
+      self.first, self.last = first + 0, last + 0
+      self.expiry, self.purge, self.last_deadline = expiry + 0, purge + 0, last_deadline + 0
       if self.purge == CLEANING and self.expiry == CLEANING then
         resume_cleanup(self)
       end
@@ -128,7 +128,7 @@ end
 
 -- Makes the next token greater than one that a client has seen, in case the server's clock has stepped back.
 function Record:raise_token(seen)
-  self.token = math.max(self.token, tonumber(seen))
+  self.token = math.max(self.token, seen + 0)
 end
 
 -- A full server refuses a script only if its first write can grow memory, so this one comes first.
@@ -212,8 +212,8 @@ end
 
 -- What `grant` takes for a claim that asks now.
 function Record.new_holder(id, mode, lease, min_hold, info)
-  min_hold = tonumber(min_hold)
-  local deadline = call.now() + math.max(tonumber(lease), min_hold)
+  min_hold = min_hold + 0
+  local deadline = call.now() + math.max(lease + 0, min_hold)
   return { id = id, mode = mode, deadline = deadline, min_hold = min_hold, phase = 'held', info = info }
 end
 

@@ -132,7 +132,7 @@ impl NativeClaim {
             None => {
                 let permits = lock.permits;
                 let contended = stamp.is_some()
-                    && mode == Mode::Exclusive
+                    && matches!(mode, Mode::Exclusive | Mode::Shared)
                     && lock.native.heartbeats.is_running(keys);
                 let acquire =
                     Acquire { id, mode, lease, min_hold, permits, stamp, info, seen, contended };

@@ -1,5 +1,6 @@
 //! Property tests of the scripts, the keys, the inbox's messages and tickets.
 
+mod batches;
 #[cfg(feature = "testing")]
 mod exhaustive;
 mod lua54;

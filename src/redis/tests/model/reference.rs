@@ -51,7 +51,8 @@ struct Waiter {
 #[derive(Default)]
 struct Heartbeat {
     deadline: u64,
-    /// The greatest stamp since the client was last dead, and the greatest ever.
+    /// The greatest stamp that must have been stored since the client was last dead, and the
+    /// greatest ever.
     recent_stamp: u64,
     greatest_stamp: u64,
 }
@@ -291,12 +292,13 @@ impl Reference {
         let Some(stamp) = stamp else { return "busy".into() };
         let record = &mut self.record;
         let place = record.queue.iter().find(|waiter| waiter.id == id).map(|waiter| waiter.place);
+        let is_joining = place.is_none();
         let place = place.unwrap_or_else(|| {
             record.last_place = self.micros.max(record.last_place + 1);
             record.queue.push(Waiter { id, mode: claim.mode, place: record.last_place });
             record.last_place
         });
-        self.keep_alive(id.client, stamp);
+        self.keep_alive(id.client, stamp, is_joining);
         format!("queued {place} {}", self.expiry_hint())
     }
 
@@ -341,7 +343,7 @@ impl Reference {
 
     fn heartbeat(&mut self, client: u8, stamp: u64) -> String {
         if !self.record.queue.is_empty() {
-            self.keep_alive(client, stamp);
+            self.keep_alive(client, stamp, false);
             self.catch_up();
         }
         let Some(head) = self.record.queue.first() else { return "waiting 0 0 0".into() };
@@ -458,12 +460,16 @@ impl Reference {
         self.record.holders.get_mut(&id).filter(stands)
     }
 
-    fn keep_alive(&mut self, client: u8, stamp: u64) {
+    /// A claim that is joining the queue may rely on a heartbeat that has just been written.
+    fn keep_alive(&mut self, client: u8, stamp: u64, is_joining: bool) {
         self.record.latest_deadline = self.record.latest_deadline.max(self.now() + WAITER_TIMEOUT);
         let now = self.now();
         let heartbeat = self.record.heartbeats.entry(client).or_default();
-        heartbeat.recent_stamp =
-            if heartbeat.deadline > now { heartbeat.recent_stamp.max(stamp) } else { stamp };
+        if heartbeat.deadline <= now {
+            heartbeat.recent_stamp = stamp;
+        } else if !(is_joining && heartbeat.deadline == now + WAITER_TIMEOUT) {
+            heartbeat.recent_stamp = heartbeat.recent_stamp.max(stamp);
+        }
         heartbeat.greatest_stamp = heartbeat.greatest_stamp.max(stamp);
         heartbeat.deadline = now + WAITER_TIMEOUT;
     }

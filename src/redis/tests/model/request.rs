@@ -124,7 +124,7 @@ impl Request {
         match *self {
             Self::Acquire { permits, stamp, .. } => {
                 // The first client takes the general way into the queue, and the others the fast one.
-                let contended = u8::from(mode == "exclusive" && stamp.is_some() && id.client > 0);
+                let contended = u8::from(permits.is_none() && stamp.is_some() && id.client != 10);
                 let (permits, stamp) = (permits.unwrap_or(0), stamp.unwrap_or(0));
                 words![id, mode, lease, min_hold, permits, stamp, INFO, 0, contended]
             }

@@ -25,7 +25,7 @@ end
 
 -- The script's text replaces the call below, and so sees this table in place of the server's.
 -- luacheck: read globals SCRIPT, ignore 211/redis
-local redis = { call = intercept(server.call), pcall = intercept(server.pcall) }
+local redis = { call = intercept(server.call), pcall = intercept(server.pcall), sha1hex = server.sha1hex }
 
 local function script()
   SCRIPT()

@@ -36,7 +36,7 @@ struct Rigged {
 /// How much work one call may do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Limits {
-    /// All of it, as the reference does.
+    /// All of it and at once, as the reference does.
     Lifted,
     /// So little that even a small record takes several calls.
     Tiny,
@@ -44,15 +44,12 @@ pub enum Limits {
 
 impl Limits {
     fn apply(self, source: String) -> String {
-        let changes = match self {
-            Self::Lifted => {
-                [("steps_left", 1e9), ("PAGE_FIELDS", 1e6), ("SMALL_FIELDS", 1e3), ("WINDOW", 1e3)]
-            }
-            Self::Tiny => {
-                [("steps_left", 1.), ("PAGE_FIELDS", 2.), ("SMALL_FIELDS", 1.), ("WINDOW", 16.)]
-            }
+        let names = ["steps_left", "PAGE_FIELDS", "SMALL_FIELDS", "WINDOW", "PURGE_GAP"];
+        let values = match self {
+            Self::Lifted => [1e9, 1e6, 1e3, 1e3, 0.],
+            Self::Tiny => [1., 2., 1., 16., 1e3],
         };
-        changes.iter().fold(source, |source, (name, value)| {
+        names.iter().zip(values).fold(source, |source, (name, value)| {
             let definition = format!("local {name} = ");
             assert!(LIBRARY.modules.iter().any(|it| it.source.contains(&definition)), "{name}");
             source.replace(&definition, &format!("{definition}{value} -- "))

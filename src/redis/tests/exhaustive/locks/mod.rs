@@ -262,7 +262,8 @@ impl Locks {
         let (script, args) = match request {
             Request::Acquire { stamp } => {
                 // The first client takes the general way into the queue, and the others the fast one.
-                let (stamp, contended) = (stamp + 1, u8::from(mode == "exclusive" && client > 0));
+                let contended = u8::from(matches!(&*mode, "exclusive" | "shared") && client > 0);
+                let stamp = stamp + 1;
                 (
                     "lock/acquire",
                     format!("{id}|{mode}|{lease}|0|{permits}|{stamp}|1 host |0|{contended}"),
