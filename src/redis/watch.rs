@@ -1,13 +1,18 @@
 //! Hints that something has changed, for waits that have no place in a queue.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
+use foldhash::fast::FixedState;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-/// Who waits for a hint about what. A topic is a key or a channel.
+/// Who waits for a hint about what. A topic is a key or a channel. A fixed hash keeps their order
+/// the same in each run of a simulation.
 #[derive(Default)]
-pub(crate) struct Watches(Mutex<BTreeMap<Arc<str>, Vec<Arc<Notify>>>>);
+pub(crate) struct Watches(Mutex<HashMap<Arc<str>, Watching, FixedState>>);
+
+type Watching = SmallVec<[Arc<Notify>; 1]>;
 
 /// Gets the hints about one topic, until it is dropped.
 pub(crate) struct Watch {
