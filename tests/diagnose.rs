@@ -94,12 +94,7 @@ async fn a_server_that_refuses_writes_is_a_problem() {
     let full = Server::builder().config("maxmemory 1").start();
     let alone = Server::builder().config("min-replicas-to-write 1").start();
     let unsaved = Server::builder().config("save 3600 1").start();
-    // A directory is in the way of the snapshot.
-    let dir: [String; 2] = unsaved.query(&["CONFIG", "GET", "dir"]);
-    std::fs::create_dir(format!("{}/dump.rdb", dir[1])).unwrap();
-    unsaved.run(&["BGSAVE"]);
-    let has_failed = async || unsaved.info("rdb_last_bgsave_status").as_deref() == Some("err");
-    redbaton_testkit::eventually("saving has failed", has_failed).await;
+    unsaved.fail_to_save();
 
     for (server, code, advice) in [
         (full, "OOM", "maxmemory"),
@@ -254,12 +249,8 @@ async fn only_a_client_without_protection_is_warned_of_two_holders() {
 
 #[tokio::test]
 async fn a_replica_that_has_gone_still_counts() {
-    let server = Server::builder().config("repl-diskless-sync-delay 0").start();
-    let follow = format!("replicaof 127.0.0.1 {}", server.port());
-    let replicas = [(); 2].map(|()| Server::builder().config(&follow).start());
-    let is_online = |name| server.info(name).is_some_and(|it| it.contains("state=online"));
-    let are_online = async || is_online("slave0") && is_online("slave1");
-    redbaton_testkit::eventually("the replicas are in step", are_online).await;
+    let server = Server::start();
+    let replicas = [(); 2].map(|()| server.start_replica());
     let findings = diagnose_as(&server, "-wait").await;
     assert_eq!(flagged(&findings), [("persistence", Warning)]);
     assert!(get(&findings, "failover").found().contains("without WAIT"));

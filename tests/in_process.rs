@@ -31,16 +31,6 @@ async fn stops_when_the_lock_is_lost() -> redbaton::Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_hold_is_renewed_on_the_paused_clock() -> Result<()> {
-    let server = Server::new();
-    let guard = server.client().mutex("job").lock().await?;
-    sleep(600 * SECOND).await;
-    assert!(guard.is_held());
-    assert!(server.client().mutex("job").try_lock().await?.is_none());
-    guard.unlock().await
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_client_that_is_reconnected_in_time_keeps_its_hold() -> Result<()> {
     let server = Server::new();
     let client = server.client();

@@ -2,40 +2,25 @@
 
 #![cfg(feature = "testing")]
 
-use std::{io, sync::LazyLock, time::Duration};
+#[path = "shared/log.rs"]
+mod log;
+
+use std::time::Duration;
 
 use futures::future::try_join_all;
-use parking_lot::Mutex;
 use redbaton::{Client, ClientBuilder, Config, Lock, Result};
 use tokio::time::sleep;
 
+use self::log::Log;
+
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Global, because tracing remembers that a thread without a subscriber had no use for an event.
-static LOG: LazyLock<Mutex<String>> = LazyLock::new(|| {
-    tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(|| Log).init();
-    Mutex::default()
-});
-
-struct Log;
-
-impl io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        LOG.lock().push_str(&String::from_utf8_lossy(bytes));
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 fn warnings_about(subject: &str) -> usize {
-    LOG.lock().lines().filter(|line| line.contains(subject)).count()
+    Log.count(&["WARN", subject])
 }
 
 fn client() -> Client {
-    LazyLock::force(&LOG);
+    Log::capture();
     Client::in_memory()
 }
 
@@ -61,16 +46,26 @@ async fn each_hold_that_keeps_its_own_client_waiting_draws_one_warning() -> Resu
             waiters.push(tokio::spawn(lock.lock().run(async |_| ())));
             sleep(SECOND).await;
         }
-        assert_eq!(warnings_about("stuck"), holds);
+        assert_eq!(Log.count(&["WARN", "stuck", "Owner"]), holds);
         drop(guard);
         try_join_all(waiters).await.unwrap();
     }
     Ok(())
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_long_wait_for_another_client_draws_no_warning() -> Result<()> {
+    Log::capture();
+    let server = redbaton::testing::Server::new();
+    let _guard = server.client().mutex("held elsewhere").lock().await?;
+    server.client().mutex("held elsewhere").lock().timeout(30 * SECOND).await.unwrap_err();
+    assert_eq!(warnings_about("held elsewhere"), 0);
+    Ok(())
+}
+
 #[test]
 fn a_memory_url_in_the_settings_says_that_it_excludes_no_other_process() -> Result<()> {
-    LazyLock::force(&LOG);
+    Log::capture();
     let mut config = Config::default();
     config.url = Some("memory://configured".into());
 

@@ -2,50 +2,26 @@
 //!
 //! It is a program of its own, since `tracing` remembers for a whole process that nobody listens.
 
-use std::{
-    io,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+#[path = "shared/log.rs"]
+mod log;
+
+use std::time::Duration;
 
 use futures::FutureExt;
 use redbaton::{Client, Run};
 use redbaton_testkit::{PATIENCE, Server};
-use tracing::{Instrument, info, info_span, subscriber::DefaultGuard};
-use tracing_subscriber::fmt::format::FmtSpan;
+use tracing::{Instrument, info, info_span};
 
-/// This thread's events, and the ends of its spans.
-#[derive(Clone, Default)]
-struct Trace(Arc<Mutex<Vec<u8>>>);
+use self::log::Log;
 
-impl Trace {
-    fn capture(&self) -> DefaultGuard {
-        let trace = self.clone();
-        let format = tracing_subscriber::fmt().with_span_events(FmtSpan::CLOSE);
-        tracing::subscriber::set_default(format.with_writer(move || trace.clone()).finish())
-    }
-
-    #[track_caller]
-    fn assert_has(&self, text: &str) {
-        let trace = String::from_utf8(self.0.lock().unwrap().clone()).unwrap();
-        assert!(trace.contains(text), "{text} is not in:\n{trace}");
-    }
-}
-
-impl io::Write for Trace {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+#[track_caller]
+fn assert_logged(text: &str) {
+    assert_ne!(Log.count(&[text]), 0, "{text}");
 }
 
 #[tokio::test]
 async fn waits_and_work_are_part_of_the_callers_trace() {
-    let trace = Trace::default();
-    let _capturing = trace.capture();
+    Log::capture();
     let server = Server::start();
     let builder = Client::builder(server.url()).response_timeout(PATIENCE);
     let a = builder.clone().connect().await.unwrap();
@@ -61,11 +37,11 @@ async fn waits_and_work_are_part_of_the_callers_trace() {
     let Run::Finished { output: token, .. } = run else { panic!("{run:?}") };
 
     let fields = format!(r#"name="x" kind="mutex" token={token}"#);
-    trace.assert_has(&format!(r#"request:redbaton.wait{{{fields} outcome="acquired"}}"#));
-    trace.assert_has(&format!("request:redbaton.work{{{fields}}}: spans: inside"));
-    trace.assert_has(&format!(r#"request:redbaton.work{{{fields} outcome="finished"}}"#));
-    trace.assert_has(r#"redbaton.wait{name="x" kind="fair" outcome="busy"}"#);
-    trace.assert_has(r#"redbaton.wait{name="x" kind="mutex" outcome="cancelled"}"#);
+    assert_logged(&format!(r#"request:redbaton.wait{{{fields} outcome="acquired"}}"#));
+    assert_logged(&format!("request:redbaton.work{{{fields}}}: spans: inside"));
+    assert_logged(&format!(r#"request:redbaton.work{{{fields} outcome="finished"}}"#));
+    assert_logged(r#"redbaton.wait{name="x" kind="fair" outcome="busy"}"#);
+    assert_logged(r#"redbaton.wait{name="x" kind="mutex" outcome="cancelled"}"#);
 
     let guard = a.mutex("y").lock().await.unwrap();
     let evicted = guard.run(async {
@@ -73,8 +49,8 @@ async fn waits_and_work_are_part_of_the_callers_trace() {
         std::future::pending::<()>().await
     });
     assert!(evicted.await.is_err());
-    trace.assert_has(r#"outcome="interrupted"}"#);
+    assert_logged(r#"outcome="interrupted"}"#);
 
     a.rate_limiter("r", 1, Duration::from_secs(1)).acquire().await.unwrap();
-    trace.assert_has(r#"redbaton.wait{name="r" kind="rate" outcome="acquired"}"#);
+    assert_logged(r#"redbaton.wait{name="r" kind="rate" outcome="acquired"}"#);
 }

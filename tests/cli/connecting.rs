@@ -4,7 +4,7 @@ use std::fs;
 
 use redbaton_testkit::{Server, Tls, eventually_blocking};
 
-use crate::support::{BINARY, Cli, finish};
+use crate::support::{BINARY, Cli, CliWithServer, finish};
 
 #[test]
 fn a_job_keeps_its_lock_when_the_password_changes() {
@@ -52,8 +52,7 @@ fn addresses_are_mapped_and_verified_under_another_name() {
 
 #[test]
 fn variables_mean_to_the_command_what_they_mean_to_a_service() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let _holder = cli.hold("--prefix shop job");
     let try_job = |variables: &[(&str, &str)]| {
         let mut command = cli.command(BINARY);

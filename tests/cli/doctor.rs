@@ -2,23 +2,22 @@
 
 use redbaton_testkit::Server;
 
-use crate::support::{BINARY, Cli, finish};
+use crate::support::{BINARY, Cli, CliWithServer, finish};
 
 #[test]
 fn only_a_problem_fails_and_each_comes_with_advice() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let findings = cli.json("doctor");
-    assert_eq!(findings[3]["server"], server.addr().to_string());
+    assert_eq!(findings[3]["server"], cli.server.addr().to_string());
     assert_eq!([&findings[3]["check"], &findings[3]["severity"]], ["persistence", "warning"]);
     assert!(findings[3]["advice"].as_str().unwrap().contains("appendonly"));
 
-    server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
-    server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-ttl"]);
+    cli.server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
+    cli.server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-ttl"]);
     let outcome = cli.call("doctor");
     assert!(outcome.code == 0 && outcome.stdout.contains("warning  volatile-ttl"), "{outcome:?}");
 
-    server.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
+    cli.server.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
     let outcome = cli.call("doctor");
     assert_eq!(outcome.code, 1);
     assert!(outcome.stdout.contains("problem  allkeys-lru"), "{outcome:?}");

@@ -4,17 +4,16 @@ use std::time::Duration;
 
 use redbaton_testkit::{Direction, Proxy, Server, eventually_blocking};
 
-use crate::support::{BINARY, Cli, HOLD, finish};
+use crate::support::{BINARY, Cli, CliWithServer, HOLD, finish};
 
 #[test]
 fn run_carries_a_command_through_a_restart_and_status_shows_the_pause() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let job = cli.hold("job");
     let before = cli.json("status job");
     assert!(before["pause"].is_null());
 
-    server.restart_empty();
+    cli.server.restart_empty();
 
     eventually_blocking("the lock is put back", || cli.count("job", "holders") == 1);
     let status = cli.json("status job");
@@ -32,12 +31,8 @@ fn run_carries_a_command_through_a_restart_and_status_shows_the_pause() {
 
 #[test]
 fn run_lets_a_command_finish_on_a_master_whose_replica_is_down() {
-    let server = Server::builder().config("repl-diskless-sync-delay 0").start();
-    let replica =
-        Server::builder().config(format!("replicaof 127.0.0.1 {}", server.port())).start();
-    eventually_blocking("the replica is in step", || {
-        server.info("slave0").is_some_and(|replica| replica.contains("state=online"))
-    });
+    let server = Server::start();
+    let replica = server.start_replica();
     let cli = Cli(server.url());
     assert_eq!(cli.call("run job -- true").code, 0);
     replica.kill();

@@ -3,7 +3,7 @@
 use redbaton::Client;
 use redbaton_testkit::Server;
 
-use crate::support::{Cli, Outcome};
+use crate::support::{Cli, CliWithServer, Outcome};
 
 #[track_caller]
 fn assert_points_to(outcome: &Outcome, hint: &str) {
@@ -12,22 +12,20 @@ fn assert_points_to(outcome: &Outcome, hint: &str) {
 
 #[test]
 fn a_free_name_says_where_it_was_looked_for_and_what_is_near() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let _holder = cli.hold("orders:42");
 
     let outcome = cli.call("status Order:42");
 
     assert_eq!(outcome.stdout, "Order:42 is free\n");
-    for part in ["under the prefix redbaton", &server.addr().to_string(), "\"orders:42\""] {
+    for part in ["under the prefix redbaton", &cli.server.addr().to_string(), "\"orders:42\""] {
         assert!(outcome.stderr.contains(part), "{outcome:?}");
     }
 }
 
 #[test]
 fn another_prefix_and_a_glob_are_pointed_out() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let _holders = [cli.hold("--prefix shop job"), cli.hold("orders:42")];
 
     assert_points_to(&cli.call("status job"), "--prefix shop");
@@ -40,10 +38,9 @@ fn another_prefix_and_a_glob_are_pointed_out() {
 
 #[test]
 fn a_pasted_key_leads_to_its_lock() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let holder = cli.hold("--prefix shop café{1}");
-    let key = &server.keys()[0];
+    let key = &cli.server.keys()[0];
 
     for pasted in [key, r#"1) "shop:{caf\xc3\xa9%7B1%7D}""#] {
         assert!(cli.call_with(&["status", pasted]).stdout.contains(&holder.pid().to_string()));

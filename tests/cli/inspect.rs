@@ -6,7 +6,8 @@ use redbaton::Client;
 use redbaton_testkit::{Cluster, Direction, Process, Proxy, Server, eventually};
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Cli, HOLD};
+use crate::shared::queue;
+use crate::support::{BINARY, Cli, CliWithServer, HOLD};
 
 fn names(listed: &Value) -> Vec<&str> {
     listed.as_array().unwrap().iter().map(|entry| entry["name"].as_str().unwrap()).collect()
@@ -14,8 +15,7 @@ fn names(listed: &Value) -> Vec<&str> {
 
 #[test]
 fn status_shows_holders_and_waiters() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     assert_eq!(cli.call("status job").stdout, "job is free\n");
     let holder = cli.hold("--label nightly --lease 10m job");
     let waiter = cli.start("-s job", HOLD);
@@ -87,8 +87,7 @@ async fn every_kind_is_listed_and_has_a_status() {
 
 #[test]
 fn unlock_needs_force_and_says_whom_it_evicted() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let holders = [(); 2].map(|()| cli.hold("--permits 2 pool"));
     let waiter = cli.start("--permits 2 pool", HOLD);
     cli.await_waiters("pool", 1);
@@ -134,14 +133,13 @@ async fn control_characters_never_reach_the_output() {
 
 #[test]
 fn watching_follows_changes_through_an_outage() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let script = r#"exec "$0" list --watch --interval 100ms --json 2>&1"#;
     let watcher = Process::spawn(cli.command("sh").args(["-c", script, BINARY]));
     watcher.expect_line("[]");
-    server.kill();
+    cli.server.kill();
     watcher.expect_line("redbaton: ");
-    server.restart();
+    cli.server.restart();
     let _holder = cli.hold("job");
     assert!(watcher.expect_line("[{").contains(r#""name":"job""#));
 }
@@ -193,8 +191,7 @@ async fn the_newer_kinds_are_listed_and_have_a_status() {
 
 #[test]
 fn one_holder_is_evicted_by_its_pid_host_or_token() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let (stuck, sound) = (cli.hold("-s job"), cli.hold("-s job"));
     for stranger in ["--pid 1", "--host elsewhere", "--token 1"] {
         let outcome = cli.call(&format!("unlock job --force {stranger}"));
@@ -234,9 +231,7 @@ async fn evicting_a_pid_does_not_grant_its_upgrade() {
     let lock = Client::connect(server.url()).await.unwrap().read_write_lock("job");
     let _reader = lock.read().await.unwrap();
     let upgradable = lock.upgradable_read().await.unwrap();
-    let upgrade = tokio::spawn(upgradable.upgrade());
-    let is_queued = async || lock.status().await.unwrap().waiters().len() == 1;
-    eventually("the upgrade waits", is_queued).await;
+    let upgrade = queue(lock.writer(), upgradable.upgrade()).await;
 
     unlock_own_pid(&server).await;
 
@@ -247,17 +242,14 @@ async fn evicting_a_pid_does_not_grant_its_upgrade() {
 
 #[tokio::test]
 async fn evicting_a_pid_goes_on_to_its_waiters_that_this_lets_in() {
-    let server = Server::start();
-    let cli = Cli(server.url());
-    let lock = Client::connect(server.url()).await.unwrap().fair_lock("job");
+    let cli = CliWithServer::new();
+    let lock = Client::connect(cli.server.url()).await.unwrap().fair_lock("job");
     let _guard = lock.lock().await.unwrap();
-    let _waiters = [tokio::spawn(lock.lock()), tokio::spawn(lock.lock())];
-    let are_queued = async || lock.status().await.unwrap().waiters().len() == 2;
-    eventually("both wait", are_queued).await;
+    let _waiters = [queue(&lock, lock.lock()).await, queue(&lock, lock.lock()).await];
     let stranger = cli.start("job", HOLD);
     cli.await_waiters("job", 3);
 
-    let said = unlock_own_pid(&server).await;
+    let said = unlock_own_pid(&cli.server).await;
 
     assert_eq!(said["evicted"].as_array().unwrap().len(), 3, "{said}");
     assert_eq!(cli.json("status job")["holders"][0]["pid"], stranger.pid());
@@ -265,9 +257,8 @@ async fn evicting_a_pid_goes_on_to_its_waiters_that_this_lets_in() {
 
 #[tokio::test]
 async fn the_token_that_a_holder_logged_after_a_local_hand_off_evicts_it() {
-    let server = Server::start();
-    let cli = Cli(server.url());
-    let lock = Client::connect(server.url()).await.unwrap().mutex("job");
+    let cli = CliWithServer::new();
+    let lock = Client::connect(cli.server.url()).await.unwrap().mutex("job");
     // A hand-off is local only just after the grant, and then its token is the next number.
     let mut attempts = 0..1000;
     let (old, guard) = loop {
@@ -295,9 +286,8 @@ async fn the_token_that_a_holder_logged_after_a_local_hand_off_evicts_it() {
 
 #[tokio::test]
 async fn a_task_that_waits_for_its_own_mutex_shows_where_and_for_how_long() {
-    let server = Server::start();
-    let cli = Cli(server.url());
-    let mutex = redbaton::Client::connect(server.url()).await.unwrap().mutex("job");
+    let cli = CliWithServer::new();
+    let mutex = redbaton::Client::connect(cli.server.url()).await.unwrap().mutex("job");
     let _guard = mutex.lock().await.unwrap();
     let _waiters = [tokio::spawn(mutex.lock()), tokio::spawn(mutex.lock())];
 

@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use redbaton::Client;
-use redbaton_testkit::Server;
 
-use crate::support::{Cli, HOLD};
+use crate::support::{CliWithServer, HOLD};
 
 #[test]
 fn only_a_success_counts_for_the_period() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let call = |command: &str| cli.call(&format!("run -v --once-per 30d job {command}"));
     assert_eq!(call("false").code, 1);
     cli.hold("--once-per 30d --lease 1s job").kill();
@@ -27,8 +25,7 @@ fn only_a_success_counts_for_the_period() {
 
 #[test]
 fn the_minimum_hold_is_not_kept_for_a_command_that_never_started_or_may_fail() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let is_kept = |name: &str, words: &str, code: i32| {
         assert_eq!(cli.call(&format!("run --min-hold 1h {words}")).code, code);
         cli.count(name, "holders") == 1
@@ -43,8 +40,7 @@ fn the_minimum_hold_is_not_kept_for_a_command_that_never_started_or_may_fail() {
 
 #[test]
 fn a_command_is_stopped_at_its_max_hold() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let hung = cli.start("--max-hold 1s job", HOLD);
 
     assert_eq!(hung.wait().code(), Some(75));
@@ -54,8 +50,7 @@ fn a_command_is_stopped_at_its_max_hold() {
 
 #[test]
 fn verbose_says_who_has_the_lock() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let holder = cli.hold("--label nightly job");
     let names_holder = |text: &str| {
         assert!(text.contains("nightly") && text.contains(&holder.pid().to_string()), "{text}");
@@ -69,8 +64,7 @@ fn verbose_says_who_has_the_lock() {
 
 #[test]
 fn each_key_runs_once_until_it_is_reset() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let runs = |key: &str| {
         let outcome = cli.call(&format!("run --once-key {key} job echo ran"));
         assert_eq!(outcome.code, 0, "{outcome:?}");
@@ -98,9 +92,8 @@ fn each_key_runs_once_until_it_is_reset() {
 
 #[tokio::test]
 async fn a_rate_limiter_is_reset_and_has_a_status_when_full() {
-    let server = Server::start();
-    let cli = Cli(server.url());
-    let client = Client::connect(server.url()).await.unwrap();
+    let cli = CliWithServer::new();
+    let client = Client::connect(cli.server.url()).await.unwrap();
     let limiter = client.rate_limiter("api", 5, Duration::from_secs(3600));
     limiter.acquire_many(5).await.unwrap();
     cli.call("unlock --force api").assert_fails(65, "redbaton reset");

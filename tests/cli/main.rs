@@ -10,6 +10,8 @@ mod inspect;
 mod jobs;
 mod manual;
 mod run;
+#[path = "../shared/mod.rs"]
+mod shared;
 mod stopping;
 mod support;
 mod suspend;

@@ -8,12 +8,11 @@ use std::{
 use nix::sys::signal::Signal;
 use redbaton_testkit::{Process, Server, Tls, eventually_blocking};
 
-use crate::support::{BINARY, Cli, HOLD, finish, is_dead, pid_after, signal};
+use crate::support::{BINARY, Cli, CliWithServer, HOLD, finish, is_dead, pid_after, signal};
 
 #[test]
 fn the_commands_status_is_passed_on_and_the_lock_released() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     for (script, code) in [("true", 0), ("exit 7", 7), ("kill -TERM $$", 143)] {
         let outcome = cli.call_with(&["run", "-n", "job", "--", "sh", "-c", script]);
         assert_eq!((outcome.code, &*outcome.stderr), (code, ""));
@@ -24,8 +23,7 @@ fn the_commands_status_is_passed_on_and_the_lock_released() {
 
 #[test]
 fn arguments_reach_the_command_untouched() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let words = ["printf", "[%s]", "-n", "--url", "--help", "--", "$HOME *", ""];
     for start in [&["run", "job", "--"][..], &["run", "job"]] {
         let outcome = cli.call_with(&[start, &words].concat());
@@ -35,8 +33,7 @@ fn arguments_reach_the_command_untouched() {
 
 #[test]
 fn a_busy_lock_gives_flocks_codes() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let _holder = cli.hold("job");
     for (options, code) in [("-n", 1), ("-w 0", 1), ("-n -E 42", 42), ("--nb -E 0", 0), ("-sn", 1)]
     {
@@ -50,8 +47,7 @@ fn a_busy_lock_gives_flocks_codes() {
 
 #[test]
 fn waiters_enter_in_order_with_rising_tokens() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let mut jobs = Vec::new();
     for waiters in 0..3 {
         jobs.push(cli.start("--fair job", "echo token $REDBATON_TOKEN; read line"));
@@ -72,8 +68,7 @@ fn waiters_enter_in_order_with_rising_tokens() {
 
 #[test]
 fn readers_share_and_get_no_token() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let _reader = cli.hold("-s job");
     assert_eq!(cli.call("run -n job -- true").code, 1);
     let mut command = cli.command(BINARY);
@@ -83,8 +78,7 @@ fn readers_share_and_get_no_token() {
 
 #[test]
 fn permits_admit_that_many() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let _first = cli.hold("--permits 2 pool");
     assert_eq!(cli.call("run -n --permits 2 pool -- true").code, 0);
     let _second = cli.hold("--permits 2 pool");
@@ -94,8 +88,7 @@ fn permits_admit_that_many() {
 
 #[test]
 fn a_minimum_hold_outlasts_the_command() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     assert_eq!(cli.call("run -n --min-hold 10m job -- true").code, 0);
     assert_eq!(cli.call("run -n job -- true").code, 1);
     assert!(cli.call("status job").stdout.contains("min-hold"));
@@ -103,8 +96,7 @@ fn a_minimum_hold_outlasts_the_command() {
 
 #[test]
 fn a_command_may_outlast_its_lease() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let holder = cli.hold("--lease 3 job");
     let held_for = || cli.json("status job")["holders"][0]["held_for_ms"].as_u64().unwrap();
     eventually_blocking("two leases pass", || held_for() > 6000);
@@ -155,8 +147,7 @@ fn signals_reach_the_command() {
 
 #[test]
 fn an_interrupted_waiter_leaves_the_queue() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let _holder = cli.hold("job");
     let waiter = cli.start("job", HOLD);
     cli.await_waiters("job", 1);
@@ -168,8 +159,7 @@ fn an_interrupted_waiter_leaves_the_queue() {
 
 #[test]
 fn nohup_covers_the_wait_and_the_command() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let holder = cli.hold("job");
     let script = "kill -HUP $$; echo survived";
     let job = Process::spawn(cli.command("nohup").args([BINARY, "run", "job", "sh", "-c", script]));
@@ -240,15 +230,14 @@ fn tls_works_with_a_private_authority() {
 
 #[test]
 fn a_kind_takes_the_lock_that_other_libraries_use() {
-    let server = Server::start();
-    let cli = Cli(server.url());
-    server.run(&["HSET", "redisson", "some-uuid:1", "1"]);
-    server.run(&["SET", "simple", "theirs"]);
+    let cli = CliWithServer::new();
+    cli.server.run(&["HSET", "redisson", "some-uuid:1", "1"]);
+    cli.server.run(&["SET", "simple", "theirs"]);
     for kind in ["redisson", "simple"] {
-        server.run(&["EXPIRE", kind, "3600"]);
+        cli.server.run(&["EXPIRE", kind, "3600"]);
         assert_eq!(cli.call(&format!("run -n -E 9 --kind {kind} {kind} true")).code, 9);
 
-        server.run(&["DEL", kind]);
+        cli.server.run(&["DEL", kind]);
         let holder = cli.hold(&format!("--kind {kind} {kind}"));
         let status = cli.json(&format!("status --kind {kind} {kind}"));
         assert_eq!(status["holders"][0]["pid"], holder.pid());

@@ -8,7 +8,7 @@ use nix::{
 };
 use redbaton_testkit::{Direction, Process, Proxy, Server, eventually_blocking};
 
-use crate::support::{Cli, HOLD, is_dead, pid_after, signal, state};
+use crate::support::{Cli, CliWithServer, HOLD, is_dead, pid_after, signal, state};
 
 /// A command with a child of its own, which notes `SIGTERM` and carries on.
 const STUBBORN: &str = r#"echo leader $$
@@ -42,8 +42,7 @@ impl Stubborn {
 
 #[test]
 fn a_forced_unlock_brings_term_then_kill() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let job = Stubborn::start(&cli, "--lease 10 job");
     assert_eq!(cli.call("unlock job --force").code, 0);
     job.redbaton.expect_line("got TERM");
@@ -80,8 +79,7 @@ fn a_short_outage_does_not_stop_the_command() {
 
 #[test]
 fn the_group_dies_with_redbaton() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let job = Stubborn::start(&cli, "--lease 1h job");
     job.redbaton.kill();
     eventually_blocking("the group is dead", || job.is_dead());
@@ -90,8 +88,7 @@ fn the_group_dies_with_redbaton() {
 
 #[test]
 fn the_group_dies_within_the_lease_if_redbaton_is_frozen() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let job = Stubborn::start(&cli, "--lease 5 job");
     job.redbaton.freeze();
     job.assert_dies_before_a_successor_enters(&cli);
@@ -115,8 +112,7 @@ fn the_command_is_stopped_if_the_watchdog_dies() {
 
 #[test]
 fn a_terminated_job_keeps_the_lock_until_its_group_is_gone() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let job = Stubborn::start(&cli, "--lease 10 job");
     signal(job.redbaton.pid(), Signal::SIGTERM);
     job.assert_dies_before_a_successor_enters(&cli);
@@ -155,8 +151,7 @@ fn signalled(cli: &Cli, trap: &str, sent: Signal, recipient: Recipient) -> Stubb
 
 #[test]
 fn a_script_that_exits_on_a_signal_keeps_the_lock_until_its_worker_has_stopped() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     for (trap, sent, recipient, code) in [
         ("trap 'exit 143' TERM", Signal::SIGTERM, Recipient::Redbaton, 143),
         ("trap 'exit 0' TERM", Signal::SIGTERM, Recipient::Redbaton, 0),
@@ -176,8 +171,7 @@ fn a_script_that_exits_on_a_signal_keeps_the_lock_until_its_worker_has_stopped()
 
 #[test]
 fn one_term_reaches_a_worker_once() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     // The script ends only once the worker has handled the first, or two would merge into one.
     let trap = "trap 'read line; trap - TERM; kill $$' TERM";
     let script = format!(

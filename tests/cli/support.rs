@@ -1,12 +1,12 @@
 //! Starting the command, and watching what it starts.
 
-use std::{fs, process::Command};
+use std::{fs, ops::Deref, process::Command};
 
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use redbaton_testkit::{Process, eventually_blocking};
+use redbaton_testkit::{Process, Server, eventually_blocking};
 use serde_json::Value;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_redbaton");
@@ -16,6 +16,27 @@ pub const HOLD: &str = "echo running $$; read line";
 
 /// The command, aimed at one of the test's own servers.
 pub struct Cli(pub String);
+
+/// The command with a server of its own.
+pub struct CliWithServer {
+    cli: Cli,
+    pub server: Server,
+}
+
+impl CliWithServer {
+    pub fn new() -> Self {
+        let server = Server::start();
+        Self { cli: Cli(server.url()), server }
+    }
+}
+
+impl Deref for CliWithServer {
+    type Target = Cli;
+
+    fn deref(&self) -> &Cli {
+        &self.cli
+    }
+}
 
 #[derive(Debug)]
 pub struct Outcome {

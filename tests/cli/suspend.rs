@@ -2,7 +2,7 @@
 
 use redbaton_testkit::{Process, Server, Suspend, eventually_blocking};
 
-use crate::support::{BINARY, Cli, HOLD, is_dead, pid_after};
+use crate::support::{BINARY, Cli, CliWithServer, HOLD, is_dead, pid_after};
 
 /// A job with a lease of an hour, on a host whose suspends the test decides.
 struct Sleeper {
@@ -37,10 +37,9 @@ fn the_watchdog_kills_the_command_after_a_suspend_past_the_lease() {
 
 #[test]
 fn redbaton_does_not_postpone_the_deadline_by_the_time_asleep() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let job = Sleeper::start(&cli);
-    server.freeze();
+    cli.server.freeze();
 
     // Each is shorter than the lease, and `redbaton` runs between them.
     job.suspend.set_seconds(2400);
@@ -54,8 +53,7 @@ fn redbaton_does_not_postpone_the_deadline_by_the_time_asleep() {
 
 #[test]
 fn a_suspend_within_the_lease_does_not_stop_the_command() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let job = Sleeper::start(&cli);
 
     job.suspend.set_seconds(600);

@@ -2,7 +2,7 @@
 
 use redbaton_testkit::{Process, Server, eventually_blocking};
 
-use crate::support::{BINARY, Cli, is_dead, pid_after, state};
+use crate::support::{BINARY, Cli, CliWithServer, is_dead, pid_after, state};
 
 const INTERRUPT: &str = "\x03";
 const SUSPEND: &str = "\x1a";
@@ -43,8 +43,7 @@ fn the_command_reads_the_terminal_and_gives_it_back() {
 
 #[test]
 fn ctrl_c_ends_the_command_and_frees_the_lock() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let shell = shell(&cli);
     for pipeline in ["", "| cat"] {
         shell
@@ -76,8 +75,7 @@ fn ctrl_z_returns_to_the_shell_and_fg_resumes() {
 
 #[test]
 fn a_waiter_says_whom_it_is_waiting_for() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let holder = cli.hold("--label nightly job");
     let shell = shell(&cli);
     shell.send_line("\"$R\" run job -- echo entered");
@@ -90,8 +88,7 @@ fn a_waiter_says_whom_it_is_waiting_for() {
 
 #[test]
 fn watching_redraws_the_screen() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let shell = shell(&cli);
     shell.send_line("\"$R\" list --watch --interval 0.1");
     shell.expect_line("\x1b[H\x1b[2JNAME");

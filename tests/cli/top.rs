@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use redbaton_testkit::{Direction, Process, Proxy, Server};
 
-use crate::support::{BINARY, Cli, HOLD};
+use crate::support::{BINARY, Cli, CliWithServer, HOLD};
 
 #[test]
 fn a_pipe_gets_plain_frames_with_the_longest_wait_first() {
-    let server = Server::start();
-    let cli = Cli(server.url());
+    let cli = CliWithServer::new();
     let holders = [cli.hold("calm"), cli.hold("--label export wanted")];
     let _waiter = cli.start("wanted", HOLD);
     cli.await_waiters("wanted", 1);

@@ -9,6 +9,8 @@
 
 mod harness;
 mod scenarios;
+#[path = "../shared/mod.rs"]
+mod shared;
 
 /// The scenarios of each group. A kind runs the groups whose promises it makes.
 macro_rules! group {

@@ -41,11 +41,6 @@ fn ttl(server: &Server, name: &str) -> i64 {
     server.query(&["PTTL", &key(name)])
 }
 
-fn calls(server: &Server, command: &str) -> u64 {
-    let Some(statistics) = server.info(&format!("cmdstat_{command}")) else { return 0 };
-    statistics.split(['=', ',']).nth(1).unwrap().parse().unwrap()
-}
-
 /// A latch or a limiter remembers its requests for three response timeouts.
 fn forgetful(server: &Server) -> ClientBuilder {
     Client::builder(server.url()).retention(BRIEF).response_timeout(Duration::from_secs(2))
@@ -201,13 +196,13 @@ async fn a_server_that_evicts_nothing_keeps_every_ttl_and_is_not_swept() {
         for key in server.keys() {
             assert!(server.query::<i64>(&["PTTL", &key]) > 0, "{key}");
         }
-        let infos = calls(&server, "info");
+        let infos = server.calls("info");
         for _ in 0..200 {
             client.mutex("y").lock().await.unwrap().unlock().await.unwrap();
         }
         // The policy is read by the clock. A reading in each cycle would show.
-        assert!(calls(&server, "info") - infos < 200);
-        assert_eq!(["persist", "scan"].map(|command| calls(&server, command)), [0, 0]);
+        assert!(server.calls("info") - infos < 200);
+        assert_eq!(["persist", "scan"].map(|command| server.calls(command)), [0, 0]);
         assert!(!server.query::<bool>(&["EXISTS", "redbaton:master:sweep"]));
     }
 }
@@ -583,7 +578,7 @@ async fn a_killed_process_is_swept_once_from_among_many_keys() {
     eventually("only the cache is left", async || size() == other_keys + 2).await;
 
     let pages = (other_keys + NAMES) as u64 / 500;
-    let scans = calls(&server, "scan");
+    let scans = server.calls("scan");
     println!("{scans} scans: {:?}", server.info("cmdstat_scan"));
     assert!((pages / 2..2 * pages).contains(&scans), "{scans} scans for {pages} pages");
 }

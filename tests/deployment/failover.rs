@@ -279,13 +279,6 @@ async fn a_hold_near_its_end_runs_out_in_a_pause() {
 }
 
 #[tokio::test]
-async fn a_new_client_on_a_new_server_is_not_paused() {
-    let server = Server::start();
-    let client = Client::connect(server.url()).await.unwrap();
-    assert!(client.mutex("job").try_lock().await.unwrap().is_some());
-}
-
-#[tokio::test]
 async fn with_protection_off_there_is_no_marker_and_no_pause() {
     let server = Server::start();
     let client = patient(&server.url()).failover_protection(false).connect().await.unwrap();

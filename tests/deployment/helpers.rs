@@ -1,15 +1,12 @@
 //! What the deployment tests share.
 
-use std::{
-    io,
-    sync::{Mutex, Once},
-    time::Duration,
-};
+use std::time::Duration;
 
-use redbaton::{Client, ClientBuilder, Error, ErrorKind, FairLock, Guard};
+use redbaton::{Client, ClientBuilder, Error, FairLock, Guard};
 use redbaton_testkit::{PATIENCE, Server, eventually, within};
 use tokio::task::JoinHandle;
-use tracing::Level;
+
+pub use crate::{log::Log, shared::assert_fails};
 
 /// Longer than any test: what happens under this lease or waiter timeout did not come from expiry
 /// or from a heartbeat.
@@ -29,22 +26,9 @@ pub fn key(name: &str) -> String {
     format!("redbaton:{{{name}}}")
 }
 
-#[track_caller]
-pub fn assert_fails<T>(result: Result<T, Error>, kind: ErrorKind, phrases: &[&str]) -> Error {
-    let Err(error) = result else { panic!("expected {kind:?}, but it succeeded") };
-    assert_eq!(error.kind(), kind, "{error}");
-    for phrase in phrases {
-        assert!(error.to_string().contains(phrase), "{phrase:?} is not in: {error}");
-    }
-    error
-}
-
-/// Starts to wait for a lock that nobody else waits for, and returns once the server knows.
+/// Starts to wait for a lock, and returns once the server knows.
 pub async fn queue_for(lock: &FairLock) -> JoinHandle<Result<Guard, Error>> {
-    let waiter = tokio::spawn(lock.lock());
-    eventually("the waiter has queued", async || lock.status().await.unwrap().waiters().len() == 1)
-        .await;
-    waiter
+    crate::shared::queue(lock, lock.lock()).await
 }
 
 pub async fn granted(waiter: JoinHandle<Result<Guard, Error>>) -> Guard {
@@ -84,36 +68,4 @@ pub async fn await_renewal(guard: &Guard) {
     let lapse = guard.valid_until();
     tokio::time::sleep_until(lapse.into()).await;
     assert!(guard.is_held() && guard.valid_until() > lapse, "the hold was not renewed");
-}
-
-static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
-
-/// Every test's events, those of the clients' own threads included.
-pub struct Log;
-
-impl Log {
-    pub fn capture() -> Self {
-        static INSTALL: Once = Once::new();
-        INSTALL.call_once(|| {
-            tracing_subscriber::fmt().with_max_level(Level::DEBUG).with_writer(|| Log).init();
-        });
-        Self
-    }
-
-    /// How many lines have all of `phrases`.
-    pub fn count(&self, phrases: &[&str]) -> usize {
-        let log = LOG.lock().unwrap();
-        let matches = |line: &&str| phrases.iter().all(|phrase| line.contains(phrase));
-        String::from_utf8_lossy(&log).lines().filter(matches).count()
-    }
-}
-
-impl io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        LOG.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -11,6 +11,8 @@ mod failover;
 mod helpers;
 mod idle;
 mod load;
+#[path = "../shared/log.rs"]
+mod log;
 mod membership;
 mod memory;
 #[cfg(feature = "testing")]
@@ -22,6 +24,8 @@ mod replicas;
 mod sentinel;
 mod services;
 mod sharded;
+#[path = "../shared/mod.rs"]
+mod shared;
 mod slow_links;
 #[cfg(feature = "tls")]
 mod tls;

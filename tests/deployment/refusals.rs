@@ -1,6 +1,6 @@
 //! A server that answers, but for a while refuses to work.
 
-use std::{fs, path::Path, thread, time::Duration};
+use std::{thread, time::Duration};
 
 use redbaton::{Client, ErrorKind};
 use redbaton_testkit::{Proxy, Server, eventually, within};
@@ -42,11 +42,7 @@ async fn ride_out(server: &Server, code: &str, [setting, on, off]: [&str; 3]) {
 #[tokio::test]
 async fn waits_and_releases_ride_out_a_server_that_cannot_save() {
     let server = Server::start();
-    let [_, directory]: [String; 2] = server.query(&["CONFIG", "GET", "dir"]);
-    fs::create_dir(Path::new(&directory).join("dump.rdb")).unwrap();
-    server.run(&["BGSAVE"]);
-    eventually("saving fails", async || server.info("rdb_last_bgsave_status").unwrap() == "err")
-        .await;
+    server.fail_to_save();
     ride_out(&server, "MISCONF", ["save", "3600 1", ""]).await;
 }
 

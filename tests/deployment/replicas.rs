@@ -148,8 +148,9 @@ async fn a_change_to_a_latch_needs_acknowledgement() {
     );
     servers.replicas[0].freeze();
 
-    assert_fails(latch.count_down().await, ErrorKind::NotReplicated, &["of 2"]);
+    let error = assert_fails(latch.count_down().await, ErrorKind::NotReplicated, &["of 2"]);
 
+    assert!(!error.is_retryable());
     assert_eq!(latch.count().await.unwrap(), Some(1));
     assert_fails(latch.delete().await, ErrorKind::NotReplicated, &["of 2"]);
 }

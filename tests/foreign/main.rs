@@ -3,27 +3,21 @@
 
 #[cfg(feature = "redisson")]
 mod redisson;
+#[path = "../shared/mod.rs"]
+mod shared;
 mod simple;
 
 use std::time::Duration;
 
-use redbaton::{Client, ErrorKind, Lock, Result};
+use redbaton::{Client, ErrorKind, Lock};
 use redbaton_testkit::{Cluster, Server, eventually};
+
+use self::shared::{assert_invalid, failure};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
 async fn connect(url: String) -> Client {
     Client::connect(url).await.unwrap()
-}
-
-fn failure<T>(outcome: Result<T>) -> ErrorKind {
-    outcome.err().expect("the call should fail").kind()
-}
-
-/// How often the server has run `command`, in scripts too.
-fn calls(server: &Server, command: &str) -> u64 {
-    let Some(stats) = server.info(&format!("cmdstat_{command}")) else { return 0 };
-    stats.split(['=', ',']).nth(1).unwrap().parse().unwrap()
 }
 
 /// A lock on `key` of each kind that keeps different notes.
@@ -49,9 +43,7 @@ async fn assert_conflict(server: &Server, lock: Lock, key: &str) {
 async fn min_hold_is_refused() {
     let server = Server::start();
     for lock in every_format(&connect(server.url()).await, "job") {
-        let error = lock.lock().min_hold(HOUR).await.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::InvalidInput);
-        assert!(error.to_string().contains("min_hold"), "{error}");
+        assert_invalid(lock.lock().min_hold(HOUR).await, "min_hold");
     }
 }
 

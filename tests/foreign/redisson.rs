@@ -6,7 +6,7 @@ use futures::{FutureExt, future::try_join_all};
 use redbaton::{Client, ErrorKind, Owner};
 use redbaton_testkit::{PATIENCE, Proxy, Server, eventually, within};
 
-use crate::{HOUR, assert_conflict, calls, connect, failure};
+use crate::{HOUR, assert_conflict, connect, failure};
 
 const JAVA_THREAD: &str = "d3abab42-1b52-4e8a-b421-cf99e8c05901:62";
 /// Keys and their channels.
@@ -70,9 +70,9 @@ async fn redissons_message_wakes_a_waiter() {
     for (index, [key, channel]) in CHANNELS.into_iter().enumerate() {
         java_locks(&server, key);
         // The first waiter asks once more when the subscription begins.
-        let asked = calls(&server, "hgetall") + if index == 0 { 2 } else { 1 };
+        let asked = server.calls("hgetall") + if index == 0 { 2 } else { 1 };
         let waiter = tokio::spawn(client.redisson_lock(key).lock());
-        eventually("it waits", async || calls(&server, "hgetall") >= asked).await;
+        eventually("it waits", async || server.calls("hgetall") >= asked).await;
         server.run(&["DEL", key]);
         server.run(&["PUBLISH", channel, "0"]);
         within("it wakes", waiter).await.unwrap().unwrap().unlock().await.unwrap();
@@ -86,7 +86,7 @@ async fn a_release_during_a_broken_subscription_is_noticed() {
     let client = never_polling(proxy.url()).await;
     java_locks(&server, "job");
     let waiter = tokio::spawn(client.redisson_lock("job").lock());
-    eventually("it has subscribed", async || calls(&server, "hgetall") >= 2).await;
+    eventually("it has subscribed", async || server.calls("hgetall") >= 2).await;
     server.run(&["DEL", "job"]);
     proxy.cut_subscribers();
     drop(within("it looks again", waiter).await.unwrap().unwrap());
@@ -107,7 +107,7 @@ async fn one_pattern_serves_every_name_from_the_first_wait_until_the_close() {
     eventually("it subscribes", async || patterns() == 1).await;
     drop(held);
     drop(within("all wake", waiters).await.unwrap().unwrap());
-    assert_eq!(calls(&server, "psubscribe"), 1);
+    assert_eq!(server.calls("psubscribe"), 1);
     client.close().await.unwrap();
     eventually("it unsubscribes", async || patterns() == 0).await;
 }

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
 use redbaton::{Client, ErrorKind};
-use redbaton_testkit::{Proxy, Server, eventually, within};
+use redbaton_testkit::{Proxy, Server, within};
 
-use crate::{HOUR, assert_conflict, calls, connect, failure};
+use crate::{HOUR, assert_conflict, assert_invalid, connect, failure};
 
 #[tokio::test]
 async fn a_hold_is_one_string_on_the_bare_key() {
@@ -97,25 +97,13 @@ async fn a_resent_set_recognises_its_own_value() {
     let client = connect(proxy.url()).await;
     for lock in [client.simple_lock("job"), client.simple_lock("job").value("mine")] {
         lock.lock().await.unwrap().unlock().await.unwrap();
-        let (deletions, lost) = (calls(&server, "del"), proxy.lost_replies());
+        let (deletions, lost) = (server.calls("del"), proxy.lost_replies());
         // By its lease, since the client also checks its holds once it has subscribed.
         proxy.lose_reply_to(&HOUR.as_millis().to_string());
         let guard = within("the retry is granted", lock.lock().lease(HOUR)).await.unwrap();
-        assert_eq!((calls(&server, "del"), proxy.lost_replies()), (deletions, lost + 1));
+        assert_eq!((server.calls("del"), proxy.lost_replies()), (deletions, lost + 1));
         guard.unlock().await.unwrap();
     }
-}
-
-#[tokio::test]
-async fn a_waiter_needs_no_channel() {
-    let server = Server::start();
-    server.run(&["ACL", "SETUSER", "default", "resetchannels", "-@pubsub"]);
-    let lock = connect(server.url()).await.simple_lock("job");
-    server.run(&["SET", "job", "theirs"]);
-    let waiter = tokio::spawn(lock.lock());
-    eventually("it has polled a few times", async || calls(&server, "get") > 3).await;
-    server.run(&["DEL", "job"]);
-    within("it gets the lock", waiter).await.unwrap().unwrap().unlock().await.unwrap();
 }
 
 #[tokio::test]
@@ -124,7 +112,7 @@ async fn a_waiter_asks_again_only_after_its_interval_or_the_expiry() {
     let lock = connect(server.url()).await.simple_lock("job").retry_interval(HOUR);
     server.run(&["SET", "job", "theirs"]);
     assert_eq!(failure(lock.lock().timeout(Duration::from_millis(300)).await), ErrorKind::Busy);
-    assert_eq!(calls(&server, "get"), 1);
+    assert_eq!(server.calls("get"), 1);
 
     server.run(&["PEXPIRE", "job", "500"]);
     drop(within("the holder expires", lock.lock()).await.unwrap());
@@ -141,9 +129,7 @@ async fn bad_settings_are_refused_by_name() {
         (lock().value(""), "value"),
         (lock().value("x".repeat(1025)), "1025 bytes"),
     ] {
-        let error = lock.lock().await.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::InvalidInput);
-        assert!(error.to_string().contains(cause), "{error}");
+        assert_invalid(lock.lock().await, cause);
     }
-    assert_eq!(calls(&server, "get"), 0);
+    assert_eq!(server.calls("get"), 0);
 }

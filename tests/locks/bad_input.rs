@@ -74,8 +74,7 @@ async fn the_limits_themselves_are_accepted() {
 async fn the_greatest_timeout_waits_for_ever() {
     let Pair { a, b, server: _server } = pair().await;
     let guard = a.mutex("x").lock().await.unwrap();
-    let waiter = tokio::spawn(b.mutex("x").lock().timeout(Duration::MAX));
-    await_waiters(a.mutex("x"), 1).await;
+    let waiter = queue(a.mutex("x"), b.mutex("x").lock().timeout(Duration::MAX)).await;
     guard.unlock().await.unwrap();
     assert!(waiter.await.unwrap().unwrap().is_held());
 }

@@ -3,20 +3,10 @@
 use std::env;
 
 use futures::future::try_join_all;
-use redbaton::{Client, ClientBuilder, ErrorKind};
-use redbaton_testkit::{Port, Process, Proxy, Server, eventually};
+use redbaton::ErrorKind;
+use redbaton_testkit::{Process, Proxy, Server, eventually};
 
 use crate::common::*;
-
-#[timed_test]
-async fn a_dead_address_is_named_without_its_password() {
-    let port = Port::reserve();
-    let error = Client::connect(format!("redis://:hunter2@{}", port.addr())).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Unavailable);
-    let message = format!("{error} {error:?}");
-    assert!(message.contains(&port.addr().to_string()), "{message}");
-    assert!(message.contains("refused") && !message.contains("hunter2"), "{message}");
-}
 
 #[timed_test]
 async fn a_wrong_password_is_denied_and_never_shown() {
@@ -31,26 +21,6 @@ async fn a_wrong_password_is_denied_and_never_shown() {
     let (request, guard) = (lock.lock(), lock.lock().await.unwrap());
     let shown = format!("{error} {error:?} {builder:?} {client:?} {lock:?} {request:?} {guard:?}");
     assert!(!shown.contains("hunter"), "{shown}");
-}
-
-#[timed_test]
-async fn a_lazy_client_starts_while_the_server_is_down() {
-    let server = Server::start();
-    server.kill();
-    let lock = patient(&server.url()).connect_lazy().unwrap().mutex("x");
-    assert_eq!(failure(lock.try_lock().await), ErrorKind::Unavailable);
-
-    server.restart();
-    assert!(lock.lock().await.unwrap().is_held());
-}
-
-#[timed_test]
-async fn a_pool_configuration_reaches_the_same_locks() {
-    let Pair { a, server, .. } = pair().await;
-    let config = deadpool_redis::Config::from_url(server.url());
-    let pooled = ClientBuilder::from_pool_config(&config).connect().await.unwrap();
-    let _guard = pooled.mutex("x").lock().await.unwrap();
-    assert!(is_busy(a.mutex("x")).await);
 }
 
 #[timed_test]
@@ -106,8 +76,7 @@ async fn a_hold_and_a_wait_survive_a_restart_that_keeps_the_data() {
     // A restart pauses locking for the default lease.
     let [a, b] = [(); 2].map(|()| patient(&server.url()).lease(SHORT).connect_lazy().unwrap());
     let guard = a.fair_lock("x").lock().lease(NEVER).await.unwrap();
-    let waiter = tokio::spawn(b.fair_lock("x").lock().lease(NEVER));
-    await_waiters(a.fair_lock("x"), 1).await;
+    let waiter = queue(a.fair_lock("x"), b.fair_lock("x").lock().lease(NEVER)).await;
 
     server.restart();
 
@@ -121,8 +90,7 @@ async fn closing_has_released_and_left_every_queue_when_it_returns() {
     let Pair { a, b, server: _server } = pair().await;
     let held = a.mutex("held").lock().await.unwrap();
     let _blocker = b.fair_lock("wanted").lock().await.unwrap();
-    let waiter = tokio::spawn(a.fair_lock("wanted").lock());
-    await_waiters(b.fair_lock("wanted"), 1).await;
+    let waiter = queue(b.fair_lock("wanted"), a.fair_lock("wanted").lock()).await;
 
     a.clone().close().await.unwrap();
 

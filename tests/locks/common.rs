@@ -1,16 +1,12 @@
 //! Clients and waits for the tests. `a`, `b` and `c` are separate clients throughout.
 
-use std::{fmt::Debug, time::Duration};
+use std::time::Duration;
 
-use redbaton::{Client, ClientBuilder, Error, ErrorKind, Lock};
+use redbaton::{Client, ClientBuilder};
 use redbaton_testkit::{Proxy, Server, eventually, within};
 pub use timed_test::timed_test;
 
-/// Longer than any test, so that whatever is set to it cannot be why a test ends.
-pub const NEVER: Duration = Duration::from_secs(3600);
-
-/// A lease or a wait that a test sits out, yet that a busy machine can keep up with.
-pub const SHORT: Duration = Duration::from_secs(2);
+pub use crate::shared::*;
 
 /// A client whose leases, heartbeats and timeouts play no part in a test.
 pub fn patient(url: &str) -> ClientBuilder {
@@ -25,13 +21,6 @@ pub async fn connect(url: &str) -> Client {
     patient(url).connect().await.unwrap()
 }
 
-/// A client that sends nothing unasked, so that a fault strikes the request that it is meant for.
-pub async fn connect_through(proxy: &Proxy, other: &Client) -> Client {
-    let client = connect(&proxy.url()).await;
-    await_inbox(&client, other).await;
-    client
-}
-
 /// A server and two of its clients.
 pub struct Pair {
     pub a: Client,
@@ -44,30 +33,31 @@ pub async fn pair() -> Pair {
     Pair { a: connect(&server.url()).await, b: connect(&server.url()).await, server }
 }
 
-pub async fn is_busy(lock: impl Into<Lock>) -> bool {
-    match lock.into().try_lock().await.unwrap() {
-        Some(guard) => guard.unlock().await.map(|()| false).unwrap(),
-        None => true,
-    }
+/// A server, a client `a` that reaches it through a proxy, and a client `b` that no fault strikes.
+pub struct Proxied {
+    pub server: Server,
+    pub proxy: Proxy,
+    pub a: Client,
+    pub b: Client,
 }
 
-pub async fn await_waiters(lock: impl Into<Lock>, count: usize) {
-    let lock = lock.into();
-    let queued = async || lock.status().await.unwrap().waiters().len() == count;
-    eventually("the waiters have queued", queued).await;
+pub async fn proxied() -> Proxied {
+    proxied_with(|builder| builder).await
 }
 
-#[track_caller]
-pub fn failure<T: Debug>(result: Result<T, Error>) -> ErrorKind {
-    result.unwrap_err().kind()
+/// With other settings for `a`.
+pub async fn proxied_with(adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Proxied {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let a = adjust(patient(&proxy.url())).connect().await.unwrap();
+    Proxied { a, b: connect(&server.url()).await, proxy, server }
 }
 
-/// Checks for `InvalidInput`, with a message that names the cause.
-#[track_caller]
-pub fn assert_invalid<T: Debug>(result: Result<T, Error>, cause: &str) {
-    let error = result.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
-    assert!(error.to_string().contains(cause), "{cause:?} is not in: {error}");
+/// `a` sends nothing unasked, so that a fault strikes the request that it is meant for.
+pub async fn proxied_and_quiet() -> Proxied {
+    let proxied = proxied().await;
+    await_inbox(&proxied.a, &proxied.b).await;
+    proxied
 }
 
 /// Runs a test's body on a runtime of one thread, and fails it rather than hang.

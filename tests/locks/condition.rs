@@ -8,7 +8,7 @@ use futures::{
     future::{join, join_all},
 };
 use redbaton::{Client, ErrorKind, Owner};
-use redbaton_testkit::{Cluster, Direction, Proxy, Sentinel, Server, eventually};
+use redbaton_testkit::{Cluster, Direction, Sentinel, Server, eventually};
 
 use crate::common::*;
 
@@ -83,9 +83,8 @@ async fn the_owner_can_re_enter_after_a_wait() {
 
 #[timed_test]
 async fn a_wait_that_is_dropped_before_it_has_released_frees_the_lock() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let lock = connect(&proxy.url()).await.mutex("table");
+    let Proxied { server: _server, proxy, a, b } = proxied().await;
+    let lock = a.mutex("table");
     let await_free = async || {
         eventually("the lock is free", async || !is_busy(b.mutex("table")).await).await;
     };
@@ -158,9 +157,7 @@ async fn a_wait_that_could_never_end_is_refused() {
 
 #[timed_test]
 async fn a_waiter_whose_hold_the_server_had_lost_does_not_sleep_through_a_notification() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let a = connect_through(&proxy, &b).await;
+    let Proxied { server, proxy, a, b } = proxied_and_quiet().await;
     a.mutex("x").lock().await.unwrap().unlock().await.unwrap();
     let guard = a.mutex("x").lock().await.unwrap();
     server.run(&["DEL", "redbaton:{x}"]);

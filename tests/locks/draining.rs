@@ -14,8 +14,7 @@ async fn waiters_leave_and_a_holder_finishes() {
     let guard = a.reentrant_lock("held").lock(&mut owner).await.unwrap();
     let _theirs = b.fair_lock("wanted").lock().await.unwrap();
     let local = tokio::spawn(a.mutex("held").lock());
-    let waiter = tokio::spawn(a.fair_lock("wanted").lock());
-    await_waiters(b.fair_lock("wanted"), 1).await;
+    let waiter = queue(b.fair_lock("wanted"), a.fair_lock("wanted").lock()).await;
 
     let client = a.clone();
     let drain = tokio::spawn(async move { client.drain(NEVER).await });
@@ -72,6 +71,8 @@ async fn a_multi_lock_that_has_lost_a_member_frees_the_others_and_stalls_no_drai
     b.mutex("y").force_unlock().await.unwrap();
 
     assert!(b.mutex("x").lock().await.unwrap().is_held());
+    guard.lost().await;
+    assert!(!guard.is_held());
     outer.unlock().await.unwrap();
     a.drain(NEVER).await.unwrap();
     let error = guard.unlock().await.unwrap_err();
@@ -85,8 +86,7 @@ async fn an_owner_that_holds_something_goes_on_acquiring() {
     let order = a.mutex("order").lock().owner(&mut payer).await.unwrap();
     let theirs = b.mutex("account").lock().await.unwrap();
     // It is ahead of the payer in the client's own queue.
-    let stranger = tokio::spawn(a.mutex("account").lock());
-    await_waiters(b.mutex("account"), 1).await;
+    let stranger = queue(b.mutex("account"), a.mutex("account").lock()).await;
 
     let payment = async {
         let account = a.mutex("account").lock().owner(&mut payer).await?;

@@ -117,11 +117,9 @@ async fn a_watcher_does_not_go_back_with_a_server_that_does() {
 
 #[timed_test]
 async fn a_late_proclamation_undoes_nothing_and_a_deposed_leader_changes_nothing() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let client = patient(&proxy.url()).response_timeout(SHORT / 2).connect().await.unwrap();
+    let Proxied { server, proxy, a, b } = proxied_with(|it| it.response_timeout(SHORT / 2)).await;
     let value = async || b.election("x").leader().await.unwrap().unwrap().value().to_owned();
-    let leadership = client.election("x").campaign("first").await.unwrap();
+    let leadership = a.election("x").campaign("first").await.unwrap();
 
     proxy.hold_requests();
     leadership.proclaim("second").await.unwrap();
@@ -281,8 +279,7 @@ async fn a_run_stops_its_work_on_a_loss_and_campaigns_again() {
     let Pair { a, b, server: _server } = pair().await;
     let mut leader = stand(&a, "a");
     let first = leader.terms.recv().await.unwrap();
-    let rival = tokio::spawn(b.election("x").campaign("b"));
-    await_waiters(b.election("x"), 1).await;
+    let rival = queue(b.election("x"), b.election("x").campaign("b")).await;
 
     b.election("x").force_unlock().await.unwrap();
 

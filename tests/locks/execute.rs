@@ -4,7 +4,7 @@ use std::{env, io};
 
 use futures::future::try_join_all;
 use redbaton::{ErrorKind, Guard, Owner, Pipeline};
-use redbaton_testkit::{Cluster, Process, Proxy, Sentinel, Server, Twemproxy, eventually};
+use redbaton_testkit::{Cluster, Process, Sentinel, Server, Twemproxy, eventually};
 use redis::{Value, pipe};
 
 use crate::common::*;
@@ -76,9 +76,8 @@ async fn a_server_that_is_full_runs_none_of_the_commands() {
 
 #[timed_test]
 async fn bad_commands_are_refused_before_any_io() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+    let Proxied { server: _server, proxy, a, .. } = proxied().await;
+    let guard = a.mutex("x").lock().await.unwrap();
     proxy.refuse();
     let huge = "x".repeat(8 << 20);
     for (words, cause) in [
@@ -177,9 +176,8 @@ fn on_a_migrating_slot_commands_run_whole_or_not_at_all() {
 
 #[timed_test]
 async fn replies_past_the_limit_are_refused_and_every_write_still_runs_once() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+    let Proxied { server, proxy, a, .. } = proxied().await;
+    let guard = a.mutex("x").lock().await.unwrap();
     server.run(&["SETRANGE", "large", &((1 << 20) - 1).to_string(), "x"]);
     let gets = |count| {
         let mut commands = pipe();
@@ -261,9 +259,8 @@ async fn reads_go_as_a_transaction_and_only_for_a_hold_that_stands() {
 
 #[timed_test]
 async fn reads_after_the_last_write_pass_by_the_script_and_are_made_again_if_lost() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+    let Proxied { server, proxy, a, .. } = proxied().await;
+    let guard = a.mutex("x").lock().await.unwrap();
     server.run(&["SETRANGE", "large", "2000000", "x"]);
     let mut commands = pipe();
     commands.get("counter").incr("counter", 1).get("counter").get("large");
@@ -308,9 +305,8 @@ async fn an_ignored_reply_meets_no_limit_but_an_ignored_error_is_reported() {
 
 #[timed_test]
 async fn replies_that_were_kept_are_those_that_were_lost() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+    let Proxied { server, proxy, a, .. } = proxied().await;
+    let guard = a.mutex("x").lock().await.unwrap();
     let mut commands = pipe();
     commands.cmd("XADD").arg(&["stream", "1-1", "a\r\n", ""]).set("text", "a").ignore();
     commands.cmd("XRANGE").arg(&["stream", "-", "+"]).key_type("text").llen("text");
@@ -407,9 +403,8 @@ async fn calls_at_once_and_beside_re_entries_each_run_once() {
 
 #[timed_test]
 async fn a_local_hand_off_passes_on_the_right_to_run_commands() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    let lock = connect(&proxy.url()).await.mutex("x");
+    let Proxied { server, proxy: _proxy, a, .. } = proxied().await;
+    let lock = a.mutex("x");
     try_join_all((0..200).map(async |_| {
         let guard = lock.lock().await?;
         let (count,): (Option<u32>,) = guard.execute(pipe().get("n")).await?;
@@ -451,9 +446,8 @@ async fn a_guard_with_an_unanswered_call_is_not_handed_on_locally() {
 
 #[timed_test]
 async fn a_lost_reply_is_not_reported_as_a_write_that_did_not_happen() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+    let Proxied { server, proxy, a, b } = proxied().await;
+    let guard = a.mutex("x").lock().await.unwrap();
     increment(&guard, "n").await.unwrap();
 
     proxy.lose_replies();
@@ -469,9 +463,8 @@ async fn a_lost_reply_is_not_reported_as_a_write_that_did_not_happen() {
 
 #[timed_test]
 async fn replies_too_large_to_keep_are_given_once_and_their_commands_not_repeated() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    let guard = connect(&proxy.url()).await.mutex("x").lock().await.unwrap();
+    let Proxied { server, proxy, a, .. } = proxied().await;
+    let guard = a.mutex("x").lock().await.unwrap();
     server.run(&["SETRANGE", "large", "2000000", "x"]);
     let commands = pipe().get("large").incr("counter", 1).ignore().clone();
     assert_eq!(guard.execute::<(Vec<u8>,)>(&commands).await.unwrap().0.len(), 2_000_001);

@@ -10,17 +10,14 @@ use crate::common::*;
 const BRIEF: Duration = Duration::from_millis(500);
 
 /// Queues one request of a new client after those that wait already.
-async fn queue(
+async fn queue_new_client(
     url: &str,
     lock: fn(&Client) -> Lock,
     terms: fn(Request<'static>) -> Request<'static>,
 ) -> JoinHandle<Guard> {
     let lock = lock(&connect(url).await);
-    let waiting = lock.status().await.unwrap().waiters().len();
     let request = terms(lock.lock());
-    let waiter = tokio::spawn(async { request.await.unwrap() });
-    await_waiters(lock, waiting + 1).await;
-    waiter
+    queue(lock, async { request.await.unwrap() }).await
 }
 
 fn fair(client: &Client) -> Lock {
@@ -32,7 +29,7 @@ async fn lapse_in_turn(lock: fn(&Client) -> Lock) {
     let first = lock(&a).lock().await.unwrap();
     let mut waiters = Vec::new();
     for _ in 0..3 {
-        waiters.push(queue(&server.url(), lock, |request| request).await);
+        waiters.push(queue_new_client(&server.url(), lock, |request| request).await);
     }
 
     first.unlock().await.unwrap();
@@ -58,8 +55,8 @@ async fn a_waiter_follows_a_short_lease_whose_holder_has_died() {
     let Pair { a, server, .. } = pair().await;
     let first = a.fair_lock("x").lock().await.unwrap();
     let proxy = redbaton_testkit::Proxy::start(&server);
-    let doomed = queue(&proxy.url(), fair, |request| request.lease(SHORT)).await;
-    let next = queue(&server.url(), fair, |request| request).await;
+    let doomed = queue_new_client(&proxy.url(), fair, |request| request.lease(SHORT)).await;
+    let next = queue_new_client(&server.url(), fair, |request| request).await;
 
     first.unlock().await.unwrap();
     let _doomed = doomed.await.unwrap();
@@ -74,7 +71,8 @@ async fn waiters_follow_minimum_holds() {
     let first = a.fair_lock("x").lock().await.unwrap();
     let mut waiters = Vec::new();
     for _ in 0..3 {
-        waiters.push(queue(&server.url(), fair, |request| request.min_hold(BRIEF)).await);
+        waiters
+            .push(queue_new_client(&server.url(), fair, |request| request.min_hold(BRIEF)).await);
     }
 
     first.unlock().await.unwrap();
@@ -88,8 +86,8 @@ async fn waiters_follow_minimum_holds() {
 async fn the_next_waiter_is_told_when_the_one_that_knew_gives_up() {
     let Pair { a, server, .. } = pair().await;
     let first = a.fair_lock("x").lock().await.unwrap();
-    let head = queue(&server.url(), fair, |request| request).await;
-    let next = queue(&server.url(), fair, |request| request).await;
+    let head = queue_new_client(&server.url(), fair, |request| request).await;
+    let next = queue_new_client(&server.url(), fair, |request| request).await;
     let _ticket = first.detach(SHORT).await.unwrap();
 
     head.abort();

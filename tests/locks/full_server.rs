@@ -19,8 +19,7 @@ async fn a_waiter_claims_a_grant_that_needs_its_terms() {
     for request in all_terms {
         let Pair { a, b, server } = pair().await;
         let guard = a.fair_lock("x").lock().await.unwrap();
-        let waiter = tokio::spawn(request(&b));
-        await_waiters(a.fair_lock("x"), 1).await;
+        let waiter = queue(a.fair_lock("x"), request(&b)).await;
         fill(&server);
 
         guard.unlock().await.unwrap();

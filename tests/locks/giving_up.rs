@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use redbaton::{ErrorKind, Lock};
-use redbaton_testkit::{Direction, Proxy};
+use redbaton_testkit::Direction;
 
 use crate::common::*;
 
@@ -13,9 +13,7 @@ const GRACE: Duration = Duration::from_millis(200);
 
 #[timed_test]
 async fn a_wait_that_times_out_has_left_the_queue() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let a = connect(&proxy.url()).await;
+    let Proxied { server: _server, proxy, a, b } = proxied().await;
     let _guard = b.read_write_lock("x").read().await.unwrap();
     proxy.delay(Direction::Requests, LATENCY);
     let locks: [Lock; 3] =
@@ -36,9 +34,8 @@ async fn a_wait_that_times_out_has_left_the_queue() {
 
 #[timed_test]
 async fn a_try_of_a_multi_lock_has_given_back_what_it_took() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let lock = connect(&proxy.url()).await.multi_lock(["x", "y", "z"]);
+    let Proxied { server: _server, proxy, a, b } = proxied().await;
+    let lock = a.multi_lock(["x", "y", "z"]);
     let _guard = b.mutex("y").lock().await.unwrap();
     proxy.delay(Direction::Requests, LATENCY);
 

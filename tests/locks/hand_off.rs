@@ -1,11 +1,8 @@
 //! Who is next: strictly by arrival for `FairLock`, by bounded local runs for `Mutex`.
 
-use std::{
-    io,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
 };
 
 use futures::future::try_join_all;
@@ -16,105 +13,96 @@ use tokio::task::yield_now;
 
 use crate::common::*;
 
-#[test]
-fn a_fair_lock_serves_tasks_in_order_whatever_their_client() {
-    run(async {
-        let Pair { a, b, server } = pair().await;
-        let guard = a.fair_lock("x").lock().await.unwrap();
-        let order = Arc::new(Mutex::new(Vec::new()));
-        let mut tasks = Vec::new();
-        for (place, client) in [&a, &b, &b, &a, &a, &b].into_iter().enumerate() {
-            let (request, order) = (client.fair_lock("x").lock(), order.clone());
-            tasks.push(tokio::spawn(async move {
-                let _guard = request.await.unwrap();
-                order.lock().push(place);
-            }));
-            await_waiters(a.fair_lock("x"), place + 1).await;
+#[timed_test]
+async fn a_fair_lock_serves_tasks_in_order_whatever_their_client() {
+    let Pair { a, b, server } = pair().await;
+    let guard = a.fair_lock("x").lock().await.unwrap();
+    let order = Arc::new(Mutex::new(Vec::new()));
+    let mut tasks = Vec::new();
+    for (place, client) in [&a, &b, &b, &a, &a, &b].into_iter().enumerate() {
+        let (request, order) = (client.fair_lock("x").lock(), order.clone());
+        tasks.push(tokio::spawn(async move {
+            let _guard = request.await.unwrap();
+            order.lock().push(place);
+        }));
+        await_waiters(a.fair_lock("x"), place + 1).await;
+    }
+    assert_eq!(server.query::<usize>(&["LLEN", "redbaton:{x}:queue"]), 6);
+    tasks.remove(2).abort();
+    await_waiters(a.fair_lock("x"), 5).await;
+
+    guard.unlock().await.unwrap();
+
+    try_join_all(tasks).await.unwrap();
+    assert_eq!(*order.lock(), [0, 1, 3, 4, 5]);
+}
+
+#[timed_test]
+async fn the_release_itself_grants_so_nobody_can_barge() {
+    let Pair { a, b, server: _server } = pair().await;
+    let guard = a.fair_lock("x").lock().await.unwrap();
+    let waiter = queue(a.fair_lock("x"), b.fair_lock("x").lock().label("next")).await;
+
+    guard.unlock().await.unwrap();
+
+    assert!(is_busy(a.fair_lock("x")).await);
+    assert_eq!(a.fair_lock("x").status().await.unwrap().holders()[0].label(), Some("next"));
+    assert!(waiter.await.unwrap().unwrap().is_held());
+}
+
+#[timed_test]
+async fn the_tasks_of_one_client_share_round_trips_on_a_mutex() {
+    const HOLDS: usize = 16 * 100;
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let lock = connect(&proxy.url()).await.mutex("x");
+    let (room, tokens) = (Occupancy::default(), Mutex::new(Vec::new()));
+
+    let task = async || {
+        for _ in 0..HOLDS / 16 {
+            let guard = lock.lock().await?;
+            let inside = room.enter();
+            tokens.lock().push(guard.token().unwrap());
+            yield_now().await;
+            drop(inside);
+            guard.unlock().await?;
         }
-        assert_eq!(server.query::<usize>(&["LLEN", "redbaton:{x}:queue"]), 6);
-        tasks.remove(2).abort();
-        await_waiters(a.fair_lock("x"), 5).await;
+        Ok::<_, redbaton::Error>(())
+    };
+    try_join_all((0..16).map(|_| task())).await.unwrap();
 
-        guard.unlock().await.unwrap();
-
-        try_join_all(tasks).await.unwrap();
-        assert_eq!(*order.lock(), [0, 1, 3, 4, 5]);
-    });
+    assert_eq!((room.peak(), room.entries()), (1, HOLDS));
+    assert!(tokens.lock().is_sorted_by(|a, b| a < b));
+    assert!(proxy.requests() < HOLDS, "{:?}", proxy.commands());
 }
 
-#[test]
-fn the_release_itself_grants_so_nobody_can_barge() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let guard = a.fair_lock("x").lock().await.unwrap();
-        let waiter = tokio::spawn(b.fair_lock("x").lock().label("next"));
-        await_waiters(a.fair_lock("x"), 1).await;
-
-        guard.unlock().await.unwrap();
-
-        assert!(is_busy(a.fair_lock("x")).await);
-        assert_eq!(a.fair_lock("x").status().await.unwrap().holders()[0].label(), Some("next"));
-        assert!(waiter.await.unwrap().unwrap().is_held());
-    });
-}
-
-#[test]
-fn the_tasks_of_one_client_share_round_trips_on_a_mutex() {
-    run(async {
-        const HOLDS: usize = 16 * 100;
-        let server = Server::start();
-        let proxy = Proxy::start(&server);
-        let lock = connect(&proxy.url()).await.mutex("x");
-        let (room, tokens) = (Occupancy::default(), Mutex::new(Vec::new()));
-
-        let task = async || {
-            for _ in 0..HOLDS / 16 {
-                let guard = lock.lock().await?;
-                let inside = room.enter();
-                tokens.lock().push(guard.token().unwrap());
-                yield_now().await;
-                drop(inside);
-                guard.unlock().await?;
-            }
-            Ok::<_, redbaton::Error>(())
-        };
-        try_join_all((0..16).map(|_| task())).await.unwrap();
-
-        assert_eq!((room.peak(), room.entries()), (1, HOLDS));
-        assert!(tokens.lock().is_sorted_by(|a, b| a < b));
-        assert!(proxy.requests() < HOLDS, "{:?}", proxy.commands());
-    });
-}
-
-#[test]
-fn a_busy_client_cannot_keep_a_mutex_from_another() {
-    run(async {
-        let Pair { a, b, server: _server } = pair().await;
-        let (room, stop) = (Occupancy::default(), Arc::new(AtomicBool::new(false)));
-        let first = a.mutex("x").lock().await.unwrap();
-        let hog = |client: Client, room: Occupancy, stop: Arc<AtomicBool>| async move {
-            while !stop.load(Ordering::SeqCst) {
-                let _guard = client.mutex("x").lock().await.unwrap();
-                let _inside = room.enter();
-                yield_now().await;
-            }
-        };
-        let hogs = (0..8).map(|_| tokio::spawn(hog(a.clone(), room.clone(), stop.clone())));
-        let hogs: Vec<_> = hogs.collect();
-        drop(first);
-
-        for _ in 0..20 {
-            let entries = room.entries();
-            eventually("A is busy again", async || room.entries() > entries + 8).await;
-            let _guard = b.mutex("x").lock().await.unwrap();
+#[timed_test]
+async fn a_busy_client_cannot_keep_a_mutex_from_another() {
+    let Pair { a, b, server: _server } = pair().await;
+    let (room, stop) = (Occupancy::default(), Arc::new(AtomicBool::new(false)));
+    let first = a.mutex("x").lock().await.unwrap();
+    let hog = |client: Client, room: Occupancy, stop: Arc<AtomicBool>| async move {
+        while !stop.load(Ordering::SeqCst) {
+            let _guard = client.mutex("x").lock().await.unwrap();
             let _inside = room.enter();
             yield_now().await;
         }
+    };
+    let hogs = (0..8).map(|_| tokio::spawn(hog(a.clone(), room.clone(), stop.clone())));
+    let hogs: Vec<_> = hogs.collect();
+    drop(first);
 
-        stop.store(true, Ordering::SeqCst);
-        try_join_all(hogs).await.unwrap();
-        assert_eq!(room.peak(), 1);
-    });
+    for _ in 0..20 {
+        let entries = room.entries();
+        eventually("A is busy again", async || room.entries() > entries + 8).await;
+        let _guard = b.mutex("x").lock().await.unwrap();
+        let _inside = room.enter();
+        yield_now().await;
+    }
+
+    stop.store(true, Ordering::SeqCst);
+    try_join_all(hogs).await.unwrap();
+    assert_eq!(room.peak(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
@@ -136,41 +124,4 @@ async fn local_hand_offs_between_threads_exclude_and_fence() {
 
     assert_eq!((room.peak(), room.entries()), (1, 16 * 200));
     assert!(tokens.lock().is_sorted_by(|a, b| a < b));
-}
-
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<String>>);
-
-impl io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().push_str(&String::from_utf8_lossy(bytes));
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-#[test]
-fn a_long_wait_behind_the_same_client_draws_a_warning() {
-    // Global, because tracing remembers that a thread without a subscriber had no use for an event.
-    let log = Log::default();
-    let writer = log.clone();
-    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
-    subscriber.with_writer(move || writer.clone()).init();
-    run(async {
-        let Pair { b, server, .. } = pair().await;
-        let a = patient(&server.url()).waiter_timeout(SHORT).connect().await.unwrap();
-        let _foreign = b.mutex("held elsewhere").lock().await.unwrap();
-        let _own = a.mutex("held here").lock().await.unwrap();
-
-        let _waiter = tokio::spawn(a.mutex("held elsewhere").lock());
-        await_waiters(b.mutex("held elsewhere"), 1).await;
-        let _deadlocked = tokio::spawn(a.mutex("held here").lock());
-
-        let warns = |line: &str| line.contains("held here") && line.contains("Owner");
-        eventually("the warning is logged", async || log.0.lock().lines().any(warns)).await;
-        assert!(!log.0.lock().contains("held elsewhere"));
-    });
 }

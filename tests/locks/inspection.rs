@@ -40,8 +40,7 @@ async fn inspecting_a_free_lock_finds_and_writes_nothing() {
 async fn a_forced_unlock_tells_the_holder_at_once_and_lets_in_the_next() {
     let Pair { a, b, server: _server } = pair().await;
     let old = a.mutex("x").lock().label("stuck").await.unwrap();
-    let waiter = tokio::spawn(b.mutex("x").lock());
-    await_waiters(b.mutex("x"), 1).await;
+    let waiter = queue(b.mutex("x"), b.mutex("x").lock()).await;
 
     let evicted = b.mutex("x").force_unlock().await.unwrap();
 
@@ -85,8 +84,7 @@ async fn evicting_one_holder_spares_the_others_and_a_later_one() {
     let (ours, theirs) = (a.semaphore("x", 2), b.semaphore("x", 2));
     let stuck = ours.acquire().label("stuck").await.unwrap();
     let sound = ours.acquire().await.unwrap();
-    let waiter = tokio::spawn(ours.acquire().label("stuck"));
-    await_waiters(&theirs, 1).await;
+    let waiter = queue(&theirs, ours.acquire().label("stuck")).await;
     let status = theirs.status().await.unwrap();
     let holder = status.holders().iter().find(|holder| holder.label() == Some("stuck")).unwrap();
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, future::try_join_all};
 use redbaton::{Client, ErrorKind};
-use redbaton_testkit::{Cluster, Proxy, Sentinel, Server, eventually};
+use redbaton_testkit::{Cluster, Sentinel, Server, eventually};
 
 use crate::common::*;
 
@@ -107,9 +107,8 @@ async fn a_waiter_returns_without_its_wake_up() {
 
 #[timed_test]
 async fn a_change_whose_reply_is_lost_counts_once() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    let latch = connect(&proxy.url()).await.count_down_latch("import");
+    let Proxied { server: _server, proxy, a, .. } = proxied().await;
+    let latch = a.count_down_latch("import");
     latch.try_set_count(1).await.unwrap();
     latch.count_down().await.unwrap();
 
@@ -124,10 +123,9 @@ async fn a_change_whose_reply_is_lost_counts_once() {
 
 #[timed_test]
 async fn a_late_count_down_spares_the_next_use_of_the_name() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
+    let Proxied { server, proxy, a, .. } = proxied().await;
     let latch = connect(&server.url()).await.count_down_latch("import");
-    let slow = connect(&proxy.url()).await.count_down_latch("import");
+    let slow = a.count_down_latch("import");
     latch.try_set_count(2).await.unwrap();
     slow.count_down().await.unwrap();
 
@@ -208,17 +206,4 @@ async fn a_deleted_latch_does_not_stay_for_its_ttl() {
     latch.delete().await.unwrap();
 
     eventually("no key is left", async || server.keys().is_empty()).await;
-}
-
-#[timed_test]
-async fn a_count_down_that_may_have_counted_is_not_retryable() {
-    let server = Server::start();
-    let unreplicated = patient(&server.url()).replicas(1, SHORT / 100).connect().await.unwrap();
-    let latch = connect(&server.url()).await.count_down_latch("x");
-    latch.try_set_count(2).await.unwrap();
-
-    let error = unreplicated.count_down_latch("x").count_down().await.unwrap_err();
-
-    assert_eq!((error.kind(), error.is_retryable()), (ErrorKind::NotReplicated, false));
-    assert_eq!(latch.count().await.unwrap(), Some(1));
 }

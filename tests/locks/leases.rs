@@ -10,9 +10,8 @@ use crate::common::*;
 
 #[timed_test]
 async fn validity_is_counted_from_before_the_request() {
-    let Pair { server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let lock = connect(&proxy.url()).await.mutex("x");
+    let Proxied { server: _server, proxy, a, .. } = proxied().await;
+    let lock = a.mutex("x");
     proxy.delay(Direction::Replies, SHORT / 2);
 
     let guard = lock.lock().fixed_lease(10 * SHORT).await.unwrap();
@@ -53,8 +52,7 @@ async fn extending_lengthens_a_lease_and_never_shortens_it() {
 async fn a_fixed_lease_starts_when_the_wait_ends() {
     let Pair { a, b, server: _server } = pair().await;
     let guard = a.mutex("x").lock().await.unwrap();
-    let waiter = tokio::spawn(b.mutex("x").lock().fixed_lease(SHORT));
-    await_waiters(a.mutex("x"), 1).await;
+    let waiter = queue(a.mutex("x"), b.mutex("x").lock().fixed_lease(SHORT)).await;
     sleep(SHORT).await;
 
     let released = Instant::now();
@@ -63,22 +61,6 @@ async fn a_fixed_lease_starts_when_the_wait_ends() {
     let next = waiter.await.unwrap().unwrap();
     assert!(next.valid_until() > released + SHORT * 9 / 10);
     assert!(a.mutex("x").lock().await.unwrap().is_held(), "the lease should run out");
-}
-
-#[timed_test]
-async fn a_handed_off_grant_is_renewed_past_the_waiter_timeout() {
-    let Pair { a, server, .. } = pair().await;
-    let b = patient(&server.url()).waiter_timeout(SHORT).connect().await.unwrap();
-    let guard = a.mutex("x").lock().await.unwrap();
-    let waiter = tokio::spawn(b.mutex("x").lock());
-    await_waiters(a.mutex("x"), 1).await;
-    guard.unlock().await.unwrap();
-    let next = waiter.await.unwrap().unwrap();
-
-    sleep(SHORT * 5 / 4).await;
-
-    assert!(next.valid_until() > Instant::now() + NEVER / 2);
-    assert!(is_busy(a.mutex("x")).await);
 }
 
 #[timed_test]
@@ -144,9 +126,7 @@ async fn run_reports_a_loss_during_the_last_poll_of_the_work() {
 
 #[timed_test]
 async fn a_release_that_went_unanswered_reports_a_loss_to_an_earlier_rival() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let a = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
+    let Proxied { server, proxy, a, b } = proxied_with(|it| it.response_timeout(SHORT)).await;
     await_inbox(&a, &b).await;
     let old = a.mutex("x").lock().await.unwrap();
     proxy.hold_requests();

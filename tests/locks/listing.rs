@@ -18,8 +18,7 @@ async fn names(client: &Client, pattern: &str) -> Vec<String> {
 async fn what_is_in_use_is_listed_with_its_kind_and_status() {
     let Pair { a, b, server } = pair().await;
     let lock = a.mutex("a lock").lock().label("report").await.unwrap();
-    let _waiter = tokio::spawn(b.mutex("a lock").lock());
-    await_waiters(a.mutex("a lock"), 1).await;
+    let _waiter = queue(a.mutex("a lock"), b.mutex("a lock").lock()).await;
     let _permit = a.semaphore("b semaphore", 4).acquire().await.unwrap();
     a.count_down_latch("c latch").try_set_count(3).await.unwrap();
     let quorum = Quorum::connect([server.url()]).await.unwrap();

@@ -36,6 +36,8 @@ mod reentrancy;
 mod renewal;
 mod run;
 mod semaphore;
+#[path = "../shared/mod.rs"]
+mod shared;
 #[cfg(target_os = "linux")]
 mod suspend;
 mod tickets;

@@ -45,9 +45,8 @@ async fn it_outlasts_a_drop_and_a_close_even_against_its_own_client() {
 
 #[timed_test]
 async fn it_outlasts_the_lease_of_a_crashed_holder() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let lock = connect(&proxy.url()).await.mutex("x");
+    let Proxied { server: _server, proxy, a, b } = proxied().await;
+    let lock = a.mutex("x");
     let start = Instant::now();
     let _guard = lock.lock().lease(SHORT).min_hold(2 * SHORT).await.unwrap();
     proxy.refuse();
@@ -58,22 +57,10 @@ async fn it_outlasts_the_lease_of_a_crashed_holder() {
 }
 
 #[timed_test]
-async fn a_job_that_three_hosts_start_runs_once() {
-    let Pair { server, .. } = pair().await;
-    let mut runs = 0;
-    for _host in 0..3 {
-        let job = connect(&server.url()).await.mutex("nightly");
-        runs += job.try_lock().min_hold(NEVER).await.unwrap().iter().count();
-    }
-    assert_eq!(runs, 1);
-}
-
-#[timed_test]
 async fn it_applies_after_a_wait_and_on_re_entry() {
     let Pair { a, b, server: _server } = pair().await;
     let first = a.mutex("waited").lock().await.unwrap();
-    let waiter = tokio::spawn(b.mutex("waited").lock().min_hold(NEVER));
-    await_waiters(a.mutex("waited"), 1).await;
+    let waiter = queue(a.mutex("waited"), b.mutex("waited").lock().min_hold(NEVER)).await;
     first.unlock().await.unwrap();
     waiter.await.unwrap().unwrap().unlock().await.unwrap();
     assert!(is_busy(a.mutex("waited")).await);
@@ -109,9 +96,8 @@ async fn a_write_keeps_readers_out_for_that_long_though_its_owner_reads_on() {
 
 #[timed_test]
 async fn it_does_not_bind_a_grant_that_nobody_saw() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let lock = connect(&proxy.url()).await.mutex("x");
+    let Proxied { server: _server, proxy, a, b } = proxied().await;
+    let lock = a.mutex("x");
     lock.lock().await.unwrap().unlock().await.unwrap();
     proxy.silence(Direction::Replies);
     let granted = async || !b.mutex("x").status().await.unwrap().holders().is_empty();
@@ -149,9 +135,7 @@ async fn after_a_dropped_re_entry(client: &Client, proxy: &Proxy, other: &Client
 
 #[timed_test]
 async fn it_does_not_bind_a_re_entry_that_nobody_saw() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let a = connect(&proxy.url()).await;
+    let Proxied { server: _server, proxy, a, b } = proxied().await;
     for by_ticket in [false, true] {
         let start = Instant::now();
         let mut guard = after_a_dropped_re_entry(&a, &proxy, &b).await;

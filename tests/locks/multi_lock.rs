@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use futures::future::join_all;
 use redbaton::{ErrorKind, Lock, MultiLock};
-use redbaton_testkit::{Direction, Occupancy, Proxy, Server, eventually};
+use redbaton_testkit::{Direction, Occupancy, Proxy, Server};
 use tokio::{task::yield_now, time::sleep};
 
 use crate::common::*;
@@ -134,8 +134,7 @@ async fn one_timeout_covers_every_member() {
 async fn a_member_is_renewed_during_the_wait_for_the_rest() {
     let Pair { a, b, server: _server } = pair().await;
     let blocker = b.mutex("y").lock().await.unwrap();
-    let waiter = tokio::spawn(a.multi_lock(["x", "y"]).lock().fixed_lease(SHORT));
-    await_waiters(b.mutex("y"), 1).await;
+    let waiter = queue(b.mutex("y"), a.multi_lock(["x", "y"]).lock().fixed_lease(SHORT)).await;
     let token = b.mutex("x").status().await.unwrap().holders()[0].token();
 
     sleep(SHORT * 3 / 2).await;
@@ -147,24 +146,9 @@ async fn a_member_is_renewed_during_the_wait_for_the_rest() {
 }
 
 #[timed_test]
-async fn losing_one_member_loses_the_hold() {
-    let Pair { a, b, server: _server } = pair().await;
-    let guard = a.multi_lock(["x", "y"]).lock().await.unwrap();
-
-    b.mutex("y").force_unlock().await.unwrap();
-
-    guard.lost().await;
-    assert!(!guard.is_held());
-    assert_eq!(failure(guard.unlock().await), ErrorKind::Lost);
-    eventually("the other member is free", async || !is_busy(b.mutex("x")).await).await;
-}
-
-#[timed_test]
 async fn a_thousand_free_members_take_a_few_requests() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    let client = connect(&proxy.url()).await;
-    let lock = client.multi_lock((0..1000).map(|name| name.to_string()));
+    let Proxied { server, proxy, a, .. } = proxied().await;
+    let lock = a.multi_lock((0..1000).map(|name| name.to_string()));
 
     let guard = lock.lock().await.unwrap();
     assert_eq!(server.keys().len(), 1000);

@@ -1,6 +1,6 @@
 //! Any text is a name, and distinct names are distinct locks.
 
-use redbaton::{ErrorKind, Owner};
+use redbaton::Owner;
 
 use crate::common::*;
 
@@ -78,17 +78,4 @@ async fn the_exclusive_locks_of_one_name_exclude_each_other() {
         assert!(is_busy(client.fair_lock("x")).await);
         assert!(is_busy(client.read_write_lock("x").reader()).await);
     }
-}
-
-#[timed_test]
-async fn a_name_is_a_lock_or_a_semaphore_but_not_both() {
-    let Pair { a, b, server: _server } = pair().await;
-    let guard = a.mutex("lock").lock().await.unwrap();
-    let permit = a.semaphore("semaphore", 2).acquire().await.unwrap();
-
-    assert_eq!(failure(b.semaphore("lock", 2).acquire().await), ErrorKind::Conflict);
-    assert_eq!(failure(b.mutex("semaphore").lock().await), ErrorKind::Conflict);
-
-    guard.unlock().await.unwrap();
-    permit.unlock().await.unwrap();
 }

@@ -77,9 +77,8 @@ async fn only_success_marks_it_done() {
 
 #[timed_test]
 async fn a_waiter_runs_it_when_its_host_dies() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let dying = start(patient(&proxy.url()).lease(SHORT).connect().await.unwrap().once("x")).await;
+    let Proxied { server: _server, proxy, a, b } = proxied_with(|it| it.lease(SHORT)).await;
+    let dying = start(a.once("x")).await;
     proxy.refuse();
 
     assert_eq!(succeed(&b.once("x").wait_up_to(NEVER)).await, Outcome::Ran(1));
@@ -197,10 +196,9 @@ async fn a_reset_forgets_one_key_or_everything_and_leaves_no_key() {
 
 #[timed_test]
 async fn a_reset_or_a_success_that_is_sent_again_takes_effect_once() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let client = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
-    let (ours, theirs) = (client.once("x"), b.once("x"));
+    let Proxied { server: _server, proxy, a, b } =
+        proxied_with(|it| it.response_timeout(SHORT)).await;
+    let (ours, theirs) = (a.once("x"), b.once("x"));
     let is_done = async || b.describe("x").await.unwrap().is_some_and(|it| it.done_for().is_some());
     let Turn::Yours(job) = ours.begin().await.unwrap() else { panic!("nobody has run it") };
 
@@ -261,9 +259,8 @@ fn a_run_while_the_clock_was_a_year_ahead_blocks_nothing() {
 
 #[timed_test]
 async fn a_drain_waits_for_a_success_that_meets_an_outage() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let a = patient(&proxy.url()).outage_limit(Duration::ZERO).connect().await.unwrap();
+    let Proxied { server: _server, proxy, a, b } =
+        proxied_with(|it| it.outage_limit(Duration::ZERO)).await;
     let Turn::Yours(job) = a.once("job").begin().await.unwrap() else { panic!() };
     proxy.turn_away("LOADING");
     proxy.cut();

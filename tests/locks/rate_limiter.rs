@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
-use redbaton::{Client, EntryKind, ErrorKind};
+use redbaton::{Client, ErrorKind};
 use redbaton_testkit::{Cluster, Proxy, Server, ServerClock, eventually};
 
 use crate::common::*;
@@ -25,9 +25,8 @@ on_topologies!(clients_share_one_budget: Server; Cluster);
 
 #[timed_test]
 async fn waiters_are_never_early_and_do_not_poll() {
-    let Pair { server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let limiter = connect(&proxy.url()).await.rate_limiter("x", 10, SHORT / 2).burst(1);
+    let Proxied { server: _server, proxy, a, .. } = proxied().await;
+    let limiter = a.rate_limiter("x", 10, SHORT / 2).burst(1);
     limiter.acquire().await.unwrap();
     let (start, scripts) = (Instant::now(), || proxy.commands()["EVALSHA"]);
     let before = scripts();
@@ -63,10 +62,9 @@ async fn a_large_request_is_not_overtaken_and_a_hopeless_one_takes_nothing() {
 
 #[timed_test]
 async fn a_request_that_is_sent_again_or_arrives_late_is_charged_once() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let client = patient(&proxy.url()).response_timeout(SHORT / 2).connect().await.unwrap();
-    let limiter = client.rate_limiter("x", 10, NEVER);
+    let Proxied { server: _server, proxy, a, b } =
+        proxied_with(|it| it.response_timeout(SHORT / 2)).await;
+    let limiter = a.rate_limiter("x", 10, NEVER);
     limiter.acquire().await.unwrap();
 
     proxy.lose_reply_to("{x}");
@@ -94,9 +92,8 @@ async fn a_new_rate_does_not_refill() {
 
 #[timed_test]
 async fn an_admission_says_what_is_left_and_a_reset_refills_once() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let client = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
+    let Proxied { server: _server, proxy, a, b } =
+        proxied_with(|it| it.response_timeout(SHORT)).await;
     let limiter = b.rate_limiter("x", 10, NEVER);
     assert_eq!(limiter.try_acquire_many(7).await.unwrap().remaining(), 3);
     assert_eq!(limiter.try_acquire_many(7).await.unwrap().remaining(), 3);
@@ -105,7 +102,7 @@ async fn an_admission_says_what_is_left_and_a_reset_refills_once() {
     limiter.reset().await.unwrap();
     waiter.await.unwrap().unwrap();
 
-    let smaller = client.rate_limiter("x", 1, SHORT);
+    let smaller = a.rate_limiter("x", 1, SHORT);
     proxy.lose_reply_to("{x}");
     let (reset, ()) = tokio::join!(smaller.reset(), async {
         eventually("it is reset", async || limiter.available().await.unwrap() == 10).await;
@@ -166,18 +163,6 @@ async fn its_state_stays_small_and_goes_when_it_is_idle() {
     assert!(server.query::<u32>(&["HLEN", "redbaton:{x}"]) <= 7);
 
     eventually("the key has gone", async || server.keys().is_empty()).await;
-}
-
-#[timed_test]
-async fn it_is_listed_and_keeps_other_kinds_off_its_name() {
-    let Pair { a, server: _server, .. } = pair().await;
-    a.rate_limiter("x", 10, NEVER).acquire_many(3).await.unwrap();
-    let entry = a.list("x").next().await.unwrap().unwrap();
-    assert_eq!((entry.kind(), entry.count()), (EntryKind::RateLimiter, Some(7)));
-
-    assert_eq!(failure(a.mutex("x").lock().await), ErrorKind::Conflict);
-    let _guard = a.mutex("y").lock().await.unwrap();
-    assert_eq!(failure(a.rate_limiter("y", 1, NEVER).acquire().await), ErrorKind::Conflict);
 }
 
 #[timed_test]

@@ -29,13 +29,10 @@ async fn neither_readers_nor_writers_overtake() {
     let Pair { a, b, server: _server } = pair().await;
     let lock = a.read_write_lock("x");
     let first = lock.read().await.unwrap();
-    let second = tokio::spawn(b.read_write_lock("x").write());
-    await_waiters(lock.writer(), 1).await;
+    let second = queue(lock.writer(), b.read_write_lock("x").write()).await;
     assert!(lock.try_read().await.unwrap().is_none());
-    let third = tokio::spawn(lock.read());
-    await_waiters(lock.writer(), 2).await;
-    let fourth = tokio::spawn(lock.write());
-    await_waiters(lock.writer(), 3).await;
+    let third = queue(lock.writer(), lock.read()).await;
+    let fourth = queue(lock.writer(), lock.write()).await;
 
     first.unlock().await.unwrap();
     second.await.unwrap().unwrap().unlock().await.unwrap();
@@ -48,10 +45,8 @@ async fn a_writer_that_gives_up_lets_in_the_readers_behind_it() {
     let Pair { a, b, server: _server } = pair().await;
     let lock = a.read_write_lock("x");
     let first = lock.read().await.unwrap();
-    let writer = tokio::spawn(b.read_write_lock("x").write());
-    await_waiters(lock.writer(), 1).await;
-    let reader = tokio::spawn(lock.read());
-    await_waiters(lock.writer(), 2).await;
+    let writer = queue(lock.writer(), b.read_write_lock("x").write()).await;
+    let reader = queue(lock.writer(), lock.read()).await;
 
     writer.abort();
 
@@ -101,8 +96,7 @@ async fn an_owner_reads_again_past_a_waiting_writer() {
     let Pair { a, b, server: _server } = pair().await;
     let (lock, mut owner) = (a.read_write_lock("x"), Owner::new());
     let outer = lock.read().owner(&mut owner).await.unwrap();
-    let writer = tokio::spawn(b.read_write_lock("x").write());
-    await_waiters(lock.writer(), 1).await;
+    let writer = queue(lock.writer(), b.read_write_lock("x").write()).await;
 
     let inner = lock.read().owner(&mut owner).await.unwrap();
 
@@ -149,10 +143,8 @@ async fn a_downgrade_lets_in_readers_and_no_writer() {
     let Pair { a, b, server: _server } = pair().await;
     let lock = b.read_write_lock("x");
     let write = a.read_write_lock("x").write().await.unwrap();
-    let reader = tokio::spawn(lock.read());
-    await_waiters(lock.writer(), 1).await;
-    let writer = tokio::spawn(lock.write());
-    await_waiters(lock.writer(), 2).await;
+    let reader = queue(lock.writer(), lock.read()).await;
+    let writer = queue(lock.writer(), lock.write()).await;
 
     let read = write.downgrade().await.unwrap();
 

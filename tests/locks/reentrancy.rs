@@ -37,8 +37,7 @@ async fn re_entry_passes_the_queue() {
     let mut owner = Owner::new();
     let outer = a.reentrant_lock("x").lock(&mut owner).await.unwrap();
     let local = tokio::spawn(a.mutex("x").lock());
-    let _remote = tokio::spawn(b.fair_lock("x").lock());
-    await_waiters(b.fair_lock("x"), 1).await;
+    let _remote = queue(b.fair_lock("x"), b.fair_lock("x").lock()).await;
 
     let inner = a.fair_lock("x").lock().owner(&mut owner).await.unwrap();
 

@@ -4,20 +4,18 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use redbaton::ErrorKind;
-use redbaton_testkit::{Direction, PATIENCE, Proxy, Server, eventually};
+use redbaton_testkit::{Direction, PATIENCE, Server, eventually};
 use tokio::time::sleep_until;
 
 use crate::common::*;
 
 #[timed_test]
 async fn a_short_lease_overtakes_a_backlog() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    let client = connect(&proxy.url()).await;
+    let Proxied { server: _server, proxy, a, .. } = proxied().await;
     let names = (0..8_000).map(|number| format!("long:{number}"));
-    let _long = try_join_all(names.map(|name| client.mutex(name).lock())).await.unwrap();
+    let _long = try_join_all(names.map(|name| a.mutex(name).lock())).await.unwrap();
     // The client's thread takes up all the checks at once, and that work must fit in a lease too.
-    let short = client.mutex("short").lock().lease(4 * SHORT).await.unwrap();
+    let short = a.mutex("short").lock().lease(4 * SHORT).await.unwrap();
 
     // A new subscription has every lease checked, which at this pace outlasts the short one.
     proxy.delay(Direction::Replies, Duration::from_millis(400));
@@ -64,9 +62,8 @@ fn a_hold_is_renewed_after_the_password_has_changed() {
 
 #[test]
 fn a_hold_that_waits_for_replicas_is_renewed_at_maxclients() {
-    let master = Server::builder().config("repl-diskless-sync-delay 0").start();
-    let replica = Server::start();
-    replica.run(&["REPLICAOF", "127.0.0.1", &master.port().to_string()]);
+    let master = Server::start();
+    let replica = master.start_replica();
     assert_renewed_after(fill, Some(&replica), &master);
 }
 

@@ -68,9 +68,8 @@ async fn work_that_finishes_after_a_loss_keeps_its_output() {
 
 #[timed_test]
 async fn a_retry_loop_does_not_repeat_work_whose_release_failed() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let a = patient(&proxy.url()).outage_limit(SHORT / 10).connect().await.unwrap();
+    let Proxied { server: _server, proxy, a, b } =
+        proxied_with(|it| it.outage_limit(SHORT / 10)).await;
 
     let run = a.mutex("x").lock().run(async |_| proxy.refuse()).await;
 

@@ -46,11 +46,9 @@ async fn small_requests_do_not_overtake_a_large_one() {
     let Pair { a, b, server: _server } = pair().await;
     let semaphore = a.semaphore("x", 3);
     let one = semaphore.acquire().await.unwrap();
-    let large = tokio::spawn(b.semaphore("x", 3).acquire_many(3));
-    await_waiters(semaphore.clone(), 1).await;
+    let large = queue(semaphore.clone(), b.semaphore("x", 3).acquire_many(3)).await;
     assert!(semaphore.try_acquire().await.unwrap().is_none());
-    let small = tokio::spawn(semaphore.acquire());
-    await_waiters(semaphore.clone(), 2).await;
+    let small = queue(semaphore.clone(), semaphore.acquire()).await;
 
     one.unlock().await.unwrap();
 
@@ -107,8 +105,7 @@ async fn growing_lets_waiters_in_and_shrinking_spares_holders() {
     let Pair { a, b, server: _server } = pair().await;
     let semaphore = a.semaphore("x", 1);
     let first = semaphore.acquire().await.unwrap();
-    let waiter = tokio::spawn(b.semaphore("x", 1).acquire());
-    await_waiters(semaphore.clone(), 1).await;
+    let waiter = queue(semaphore.clone(), b.semaphore("x", 1).acquire()).await;
 
     semaphore.set_permits(2).await.unwrap();
     let second = waiter.await.unwrap().unwrap();
@@ -140,24 +137,10 @@ async fn shrinking_below_a_waiters_request_refuses_it_and_blocks_nobody() {
 }
 
 #[timed_test]
-async fn a_permit_whose_reply_is_lost_is_taken_once() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let semaphore = connect_through(&proxy, &b).await.semaphore("x", 5);
-    let _first = semaphore.acquire().await.unwrap();
-
-    proxy.lose_reply_to("{x}");
-    let _second = semaphore.acquire().await.unwrap();
-
-    assert_eq!((proxy.lost_replies(), semaphore.available().await.unwrap()), (1, 3));
-}
-
-#[timed_test]
 async fn a_late_resize_does_not_undo_a_later_one() {
-    let Pair { server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let client = patient(&proxy.url()).response_timeout(SHORT).connect().await.unwrap();
-    let semaphore = client.semaphore("x", 1);
+    let Proxied { server: _server, proxy, a, .. } =
+        proxied_with(|it| it.response_timeout(SHORT)).await;
+    let semaphore = a.semaphore("x", 1);
     semaphore.set_permits(2).await.unwrap();
 
     proxy.hold_requests();
@@ -199,8 +182,7 @@ async fn a_size_of_zero_pauses_the_work() {
 
     ours.set_permits(0).await.unwrap();
 
-    let waiter = tokio::spawn(theirs.acquire_many(2));
-    await_waiters(&ours, 1).await;
+    let waiter = queue(&ours, theirs.acquire_many(2)).await;
     permit.unlock().await.unwrap();
     assert_eq!(
         (ours.available().await.unwrap(), ours.status().await.unwrap().waiters().len()),
@@ -233,13 +215,10 @@ async fn a_size_that_was_set_outlasts_idleness_until_it_is_reset() {
 
 #[timed_test]
 async fn a_part_of_the_permits_is_given_back_once() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let a = connect_through(&proxy, &b).await;
+    let Proxied { server: _server, proxy, a, b } = proxied_and_quiet().await;
     let (ours, theirs) = (a.semaphore("x", 5), b.semaphore("x", 5));
     let mut permit = ours.acquire_many(5).await.unwrap();
-    let waiter = tokio::spawn(theirs.acquire_many(2));
-    await_waiters(&theirs, 1).await;
+    let waiter = queue(&theirs, theirs.acquire_many(2)).await;
     permit.release_many(1).await.unwrap();
     proxy.lose_reply_to("{x}");
 

@@ -2,7 +2,7 @@
 
 use futures::FutureExt;
 use redbaton::{ErrorKind, Guard, Lock, Owner, Ticket};
-use redbaton_testkit::{Direction, Proxy};
+use redbaton_testkit::Direction;
 use tokio::time::sleep;
 
 use crate::common::*;
@@ -16,8 +16,7 @@ async fn a_ticket_carries_a_hold_past_waiters_and_the_senders_exit() {
     let Pair { a, b, server } = pair().await;
     let name = "odd {name}: é\n%";
     let guard = a.mutex(name).lock().await.unwrap();
-    let waiter = tokio::spawn(b.fair_lock(name).lock());
-    await_waiters(b.mutex(name), 1).await;
+    let waiter = queue(b.mutex(name), b.fair_lock(name).lock()).await;
 
     let (old_token, ticket) = (guard.token(), send(&guard).await);
     assert!(!guard.is_held());
@@ -79,9 +78,7 @@ async fn an_unused_ticket_expires_with_its_hold() {
 
 #[timed_test]
 async fn lost_replies_neither_spend_nor_double_a_ticket() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let a = connect_through(&proxy, &b).await;
+    let Proxied { server: _server, proxy, a, b } = proxied_and_quiet().await;
     let guard = a.resume(&send(&a.mutex("x").lock().await.unwrap()).await).await.unwrap();
 
     proxy.lose_reply_to("{x}");
@@ -136,9 +133,8 @@ async fn a_ticket_may_be_padded_but_not_malformed() {
 
 #[timed_test]
 async fn a_read_guard_detaches_while_its_owners_write_guard_drops() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let (lock, mut owner) = (connect(&proxy.url()).await.read_write_lock("x"), Owner::new());
+    let Proxied { server: _server, proxy, a, b } = proxied().await;
+    let (lock, mut owner) = (a.read_write_lock("x"), Owner::new());
     let write = lock.write().owner(&mut owner).await.unwrap();
     let read = lock.read().owner(&mut owner).await.unwrap();
     // The server is then behind, so a detach could start by bringing it up to date.
@@ -158,9 +154,8 @@ async fn a_read_guard_detaches_while_its_owners_write_guard_drops() {
 
 #[timed_test]
 async fn a_detach_that_is_dropped_releases_even_if_the_server_was_behind() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let (lock, mut owner) = (connect(&proxy.url()).await.read_write_lock("x"), Owner::new());
+    let Proxied { server: _server, proxy, a, b } = proxied().await;
+    let (lock, mut owner) = (a.read_write_lock("x"), Owner::new());
     let write = lock.write().owner(&mut owner).await.unwrap();
     let read = lock.read().owner(&mut owner).await.unwrap();
     proxy.silence(Direction::Both);

@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 use redbaton::{ErrorKind, Mode, Owner, Pipeline};
-use redbaton_testkit::{Cluster, Proxy, Server};
+use redbaton_testkit::{Cluster, Server};
 
 use crate::common::*;
 
@@ -12,10 +12,8 @@ async fn an_upgrade_waits_for_readers_and_goes_ahead_of_a_queued_writer(url: &st
     let earlier = theirs.write().await.unwrap().token();
     let reader = theirs.read().await.unwrap();
     let reading = ours.upgradable_read().await.unwrap();
-    let writer = tokio::spawn(theirs.write());
-    await_waiters(ours.writer(), 1).await;
-    let upgrade = tokio::spawn(reading.upgrade());
-    await_waiters(ours.writer(), 2).await;
+    let writer = queue(ours.writer(), theirs.write()).await;
+    let upgrade = queue(ours.writer(), reading.upgrade()).await;
 
     reader.unlock().await.unwrap();
 
@@ -40,8 +38,7 @@ async fn it_shares_with_readers_only() {
     assert!(is_busy(theirs.writer()).await && is_busy(theirs.upgradable_reader()).await);
     let reader = theirs.try_read().await.unwrap().unwrap();
     assert!(reading.try_upgrade().await.unwrap().is_none());
-    let next = tokio::spawn(theirs.upgradable_read());
-    await_waiters(ours.writer(), 1).await;
+    let next = queue(ours.writer(), theirs.upgradable_read()).await;
     assert_eq!(ours.status().await.unwrap().waiters()[0].mode(), Mode::Upgradable);
     reading.unlock().await.unwrap();
 
@@ -88,8 +85,7 @@ async fn a_read_that_was_evicted_cannot_upgrade() {
     let reading = a.read_write_lock("x").upgradable_read().await.unwrap();
     // Many, since the server lists holders in any order.
     let _readers = try_join_all((0..50).map(|_| b.read_write_lock("x").read())).await.unwrap();
-    let upgrade = tokio::spawn(reading.upgrade());
-    await_waiters(b.mutex("x"), 1).await;
+    let upgrade = queue(b.mutex("x"), reading.upgrade()).await;
 
     let evicted = b.mutex("x").force_unlock().await.unwrap();
 
@@ -100,9 +96,7 @@ async fn a_read_that_was_evicted_cannot_upgrade() {
 
 #[timed_test]
 async fn an_upgrade_whose_reply_is_lost_counts_once() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let a = connect_through(&proxy, &b).await;
+    let Proxied { server: _server, proxy, a, b } = proxied_and_quiet().await;
     let reading = a.read_write_lock("x").upgradable_read().await.unwrap();
     reading.upgrade().await.unwrap().unlock().await.unwrap();
     proxy.lose_reply_to("{x}");

@@ -5,10 +5,8 @@ mod locks;
 mod memory;
 mod site;
 
-use std::time::Duration;
-
-use redbaton::{Error, ErrorKind, Guard, Lock};
-use redbaton_testkit::{eventually, within};
+use redbaton::{Guard, Lock};
+use redbaton_testkit::within;
 
 pub use self::{
     child::Child,
@@ -16,11 +14,7 @@ pub use self::{
     site::{Peer, Site, Topology},
 };
 
-/// Longer than any test, so that whatever is set to it cannot be why a test ends.
-pub const NEVER: Duration = Duration::from_secs(3600);
-
-/// A lease, heartbeat timeout or wait that a test sits out, yet that a busy machine can keep up with.
-pub const SHORT: Duration = Duration::from_secs(2);
+pub use crate::shared::{NEVER, SHORT, await_waiters, failure, is_busy, queue};
 
 /// Runs a scenario on a runtime of one thread, or plays a [`Child`] that the scenario started.
 pub fn run(test: &'static str, kind: Kind, topology: Topology, scenario: impl AsyncFnOnce(&Site)) {
@@ -38,21 +32,4 @@ pub fn run(test: &'static str, kind: Kind, topology: Topology, scenario: impl As
 /// Takes a lock that must be free, or about to be.
 pub async fn take(lock: &Lock) -> Guard {
     lock.lock().await.unwrap()
-}
-
-pub async fn is_busy(lock: &Lock) -> bool {
-    match lock.try_lock().await.unwrap() {
-        Some(guard) => guard.unlock().await.map(|()| false).unwrap(),
-        None => true,
-    }
-}
-
-pub async fn await_waiters(lock: &Lock, count: usize) {
-    let queued = async || lock.status().await.unwrap().waiters().len() == count;
-    eventually("the waiters have queued", queued).await;
-}
-
-#[track_caller]
-pub fn failure<T>(result: Result<T, Error>) -> ErrorKind {
-    result.err().expect("the call should fail").kind()
 }

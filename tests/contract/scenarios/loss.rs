@@ -11,7 +11,7 @@ use redbaton::{ErrorKind, Owner};
 use redbaton_testkit::{Direction, Proxy, eventually};
 use tokio::time::{sleep, sleep_until, timeout};
 
-use crate::harness::{Child, NEVER, SHORT, Site, Timing, await_waiters, failure, is_busy, take};
+use crate::harness::{Child, NEVER, SHORT, Site, Timing, failure, is_busy, queue, take};
 
 pub async fn a_hold_outlives_three_leases_of_a_blocked_runtime(site: &Site) {
     let (a, b) = (site.peer(Timing::BRISK).await, site.peer(Timing::PATIENT).await);
@@ -177,8 +177,7 @@ pub async fn a_lock_that_was_waited_for_gets_its_whole_lease(site: &Site) {
     // In the first round a new subscription has the hold checked, which confirms it too.
     for _ in 0..2 {
         let first = take(&a.lock).await;
-        let waiter = tokio::spawn(b.lock.lock());
-        await_waiters(&a.lock, 1).await;
+        let waiter = queue(&a.lock, b.lock.lock()).await;
         first.unlock().await.unwrap();
 
         let guard = waiter.await.unwrap().unwrap();

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use fastrand::Rng;
+pub use redbaton_torture::history::Regime;
 use redbaton_torture::workload::{Habits, Kind, Settings};
 
 use crate::{
@@ -26,16 +27,6 @@ pub enum Topology {
     Cluster,
     /// This many independent masters, for RedLock.
     Quorum(usize),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-pub enum Regime {
-    /// Only faults under which everything is promised.
-    Safe,
-    /// Also failovers that lose writes, with clients that wait for every replica.
-    Acked,
-    /// Also faults that lose holds, with clients that wait for no replica. Only the documented limits excuse an overlap.
-    Lossy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use redbaton::testing::unstable::{Address, Bytes, Instance, Reply, SessionId};
 use redbaton_simulation::{Command, FaultKind, Kind, Plan, Regime, Topology, run_and_capture};
-use redbaton_testkit::{Server, ServerClock, eventually_blocking};
+use redbaton_testkit::{Server, ServerClock};
 use redis::{Connection, ConnectionLike, Value};
 
 const END: &str = "no more messages";
@@ -284,12 +284,8 @@ fn pauses_and_holds_that_are_put_back() {
 #[test]
 #[ignore = "slow: run by scripts/test --all"]
 fn info_has_the_same_shape_with_a_replica() {
-    let (master, replica) = (Server::start(), Server::start());
-    master.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
-    replica.run(&["REPLICAOF", "127.0.0.1", &master.port().to_string()]);
-    eventually_blocking("the replica is online", || {
-        master.info("slave0").is_some_and(|line| line.contains("state=online"))
-    });
+    let master = Server::start();
+    let _replica = master.start_replica();
     let real: String = master.query(&["INFO"]);
 
     let mut instance = Instance::new("server", Duration::ZERO);

@@ -254,9 +254,7 @@ impl Server {
     /// Makes a cluster node into a whole cluster.
     pub fn serve_every_slot(&self) {
         add_slots(self, 0..SLOTS);
-        eventually_blocking("the cluster has formed", || {
-            self.query::<String>(&["CLUSTER", "INFO"]).contains("state:ok")
-        });
+        eventually_blocking("the cluster has formed", || is_ok(self));
     }
 }
 

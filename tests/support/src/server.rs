@@ -227,6 +227,12 @@ impl Server {
         field(&text, name)
     }
 
+    /// How often it has run `command`, in scripts too.
+    pub fn calls(&self, command: &str) -> u64 {
+        let Some(statistics) = self.info(&format!("cmdstat_{command}")) else { return 0 };
+        statistics.split(['=', ',']).nth(1).and_then(|count| count.parse().ok()).expect("a count")
+    }
+
     /// Every key in database 0 but for the masters' markers, which never expire, sorted.
     #[track_caller]
     pub fn keys(&self) -> Vec<String> {
@@ -288,9 +294,24 @@ impl Server {
         self.respawn();
     }
 
-    /// Sets an environment variable for later restarts, such as a new `FAKETIME`.
-    pub fn set_env(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
-        self.settings.env.push((name.into(), value.into()));
+    /// Starts a replica, and returns once it is in step.
+    pub fn start_replica(&self) -> Self {
+        let replica =
+            Self::builder().config(format!("replicaof 127.0.0.1 {}", self.port())).start();
+        let online = format!("port={},state=online", replica.port());
+        eventually_blocking("the replica is in step", || {
+            self.query::<String>(&["INFO", "replication"]).contains(&online)
+        });
+        replica
+    }
+
+    /// Has a save fail. While the setting `save` is not empty, the server then refuses writes.
+    pub fn fail_to_save(&self) {
+        fs::create_dir(self.dir.path().join("data/dump.rdb")).expect("cannot block the snapshot");
+        self.run(&["BGSAVE"]);
+        eventually_blocking("saving fails", || {
+            self.info("rdb_last_bgsave_status").as_deref() == Some("err")
+        });
     }
 
     pub(crate) fn bus_port(&self) -> u16 {

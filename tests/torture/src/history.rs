@@ -2,6 +2,7 @@
 //!
 //! A worker writes each line before it acts on it, so the history stays true when the worker is killed.
 
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{Span, Time};
@@ -156,6 +157,17 @@ pub enum Harm {
     Holds,
     /// Two masters may serve one name at once.
     TwoMasters,
+}
+
+/// Which of those assumptions a run's faults may break.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Regime {
+    /// Only faults under which everything is promised
+    Safe,
+    /// Also failovers that lose writes, with clients that wait for every replica: no hold may overlap
+    Acked,
+    /// Also lost writes, lost data and clocks that jump forward: only the documented limits excuse an overlap
+    Lossy,
 }
 
 /// Which overlaps a fault excuses.

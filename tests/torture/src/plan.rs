@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 use crate::checker::Rules;
-pub use crate::workload::Kind;
+pub use crate::{history::Regime, workload::Kind};
 
 pub const WORKERS: usize = 5;
 
@@ -29,16 +29,6 @@ pub enum Topology {
     Cluster,
     /// Five independent masters, for RedLock
     Quorum,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Regime {
-    /// Only faults under which everything is promised
-    Safe,
-    /// Also failovers that lose writes, with clients that wait for every replica: no hold may overlap
-    Acked,
-    /// Also lost writes, lost data and clocks that jump forward: only the documented limits excuse an overlap
-    Lossy,
 }
 
 impl Topology {

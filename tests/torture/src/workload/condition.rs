@@ -68,8 +68,7 @@ async fn notify(task: &mut Task, target: &Target, sleeper: &Sleeper) {
     task.note(Note::Remark(format!("notifies #{}", sleeper.condition)));
     let from = task.now();
     let condition = target.lock.condition(&sleeper.condition);
-    let notified =
-        task.maybe_cancel(condition.notify_all()).await.and_then(|result| task.accept(result));
+    let notified = task.call(condition.notify_all()).await;
     if notified.is_some() && matches!(*sleeper.state.lock(), Sleep::Asleep) {
         let call = Span { from, to: task.now() };
         let notified = Sleep::Notified(call, Presence::new(task, Role::Waiter));

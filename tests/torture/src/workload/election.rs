@@ -42,8 +42,7 @@ pub async fn take_turn(task: &mut Task) -> bool {
     } else {
         let _holding = Presence::new(task, Role::Holder);
         drop(promise);
-        let resigned = task.maybe_cancel(leadership.resign()).await;
-        resigned.and_then(|result| task.accept(result));
+        task.call(leadership.resign()).await;
     }
     true
 }
@@ -54,8 +53,8 @@ const PROCLAMATIONS: u64 = 2;
 async fn proclaim(task: &mut Task, leadership: &Leadership) -> u64 {
     let mut proclaimed = 0;
     for value in 1..=task.rng.u64(..=PROCLAMATIONS) {
-        let result = task.maybe_cancel(leadership.proclaim(value.to_string())).await;
-        proclaimed = result.and_then(|result| task.accept(result)).map_or(proclaimed, |()| value);
+        proclaimed =
+            task.call(leadership.proclaim(value.to_string())).await.map_or(proclaimed, |()| value);
     }
     proclaimed
 }

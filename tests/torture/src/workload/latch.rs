@@ -98,8 +98,7 @@ async fn delete(task: &mut Task, round: &Round) -> Option<()> {
     task.state.lock().round = None;
     round.progress.lock().deleting = Some(task.now());
     let latch = round.latch(task);
-    let result = task.maybe_cancel(latch.delete()).await?;
-    let was_set = task.accept(result)?;
+    let was_set = task.call(latch.delete()).await?;
     round.progress.lock().deleted = Some(task.now());
     round.record(task, was_set.into(), 1..=1);
     let count = task.accept(latch.count().await)?;

@@ -30,8 +30,7 @@ pub async fn take_turn(task: &mut Task) -> Option<()> {
 
     let asked = task.now();
     let is_size_agreed = task.process.env.lowered_by().is_none_or(|lowered| asked > lowered);
-    if let Some(available) = task.maybe_cancel(semaphore.available()).await
-        && let Some(available) = task.accept(available)
+    if let Some(available) = task.call(semaphore.available()).await
         && promise.observe(&permit)
         && is_size_agreed
         && available + count > size
@@ -48,8 +47,7 @@ pub async fn take_turn(task: &mut Task) -> Option<()> {
         let _holding = Presence::new(task, Role::Holder);
         drop(promise);
         let asking = Asking::new(task, &Member::only(&task.name, Mode::Permits(1)), Entry::Nested);
-        let released = task.maybe_cancel(permit.release_many(count - 1)).await?;
-        task.accept(released)?;
+        task.call(permit.release_many(count - 1)).await?;
         asking.continued(permit.into())
     };
     work(task, &mut held).await;
