@@ -1,19 +1,21 @@
 //! A client's settings, and connecting with them.
 
-use std::{fmt, path::Path, sync::Arc, time::Duration};
+#![allow(clippy::double_must_use, reason = "the derived setters repeat that of the builder")]
+
+use std::{io, path::Path, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 pub use redis::ConnectionInfo;
 
-#[cfg(feature = "tls")]
-use crate::transport::ClientCertificate;
+use fieldwork::Fieldwork;
+
 use crate::{
     client::Client,
     engine::{self, Engine},
     env,
     redis::stores::Stores,
     transport::{AddressMap, Certificates, Provider, Replicas, Target},
-    values::{Credentials, Error, PasswordFile, Result, SPANS, Settings, check_duration},
+    values::{Credentials, Error, Result, SPANS, Settings, check_duration, read_password},
 };
 
 /// The least time that connecting gets, since it takes several round trips.
@@ -36,16 +38,20 @@ pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 ///     .await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug, Fieldwork)]
 #[must_use = "a builder does nothing until it connects"]
 pub struct ClientBuilder {
     target: Result<Target>,
     /// A setting that was found to be bad when it was made.
     pub(crate) failure: Option<Error>,
-    settings: Settings,
+    #[field(delegate)]
+    pub(crate) settings: Settings,
     replicas: Option<Replicas>,
-    certificates: Certificates,
+    #[debug(skip)]
+    pub(crate) certificates: Certificates,
+    #[debug(skip)]
     provider: Option<Provider>,
+    #[debug(skip)]
     address_map: Result<AddressMap>,
 }
 
@@ -117,27 +123,6 @@ impl ClientBuilder {
         self
     }
 
-    /// The [`lease`](crate::Request::lease) of a request that sets none: 30 s unless set.
-    pub fn lease(mut self, lease: Duration) -> Self {
-        self.settings.lease = lease;
-        self
-    }
-
-    /// How long this client's waiters keep their places without a heartbeat, and so how long they
-    /// hold up a queue if it dies: 5 s unless set. Heartbeats are a fifth of this apart.
-    /// 100 ms to 30 days.
-    pub fn waiter_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.waiter_timeout = timeout;
-        self
-    }
-
-    /// How long an idle lock's key stays: 10 s unless set. That is how far the server's clock may
-    /// step back, and how late a request may arrive, without harm. 100 ms to 30 days.
-    pub fn retention(mut self, retention: Duration) -> Self {
-        self.settings.retention = retention;
-        self
-    }
-
     /// How long a wait rides out an unreachable server before it gives
     /// [`Unavailable`](crate::ErrorKind::Unavailable). [`Duration::MAX`] is for ever.
     ///
@@ -147,35 +132,6 @@ impl ClientBuilder {
     pub fn outage_limit(mut self, limit: Duration) -> Self {
         self.settings.outage_limit = limit;
         self.settings.is_outage_limit_set = true;
-        self
-    }
-
-    /// Whether locks are kept through a failover, a restart or the loss of the server's data: on unless
-    /// set. A master that may have forgotten locks is then [paused](crate::Pause) while their holders put
-    /// them back.
-    ///
-    /// Without it, each of those events can give two holders for up to a lease. Turn it off for a
-    /// service that never loses a write, or where the store checks every fencing token.
-    pub fn failover_protection(mut self, is_on: bool) -> Self {
-        self.settings.failover_protection = is_on;
-        self
-    }
-
-    /// Whether to lock on a server that can evict any key: off unless set. That is one with a
-    /// `maxmemory` and an `allkeys-*` policy, where a lock, a latch or a rate limiter's permit is otherwise
-    /// refused. With it, a full server can give two holders, or run a job again.
-    ///
-    /// Under a `volatile-*` policy locks are kept with no setting.
-    pub fn allow_eviction(mut self, is_allowed: bool) -> Self {
-        self.settings.allow_eviction = is_allowed;
-        self
-    }
-
-    /// How long one attempt may take, connecting included: 1 s unless set. It must exceed a few
-    /// round trips. A call that does not wait for a lock, such as `unlock`, keeps trying for about
-    /// twice this. 1 ms to 30 days.
-    pub fn response_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.response_timeout = timeout;
         self
     }
 
@@ -230,8 +186,11 @@ impl ClientBuilder {
     ///
     /// The file is read now, every 12 to 24 seconds, and whenever a server refuses what it held.
     pub fn password_file(self, path: impl AsRef<Path>) -> Self {
-        match PasswordFile::open(path.as_ref()) {
-            Ok(file) => self.credentials(async move || file.read()),
+        let path = path.as_ref().to_owned();
+        match read_password(&path) {
+            Ok(_) if path.is_file() => self.credentials(async move || read_password(&path)),
+            // A pipe can be read only once.
+            Ok(first) => self.credentials(async move || io::Result::Ok(first.clone())),
             Err(cause) => {
                 let failure = Error::invalid(cause.to_string()).with_source(cause.into());
                 Self { failure: Some(failure), ..self }
@@ -283,7 +242,7 @@ impl ClientBuilder {
     ) -> Self {
         let certificate = certificate.as_ref().into();
         let key = key.as_ref().into();
-        self.certificates.client = Some(ClientCertificate { certificate, key });
+        self.certificates.client = Some(crate::transport::ClientCertificate { certificate, key });
         self
     }
 
@@ -292,9 +251,9 @@ impl ClientBuilder {
     #[doc(hidden)]
     pub fn resolver(
         mut self,
-        resolve: impl Fn(&str) -> std::io::Result<Vec<std::net::SocketAddr>> + Send + Sync + 'static,
+        resolve: impl Fn(&str) -> io::Result<Vec<std::net::SocketAddr>> + Send + Sync + 'static,
     ) -> Self {
-        let connector = std::sync::Arc::new(crate::transport::connector::WithResolver(resolve));
+        let connector = Arc::new(crate::transport::connector::WithResolver(resolve));
         self.target = self.target.map(|target| target.with_connector(connector));
         self
     }
@@ -372,14 +331,4 @@ pub(crate) fn start_engine(settings: Settings, target: &Target) -> Result<Engine
         return Engine::on_runtime(settings, &runtime);
     }
     Engine::on_thread(settings)
-}
-
-impl fmt::Debug for ClientBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClientBuilder")
-            .field("target", &self.target)
-            .field("settings", &self.settings)
-            .field("replicas", &self.replicas)
-            .finish_non_exhaustive()
-    }
 }

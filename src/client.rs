@@ -1,12 +1,12 @@
 //! What users start from.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 
 use crate::{
     engine::{Engine, Kind, LockSet, NamedLock},
-    redis::{admin::diagnose, keys::Keys, stores::Stores},
+    redis::{diagnosis::diagnose, keys::Keys, stores::Stores},
     sync::{
         CountDownLatch, Election, FairLock, Listing, Lock, MultiLock, Mutex, NamedRecord, Once,
         RateLimiter, RateQueues, ReadWriteLock, ReentrantLock, Request, Semaphore, SimpleLock,
@@ -27,7 +27,8 @@ use crate::{
 ///
 /// A client belongs to the process that made it. In a forked child its calls give
 /// [`Closed`](crate::ErrorKind::Closed), and its guards hold and release nothing. Make a new one there.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Client({}, {:?})", stores.server.target, stores.server.settings)]
 pub struct Client {
     pub(crate) stores: Arc<Stores>,
     pub(crate) engine: Arc<Engine>,
@@ -281,14 +282,5 @@ impl Client {
         let server = self.stores.server.clone();
         let keys = Keys::new(&server.settings.prefix, name);
         NamedRecord { engine: self.engine.clone(), identity: server.identity(name), keys, server }
-    }
-}
-
-impl fmt::Debug for Client {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client")
-            .field("server", &self.stores.server.target)
-            .field("settings", &self.stores.server.settings)
-            .finish_non_exhaustive()
     }
 }

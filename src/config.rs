@@ -5,7 +5,7 @@ use std::{env, fmt, path::PathBuf, str::FromStr, time::Duration};
 use crate::{
     builder::ClientBuilder,
     client::Client,
-    transport::Target,
+    transport::{Certificates, ClientCertificate, Target},
     values::{
         Error, Result,
         input::{check_prefix, parse_duration, trim, unquote},
@@ -27,12 +27,14 @@ const REPLICA_TIMEOUT: Duration = Duration::from_millis(500);
 ///
 /// [`from_env`](Self::from_env) reads the same from the environment, and
 /// [`ClientBuilder::from_config`] makes a client of it.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
 #[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(default, deny_unknown_fields))]
 #[non_exhaustive]
 pub struct Config {
     /// As for [`Client::builder`]. It is the only setting that is required. For a
     /// [`Quorum`](crate::Quorum) it has [several](Self::urls).
+    // It may hold a password.
+    #[debug("{:?}", url.as_deref().map(Target::parse))]
     pub url: Option<String>,
     /// As for [`ClientBuilder::password_file`].
     pub password_file: Option<PathBuf>,
@@ -159,18 +161,24 @@ impl Config {
         let missing = || Error::invalid("no server is named: set url, or REDBATON_URL");
         let mut builder =
             ClientBuilder::new(self.url.as_deref().ok_or_else(missing).and_then(Target::parse));
-        builder = apply(builder, self.password_file.as_ref(), ClientBuilder::password_file);
+        if let Some(path) = &self.password_file {
+            builder = builder.password_file(path);
+        }
         if let Some(prefix) = &self.prefix {
             check_prefix(prefix).map_err(Error::invalid)?;
             builder = builder.prefix(prefix);
         }
-        builder = apply(builder, self.lease, ClientBuilder::lease);
-        builder = apply(builder, self.waiter_timeout, ClientBuilder::waiter_timeout);
-        builder = apply(builder, self.retention, ClientBuilder::retention);
-        builder = apply(builder, self.outage_limit, ClientBuilder::outage_limit);
-        builder = apply(builder, self.response_timeout, ClientBuilder::response_timeout);
-        builder = apply(builder, self.failover_protection, ClientBuilder::failover_protection);
-        builder = apply(builder, self.allow_eviction, ClientBuilder::allow_eviction);
+        if let Some(limit) = self.outage_limit {
+            builder = builder.outage_limit(limit);
+        }
+        let settings = &mut builder.settings;
+        settings.lease = self.lease.unwrap_or(settings.lease);
+        settings.waiter_timeout = self.waiter_timeout.unwrap_or(settings.waiter_timeout);
+        settings.retention = self.retention.unwrap_or(settings.retention);
+        settings.response_timeout = self.response_timeout.unwrap_or(settings.response_timeout);
+        settings.failover_protection =
+            self.failover_protection.unwrap_or(settings.failover_protection);
+        settings.allow_eviction = self.allow_eviction.unwrap_or(settings.allow_eviction);
         builder = match (self.replicas, self.replica_timeout) {
             (Some(count), timeout) => builder.replicas(count, timeout.unwrap_or(REPLICA_TIMEOUT)),
             (None, Some(_)) => return Err(Error::invalid("replica_timeout needs replicas")),
@@ -181,11 +189,11 @@ impl Config {
             let (announced, reachable) = pair.split_once('=').ok_or_else(malformed)?;
             builder = builder.map_address(announced, reachable);
         }
-        self.with_tls(builder)
+        builder.certificates = self.certificates()?;
+        Ok(builder)
     }
 
-    #[cfg(feature = "tls")]
-    fn with_tls(&self, mut builder: ClientBuilder) -> Result<ClientBuilder> {
+    fn certificates(&self) -> Result<Certificates> {
         let read = |path: &PathBuf| {
             std::fs::read(path).map_err(|cause| {
                 Error::invalid(format!("cannot read {}: {cause}", path.display()))
@@ -193,23 +201,14 @@ impl Config {
             })
         };
         let roots = self.cacert.as_ref().map(read).transpose()?;
-        builder = apply(builder, roots, ClientBuilder::root_certificates);
-        builder = apply(builder, self.sni.as_ref(), ClientBuilder::tls_server_name);
-        match (&self.cert, &self.key) {
-            (Some(cert), key) => {
-                Ok(builder.client_certificate(read(cert)?, read(key.as_ref().unwrap_or(cert))?))
+        let client = match (&self.cert, self.key.as_ref().or(self.cert.as_ref())) {
+            (Some(cert), Some(key)) => {
+                Some(ClientCertificate { certificate: read(cert)?, key: read(key)? })
             }
-            (None, Some(_)) => Err(Error::invalid("a key needs its cert")),
-            (None, None) => Ok(builder),
-        }
-    }
-
-    #[cfg(not(feature = "tls"))]
-    fn with_tls(&self, builder: ClientBuilder) -> Result<ClientBuilder> {
-        match (&self.cacert, &self.sni, &self.cert, &self.key) {
-            (None, None, None, None) => Ok(builder),
-            _ => Err(Error::invalid("cacert, sni, cert and key need the feature `tls`")),
-        }
+            (None, Some(_)) => return Err(Error::invalid("a key needs its cert")),
+            (_, None) => None,
+        };
+        Ok(Certificates { roots, client, server_name: self.sni.clone() })
     }
 }
 
@@ -247,29 +246,6 @@ impl Client {
     }
 }
 
-/// The URL may hold a password.
-impl fmt::Debug for Config {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Config")
-            .field("url", &self.url.as_deref().map(Target::parse))
-            .field("prefix", &self.prefix)
-            .field("lease", &self.lease)
-            .field("replicas", &self.replicas)
-            .finish_non_exhaustive()
-    }
-}
-
-fn apply<T>(
-    builder: ClientBuilder,
-    value: Option<T>,
-    set: fn(ClientBuilder, T) -> ClientBuilder,
-) -> ClientBuilder {
-    match value {
-        Some(value) => set(builder, value),
-        None => builder,
-    }
-}
-
 fn variable<T>(name: &str, read: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {
     let name = format!("REDBATON_{name}");
     let invalid = |cause: &str| Error::invalid(format!("{name}: {cause}"));
@@ -297,32 +273,10 @@ fn path(name: &str) -> Option<PathBuf> {
 
 #[cfg(feature = "serde")]
 fn duration<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
-    use serde::de::{Error, Visitor};
+    use serde::{Deserialize, de::Error};
 
-    struct Text;
-
-    impl<'de> Visitor<'de> for Text {
-        type Value = Option<Duration>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str(crate::values::input::A_DURATION)
-        }
-
-        fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
-            parse_duration(text).map(Some).map_err(E::custom)
-        }
-
-        fn visit_none<E: Error>(self) -> Result<Self::Value, E> {
-            Ok(None)
-        }
-
-        fn visit_some<D: serde::Deserializer<'de>>(
-            self,
-            input: D,
-        ) -> Result<Self::Value, D::Error> {
-            input.deserialize_str(self)
-        }
-    }
-
-    input.deserialize_option(Text)
+    let expected =
+        |cause| Error::custom(format!("{cause}: give {}", crate::values::input::A_DURATION));
+    let text = Option::<String>::deserialize(input).map_err(expected)?;
+    text.as_deref().map(parse_duration).transpose().map_err(Error::custom)
 }

@@ -76,18 +76,9 @@ pub use self::{
     quorum::{Quorum, QuorumBuilder},
     sync::*,
     values::{
-        credentials::Credentials,
-        entry::{Entry, EntryKind},
-        error::{Error, ErrorKind, NodeCause, NodeFailure, Result},
-        finding::{Finding, Severity},
-        leader::Leader,
-        loss::Loss,
-        pause::{Pause, PauseCause},
-        pipeline::{FromRedisValue, Pipeline},
-        quorum_health::QuorumHealth,
-        status::{Holder, Mode, Status, Waiter},
-        ticket::Ticket,
-        token::Token,
+        Credentials, Entry, EntryKind, Error, ErrorKind, Finding, FromRedisValue, Holder, Leader,
+        Loss, Mode, NodeCause, NodeFailure, Pause, PauseCause, Pipeline, QuorumHealth, Result,
+        Severity, Status, Ticket, Token, Waiter,
     },
 };
 

@@ -1,6 +1,8 @@
 //! What users of [`RedLock`] start from.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
+
+use fieldwork::Fieldwork;
 
 use crate::{
     builder::{CONNECT_TIMEOUT, ClientBuilder, attach, start_engine},
@@ -36,19 +38,31 @@ const MAX_NODES: usize = 31;
 /// guard.unlock().await
 /// # }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Quorum({}, max_lease: {:?}, {:?})", nodes.place, nodes.max_lease, engine.settings())]
 pub struct Quorum {
     nodes: Arc<Nodes>,
     engine: Arc<Engine>,
 }
 
 /// Sets up a [`Quorum`]. From [`Quorum::builder`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Fieldwork)]
 #[must_use = "a builder does nothing until it connects or builds"]
+#[fieldwork(with(template = "{}", doc_template = "{}", option_set_some))]
 pub struct QuorumBuilder {
+    /// The longest lease that any process takes on these nodes: 60 s unless set. 100 ms to 30 days.
+    ///
+    /// A node that has restarted does not vote for this long, as it may have forgotten a holder. So
+    /// a longer lease is refused, the default lease is at most this, and every process must set the
+    /// same value.
     max_lease: Duration,
+    /// How long one node may take over one request, connecting included: the
+    /// [`response_timeout`](crate::ClientBuilder::response_timeout), 1 s, unless set. A call does
+    /// not wait for a slow node once the others have decided it. 1 ms to 30 days.
     node_timeout: Option<Duration>,
+    #[field(skip)]
     prefix: Option<String>,
+    /// The lease of a request that sets none: 30 s unless set, and at most [`max_lease`](Self::max_lease).
     lease: Option<Duration>,
 }
 
@@ -150,30 +164,6 @@ impl QuorumBuilder {
         self
     }
 
-    /// The lease of a request that sets none: 30 s unless set, and at most [`max_lease`](Self::max_lease).
-    pub fn lease(mut self, lease: Duration) -> Self {
-        self.lease = Some(lease);
-        self
-    }
-
-    /// The longest lease that any process takes on these nodes: 60 s unless set. 100 ms to 30 days.
-    ///
-    /// A node that has restarted does not vote for this long, as it may have forgotten a holder. So
-    /// a longer lease is refused, the default lease is at most this, and every process must set the
-    /// same value.
-    pub fn max_lease(mut self, lease: Duration) -> Self {
-        self.max_lease = lease;
-        self
-    }
-
-    /// How long one node may take over one request, connecting included: the
-    /// [`response_timeout`](crate::ClientBuilder::response_timeout), 1 s, unless set. A call does
-    /// not wait for a slow node once the others have decided it. 1 ms to 30 days.
-    pub fn node_timeout(mut self, timeout: Duration) -> Self {
-        self.node_timeout = Some(timeout);
-        self
-    }
-
     /// Connects to the masters at `urls`, which [`Client::builder`] describes. It succeeds once a
     /// majority is reached, and takes up the other nodes whenever they come.
     ///
@@ -271,7 +261,7 @@ fn check_targets(targets: &[Arc<Target>]) -> Result<()> {
         return Err(Error::invalid(format!("a quorum needs the URLs of 1 to {MAX_NODES} nodes")));
     }
     for (index, target) in targets.iter().enumerate() {
-        if target.slot(b"").is_some() {
+        if target.is_cluster() {
             return Err(Error::invalid(format!(
                 "{target} is a cluster, but a quorum's nodes must be independent masters"
             )));
@@ -281,14 +271,4 @@ fn check_targets(targets: &[Arc<Target>]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-impl fmt::Debug for Quorum {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Quorum")
-            .field("nodes", &self.nodes.place)
-            .field("max_lease", &self.nodes.max_lease)
-            .field("settings", self.engine.settings())
-            .finish_non_exhaustive()
-    }
 }

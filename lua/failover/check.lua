@@ -21,7 +21,7 @@
 -- last       what the client remembers of this shard, or '':
 --            '<1 if of this key, else 0> <created> <run id> <written> <serial> <paused until> <cause> <replicas>'
 -- Replies    'checked <created> <generation> <run id> <written> <serial> <paused until> <cause> <replicas> <offset>
---            <the least offset of a replica, or -1 if one is missing>', 'unconfirmed', 'conflict'
+--            <the least offset of a replica, or - if one is missing>', 'unconfirmed', 'conflict'
 
 local call = require('call')
 local text = call.text
@@ -206,7 +206,7 @@ local function check(key, lease, trust, cache, epoch, node, named, confirmed, st
   return table.concat({
     'checked', text(marker.created), text(marker.generation), process and process.run_id or '-', text(now),
     text(marker.serial), text(marker.paused_until), marker.cause, text(marker.replicas),
-    process and process.offset or '0', text(least_offset or -1),
+    process and process.offset or '0', least_offset and text(least_offset) or '-',
   }, ' ')
 end
 

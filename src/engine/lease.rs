@@ -179,7 +179,7 @@ impl Lease {
 
     fn report(&self, loss: Loss) {
         let name = &self.identity().name;
-        let cause = loss.explanation();
+        let cause = loss.to_string();
         if loss == Loss::Closed {
             return tracing::debug!(?name, cause, "a hold ended");
         }

@@ -1,6 +1,6 @@
 //! What a request is for: one lock, or several.
 
-use std::{fmt, slice, sync::Arc};
+use std::{slice, sync::Arc};
 
 use futures::future::BoxFuture;
 
@@ -17,7 +17,8 @@ use crate::{
 };
 
 /// One lock, and the way in which it is asked for.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{} {}", kind.label(), self.identity())]
 pub(crate) struct NamedLock {
     pub engine: Arc<Engine>,
     pub store: Arc<dyn LockStore>,
@@ -83,11 +84,5 @@ impl LockSet {
         }
         let first = self.as_slice().first();
         first.ok_or_else(|| Error::invalid("a multi-lock needs at least one member"))
-    }
-}
-
-impl fmt::Debug for NamedLock {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind.label(), self.identity())
     }
 }

@@ -6,7 +6,7 @@ use futures::FutureExt;
 
 use super::{
     clock::ClockReading,
-    reply::{Field, FromReply, Words, conflict, malformed, reply},
+    reply::{FromReply, Words, conflict, malformed, reply},
     script::{ScriptCall, millis, script},
 };
 use crate::{
@@ -42,48 +42,26 @@ script! {
         stepped: bool,
         last: String,
     }
-    runs "failover/check" on Record -> CheckReply;
+    runs "failover/check" on Record -> Marker;
 }
 
 reply! {
-    enum CheckReply {
-        "checked" => Checked { marker: Marker },
-        "unconfirmed" => Unconfirmed,
-    }
-}
-
-/// What a check has left in the marker, and what it saw of the replicas. Times are the server's.
-#[derive(Clone)]
-pub(super) struct Marker {
-    created: u64,
-    /// It changes with every sign of loss.
-    pub generation: u64,
-    run_id: String,
-    pub written: Duration,
-    serial: u64,
-    pub paused_until: Duration,
-    pub cause: PauseCause,
-    /// How many the master should have, connected or not.
-    pub replicas: u32,
-    offset: u64,
-    /// `None` if a replica is missing.
-    least_offset: Option<u64>,
-}
-
-impl Field for Marker {
-    fn read(words: &mut Words<'_>) -> Result<Self> {
-        Ok(Self {
-            created: words.parse()?,
-            generation: words.parse()?,
-            run_id: words.parse()?,
-            written: words.millis()?,
-            serial: words.parse()?,
-            paused_until: words.millis()?,
-            cause: Field::read(words)?,
-            replicas: words.parse()?,
-            offset: words.parse()?,
-            least_offset: words.parse::<i64>()?.try_into().ok(),
-        })
+    /// What a check has left in the marker, and what it saw of the replicas. Times are the server's.
+    #[derive(Clone)]
+    pub(super) struct Marker = "checked" {
+        created: u64,
+        /// It changes with every sign of loss.
+        generation: u64,
+        run_id: String,
+        written: Duration,
+        serial: u64,
+        paused_until: Duration,
+        cause: PauseCause,
+        /// How many the master should have, connected or not.
+        replicas: u32,
+        offset: u64,
+        /// `None` if a replica is missing.
+        least_offset: Option<u64>,
     }
 }
 
@@ -125,7 +103,8 @@ struct Unacknowledged {
 
 /// The script's reply, and how it came.
 struct Answered {
-    reply: CheckReply,
+    /// `None` if it is a new master, which must first be confirmed.
+    marker: Option<Marker>,
     sent: Instant,
     acknowledged: Option<u32>,
     links: CheckedLinks,
@@ -182,7 +161,7 @@ impl Checker {
                 key = transport.has_slots(&node).then(|| keys.next()).flatten();
                 continue;
             };
-            let CheckReply::Checked { marker } = answer.reply else {
+            let Some(marker) = answer.marker else {
                 if self.endorse(transport, &node, at, Endorsement::Confirmed).await {
                     continue;
                 }
@@ -293,13 +272,15 @@ impl Checker {
         let Some(response) = outcome? else { return Ok(None) };
         let line = response.reply.as_sequence().and_then(<[_]>::first);
         let line = line.ok_or_else(|| malformed(&response.reply))?;
-        if Words::of(line)?.word() == "conflict" {
-            return Err(conflict(key, ""));
-        }
+        let marker = match Words::of(line)?.word() {
+            "conflict" => return Err(conflict(key, "")),
+            "unconfirmed" => None,
+            _ => Some(Marker::from_reply(line)?),
+        };
         let newest = response.links.newest.max(opened_before);
         let tried_wait = replicas.is_some() || self.replicas_to_await().is_some();
         Ok(Some(Answered {
-            reply: CheckReply::from_reply(line)?,
+            marker,
             sent,
             acknowledged: tried_wait.then_some(response.acknowledged),
             links: CheckedLinks { newest, ..response.links },

@@ -13,12 +13,12 @@
 //! - **Only the server's clock is stored.** The client counts validity on its own, from before it sent
 //!   the request, so the two never need to agree on the time.
 
-pub(crate) mod admin;
 mod batcher;
 mod call;
 pub(crate) mod client_id;
 mod clock;
 mod continuation;
+pub(crate) mod diagnosis;
 mod eviction;
 mod failover;
 mod foreign;

@@ -1,4 +1,4 @@
-//! Reading a record that may be too large for one call.
+//! Reading what may be too large for one call: a record, or the masters' keys.
 
 use std::sync::Arc;
 
@@ -8,10 +8,15 @@ use tokio::sync::oneshot;
 use super::{
     keys::Keys,
     reply::{FromReply, Words, malformed},
+    scan::{Scanned, scan},
     script::ScriptCall,
     server::Server,
 };
-use crate::values::{ErrorKind, Result};
+use crate::{
+    env,
+    transport::Node,
+    values::{ErrorKind, Result},
+};
 
 /// Some lines of a record, which may repeat those of other pages.
 pub(crate) struct Page<L> {
@@ -67,4 +72,36 @@ async fn call_in_turn<S: ScriptCall + Send + 'static>(
         }
     });
     reply.await.map_err(|_| ErrorKind::Closed)?
+}
+
+/// A place in the keys of one master.
+pub(crate) struct ScanCursor {
+    server: Arc<Server>,
+    node: Node,
+    position: u64,
+}
+
+pub(crate) struct ScanPage {
+    /// The same key can come on more than one page.
+    pub keys: Vec<String>,
+    pub next: Option<ScanCursor>,
+}
+
+impl ScanCursor {
+    /// The start of every master's keys.
+    pub async fn starts(server: &Arc<Server>) -> Result<Vec<Self>> {
+        let deadline = env::now() + server.settings.response_timeout;
+        let masters = server.batcher()?.transport.masters(deadline).await?;
+        let start = |node| Self { server: server.clone(), node, position: 0 };
+        Ok(masters.into_iter().map(start).collect())
+    }
+
+    pub async fn scan(&self, pattern: &str) -> Result<ScanPage> {
+        let Self { server, node, position } = self;
+        let transport = &server.batcher()?.transport;
+        let timeout = server.settings.response_timeout;
+        let Scanned { keys, cursor } = scan(transport, node, *position, pattern, timeout).await?;
+        let next = || Self { server: server.clone(), node: node.clone(), position: cursor };
+        Ok(ScanPage { keys, next: (cursor != 0).then(next) })
+    }
 }

@@ -1,13 +1,13 @@
 //! What makes two handles the same synchronizer.
 
 use std::{
-    fmt,
     hash::{Hash, Hasher},
     sync::Arc,
 };
 
 /// Its order is the one in which a multi-lock takes members.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{name:?} on {place}")]
 pub(crate) struct Identity {
     pub name: Arc<str>,
     /// The server or servers, and the namespace there, in words. Every release must spell it alike, or
@@ -19,11 +19,5 @@ pub(crate) struct Identity {
 impl Hash for Identity {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.name.hash(state);
-    }
-}
-
-impl fmt::Display for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} on {}", self.name, self.place)
     }
 }

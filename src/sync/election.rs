@@ -5,7 +5,6 @@
 
 use std::{
     any::Any,
-    fmt,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -99,13 +98,14 @@ pub struct Election {
 }
 
 /// The right to lead. Dropping it lets the next candidate in.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Deref, derive_more::Into)]
 #[must_use = "dropping a leadership resigns it"]
 pub struct Leadership(Guard);
 
 /// The leaders of an election, as they change. From [`Election::watch`].
+#[derive(derive_more::Debug)]
 #[must_use = "a watch does nothing until it is read"]
-pub struct Leaders(BoxStream<'static, Result<Option<Leader>>>);
+pub struct Leaders(#[debug(skip)] BoxStream<'static, Result<Option<Leader>>>);
 
 impl Election {
     pub(crate) fn new(candidate: NamedLock, record: NamedRecord) -> Self {
@@ -388,12 +388,6 @@ impl Stream for Leaders {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.0.poll_next_unpin(context)
-    }
-}
-
-impl fmt::Debug for Leaders {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Leaders").finish_non_exhaustive()
     }
 }
 

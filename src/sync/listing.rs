@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
-    fmt,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -18,9 +17,9 @@ use super::{describe::describe, named_record::NamedRecord};
 use crate::{
     engine::Engine,
     redis::{
-        admin::ScanCursor,
         keys::{Keys, ONCE},
         native::Native,
+        pages::ScanCursor,
     },
     values::{Entry, ErrorKind, Glob, Result},
 };
@@ -32,8 +31,9 @@ use crate::{
 ///
 /// An error does not end the listing, so one shard's outage does not hide the others. It does mean
 /// that entries are missing.
+#[derive(derive_more::Debug)]
 #[must_use = "a listing does nothing until it is read"]
-pub struct Listing(BoxStream<'static, Result<Entry>>);
+pub struct Listing(#[debug(skip)] BoxStream<'static, Result<Entry>>);
 
 struct Walk {
     native: Arc<Native>,
@@ -134,11 +134,5 @@ impl Stream for Listing {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.0.poll_next_unpin(context)
-    }
-}
-
-impl fmt::Debug for Listing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Listing").finish_non_exhaustive()
     }
 }

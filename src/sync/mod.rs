@@ -67,7 +67,7 @@ macro_rules! plain_lock {
     };
 }
 
-/// Makes a newtype around a [`Guard`](crate::Guard) a guard in its own right.
+/// Makes a newtype around a [`Guard`](crate::Guard), which derives `Deref` and `Into`, a guard in its own right.
 macro_rules! guard_wrapper {
     ($wrapper:ident) => {
         impl $wrapper {
@@ -82,23 +82,9 @@ macro_rules! guard_wrapper {
             }
         }
 
-        impl std::ops::Deref for $wrapper {
-            type Target = $crate::Guard;
-
-            fn deref(&self) -> &$crate::Guard {
-                &self.0
-            }
-        }
-
         impl std::borrow::Borrow<$crate::Guard> for $wrapper {
             fn borrow(&self) -> &$crate::Guard {
                 &self.0
-            }
-        }
-
-        impl From<$wrapper> for $crate::Guard {
-            fn from(wrapper: $wrapper) -> Self {
-                wrapper.0
             }
         }
 

@@ -1,6 +1,6 @@
 //! How a synchronizer calls its own scripts: through the client's door, about one name.
 
-use std::{any::Any, fmt, sync::Arc, time::Duration};
+use std::{any::Any, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 
@@ -12,7 +12,8 @@ use crate::{
     values::Result,
 };
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{identity}")]
 pub(crate) struct NamedRecord {
     pub engine: Arc<Engine>,
     pub server: Arc<Server>,
@@ -101,10 +102,4 @@ async fn observe<S: ScriptCall>(
         value,
         hint: env::timeout(due, async move { watch.notified().await }).map(drop).boxed(),
     })
-}
-
-impl fmt::Debug for NamedRecord {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.identity)
-    }
 }

@@ -3,7 +3,7 @@
 //! It runs under the mutex of its name, and a mark beside that says what is done. A caller reads the
 //! mark again once it has the lock, since the last holder may have done the job meanwhile.
 
-use std::{fmt, ops::Deref, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 
@@ -123,8 +123,12 @@ pub enum Turn {
 
 /// The right to run a [`Once`]. It derefs to [`Guard`]. Unless it is
 /// [`complete`](Self::complete)d, the next caller runs the job.
+#[derive(derive_more::Debug, derive_more::Deref, derive_more::Into)]
 #[must_use = "dropping it lets the next caller run the job"]
+#[debug("Job({guard:?})")]
 pub struct Job {
+    #[deref]
+    #[into]
     guard: Guard,
     once: Box<Once>,
     /// By the server's clock.
@@ -376,26 +380,6 @@ impl Job {
 /// The outcome stands whatever becomes of the release, which goes on in the background.
 async fn release(guard: Guard) {
     let _ = guard.unlock().await;
-}
-
-impl Deref for Job {
-    type Target = Guard;
-
-    fn deref(&self) -> &Guard {
-        &self.guard
-    }
-}
-
-impl From<Job> for Guard {
-    fn from(job: Job) -> Self {
-        job.guard
-    }
-}
-
-impl fmt::Debug for Job {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Job").field(&self.guard).finish()
-    }
 }
 
 inspection!(Once);

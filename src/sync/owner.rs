@@ -1,7 +1,5 @@
 //! The identity that makes a lock reentrant.
 
-use std::fmt;
-
 use crate::engine::OwnedLeases;
 
 /// Who is locking, for re-entry: an owner that holds a lock may take it again.
@@ -29,18 +27,12 @@ use crate::engine::OwnedLeases;
 /// assert_eq!(inner.token(), outer.token());
 /// # Ok(()) }
 /// ```
-#[derive(Default)]
-pub struct Owner(pub(crate) OwnedLeases);
+#[derive(Default, derive_more::Debug)]
+pub struct Owner(#[debug(skip)] pub(crate) OwnedLeases);
 
 impl Owner {
     /// An owner that holds nothing.
     pub fn new() -> Self {
         Self::default()
-    }
-}
-
-impl fmt::Debug for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Owner").finish_non_exhaustive()
     }
 }

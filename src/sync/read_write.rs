@@ -39,12 +39,12 @@ pub struct ReadWriteLock {
 }
 
 /// A held write lock. It derefs to [`Guard`].
-#[derive(Debug)]
+#[derive(Debug, derive_more::Deref, derive_more::Into)]
 #[must_use = "dropping a guard releases the lock"]
 pub struct WriteGuard(Guard);
 
 /// A read hold that can [`upgrade`](Self::upgrade) to writing. It derefs to [`Guard`].
-#[derive(Debug)]
+#[derive(Debug, derive_more::Deref, derive_more::Into)]
 #[must_use = "dropping a guard releases the lock"]
 pub struct UpgradableGuard(Guard);
 

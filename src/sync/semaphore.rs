@@ -64,7 +64,7 @@ pub struct Semaphore {
 }
 
 /// Permits that are held. It derefs to [`Guard`].
-#[derive(Debug)]
+#[derive(Debug, derive_more::Deref, derive_more::Into)]
 #[must_use = "dropping a permit returns it"]
 pub struct Permit(Guard);
 

@@ -1,6 +1,6 @@
 //! The plain `SET NX PX` lock.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use super::lock::Lock;
 use crate::{engine::NamedLock, values::SimpleOptions};
@@ -26,11 +26,13 @@ use crate::{engine::NamedLock, values::SimpleOptions};
 /// guard.unlock().await
 /// # }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct SimpleLock {
     lock: Lock,
+    #[debug(skip)]
     options: SimpleOptions,
     /// Gives the same lock with other options.
+    #[debug(skip)]
     open: Arc<dyn Fn(SimpleOptions) -> NamedLock + Send + Sync>,
 }
 
@@ -60,12 +62,6 @@ impl SimpleLock {
     #[must_use]
     pub fn value(self, value: impl AsRef<str>) -> Self {
         self.with(|options| options.value = Some(value.as_ref().into()))
-    }
-}
-
-impl fmt::Debug for SimpleLock {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SimpleLock").field("lock", &self.lock).finish_non_exhaustive()
     }
 }
 

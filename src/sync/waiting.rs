@@ -1,7 +1,6 @@
 //! The future of a wait that gives no lock of its own.
 
 use std::{
-    fmt,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -17,7 +16,9 @@ use crate::{engine::Wait, telemetry::Traced, values::Result};
 /// [`RateLimiter`](crate::RateLimiter).
 ///
 /// It is a `Send` future that borrows nothing, so it can be spawned or collected.
+#[derive(derive_more::Debug)]
 #[must_use = "a wait does nothing until it is awaited"]
+#[debug("Waiting {{ .. }}")]
 pub struct Waiting<T = ()>(Deferred<'static, WaitPlan<T>, T>);
 
 struct WaitPlan<T> {
@@ -60,15 +61,5 @@ impl<T> Future for Waiting<T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         self.0.poll(context, |plan| (plan.start)(Wait::new(plan.timeout)))
-    }
-}
-
-impl<T> fmt::Debug for Waiting<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut waiting = f.debug_struct("Waiting");
-        if let Deferred::Planned(WaitPlan { timeout, .. }) = &self.0 {
-            waiting.field("timeout", timeout);
-        }
-        waiting.finish_non_exhaustive()
     }
 }

@@ -3,14 +3,15 @@
 //! Its macros allocate and hash a key on each call whose labels are not literals, even with no
 //! recorder. So the keys that every hold needs are made once for each kind.
 
-use std::{sync::OnceLock, time::Instant};
+use std::{collections::BTreeMap, sync::OnceLock, time::Instant};
 
 use metrics::{
     Gauge, Key, Label, Level, Metadata, Unit, counter, describe_counter, describe_gauge,
     describe_histogram, with_recorder,
 };
 
-use crate::values::{Error, ErrorKind};
+use super::spans::wait_outcome;
+use crate::values::Error;
 
 const ACQUISITIONS: &str = "redbaton_acquisitions_total";
 const WAIT: &str = "redbaton_wait_seconds";
@@ -19,6 +20,7 @@ const WAITERS: &str = "redbaton_waiters";
 const RENEWAL_FAILURES: &str = "redbaton_renewal_failures_total";
 const LOSSES: &str = "redbaton_losses_total";
 const PAUSES: &str = "redbaton_pauses_total";
+const OUTCOMES: [&str; 5] = ["acquired", "busy", "unavailable", "error", "cancelled"];
 
 static METADATA: Metadata<'static> = Metadata::new(module_path!(), Level::INFO, None);
 
@@ -28,11 +30,7 @@ struct MetricKeys {
     waiters: Key,
     wait: Key,
     hold: Key,
-    acquired: Key,
-    busy: Key,
-    unavailable: Key,
-    failed: Key,
-    cancelled: Key,
+    acquisitions: BTreeMap<&'static str, Key>,
     next: OnceLock<Box<MetricKeys>>,
 }
 
@@ -58,11 +56,7 @@ impl MetricKeys {
             waiters: key(WAITERS),
             wait: key(WAIT),
             hold: key(HOLD),
-            acquired: outcome("acquired"),
-            busy: outcome("busy"),
-            unavailable: outcome("unavailable"),
-            failed: outcome("error"),
-            cancelled: outcome("cancelled"),
+            acquisitions: OUTCOMES.map(|text| (text, outcome(text))).into(),
             next: OnceLock::new(),
         }
     }
@@ -81,7 +75,7 @@ fn describe() {
 /// A request in progress. Dropped without [`end`](Self::end), it counts as cancelled.
 pub struct WaitMetrics {
     keys: &'static MetricKeys,
-    outcome: &'static Key,
+    outcome: &'static str,
     /// Kept, so that a recorder installed in mid-wait does not see the gauge go below zero.
     waiters: Gauge,
     since: Instant,
@@ -92,16 +86,11 @@ impl WaitMetrics {
         let keys = MetricKeys::of(kind);
         let waiters = with_recorder(|recorder| recorder.register_gauge(&keys.waiters, &METADATA));
         waiters.increment(1);
-        Self { keys, outcome: &keys.cancelled, waiters, since: crate::env::now() }
+        Self { keys, outcome: "cancelled", waiters, since: crate::env::now() }
     }
 
     pub fn end(mut self, error: Option<&Error>) {
-        self.outcome = match error.map(Error::kind) {
-            None => &self.keys.acquired,
-            Some(ErrorKind::Busy) => &self.keys.busy,
-            Some(ErrorKind::Unavailable | ErrorKind::NoQuorum) => &self.keys.unavailable,
-            Some(_) => &self.keys.failed,
-        };
+        self.outcome = wait_outcome(error);
     }
 }
 
@@ -109,7 +98,9 @@ impl Drop for WaitMetrics {
     fn drop(&mut self) {
         self.waiters.decrement(1);
         with_recorder(|recorder| {
-            recorder.register_counter(self.outcome, &METADATA).increment(1);
+            recorder
+                .register_counter(&self.keys.acquisitions[self.outcome], &METADATA)
+                .increment(1);
             recorder
                 .register_histogram(&self.keys.wait, &METADATA)
                 .record(crate::env::since(self.since));

@@ -27,17 +27,21 @@ impl Traced {
     }
 
     pub fn end_wait<T>(self, result: &Result<T, Error>) {
-        self.end(match result.as_ref().map_err(Error::kind) {
-            Ok(_) => "acquired",
-            Err(ErrorKind::Busy) => "busy",
-            Err(ErrorKind::Unavailable | ErrorKind::NoQuorum) => "unavailable",
-            Err(_) => "error",
-        });
+        self.end(wait_outcome(result.as_ref().err()));
     }
 }
 
 impl Drop for Traced {
     fn drop(&mut self) {
         self.span.record("outcome", self.outcome);
+    }
+}
+
+pub(super) fn wait_outcome(error: Option<&Error>) -> &'static str {
+    match error.map(Error::kind) {
+        None => "acquired",
+        Some(ErrorKind::Busy) => "busy",
+        Some(ErrorKind::Unavailable | ErrorKind::NoQuorum) => "unavailable",
+        Some(_) => "error",
     }
 }

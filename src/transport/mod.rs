@@ -30,10 +30,8 @@ mod target;
 mod topology;
 mod url;
 
-#[cfg(feature = "tls")]
-pub(crate) use self::connection::ClientCertificate;
 pub(crate) use self::{
-    connection::{AddressMap, Certificates, Provider},
+    connection::{AddressMap, Certificates, ClientCertificate, Provider},
     fault::{Delivery, Fault},
     hash_slot::hash_tag,
     listener::{Event, Topic},

@@ -1,7 +1,6 @@
 //! Sends each request to the server that should run it.
 
 use std::{
-    fmt,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
@@ -36,14 +35,9 @@ pub(crate) struct Transport {
 }
 
 /// One master.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Display)]
+#[display("{}", _0.address)]
 pub(crate) struct Node(Arc<Host>);
-
-impl fmt::Display for Node {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.address.fmt(f)
-    }
-}
 
 /// A part of a deployment that can fall silent by itself: a Cluster's master, or else the whole.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -11,7 +11,8 @@ use super::{
 use crate::{Error, Result};
 
 /// Shown without secrets, and in one spelling: the text orders and de-duplicates servers.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{self}")]
 pub(crate) struct Target {
     pub(super) deployment: Deployment,
     pub(super) options: ConnectOptions,
@@ -25,10 +26,6 @@ pub(super) enum Deployment {
 }
 
 impl Target {
-    pub(super) fn new(deployment: Deployment, options: ConnectOptions) -> Self {
-        Self { deployment, options }
-    }
-
     pub fn with_certificates(mut self, certificates: &Certificates) -> Result<Self> {
         let Certificates { roots, client, server_name } = certificates;
         if self.options.tls.is_some() {
@@ -133,11 +130,5 @@ impl fmt::Display for Target {
                 write!(f, "{scheme}+cluster://{}/{database}", list(seeds))
             }
         }
-    }
-}
-
-impl fmt::Debug for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

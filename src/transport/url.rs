@@ -39,7 +39,92 @@ struct Scheme {
 
 impl Target {
     pub fn parse(url: &str) -> Result<Self> {
-        parse(url)
+        if url.len() > MAX_LENGTH {
+            return Err(bad("it is longer than 64 KiB"));
+        }
+        let url = unquote(url);
+        if url.is_empty() {
+            return Err(bad("it is empty; try redis://127.0.0.1:6379"));
+        }
+        if url.ends_with("#insecure") {
+            return Err(Error::invalid(INSECURE));
+        }
+        if let Some((scheme, name)) = url.split_once("://")
+            && scheme.eq_ignore_ascii_case("memory")
+        {
+            return memory(name);
+        }
+        if url.starts_with("redis-cli ") || url.starts_with("valkey-cli ") {
+            return Err(bad(&format!(
+                "it is a command: give only what comes after -u, or {SERVER_FORM}"
+            )));
+        }
+        // StackExchange.Redis's connection string.
+        if !url.contains("://") && url.to_ascii_lowercase().contains(",password=") {
+            return Err(bad(&format!("write it as {SERVER_FORM}, with rediss for TLS")));
+        }
+        let (scheme, rest) = split_scheme(url)?;
+        let parts = Parts::split(rest, scheme.kind)?;
+        let mut query = Query::read(parts.query, scheme.tls)?;
+        let kind = query.kind(scheme.kind)?;
+
+        // In go-redis's form, the login before `@` is the sentinels'.
+        let is_go_sentinel =
+            kind == DeploymentKind::Sentinel && scheme.kind == DeploymentKind::Standalone;
+        let login = if is_go_sentinel { &mut query.sentinel_login } else { &mut query.login };
+        add_userinfo(login, parts.userinfo)?;
+
+        let (hosts, path) = parts.location.split_once('/').unwrap_or((parts.location, ""));
+        let hosts = format!("{hosts},{}", query.addresses.join(","));
+        let mut segments = path.split('/').filter(|segment| !segment.is_empty()).peekable();
+        let deployment = match kind {
+            DeploymentKind::Unix if parts.location.is_empty() => {
+                return Err(bad("the socket's path is missing"));
+            }
+            DeploymentKind::Unix => {
+                Deployment::Standalone(Address::Unix(decode(parts.location)?.into()))
+            }
+            DeploymentKind::Standalone => {
+                match <[Address; 1]>::try_from(addresses(&hosts, SERVER_PORT)?) {
+                    Ok([address]) => Deployment::Standalone(address),
+                    Err(_) => {
+                        return Err(bad(
+                            "several hosts need redis+cluster:// or redis+sentinel://",
+                        ));
+                    }
+                }
+            }
+            DeploymentKind::Cluster => {
+                Deployment::Cluster { seeds: addresses(&hosts, SERVER_PORT)? }
+            }
+            DeploymentKind::Sentinel => {
+                if let Some(fragment) = parts.fragment {
+                    set_once(&mut query.service, service(fragment)?, "the service")?;
+                }
+                // Where the service is named elsewhere, the path may start with the database.
+                if let Some(name) = segments.next_if(|it| query.service.is_none() || !is_number(it))
+                {
+                    set_once(&mut query.service, service(name)?, "the service")?;
+                }
+                let port = if is_go_sentinel { SERVER_PORT } else { SENTINEL_PORT };
+                let sentinels = addresses(&hosts, port)?;
+                Deployment::Sentinel { sentinels, service: query.service.ok_or_else(no_service)? }
+            }
+        };
+        if kind != DeploymentKind::Unix {
+            for segment in segments {
+                set_once(&mut query.database, database(segment)?, "the database")?;
+            }
+        }
+        let mut options =
+            ConnectOptions::new(query.login, query.database.unwrap_or(0), scheme.tls)?;
+        options.sentinel_login = query.sentinel_login;
+        Ok(Self { deployment, options })
+    }
+
+    pub fn in_memory(name: &str) -> Result<Self> {
+        let options = ConnectOptions::new(Login::default(), 0, false)?;
+        Ok(Self { deployment: Deployment::Standalone(Address::Memory(name.into())), options })
     }
 
     pub fn from_connection_info(info: &redis::ConnectionInfo) -> Result<Self> {
@@ -75,86 +160,9 @@ impl Target {
         let database = u32::try_from(info.redis.db)
             .map_err(|_| Error::invalid(format!("there is no database {}", info.redis.db)))?;
         let login = Login { user: info.redis.username, password: info.redis.password };
-        Ok(Self::new(Deployment::Standalone(address), ConnectOptions::new(login, database, tls)?))
+        let options = ConnectOptions::new(login, database, tls)?;
+        Ok(Self { deployment: Deployment::Standalone(address), options })
     }
-}
-
-fn parse(url: &str) -> Result<Target> {
-    if url.len() > MAX_LENGTH {
-        return Err(bad("it is longer than 64 KiB"));
-    }
-    let url = unquote(url);
-    if url.is_empty() {
-        return Err(bad("it is empty; try redis://127.0.0.1:6379"));
-    }
-    if url.ends_with("#insecure") {
-        return Err(Error::invalid(INSECURE));
-    }
-    if let Some((scheme, name)) = url.split_once("://")
-        && scheme.eq_ignore_ascii_case("memory")
-    {
-        return memory(name);
-    }
-    if url.starts_with("redis-cli ") || url.starts_with("valkey-cli ") {
-        return Err(bad(&format!(
-            "it is a command: give only what comes after -u, or {SERVER_FORM}"
-        )));
-    }
-    // StackExchange.Redis's connection string.
-    if !url.contains("://") && url.to_ascii_lowercase().contains(",password=") {
-        return Err(bad(&format!("write it as {SERVER_FORM}, with rediss for TLS")));
-    }
-    let (scheme, rest) = split_scheme(url)?;
-    let parts = Parts::split(rest, scheme.kind)?;
-    let mut query = Query::read(parts.query, scheme.tls)?;
-    let kind = query.kind(scheme.kind)?;
-
-    // In go-redis's form, the login before `@` is the sentinels'.
-    let is_go_sentinel =
-        kind == DeploymentKind::Sentinel && scheme.kind == DeploymentKind::Standalone;
-    let login = if is_go_sentinel { &mut query.sentinel_login } else { &mut query.login };
-    add_userinfo(login, parts.userinfo)?;
-
-    let (hosts, path) = parts.location.split_once('/').unwrap_or((parts.location, ""));
-    let hosts = format!("{hosts},{}", query.addresses.join(","));
-    let mut segments = path.split('/').filter(|segment| !segment.is_empty()).peekable();
-    let deployment = match kind {
-        DeploymentKind::Unix if parts.location.is_empty() => {
-            return Err(bad("the socket's path is missing"));
-        }
-        DeploymentKind::Unix => {
-            Deployment::Standalone(Address::Unix(decode(parts.location)?.into()))
-        }
-        DeploymentKind::Standalone => {
-            match <[Address; 1]>::try_from(addresses(&hosts, SERVER_PORT)?) {
-                Ok([address]) => Deployment::Standalone(address),
-                Err(_) => {
-                    return Err(bad("several hosts need redis+cluster:// or redis+sentinel://"));
-                }
-            }
-        }
-        DeploymentKind::Cluster => Deployment::Cluster { seeds: addresses(&hosts, SERVER_PORT)? },
-        DeploymentKind::Sentinel => {
-            if let Some(fragment) = parts.fragment {
-                set_once(&mut query.service, service(fragment)?, "the service")?;
-            }
-            // Where the service is named elsewhere, the path may start with the database.
-            if let Some(name) = segments.next_if(|it| query.service.is_none() || !is_number(it)) {
-                set_once(&mut query.service, service(name)?, "the service")?;
-            }
-            let port = if is_go_sentinel { SERVER_PORT } else { SENTINEL_PORT };
-            let sentinels = addresses(&hosts, port)?;
-            Deployment::Sentinel { sentinels, service: query.service.ok_or_else(no_service)? }
-        }
-    };
-    if kind != DeploymentKind::Unix {
-        for segment in segments {
-            set_once(&mut query.database, database(segment)?, "the database")?;
-        }
-    }
-    let mut options = ConnectOptions::new(query.login, query.database.unwrap_or(0), scheme.tls)?;
-    options.sentinel_login = query.sentinel_login;
-    Ok(Target::new(deployment, options))
 }
 
 /// What follows the scheme: `userinfo@location?query#fragment`.
@@ -204,13 +212,6 @@ fn memory(name: &str) -> Result<Target> {
         return Err(bad("a name after memory:// may hold only letters, digits, `-`, `.` and `_`"));
     }
     Target::in_memory(name)
-}
-
-impl Target {
-    pub fn in_memory(name: &str) -> Result<Self> {
-        let options = ConnectOptions::new(Login::default(), 0, false)?;
-        Ok(Self::new(Deployment::Standalone(Address::Memory(name.into())), options))
-    }
 }
 
 fn bad(why: &str) -> Error {

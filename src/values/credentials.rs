@@ -1,13 +1,14 @@
 //! A login that can expire.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 /// A user and its password or token, as a [provider](crate::ClientBuilder::credentials) gives them.
 ///
 /// `Debug` does not show the secret.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Credentials {
     pub(crate) user: String,
+    #[debug(skip)]
     pub(crate) secret: String,
     pub(crate) lifetime: Option<Duration>,
 }
@@ -24,14 +25,5 @@ impl Credentials {
     #[must_use]
     pub fn expires_in(self, lifetime: Duration) -> Self {
         Self { lifetime: Some(lifetime), ..self }
-    }
-}
-
-impl fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials")
-            .field("user", &self.user)
-            .field("expires_in", &self.lifetime)
-            .finish_non_exhaustive()
     }
 }

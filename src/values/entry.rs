@@ -2,15 +2,27 @@
 
 use std::time::Duration;
 
+use fieldwork::Fieldwork;
+
 use super::status::Status;
 
 /// A synchronizer that was in use when a [`Listing`](crate::Listing) reached it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Fieldwork)]
+#[fieldwork(get(doc_template = "{}"))]
 pub struct Entry {
+    /// The name, as its users spell it.
     pub(crate) name: String,
+    /// What it is.
+    #[field(copy)]
     pub(crate) kind: EntryKind,
+    /// Its holders and waiters. A latch has no holders, and one waiter for each client that has
+    /// waited for it within the [`waiter_timeout`](crate::ClientBuilder::waiter_timeout).
     pub(crate) status: Status,
+    /// A latch's count, or the permits that a rate limiter has. It is `None` for other kinds, and for a
+    /// latch that is awaited but unset.
     pub(crate) count: Option<u64>,
+    /// How much longer a job counts as done: with keys, the one that is remembered longest.
+    #[field(copy)]
     pub(crate) done_for: Option<Duration>,
 }
 
@@ -32,33 +44,4 @@ pub enum EntryKind {
     RateLimiter,
     /// A [`Once`](crate::Once) that is done. Until then it shows as the lock that it runs under.
     Once,
-}
-
-impl Entry {
-    /// The name, as its users spell it.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// What it is.
-    pub fn kind(&self) -> EntryKind {
-        self.kind
-    }
-
-    /// Its holders and waiters. A latch has no holders, and one waiter for each client that has
-    /// waited for it within the [`waiter_timeout`](crate::ClientBuilder::waiter_timeout).
-    pub fn status(&self) -> &Status {
-        &self.status
-    }
-
-    /// A latch's count, or the permits that a rate limiter has. It is `None` for other kinds, and for a
-    /// latch that is awaited but unset.
-    pub fn count(&self) -> Option<u64> {
-        self.count
-    }
-
-    /// How much longer a job counts as done: with keys, the one that is remembered longest.
-    pub fn done_for(&self) -> Option<Duration> {
-        self.done_for
-    }
 }

@@ -1,6 +1,8 @@
 //! The crate's one error type.
 
-use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use fieldwork::Fieldwork;
 
 use super::{loss::Loss, pause::Pause};
 
@@ -17,25 +19,45 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// assert_eq!(Error::from(ErrorKind::Busy).kind(), ErrorKind::Busy);
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display, Fieldwork)]
+#[display("{message}")]
+#[fieldwork(opt_in, get(doc_template = "{}"))]
 pub struct Error {
+    /// The class of this error.
+    #[field(get(copy))]
     kind: ErrorKind,
     message: Arc<str>,
     cause: Cause,
     /// Behind a pointer, which keeps every `Result` small.
-    details: Option<Arc<Details>>,
+    #[field(delegate, skip)]
+    details: Box<Details>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Fieldwork)]
+#[fieldwork(opt_in, delegatable, get(doc_template = "{}"), with(vis = "pub(crate)"))]
 struct Details {
+    /// The name of the synchronizer that the call was about. For a multi-lock it is the member that
+    /// failed. It is `None` for a call on the client itself, and can be for bad input.
+    #[field(get)]
     name: Option<Arc<str>>,
     source: Option<Source>,
+    /// Why the hold ended, if that is what failed the call.
+    #[field(get(copy), with(option_set_some))]
     loss: Option<Loss>,
+    /// For a [`RedLock`](crate::RedLock) without a majority, the nodes that were missing from it.
+    #[field(get, with)]
     nodes: Vec<NodeFailure>,
+    /// For a [`RateLimiter`](crate::RateLimiter)'s refusal, how long until the permits are due. In a
+    /// [pause](Self::pause), how long until it ends. For
+    /// [`NoQuorum`](ErrorKind::NoQuorum), how long until enough restarted nodes vote again, if that is all it takes.
+    #[field(get(copy), with(option_set_some))]
     retry_after: Option<Duration>,
+    /// The pause that kept the lock from being granted. [`retry_after`](Self::retry_after) is its end.
+    #[field(get(copy))]
     pause: Option<Pause>,
     extent: Extent,
     /// Whether a further attempt needs a claim with another id.
+    #[field(get(vis = "pub(crate)"))]
     spends_claim: bool,
 }
 
@@ -53,14 +75,21 @@ enum Extent {
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// It may be from the user's own code. `Debug` leaves out its text, which may hold a secret.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("..")]
 struct Source(Arc<AssertUnwindSafe<BoxError>>);
 
 /// A node of a [`Quorum`](crate::Quorum) that did not help to a majority. From [`Error::nodes`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Fieldwork)]
+#[fieldwork(get(doc_template = "{}"))]
 pub struct NodeFailure {
+    /// The node's URL, without its password.
     pub(crate) address: String,
+    /// What was wrong with it.
     pub(crate) cause: NodeCause,
+    /// For a node that has [restarted](NodeCause::Restarted), how long until it is sure to vote
+    /// for a new lock, if that is known.
+    #[field(copy)]
     pub(crate) votes_in: Option<Duration>,
 }
 
@@ -82,18 +111,6 @@ pub enum NodeCause {
     Duplicate,
 }
 
-impl NodeFailure {
-    /// The node's URL, without its password.
-    pub fn address(&self) -> &str {
-        &self.address
-    }
-
-    /// What was wrong with it.
-    pub fn cause(&self) -> &NodeCause {
-        &self.cause
-    }
-}
-
 /// Whether the same request is worth sending again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Cause {
@@ -105,32 +122,44 @@ enum Cause {
 }
 
 /// The classes of [`Error`] that call for different handling.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The timeout ran out while the server was answering: someone else has the lock.
+    #[display("the lock is busy")]
     Busy,
     /// The server could not be reached, did not answer in time, is not ready to serve, or is [paused](Error::pause).
+    #[display("the server is unavailable")]
     Unavailable,
     /// The hold ended before it was released, so someone else may have had the lock since.
+    #[display("the hold was lost")]
     Lost,
     /// Too few of a quorum's nodes could vote. [`Error::nodes`] has the others, and why.
+    #[display("too few nodes could vote")]
     NoQuorum,
     /// Too few replicas acknowledged the grant, which was given back.
+    #[display("too few replicas acknowledged")]
     NotReplicated,
     /// The owner asked for more than it holds, and would have waited for itself.
+    #[display("the owner would wait for itself")]
     WouldDeadlock,
     /// An argument is out of range, or the lock cannot honour an option.
+    #[display("invalid input")]
     InvalidInput,
     /// The key holds something else, which was left untouched.
+    #[display("the key holds something else")]
     Conflict,
     /// The server refused the credentials, a command or a key.
+    #[display("the server denied access")]
     Denied,
     /// The client was closed.
+    #[display("the client is closed")]
     Closed,
     /// The server gave some other error, such as being out of memory, or a malformed reply.
+    #[display("the server gave an error")]
     Server,
     /// The latch that was waited for was [deleted](crate::CountDownLatch::delete).
+    #[display("the latch was deleted")]
     Deleted,
 }
 
@@ -138,11 +167,11 @@ impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
         let is_outage = matches!(kind, ErrorKind::Unavailable | ErrorKind::NoQuorum);
         let cause = if is_outage { Cause::Unreachable } else { Cause::Final };
-        Self { kind, message: message.into(), cause, details: None }
+        Self { kind, message: message.into(), cause, details: Box::default() }
     }
 
     fn with(mut self, set: impl FnOnce(&mut Details)) -> Self {
-        set(Arc::make_mut(self.details.get_or_insert_default()));
+        set(&mut self.details);
         self
     }
 
@@ -152,21 +181,13 @@ impl Error {
 
     /// Takes the first source among the errors that this one sums up.
     pub(crate) fn with_source_of<'a>(self, errors: impl IntoIterator<Item = &'a Self>) -> Self {
-        let source = errors.into_iter().find_map(|error| error.details.as_ref()?.source.clone());
+        let source = errors.into_iter().find_map(|error| error.details.source.clone());
         self.with(|details| details.source = source)
     }
 
     /// Names the synchronizer, unless a step that knew better has.
     pub(crate) fn about(self, name: &Arc<str>) -> Self {
         self.with(|details| _ = details.name.get_or_insert_with(|| name.clone()))
-    }
-
-    pub(crate) fn with_loss(self, loss: Loss) -> Self {
-        self.with(|details| details.loss = Some(loss))
-    }
-
-    pub(crate) fn with_nodes(self, nodes: Vec<NodeFailure>) -> Self {
-        self.with(|details| details.nodes = nodes)
     }
 
     /// Another kind and message for the same details.
@@ -197,10 +218,6 @@ impl Error {
         self.with(|details| details.spends_claim = true)
     }
 
-    pub(crate) fn spends_claim(&self) -> bool {
-        self.details.as_ref().is_some_and(|details| details.spends_claim)
-    }
-
     pub(crate) fn with_pause(self, pause: Pause) -> Self {
         self.with(|details| details.pause = Some(pause)).with_retry_after(pause.time_left)
     }
@@ -214,32 +231,13 @@ impl Error {
         self.with(|details| details.extent = Extent::WorkBegun)
     }
 
-    fn extent(&self) -> Extent {
-        self.details.as_ref().map(|details| details.extent).unwrap_or_default()
-    }
-
     /// Whether the request that failed may have taken effect, or may yet.
     pub(crate) fn may_have_run(&self) -> bool {
-        self.extent() != Extent::NotRun
+        self.details.extent != Extent::NotRun
     }
 
     pub(crate) fn invalid(message: impl Into<Arc<str>>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
-    }
-
-    pub(crate) fn with_retry_after(self, delay: Duration) -> Self {
-        self.with(|details| details.retry_after = Some(delay))
-    }
-
-    /// The class of this error.
-    pub fn kind(&self) -> ErrorKind {
-        self.kind
-    }
-
-    /// The name of the synchronizer that the call was about. For a multi-lock it is the member that
-    /// failed. It is `None` for a call on the client itself, and can be for bad input.
-    pub fn name(&self) -> Option<&str> {
-        self.details.as_ref()?.name.as_deref()
     }
 
     /// Whether it is safe to start over, and may help: the lock was busy, or the server, its replicas
@@ -251,29 +249,7 @@ impl Error {
     pub fn is_retryable(&self) -> bool {
         let may_pass =
             self.is_outage() || matches!(self.kind, ErrorKind::Busy | ErrorKind::NotReplicated);
-        may_pass && self.extent() != Extent::WorkBegun
-    }
-
-    /// For a [`RateLimiter`](crate::RateLimiter)'s refusal, how long until the permits are due. In a
-    /// [pause](Self::pause), how long until it ends. For
-    /// [`NoQuorum`](ErrorKind::NoQuorum), how long until enough restarted nodes vote again, if that is all it takes.
-    pub fn retry_after(&self) -> Option<Duration> {
-        self.details.as_ref()?.retry_after
-    }
-
-    /// The pause that kept the lock from being granted. [`retry_after`](Self::retry_after) is its end.
-    pub fn pause(&self) -> Option<Pause> {
-        self.details.as_ref()?.pause
-    }
-
-    /// Why the hold ended, if that is what failed the call.
-    pub fn loss(&self) -> Option<Loss> {
-        self.details.as_ref()?.loss
-    }
-
-    /// For a [`RedLock`](crate::RedLock) without a majority, the nodes that were missing from it.
-    pub fn nodes(&self) -> &[NodeFailure] {
-        self.details.as_ref().map_or(&[], |details| &details.nodes)
+        may_pass && self.details.extent != Extent::WorkBegun
     }
 
     /// Whether the same request may succeed once an outage has passed.
@@ -292,46 +268,15 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        let Source(source) = self.details.as_ref()?.source.as_ref()?;
+        let Source(source) = self.details.source.as_ref()?;
         Some(&*source.0)
-    }
-}
-
-impl fmt::Debug for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("..")
     }
 }
 
 impl From<ErrorKind> for Error {
     fn from(kind: ErrorKind) -> Self {
         Self::new(kind, kind.to_string())
-    }
-}
-
-impl fmt::Display for ErrorKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Busy => "the lock is busy",
-            Self::Unavailable => "the server is unavailable",
-            Self::Lost => "the hold was lost",
-            Self::NoQuorum => "too few nodes could vote",
-            Self::NotReplicated => "too few replicas acknowledged",
-            Self::WouldDeadlock => "the owner would wait for itself",
-            Self::InvalidInput => "invalid input",
-            Self::Conflict => "the key holds something else",
-            Self::Denied => "the server denied access",
-            Self::Closed => "the client is closed",
-            Self::Server => "the server gave an error",
-            Self::Deleted => "the latch was deleted",
-        })
     }
 }

@@ -2,18 +2,31 @@
 
 use std::fmt;
 
+use fieldwork::Fieldwork;
+
 /// The result of one check on one server. From [`Client::diagnose`](crate::Client::diagnose).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Fieldwork)]
+#[fieldwork(get(doc_template = "{}"))]
 pub struct Finding {
+    /// The address of the master that was checked.
     pub(crate) server: String,
+    /// `version`, `eviction`, `replicas`, `persistence`, `failover`, `acl`, `clock`, `latency`,
+    /// `lock` or `hand-off`, or `connection` for a master that did not answer, or
+    /// [`quorum`](crate::QuorumHealth::finding). More may be added.
     pub(crate) check: &'static str,
+    #[field(delegate, skip)]
     pub(crate) verdict: Verdict,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Fieldwork)]
+#[fieldwork(get(doc_template = "{}"), delegatable)]
 pub(crate) struct Verdict {
+    /// How much it matters.
+    #[field(copy)]
     pub severity: Severity,
+    /// What was found. It is for people, and its wording may change.
     pub found: String,
+    /// What to change, unless the severity is [`Ok`](Severity::Ok).
     pub advice: Option<String>,
 }
 
@@ -29,35 +42,6 @@ pub enum Severity {
     Warning,
     /// Locks fail, or can be lost in normal running.
     Problem,
-}
-
-impl Finding {
-    /// The address of the master that was checked.
-    pub fn server(&self) -> &str {
-        &self.server
-    }
-
-    /// `version`, `eviction`, `replicas`, `persistence`, `failover`, `acl`, `clock`, `latency`,
-    /// `lock` or `hand-off`, or `connection` for a master that did not answer, or
-    /// [`quorum`](crate::QuorumHealth::finding). More may be added.
-    pub fn check(&self) -> &str {
-        self.check
-    }
-
-    /// How much it matters.
-    pub fn severity(&self) -> Severity {
-        self.verdict.severity
-    }
-
-    /// What was found. It is for people, and its wording may change.
-    pub fn found(&self) -> &str {
-        &self.verdict.found
-    }
-
-    /// What to change, unless the severity is [`Ok`](Severity::Ok).
-    pub fn advice(&self) -> Option<&str> {
-        self.verdict.advice.as_deref()
-    }
 }
 
 impl fmt::Display for Severity {

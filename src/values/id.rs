@@ -1,13 +1,12 @@
 //! The ids that the server knows requests and holds by.
 
-use std::fmt;
-
 use uuid::Uuid;
 
 use super::token::Token;
 
 /// Unique across all clients. The scripts read the client from it, to find its inbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("{}-{serial}", client.simple())]
 pub(crate) struct ClaimId {
     pub client: Uuid,
     pub serial: u64,
@@ -24,11 +23,5 @@ impl ClaimId {
     pub fn parse(text: &str) -> Option<Self> {
         let (client, serial) = text.split_once('-')?;
         Some(Self { client: Uuid::try_parse(client).ok()?, serial: serial.parse().ok()? })
-    }
-}
-
-impl fmt::Display for ClaimId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.client.simple(), self.serial)
     }
 }

@@ -2,37 +2,24 @@
 
 use std::sync::Arc;
 
+use fieldwork::Fieldwork;
+
 use super::token::Token;
 
 /// The leader of an [`Election`](crate::Election), as it was when it was read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Fieldwork)]
+#[fieldwork(get(doc_template = "{}"))]
 pub struct Leader {
+    /// Its fencing token. Each leader's is greater than that of the one before.
+    #[field(copy)]
     pub(crate) token: Token,
     /// Rises with each value that this leader proclaims.
+    #[field(skip)]
     pub(crate) revision: u64,
-    pub(crate) value: Arc<str>,
-    pub(crate) host: Arc<str>,
-    pub(crate) pid: u32,
-}
-
-impl Leader {
     /// What it campaigned with, or last [proclaimed](crate::Leadership::proclaim).
-    pub fn value(&self) -> &str {
-        &self.value
-    }
-
-    /// Its fencing token. Each leader's is greater than that of the one before.
-    pub fn token(&self) -> Token {
-        self.token
-    }
-
+    pub(crate) value: Arc<str>,
     /// The name of its machine.
-    pub fn host(&self) -> &str {
-        &self.host
-    }
-
+    pub(crate) host: Arc<str>,
     /// The id of its process there.
-    pub fn pid(&self) -> u32 {
-        self.pid
-    }
+    pub(crate) pid: u32,
 }

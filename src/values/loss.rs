@@ -1,7 +1,5 @@
 //! Why a hold ended early.
 
-use std::fmt;
-
 /// Why a hold ended before it was released. From [`Guard::loss`](crate::Guard::loss) and
 /// [`Error::loss`](crate::Error::loss).
 ///
@@ -15,18 +13,23 @@ use std::fmt;
 /// assert_eq!(guard.loss(), Some(redbaton::Loss::MaxHold));
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
 pub enum Loss {
     /// Its lease ran out: the holder was cut off or paused, or the lease was a fixed one.
+    #[display("its lease ran out")]
     Expired,
     /// The server no longer has it: it was evicted, or the server lost its data.
+    #[display("the server no longer has it")]
     Revoked,
     /// It reached its [`max_hold`](crate::Request::max_hold).
+    #[display("it reached its max_hold")]
     MaxHold,
     /// The client was closed, or this process is a fork of the client's.
+    #[display("the client was closed")]
     Closed,
     /// It was [detached](crate::Guard::detach).
+    #[display("it was detached")]
     Detached,
 }
 
@@ -40,21 +43,5 @@ impl Loss {
             Self::Closed => "closed",
             Self::Detached => "detached",
         }
-    }
-
-    pub(crate) fn explanation(self) -> &'static str {
-        match self {
-            Self::Expired => "its lease ran out",
-            Self::Revoked => "the server no longer has it",
-            Self::MaxHold => "it reached its max_hold",
-            Self::Closed => "the client was closed",
-            Self::Detached => "it was detached",
-        }
-    }
-}
-
-impl fmt::Display for Loss {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.explanation())
     }
 }

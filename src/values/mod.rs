@@ -1,24 +1,25 @@
 //! Plain values that every layer uses. They do no I/O.
 
-pub mod credentials;
-pub mod entry;
-pub mod error;
-pub mod finding;
-pub mod glob;
-pub mod id;
+mod credentials;
+mod entry;
+mod error;
+mod finding;
+mod glob;
+mod id;
 pub mod input;
-pub mod leader;
-pub mod loss;
-pub mod options;
-pub mod password_file;
-pub mod pause;
-pub mod pipeline;
-pub mod quorum_health;
-pub mod status;
-pub mod ticket;
-pub mod token;
+mod leader;
+mod loss;
+mod options;
+mod password_file;
+mod pause;
+mod pipeline;
+mod quorum_health;
+mod status;
+mod ticket;
+mod token;
 
-pub(crate) use self::{
-    credentials::*, entry::*, error::*, finding::*, glob::*, id::*, leader::*, loss::*, options::*,
-    password_file::*, pause::*, pipeline::*, quorum_health::*, status::*, ticket::*, token::*,
+pub use self::{
+    credentials::*, entry::*, error::*, finding::*, leader::*, loss::*, pause::*, pipeline::*,
+    quorum_health::*, status::*, ticket::*, token::*,
 };
+pub(crate) use self::{glob::*, id::*, options::*, password_file::*};

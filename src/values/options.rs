@@ -2,6 +2,8 @@
 
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
+use fieldwork::Fieldwork;
+
 use super::{
     error::{Error, Result},
     status::Mode,
@@ -57,18 +59,43 @@ pub(crate) fn check_permits(permits: u32) -> Result<()> {
     Err(Error::invalid(format!("{permits} permits is outside 1 to {MAX_PERMITS}")))
 }
 
-/// A client's settings. [`ClientBuilder`](crate::ClientBuilder) says what each one does.
-#[derive(Clone, Debug)]
+/// A client's settings. A field that is not skipped is also a method of
+/// [`ClientBuilder`](crate::ClientBuilder), with the same documentation.
+#[derive(Clone, Debug, Fieldwork)]
+#[fieldwork(with(template = "{}", doc_template = "{}"), delegatable)]
 pub(crate) struct Settings {
+    #[field(skip)]
     pub prefix: String,
+    /// The [`lease`](crate::Request::lease) of a request that sets none: 30 s unless set.
     pub lease: Duration,
+    /// How long this client's waiters keep their places without a heartbeat, and so how long they
+    /// hold up a queue if it dies: 5 s unless set. Heartbeats are a fifth of this apart.
+    /// 100 ms to 30 days.
     pub waiter_timeout: Duration,
+    /// How long an idle lock's key stays: 10 s unless set. That is how far the server's clock may
+    /// step back, and how late a request may arrive, without harm. 100 ms to 30 days.
     pub retention: Duration,
+    #[field(skip)]
     pub outage_limit: Duration,
     /// A limit that the user did not set never cuts a timeout short.
+    #[field(skip)]
     pub is_outage_limit_set: bool,
+    /// Whether locks are kept through a failover, a restart or the loss of the server's data: on unless
+    /// set. A master that may have forgotten locks is then [paused](crate::Pause) while their holders put
+    /// them back.
+    ///
+    /// Without it, each of those events can give two holders for up to a lease. Turn it off for a
+    /// service that never loses a write, or where the store checks every fencing token.
     pub failover_protection: bool,
+    /// Whether to lock on a server that can evict any key: off unless set. That is one with a
+    /// `maxmemory` and an `allkeys-*` policy, where a lock, a latch or a rate limiter's permit is otherwise
+    /// refused. With it, a full server can give two holders, or run a job again.
+    ///
+    /// Under a `volatile-*` policy locks are kept with no setting.
     pub allow_eviction: bool,
+    /// How long one attempt may take, connecting included: 1 s unless set. It must exceed a few
+    /// round trips. A call that does not wait for a lock, such as `unlock`, keeps trying for about
+    /// twice this. 1 ms to 30 days.
     pub response_timeout: Duration,
 }
 

@@ -1,18 +1,29 @@
 //! The time for which a master grants no lock, because it may have forgotten some.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
+
+use fieldwork::Fieldwork;
 
 /// A master that grants no lock for now, so that holders can put theirs back first. From
 /// [`Status::pause`](crate::Status::pause) and [`Error::pause`](crate::Error::pause).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Fieldwork, derive_more::Display)]
+#[fieldwork(get(doc_template = "{}"))]
+#[display(
+    "locking is paused for {time_left:.1?} more ({cause}), while holders put their locks back"
+)]
 pub struct Pause {
+    /// What began it.
+    #[field(copy)]
     pub(crate) cause: PauseCause,
+    /// How long it was to go on, when it was read.
+    #[field(copy)]
     pub(crate) time_left: Duration,
 }
 
 /// Why a master may have forgotten holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
+#[display("{}", self.label())]
 pub enum PauseCause {
     /// It has taken over from another master.
     Failover,
@@ -22,18 +33,6 @@ pub enum PauseCause {
     DataLoss,
     /// Its clock has stepped forward, which ends leases early.
     ClockStep,
-}
-
-impl Pause {
-    /// What began it.
-    pub fn cause(&self) -> PauseCause {
-        self.cause
-    }
-
-    /// How long it was to go on, when it was read.
-    pub fn time_left(&self) -> Duration {
-        self.time_left
-    }
 }
 
 impl PauseCause {
@@ -51,21 +50,5 @@ impl PauseCause {
     pub(crate) fn from_label(label: &str) -> Self {
         let known = [Self::Failover, Self::Restart, Self::ClockStep];
         known.into_iter().find(|cause| cause.label() == label).unwrap_or(Self::DataLoss)
-    }
-}
-
-impl fmt::Display for PauseCause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.label())
-    }
-}
-
-impl fmt::Display for Pause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cause, time_left } = self;
-        write!(
-            f,
-            "locking is paused for {time_left:.1?} more ({cause}), while holders put their locks back"
-        )
     }
 }

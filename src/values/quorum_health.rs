@@ -2,6 +2,8 @@
 
 use std::{fmt, time::Duration};
 
+use fieldwork::Fieldwork;
+
 use super::{
     error::{Error, ErrorKind, NodeCause, NodeFailure},
     finding::{Finding, Severity, Verdict},
@@ -11,9 +13,12 @@ use super::{
 /// [`Quorum::health`](crate::Quorum::health).
 ///
 /// It displays as a verdict for people, such as `2 of 5 can vote; the next in 41 s`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Fieldwork)]
+#[fieldwork(get(doc_template = "{}"))]
 pub struct QuorumHealth {
+    /// How many nodes the quorum has.
     nodes: usize,
+    /// The nodes that cannot vote.
     failures: Vec<NodeFailure>,
 }
 
@@ -24,11 +29,6 @@ impl QuorumHealth {
         Self { nodes, failures: failures.cloned().collect() }
     }
 
-    /// How many nodes the quorum has.
-    pub fn nodes(&self) -> usize {
-        self.nodes
-    }
-
     /// How many of them can vote now.
     pub fn voters(&self) -> usize {
         self.nodes - self.failures.len()
@@ -37,11 +37,6 @@ impl QuorumHealth {
     /// Whether a majority can vote, so that a free lock can be taken.
     pub fn has_majority(&self) -> bool {
         self.voters() > self.nodes / 2
-    }
-
-    /// The nodes that cannot vote.
-    pub fn failures(&self) -> &[NodeFailure] {
-        &self.failures
     }
 
     /// How long until enough restarted nodes vote again. It is `None` if a majority can vote now,
@@ -124,12 +119,6 @@ impl Error {
 impl NodeFailure {
     pub(crate) fn new(address: impl fmt::Display, cause: NodeCause) -> Self {
         Self { address: address.to_string(), cause, votes_in: None }
-    }
-
-    /// For a node that has [restarted](NodeCause::Restarted), how long until it is sure to vote
-    /// for a new lock, if that is known.
-    pub fn votes_in(&self) -> Option<Duration> {
-        self.votes_in
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, time::Duration};
 
+use fieldwork::Fieldwork;
+
 use super::{pause::Pause, token::Token};
 
 /// How a lock is held or asked for.
@@ -64,151 +66,89 @@ impl Mode {
 /// assert_eq!(lock.status().await?.holders()[0].label(), Some("nightly"));
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Fieldwork)]
+#[fieldwork(get(doc_template = "{}"))]
 pub struct Status {
-    pub(crate) holders: Vec<Holder>,
-    pub(crate) waiters: Vec<Waiter>,
-    pub(crate) local_queues: Vec<Waiter>,
-    pub(crate) permits: Option<u32>,
-    pub(crate) pause: Option<Pause>,
-}
-
-impl Status {
     /// The holders, oldest first.
-    pub fn holders(&self) -> &[Holder] {
-        &self.holders
-    }
-
+    pub(crate) holders: Vec<Holder>,
     /// The waiters in the server's queue, next in line first.
     ///
     /// The tasks of one client that wait for a [`Mutex`](crate::Mutex) queue inside that client,
     /// and show here as one waiter at most. Locks that have no queue show none.
-    pub fn waiters(&self) -> &[Waiter] {
-        &self.waiters
-    }
+    pub(crate) waiters: Vec<Waiter>,
+    /// Where the [`local_waiters`](Self::local_waiters) are: for each client, the one that has waited longest.
+    pub(crate) local_queues: Vec<Waiter>,
+    /// The size that the server holds for a semaphore that is in use, or whose size was set.
+    pub(crate) permits: Option<u32>,
+    /// The pause of the lock's master, if it is in one. Holders may be missing until it ends.
+    /// A [`Listing`](crate::Listing) does not read it.
+    #[field(copy)]
+    pub(crate) pause: Option<Pause>,
+}
 
+impl Status {
     /// How many more tasks wait inside their clients, for a mutex or a reentrant lock. Each client
     /// reports its number once a heartbeat, so this is about a second old.
     pub fn local_waiters(&self) -> usize {
         self.local_queues.iter().map(Waiter::tasks).fold(0, usize::saturating_add)
     }
-
-    /// Where those tasks are: for each client, the one that has waited longest.
-    pub fn local_queues(&self) -> &[Waiter] {
-        &self.local_queues
-    }
-
-    /// The size that the server holds for a semaphore that is in use, or whose size was set.
-    pub fn permits(&self) -> Option<u32> {
-        self.permits
-    }
-
-    /// The pause of the lock's master, if it is in one. Holders may be missing until it ends.
-    /// A [`Listing`](crate::Listing) does not read it.
-    pub fn pause(&self) -> Option<Pause> {
-        self.pause
-    }
 }
 
 /// The process behind a holder or a waiter.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Fieldwork)]
+#[fieldwork(get(doc_template = "{}"), delegatable)]
 pub(crate) struct Origin {
+    /// The name of its machine.
     pub host: Option<String>,
+    /// Its process id on that machine.
     pub pid: Option<u32>,
+    /// The text given to [`Request::label`](crate::Request::label).
     pub label: Option<String>,
 }
 
 /// One holder in a [`Status`]. What a lock's format does not store is `None`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Fieldwork)]
+#[fieldwork(get(doc_template = "{}"))]
 pub struct Holder {
     /// What the server knows this holder by, for evicting it and no other.
+    #[field(skip)]
     pub(crate) id: String,
+    #[field(delegate, skip)]
     pub(crate) origin: Origin,
+    /// How it holds the lock.
+    #[field(copy)]
     pub(crate) mode: Mode,
+    /// How many times its owner has entered. It is 0 for a lock that was released and stays taken
+    /// for its [`min_hold`](crate::Request::min_hold).
     pub(crate) hold_count: u32,
+    /// The holder's token. After a local hand-off it is the previous holder's for about 10 ms.
+    #[field(copy)]
     pub(crate) token: Option<Token>,
+    /// The time since the grant.
+    #[field(copy)]
     pub(crate) held_for: Option<Duration>,
+    /// The time until the hold expires unless it is renewed.
+    #[field(copy)]
     pub(crate) time_left: Option<Duration>,
 }
 
-impl Holder {
-    /// The name of the holder's machine.
-    pub fn host(&self) -> Option<&str> {
-        self.origin.host.as_deref()
-    }
-
-    /// The holder's process id on that machine.
-    pub fn pid(&self) -> Option<u32> {
-        self.origin.pid
-    }
-
-    /// The text given to [`Request::label`](crate::Request::label).
-    pub fn label(&self) -> Option<&str> {
-        self.origin.label.as_deref()
-    }
-
-    /// How it holds the lock.
-    pub fn mode(&self) -> Mode {
-        self.mode
-    }
-
-    /// How many times its owner has entered. It is 0 for a lock that was released and stays taken
-    /// for its [`min_hold`](crate::Request::min_hold).
-    pub fn hold_count(&self) -> u32 {
-        self.hold_count
-    }
-
-    /// The holder's token. After a local hand-off it is the previous holder's for about 10 ms.
-    pub fn token(&self) -> Option<Token> {
-        self.token
-    }
-
-    /// The time since the grant.
-    pub fn held_for(&self) -> Option<Duration> {
-        self.held_for
-    }
-
-    /// The time until the hold expires unless it is renewed.
-    pub fn time_left(&self) -> Option<Duration> {
-        self.time_left
-    }
-}
-
 /// One waiter in a [`Status`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Fieldwork)]
+#[fieldwork(get(doc_template = "{}"))]
 pub struct Waiter {
+    #[field(delegate, skip)]
     pub(crate) origin: Origin,
+    /// What it asks for.
+    #[field(copy)]
     pub(crate) mode: Mode,
+    /// The time since it joined the queue.
+    #[field(copy)]
     pub(crate) waited: Duration,
+    #[field(skip)]
     pub(crate) tasks: u32,
 }
 
 impl Waiter {
-    /// The name of the waiter's machine.
-    pub fn host(&self) -> Option<&str> {
-        self.origin.host.as_deref()
-    }
-
-    /// The waiter's process id on that machine.
-    pub fn pid(&self) -> Option<u32> {
-        self.origin.pid
-    }
-
-    /// The text given to [`Request::label`](crate::Request::label).
-    pub fn label(&self) -> Option<&str> {
-        self.origin.label.as_deref()
-    }
-
-    /// What it asks for.
-    pub fn mode(&self) -> Mode {
-        self.mode
-    }
-
-    /// The time since it joined the queue.
-    pub fn waited(&self) -> Duration {
-        self.waited
-    }
-
     /// How many tasks it stands for, which is more than one only among the [`local_queues`](Status::local_queues).
     pub fn tasks(&self) -> usize {
         self.tasks as usize

@@ -1,6 +1,8 @@
 //! Fencing tokens.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
+
+use derive_more::{Display, Into};
 
 use super::error::{Error, Result};
 
@@ -31,7 +33,7 @@ use super::error::{Error, Result};
 /// assert_eq!(i64::from(token), 1_798_229_000_000_000);
 /// # Ok::<(), redbaton::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Into)]
 pub struct Token(u64);
 
 impl Token {
@@ -47,12 +49,6 @@ impl Token {
     }
 }
 
-impl fmt::Display for Token {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 impl FromStr for Token {
     type Err = Error;
 
@@ -63,12 +59,6 @@ impl FromStr for Token {
                 "{text:?} is not a token: expected a whole number below 2^53"
             ))),
         }
-    }
-}
-
-impl From<Token> for u64 {
-    fn from(token: Token) -> Self {
-        token.0
     }
 }
 

@@ -38,9 +38,11 @@ mod provider;
 mod rotation;
 mod tls;
 
-#[cfg(feature = "tls")]
-pub(crate) use self::tls::ClientCertificate;
-pub(crate) use self::{address_map::AddressMap, provider::Provider, tls::Certificates};
+pub(crate) use self::{
+    address_map::AddressMap,
+    provider::Provider,
+    tls::{Certificates, ClientCertificate},
+};
 pub(super) use self::{
     endpoint::Endpoint,
     host::{Host, ServerKind, SlotsCheck},

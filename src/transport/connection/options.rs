@@ -22,8 +22,6 @@ pub(in crate::transport) struct ConnectOptions {
     pub patience: Duration,
     /// Set by each new connection to a server that holds locks, and cleared by each failure.
     pub has_connected: Arc<AtomicBool>,
-    /// What `CLIENT LIST` shows.
-    pub(super) client_name: String,
 }
 
 /// What a server is expected to be.
@@ -48,18 +46,10 @@ impl ConnectOptions {
             address_map: AddressMap::default(),
             patience: Duration::from_secs(2),
             has_connected: Arc::default(),
-            client_name: client_name(),
         })
     }
 
     pub fn scheme(&self) -> &'static str {
         if self.tls.is_some() { "rediss" } else { "redis" }
     }
-}
-
-/// `redbaton:<host>:<pid>`, in the characters that a server allows.
-fn client_name() -> String {
-    let host = gethostname::gethostname();
-    let host = host.to_string_lossy().replace(|c: char| !c.is_ascii_graphic(), "_");
-    format!("redbaton:{host}:{}", std::process::id())
 }

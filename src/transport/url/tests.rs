@@ -5,7 +5,7 @@ use super::*;
 use crate::ErrorKind;
 
 fn shown(url: &str) -> String {
-    parse(url).unwrap_or_else(|error| panic!("{url}: {error}")).to_string()
+    Target::parse(url).unwrap_or_else(|error| panic!("{url}: {error}")).to_string()
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn credentials_are_read_as_typed() {
         ("redis://:a@b/c#d?e:f,g+100%@h/1", None, Some("a@b/c#d?e:f,g+100%")),
         ("redis://h?username=app&password=a@b+c=", Some("app"), Some("a@b+c=")),
     ] {
-        let login = parse(url).unwrap().options.login;
+        let login = Target::parse(url).unwrap().options.login;
         assert_eq!((login.user.as_deref(), login.password.as_deref()), (user, password), "{url}");
     }
 }
@@ -57,7 +57,8 @@ fn credentials_are_read_as_typed() {
 #[test]
 fn sentinels_have_their_own_credentials() {
     let target =
-        parse("redis+sentinel://a:b@h/main?sentinel_username=c&sentinelPassword=d@e").unwrap();
+        Target::parse("redis+sentinel://a:b@h/main?sentinel_username=c&sentinelPassword=d@e")
+            .unwrap();
     let login = target.options.sentinel_login;
     assert_eq!((login.user.unwrap(), login.password.unwrap()), ("c".into(), "d@e".into()));
     assert_eq!(target.options.login.password.unwrap(), "b");
@@ -105,7 +106,8 @@ fn other_clients_urls_lead_to_the_same_servers() {
 
 #[test]
 fn a_go_redis_url_has_the_sentinels_login_first() {
-    let options = parse("redis://a:b@h?master_name=m&username=c&password=d").unwrap().options;
+    let options =
+        Target::parse("redis://a:b@h?master_name=m&username=c&password=d").unwrap().options;
     let login = |user: &str, password: &str| Login {
         user: Some(user.into()),
         password: Some(password.into()),
@@ -117,7 +119,7 @@ fn a_go_redis_url_has_the_sentinels_login_first() {
 #[test]
 fn tls_forms_need_the_feature() {
     for url in ["rediss://h:1/0", "rediss+cluster://h:1", "rediss+sentinel://h:1/main/0"] {
-        match parse(&url.replace("rediss", "valkeys")) {
+        match Target::parse(&url.replace("rediss", "valkeys")) {
             Ok(target) => assert!(cfg!(feature = "tls") && target.to_string() == url),
             Err(error) => assert!(!cfg!(feature = "tls") && error.to_string().contains("`tls`")),
         }
@@ -126,7 +128,7 @@ fn tls_forms_need_the_feature() {
 
 #[test]
 fn the_in_process_server_needs_the_feature() {
-    match parse(" Memory://Jobs/") {
+    match Target::parse(" Memory://Jobs/") {
         Ok(target) => {
             assert!(cfg!(feature = "testing") && target.to_string() == "memory://Jobs");
             assert_eq!(target.memory_name(), Some("Jobs"));
@@ -135,7 +137,7 @@ fn the_in_process_server_needs_the_feature() {
             assert!(!cfg!(feature = "testing") && error.to_string().contains("`testing`"))
         }
     }
-    assert_eq!(parse("memory://:hunter2@h").unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(Target::parse("memory://:hunter2@h").unwrap_err().kind(), ErrorKind::InvalidInput);
     assert_eq!(shown("memory:6379"), "redis://memory:6379/0");
 }
 
@@ -178,7 +180,7 @@ fn mistakes_are_named_but_not_quoted() {
         ("unix://", "path"),
         (&"h".repeat(MAX_LENGTH + 1), "longer"),
     ] {
-        let error = parse(url).expect_err(url);
+        let error = Target::parse(url).expect_err(url);
         let message = error.to_string();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
         assert!(message.contains(cause) && !message.contains("hunter2"), "{url}: {message}");
@@ -190,7 +192,7 @@ proptest! {
     fn any_text_is_read_or_refused(
         url in r"(redis(\+cluster|\+sentinel)?://|unix:)?([:/@?&=,%#\[\] a1é]|db=|::1|\PC){0,20}",
     ) {
-        if let Err(error) = parse(&url) {
+        if let Err(error) = Target::parse(&url) {
             prop_assert_eq!(error.kind(), ErrorKind::InvalidInput);
         }
     }
@@ -198,7 +200,7 @@ proptest! {
     #[test]
     fn any_encoded_login_survives(user in ".{1,12}", password in ".{1,24}") {
         let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
-        let target = parse(&format!("redis://{}:{}@h/2", encode(&user), encode(&password))).unwrap();
+        let target = Target::parse(&format!("redis://{}:{}@h/2", encode(&user), encode(&password))).unwrap();
         prop_assert_eq!(target.to_string(), "redis://h:6379/2");
         prop_assert_eq!((target.options.login.user, target.options.login.password), (Some(user), Some(password)));
     }
@@ -208,7 +210,7 @@ proptest! {
         scheme in r"(redis(\+cluster|\+sentinel)?://)?",
         password in r"([:/@?&=,%# a1]|db=){0,5}zq([:/@?&=,%# a1]|db=|zq){0,5}",
     ) {
-        let shown = format!("{:?}", parse(&format!("{scheme}app:{password}@host/0")));
+        let shown = format!("{:?}", Target::parse(&format!("{scheme}app:{password}@host/0")));
         prop_assert!(!shown.contains("zq"), "{}", shown);
     }
 }

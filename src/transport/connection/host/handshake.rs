@@ -40,17 +40,13 @@ pub(in crate::transport) struct ReadyStream {
 }
 
 /// How a step failed.
+#[derive(derive_more::From)]
 enum HandshakeError {
     HungUp(Error),
     /// The server does not accept the login.
     Login(Error),
+    #[from]
     Other(Error),
-}
-
-impl From<Error> for HandshakeError {
-    fn from(error: Error) -> Self {
-        Self::Other(error)
-    }
 }
 
 impl From<HandshakeError> for Error {
@@ -181,7 +177,7 @@ impl Host {
         }
         // A proxy may have hung up on the name. A refusal does not matter, but a hang-up must show.
         match self.hung_up.load(Relaxed) {
-            false => questions.cmd("CLIENT").arg("SETNAME").arg(&self.options.client_name),
+            false => questions.cmd("CLIENT").arg("SETNAME").arg(client_name()),
             true => questions.cmd("PING"),
         };
         let mut answers = self.ask(stream, &questions).await?.into_iter();
@@ -318,4 +314,11 @@ impl Host {
         let hint = "a sentinel's login goes in ?sentinel_username=…&sentinel_password=…";
         Error::new(ErrorKind::Denied, format!("{error}; {hint}"))
     }
+}
+
+/// What `CLIENT LIST` shows: `redbaton:<host>:<pid>`, in the characters that a server allows.
+fn client_name() -> String {
+    let host = gethostname::gethostname();
+    let host = host.to_string_lossy().replace(|c: char| !c.is_ascii_graphic(), "_");
+    format!("redbaton:{host}:{}", std::process::id())
 }

@@ -17,8 +17,6 @@ mod verifier;
 
 #[cfg(feature = "tls")]
 pub(in crate::transport) use self::backend::Tls;
-pub(crate) use self::certificates::Certificates;
-#[cfg(feature = "tls")]
-pub(crate) use self::certificates::ClientCertificate;
+pub(crate) use self::certificates::{Certificates, ClientCertificate};
 #[cfg(not(feature = "tls"))]
 pub(in crate::transport) use self::disabled::Tls;

@@ -16,7 +16,9 @@ pub(super) const KVROCKS_SYNC: &str = "rocksdb.write_options.sync";
 pub(super) struct Facts {
     pub version: Option<Version>,
     /// Set if the server is Kvrocks, which keeps its keys on disk and has settings of its own.
-    pub kvrocks: Option<Kvrocks>,
+    pub kvrocks_version: Option<String>,
+    /// Whether Kvrocks syncs each write to disk.
+    pub kvrocks_syncs: Option<bool>,
     pub eviction_policy: Option<String>,
     /// In bytes. Zero is no limit.
     pub memory_limit: Option<u64>,
@@ -42,12 +44,6 @@ pub(super) struct Version {
     pub number: String,
 }
 
-pub(super) struct Kvrocks {
-    pub version: String,
-    /// Whether each write is synced to disk.
-    pub syncs: Option<bool>,
-}
-
 impl Facts {
     /// Hosted services often deny `INFO` or `CONFIG`, so each stands in for the other.
     pub async fn read(master: &Master<'_>) -> Result<Self> {
@@ -70,10 +66,8 @@ impl Facts {
         };
         Ok(Self {
             version: version(master).await?,
-            kvrocks: info.get("kvrocks_version").map(|version| Kvrocks {
-                version,
-                syncs: config.get(KVROCKS_SYNC).map(|on| on == "yes"),
-            }),
+            kvrocks_version: info.get("kvrocks_version"),
+            kvrocks_syncs: config.get(KVROCKS_SYNC).map(|on| on == "yes"),
             eviction_policy: info.get("maxmemory_policy").or(config.remove("maxmemory-policy")),
             memory_limit: info.get("maxmemory").or_else(|| config.get("maxmemory")?.parse().ok()),
             replicas,
@@ -91,7 +85,7 @@ impl Facts {
     }
 
     pub fn may_evict(&self) -> bool {
-        self.kvrocks.is_none()
+        self.kvrocks_version.is_none()
             && self.eviction_policy.as_deref() != Some("noeviction")
             && self.memory_limit != Some(0)
     }

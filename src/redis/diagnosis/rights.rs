@@ -10,7 +10,7 @@ use crate::{
     values::{Error, ErrorKind, Result},
 };
 
-const PROBE: &str = include_str!("../../../../lua/admin/rights.lua");
+const PROBE: &str = include_str!("../../../lua/admin/rights.lua");
 
 /// Stands in for a command when it is the keys that are refused.
 pub(super) const KEYS: &str = "the keys";
@@ -128,8 +128,8 @@ mod tests {
 
     #[test]
     fn the_probe_tries_every_command_that_taking_a_lock_uses() {
-        let source = link(LIBRARY, include_str!("../../../../lua/lock/acquire.lua"))
-            + include_str!("../../../../lua/lock/upgrade.lua");
+        let source = link(LIBRARY, include_str!("../../../lua/lock/acquire.lua"))
+            + include_str!("../../../lua/lock/upgrade.lua");
         let calls: Vec<_> = source.split("call('").skip(1).collect();
         assert!(calls.len() > 10);
         let commands = calls.iter().filter_map(|call| call.split('\'').next());

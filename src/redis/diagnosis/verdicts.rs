@@ -37,8 +37,8 @@ pub(super) fn unreachable(error: &Error) -> Verdict {
 }
 
 pub(super) fn version(facts: &Facts) -> Verdict {
-    if let Some(kvrocks) = &facts.kvrocks {
-        return fine(format!("kvrocks {}", kvrocks.version));
+    if let Some(version) = &facts.kvrocks_version {
+        return fine(format!("kvrocks {version}"));
     }
     let advice = "use Redis 6.2 or later, or Valkey";
     // HELLO without arguments came with 6.2.
@@ -53,7 +53,7 @@ pub(super) fn version(facts: &Facts) -> Verdict {
 
 pub(super) fn eviction(facts: &Facts, is_allowed: bool) -> Verdict {
     let Some(policy) = facts.eviction_policy.as_deref() else {
-        return match facts.kvrocks {
+        return match facts.kvrocks_version {
             Some(_) => fine("Kvrocks evicts nothing"),
             None => unknown("INFO or CONFIG", "maxmemory-policy is not allkeys-*"),
         };
@@ -100,9 +100,9 @@ pub(super) fn replicas(facts: &Facts, asked: u32) -> Verdict {
 pub(super) fn persistence(facts: &Facts, is_protected: bool) -> Verdict {
     // Holders put their locks back, but nobody does that for what outlives its client.
     let lost = if is_protected { "tickets, done marks and latches" } else { "locks" };
-    if let Some(kvrocks) = &facts.kvrocks {
+    if facts.kvrocks_version.is_some() {
         let found = format!("writes are not synced: a power cut loses recent {lost}");
-        return match kvrocks.syncs {
+        return match facts.kvrocks_syncs {
             None => unknown("CONFIG", &format!("{KVROCKS_SYNC} is yes")),
             Some(true) => fine("each write is synced"),
             Some(false) => flag(Warning, found, format!("set {KVROCKS_SYNC} yes")),
