@@ -52,7 +52,7 @@ pub struct ClientBuilder {
     #[debug(skip)]
     provider: Option<Provider>,
     #[debug(skip)]
-    address_map: Result<AddressMap>,
+    address_map: AddressMap,
 }
 
 impl Client {
@@ -95,7 +95,7 @@ impl ClientBuilder {
             replicas: None,
             certificates: Certificates::default(),
             provider: None,
-            address_map: Ok(AddressMap::default()),
+            address_map: AddressMap::default(),
         }
     }
 
@@ -210,8 +210,8 @@ impl ClientBuilder {
     ///     .map_address("172.18.0.3:6379", "localhost:7002");
     /// ```
     pub fn map_address(mut self, announced: impl AsRef<str>, reachable: impl AsRef<str>) -> Self {
-        self.address_map =
-            self.address_map.and_then(|map| map.with(announced.as_ref(), reachable.as_ref()));
+        let added = self.address_map.insert(announced.as_ref(), reachable.as_ref());
+        self.failure = self.failure.or(added.err());
         self
     }
 
@@ -283,7 +283,7 @@ impl ClientBuilder {
             return Err(failure);
         }
         let target = attach(self.target?, &self.settings, self.replicas)
-            .with_address_map(self.address_map?)
+            .with_address_map(self.address_map)
             .with_certificates(&self.certificates)?;
         self.settings.check()?;
         if !self.settings.is_outage_limit_set {

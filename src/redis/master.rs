@@ -298,7 +298,7 @@ impl Master {
         if let Some(PauseEnd { cause, at, .. }) = new_pause {
             let lasts = at.saturating_duration_since(env::now());
             tracing::warn!(server = %topology.target, %cause, ?lasts, "locking is paused while holders put their locks back");
-            telemetry::paused(cause.label());
+            telemetry::paused(cause);
         }
     }
 }

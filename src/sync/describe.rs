@@ -61,7 +61,6 @@ pub(crate) async fn describe(native: &Arc<Native>, name: &str) -> Result<Option<
 async fn describe_record(native: &Arc<Native>, name: &str, keys: &Keys) -> Result<Option<Entry>> {
     let lines = read_pages(&native.server, keys, |cursor| Describe { cursor }).await?;
     let status_of = async |permits| native.lock(name, permits).status().await;
-    let mut count = None;
     let (kind, status) = match lines.first() {
         Some(Description::Lock) => (EntryKind::Lock, status_of(None).await),
         Some(Description::Election) => (EntryKind::Election, status_of(None).await),
@@ -73,12 +72,10 @@ async fn describe_record(native: &Arc<Native>, name: &str, keys: &Keys) -> Resul
             let entry = new_entry(name, EntryKind::RateLimiter, Status::default());
             return Ok(Some(Entry { count: Some(available), ..entry }));
         }
-        Some(Description::Latch { count: left }) => {
-            count = *left;
-            (EntryKind::Latch, Ok(latch_status(&lines)))
-        }
+        Some(Description::Latch { .. }) => (EntryKind::Latch, Ok(latch_status(&lines))),
         Some(Description::Other | Description::Waiter { .. }) | None => return Ok(None),
     };
+    let count = if let Some(&Description::Latch { count }) = lines.first() { count } else { None };
     let status = match status {
         // The name changed hands between the two reads.
         Err(error) if error.kind() == ErrorKind::Conflict => return Ok(None),

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::values::Error;
+use crate::values::{Error, PauseCause};
 
 pub struct WaitMetrics;
 
@@ -28,4 +28,4 @@ pub fn renewal_failed(_kind: &'static str) {}
 
 pub fn lost(_kind: &'static str, _cause: &'static str) {}
 
-pub fn paused(_cause: &'static str) {}
+pub fn paused(_cause: PauseCause) {}

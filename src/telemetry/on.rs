@@ -11,7 +11,7 @@ use metrics::{
 };
 
 use super::spans::wait_outcome;
-use crate::values::Error;
+use crate::values::{Error, PauseCause};
 
 const ACQUISITIONS: &str = "redbaton_acquisitions_total";
 const WAIT: &str = "redbaton_wait_seconds";
@@ -130,6 +130,6 @@ pub fn lost(kind: &'static str, cause: &'static str) {
     counter!(LOSSES, "kind" => kind, "cause" => cause).increment(1);
 }
 
-pub fn paused(cause: &'static str) {
-    counter!(PAUSES, "cause" => cause).increment(1);
+pub fn paused(cause: PauseCause) {
+    counter!(PAUSES, "cause" => cause.to_string()).increment(1);
 }

@@ -23,7 +23,8 @@ pub struct Pause {
 /// Why a master may have forgotten holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
-#[display("{}", self.label())]
+// The marker, logs and metrics spell it so.
+#[display(rename_all = "kebab-case")]
 pub enum PauseCause {
     /// It has taken over from another master.
     Failover,
@@ -36,19 +37,9 @@ pub enum PauseCause {
 }
 
 impl PauseCause {
-    /// As the marker, logs and metrics spell it.
-    pub(crate) fn label(self) -> &'static str {
-        match self {
-            Self::Failover => "failover",
-            Self::Restart => "restart",
-            Self::DataLoss => "data-loss",
-            Self::ClockStep => "clock-step",
-        }
-    }
-
     /// A cause that a later release has added counts as lost data.
     pub(crate) fn from_label(label: &str) -> Self {
         let known = [Self::Failover, Self::Restart, Self::ClockStep];
-        known.into_iter().find(|cause| cause.label() == label).unwrap_or(Self::DataLoss)
+        known.into_iter().find(|cause| cause.to_string() == label).unwrap_or(Self::DataLoss)
     }
 }

@@ -36,13 +36,6 @@ use crate::{
 static EXECUTE: LazyLock<Script> =
     LazyLock::new(|| Script::new(link(LIBRARY, lua!("lock/execute"))));
 
-#[derive(Clone, Copy, PartialEq)]
-enum Way {
-    Script,
-    /// The script runs the commands up to the last write, and the rest follow it.
-    Transaction,
-}
-
 impl Executor for NativeClaim {
     fn check_commands(&self, pipeline: &Pipeline) -> Result<()> {
         let commands = Commands::of(pipeline)?;
@@ -94,18 +87,18 @@ impl NativeClaim {
         // A proxy may hang up on `MULTI`.
         let lacks_multi =
             native.server.topology.may_hide_shards() || native.refuses_multi.load(Relaxed);
-        if lacks_multi || writes_end(&commands.words) == commands.words.len() {
-            return self.send_commands(pipeline, &commands, execution, request, Way::Script).await;
-        }
-        let first = request.another();
-        match self.send_commands(pipeline, &commands, execution, first, Way::Transaction).await {
+        let all = commands.words.len();
+        let in_script = if lacks_multi { all } else { writes_end(&commands.words) };
+        match self.send_commands(pipeline, &commands, execution, request.another(), in_script).await
+        {
+            outcome if in_script == all => return outcome,
             // The script would meet it too, or succeed by chance and so have `MULTI` taken for refused.
             Err(error) if error.is_refusal() => return Err(error),
             Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Server) => {}
             outcome => return outcome,
         }
         // One command that is refused fails a whole transaction, and in the script only itself.
-        let executed = self.send_commands(pipeline, &commands, execution, request, Way::Script);
+        let executed = self.send_commands(pipeline, &commands, execution, request, all);
         let executed = executed.await?;
         if let Executed::Yes(Replies(replies)) = &executed
             && !replies.iter().any(|reply| matches!(reply, Value::ServerError(_)))
@@ -115,13 +108,14 @@ impl NativeClaim {
         Ok(executed)
     }
 
+    /// The script runs the first `in_script` commands, and any others follow it in a transaction.
     async fn send_commands(
         &self,
         pipeline: &Pipeline,
         commands: &Commands<'_>,
         Execution { token, serial, revision }: Execution,
         mut request: InFlight,
-        way: Way,
+        in_script: usize,
     ) -> Result<Executed> {
         let server = self.lock.server();
         let is_cluster = server.target.is_cluster();
@@ -145,7 +139,6 @@ impl NativeClaim {
             keys.push(absent.as_bytes());
         }
         let writes_end = writes_end(&commands.words);
-        let in_script = if way == Way::Transaction { writes_end } else { commands.words.len() };
         let Plan { plan, last_reads, lengths, packed, words } =
             Plan::new(&commands.words[..in_script], &wanted_replies(pipeline)?, keys.len());
         let mut args: Vec<_> = head.iter().map(String::as_bytes).collect();
@@ -158,7 +151,7 @@ impl NativeClaim {
         }
         let elsewhere = self.key_elsewhere(commands);
         let names = if elsewhere.is_some() { 2 } else { 1 };
-        let reads = (way == Way::Transaction).then_some(&reads);
+        let reads = Some(&reads).filter(|reads| !reads.is_empty());
         let call = Call { names, reads, ..Call::new(&EXECUTE, &keys, &args) };
 
         let batcher = server.batcher()?;
@@ -168,7 +161,7 @@ impl NativeClaim {
         let deadline = env::now() + settings.response_timeout + replication;
         let outcome = batcher.transport.eval(call, server.replicas, deadline).await;
         // If it is `MULTI` itself that was refused, the script after it has run all the same.
-        let may_run_alone = way == Way::Transaction && writes_end > 0;
+        let may_run_alone = reads.is_some() && writes_end > 0;
         let has_not_run = |fault: &Fault| {
             fault.delivery == Delivery::NotRun && (!may_run_alone || fault.error.is_outage())
         };

@@ -11,13 +11,13 @@ const NO_PORT: u16 = 0;
 pub(crate) struct AddressMap(BTreeMap<Address, Address>);
 
 impl AddressMap {
-    pub fn with(mut self, announced: &str, reachable: &str) -> Result<Self> {
+    pub fn insert(&mut self, announced: &str, reachable: &str) -> Result<()> {
         let parse = |text: &str| {
             Address::parse(text.trim(), NO_PORT)
                 .map_err(|why| Error::invalid(format!("invalid address to map: {why}")))
         };
         self.0.insert(parse(announced)?, parse(reachable)?);
-        Ok(self)
+        Ok(())
     }
 
     pub(super) fn reachable(&self, announced: &Address) -> Address {

@@ -51,10 +51,7 @@ impl SlotRange {
 }
 
 fn number(value: &Value) -> Option<u16> {
-    match value {
-        Value::Int(number) => u16::try_from(*number).ok(),
-        _ => None,
-    }
+    redis::from_redis_value_ref::<i64>(value).ok()?.try_into().ok()
 }
 
 /// Where a `MOVED` or `ASK` reply points.
