@@ -431,7 +431,16 @@ async fn each_shard_is_swept_behind_a_proxy_whose_shards_refuse_info() {
     for shard in proxy.shards() {
         shard.run(&["ACL", "SETUSER", "default", "-info"]);
     }
-    leave_dead_records(&proxy.url(), 20).await;
+    // They are dead from the start, which leaves the time for many passes.
+    let settings = redis::RedisConnectionInfo::default().set_skip_set_lib_name();
+    let info = proxy.url().parse::<redis::ConnectionInfo>().unwrap().set_redis_settings(settings);
+    let mut connection = redis::Client::open(info).unwrap().get_connection().unwrap();
+    for name in 0..20 {
+        let mut record = redis::cmd("HSET");
+        record.arg(key(&name.to_string())).arg(&["format", "lock/1"]);
+        record.exec(&mut connection).unwrap();
+    }
+    assert!(proxy.shards().iter().all(|shard| !shard.keys().is_empty()));
 
     let client = patient(&proxy.url()).retention(BRIEF).connect().await.unwrap();
     client.mutex("other").status().await.unwrap();
