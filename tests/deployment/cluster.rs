@@ -104,8 +104,10 @@ async fn a_hold_and_a_wait_survive_a_frozen_master() {
 async fn clients_that_missed_a_failover_can_unlock() {
     let cluster = Cluster::start();
     let mut guards = Vec::new();
+    // The second attempt has one response timeout, in which sixteen clients read the map and reconnect.
+    let builder = || Client::builder(cluster.url()).response_timeout(Duration::from_secs(3));
     for _ in 0..16 {
-        let client = Client::connect(cluster.url()).await.unwrap();
+        let client = builder().connect().await.unwrap();
         guards.push(client.read_write_lock(NAMES[0]).read().lease(LONG).await.unwrap());
     }
     join_all(guards.iter().map(await_trust)).await;

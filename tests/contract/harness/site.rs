@@ -51,6 +51,10 @@ pub struct Peer {
 }
 
 impl Site {
+    pub fn is_in_process(&self) -> bool {
+        matches!(self.deployment, Deployment::Memory(_))
+    }
+
     pub(super) fn start(test: &'static str, kind: Kind, topology: Topology) -> Self {
         static SENTINEL: Mutex<Weak<Sentinel>> = Mutex::new(Weak::new());
         static CLUSTER: Mutex<Weak<Cluster>> = Mutex::new(Weak::new());

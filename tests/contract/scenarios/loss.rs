@@ -88,7 +88,7 @@ pub async fn a_renewal_that_races_a_release_is_no_loss(site: &Site) {
     #[expect(clippy::async_yields_async, reason = "the alarms must not ring, so are not awaited")]
     let alarms = join_all((0..HOLDS).map(async |index| {
         let guard = take(&a.numbered(index as usize)).await;
-        let renewal = guard.valid_until() - lease * 2 / 3;
+        let renewal = guard.lease_end() - lease * 2 / 3;
         let offset = Duration::from_micros(500) * index;
         sleep_until((renewal - Duration::from_millis(50) + offset).into()).await;
         let lost = guard.lost();
@@ -105,12 +105,12 @@ pub async fn a_renewal_that_a_release_overtakes_is_no_loss(site: &Site) {
     let lease = 3 * SHORT;
     let a = site.peer(Timing { lease, ..Timing::PATIENT }).await;
     let guard = take(&a.lock).await;
-    let (lost, first_deadline) = (guard.lost(), guard.valid_until());
-    eventually("it is renewed", async || guard.valid_until() > first_deadline + SHORT / 2).await;
+    let (lost, first_deadline) = (guard.lost(), guard.lease_end());
+    eventually("it is renewed", async || guard.lease_end() > first_deadline + SHORT / 2).await;
 
     // Renewal has its own connection, on which the next one is still travelling at the release.
     a.route.each(|proxy| proxy.delay(Direction::Requests, SHORT / 2));
-    sleep_until((guard.valid_until() - lease * 2 / 3 + SHORT / 8).into()).await;
+    sleep_until((guard.lease_end() - lease * 2 / 3 + SHORT / 8).into()).await;
     a.route.each(Proxy::heal);
     guard.unlock().await.unwrap();
 

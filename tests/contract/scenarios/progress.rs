@@ -25,8 +25,10 @@ pub async fn a_waiter_gets_in_without_its_wake_up(site: &Site) {
 }
 
 pub async fn one_client_waits_on_many_names(site: &Site) {
-    // A plain lock's waiters each poll, and a quorum's each ask every node.
-    let names = if matches!(site.kind, Kind::Simple | Kind::Red) { 100 } else { 2000 };
+    // A plain lock's waiters each poll, and a quorum's each ask every node. The in-process server is so
+    // slow in a debug build that a burst could hold up the check of the master past a hold's trust.
+    let is_slow = matches!(site.kind, Kind::Simple | Kind::Red) || site.is_in_process();
+    let names = if is_slow { 100 } else { 2000 };
     let (a, b) = (site.peer(Timing::PATIENT).await, site.peer(Timing::PATIENT).await);
     let guards = try_join_all((0..names).map(|name| a.numbered(name).lock())).await.unwrap();
     let mut waiters = try_join_all((0..names).map(|name| b.numbered(name).lock()));
