@@ -104,7 +104,8 @@ pub fn run_cycles(name: &str, url: &str, cycles: u64) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let builder = Client::builder(url).response_timeout(PATIENCE).waiter_timeout(PATIENCE);
-        let client = builder.connect().await?;
+        // With a shorter lease than the waiter timeout, every waiter would ask a second time.
+        let client = builder.lease(PATIENCE).connect().await?;
         let each = 1 + cycles / row.tasks;
         let tasks =
             (0..row.tasks).map(|task| tokio::spawn(work(client.clone(), row.name, task, each)));
