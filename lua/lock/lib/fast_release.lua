@@ -8,12 +8,13 @@ return function(key, list, state, id, spent)
   local mode, used, waiting, first, last, expiry, purge, last_deadline = string.match(state, layout.STATE_PATTERN)
   local readers_stay = mode == 'shared' and used ~= '1' and spent == '0'
   local entry = used == '1' and waiting ~= '0' and redis.call('LINDEX', list, '0')
-  if not (readers_stay or entry) then
+  local heir = entry and string.find(entry, '-', #layout.WAITER + 1, true) and string.sub(entry, #layout.WAITER + 1)
+  if not (readers_stay or heir) then
     return nil
   end
-  local field = layout.HOLDER .. id
-  local format, holder, last_token, upgradable = unpack(redis.call('HMGET', key,
-    'format', field, 'token', 'upgradable'))
+  local field, client = layout.HOLDER .. id, heir and layout.client_of(heir)
+  local format, holder, last_token, upgradable, waiter, heartbeat = unpack(redis.call('HMGET', key,
+    'format', field, 'token', 'upgradable', entry or '', client and layout.HEARTBEAT .. client or ''))
   local held_until, held_token = string.match(holder or '', layout.PLAIN_HOLDER_PATTERN)
   if format ~= layout.LOCK or not held_until then
     return nil
@@ -34,12 +35,9 @@ return function(key, list, state, id, spent)
     return true
   end
 
-  local heir = string.sub(entry, #layout.WAITER + 1)
-  local zero, place, wanted, info = string.match(redis.call('HGET', key, entry) or '', layout.WAITER_PATTERN)
-  local client = zero == '' and wanted == 'exclusive' and layout.client_of(heir)
-  local heartbeat = client and redis.call('HGET', key, layout.HEARTBEAT .. client) or layout.NO_HEARTBEAT
-  local deadline, stamp = string.match(heartbeat, layout.HEARTBEAT_PATTERN)
-  if deadline + 0 <= now then
+  local zero, place, wanted, info = string.match(waiter or '', layout.WAITER_PATTERN)
+  local deadline, stamp = string.match(heartbeat or layout.NO_HEARTBEAT, layout.HEARTBEAT_PATTERN)
+  if zero ~= '' or wanted ~= 'exclusive' or deadline + 0 <= now then
     return nil
   end
   local token = text(math.max(micros, last_token + 1, held_token + spent + 1))
