@@ -6,7 +6,7 @@ use std::{convert::Infallible, pin::pin, time::Duration};
 
 use futures::{Stream, StreamExt, channel::mpsc, stream};
 use redis::{Cmd, ServerError, Value};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::{
     address::Address,
@@ -18,6 +18,7 @@ use crate::{Error, ErrorKind, Result, env};
 
 /// The most requests that are written at once.
 const BATCH: usize = 256;
+const READ_BYTES: usize = 4096;
 
 pub(crate) enum Topic {
     Channel(String),
@@ -128,11 +129,15 @@ pub(super) async fn listen(
 
 async fn read(
     host: &Host,
-    mut reader: impl AsyncRead + Unpin,
+    reader: impl AsyncRead + Unpin,
     ping: Duration,
     pings: mpsc::UnboundedSender<Cmd>,
     mut on_push: impl FnMut(Push<'_>) -> Result<()>,
 ) -> Result<Infallible> {
+    // The decoder reads only as much as its longest word so far has needed, which would take several
+    // system calls for each message. So it first gets one long word, which is no push and is ignored.
+    let padding = redis::cmd(&" ".repeat(READ_BYTES)).get_packed_command();
+    let mut reader = padding.as_slice().chain(reader);
     let mut decoder = Default::default();
     // To put one timer off costs far less than to set one for each message.
     let mut silence = pin!(env::sleep(ping));
