@@ -57,9 +57,10 @@ impl Score {
         self.spread(|sample| sample.rate)
     }
 
-    /// The ratio of their throughputs.
+    /// The ratio of their throughputs. It is taken within each round, as a machine's speed drifts.
     pub fn against(&self, other: &Self) -> f64 {
-        self.rate().median / other.rate().median
+        let rounds = self.samples.iter().zip(&other.samples);
+        Spread::of(rounds.map(|(ours, theirs)| ours.rate / theirs.rate)).median
     }
 
     pub fn least_share(&self) -> f64 {
