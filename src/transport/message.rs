@@ -31,7 +31,8 @@ pub(crate) struct Call<'a> {
     /// If given, the call is refused on any other connection, and not run.
     pub only_on: Option<CheckedLinks>,
     /// Commands that follow the script in one transaction. The reply is then that of `EXEC`, or the
-    /// first error that the server or the script gave.
+    /// first error that the server or the script gave. Where `MULTI` is refused the script runs by
+    /// itself, and the array has only its reply.
     pub reads: Option<&'a Pipeline>,
 }
 

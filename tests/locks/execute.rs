@@ -282,6 +282,26 @@ async fn reads_after_the_last_write_pass_by_the_script_and_are_made_again_if_los
 }
 
 #[timed_test]
+async fn a_first_call_that_finds_multi_refused_has_the_usual_result() {
+    let Pair { a, b, server } = pair().await;
+    server.run(&["ACL", "SETUSER", "default", "-multi"]);
+    server.run(&["SETRANGE", "large", "2000000", "x"]);
+    // So that the script is cached.
+    increment(&a.mutex("other").lock().await.unwrap(), "other").await.unwrap();
+    let commands = pipe().get("large").incr("n", 1).get("n").clone();
+
+    let guard = a.mutex("x").lock().await.unwrap();
+    let (large, added, after): (Vec<u8>, u32, u32) = guard.execute(&commands).await.unwrap();
+    assert_eq!((large.len(), added, after), (2_000_001, 1, 1));
+
+    let guard = b.mutex("y").lock().await.unwrap();
+    await_inbox(&b, &a).await;
+    server.run(&["DEL", "redbaton:{y}"]);
+    assert_eq!(failure(guard.execute::<()>(&commands).await), ErrorKind::Lost);
+    assert_eq!(server.query::<u32>(&["GET", "n"]), 1);
+}
+
+#[timed_test]
 async fn a_read_that_the_transaction_refuses_leaves_the_writes_done_once() {
     let Pair { a, server, .. } = pair().await;
     let guard = a.mutex("x").lock().await.unwrap();

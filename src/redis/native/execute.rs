@@ -29,7 +29,7 @@ use crate::{
         script::millis,
     },
     store::{Executed, Execution, Executor, InFlight},
-    transport::{Call, Delivery, Fault, Response, Script, hash_tag},
+    transport::{Call, Delivery, Response, Script, hash_tag},
     values::{Error, ErrorKind, Pipeline, Replies, Result, wanted_replies},
 };
 
@@ -89,21 +89,47 @@ impl NativeClaim {
             native.server.topology.may_hide_shards() || native.refuses_multi.load(Relaxed);
         let all = commands.words.len();
         let in_script = if lacks_multi { all } else { writes_end(&commands.words) };
-        match self.send_commands(pipeline, &commands, execution, request.another(), in_script).await
-        {
-            outcome if in_script == all => return outcome,
-            // The script would meet it too, or succeed by chance and so have `MULTI` taken for refused.
-            Err(error) if error.is_refusal() => return Err(error),
-            Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Server) => {}
-            outcome => return outcome,
-        }
-        // One command that is refused fails a whole transaction, and in the script only itself.
-        let executed = self.send_commands(pipeline, &commands, execution, request, all);
-        let executed = executed.await?;
-        if let Executed::Yes(Replies(replies)) = &executed
-            && !replies.iter().any(|reply| matches!(reply, Value::ServerError(_)))
-        {
-            native.refuses_multi.store(true, Relaxed);
+        let send =
+            |count| self.send_commands(pipeline, &commands, execution, request.another(), count);
+        let response = match send(in_script).await {
+            outcome if in_script == all => outcome?,
+            Ok(Response { reply: Value::Array(mut alone), .. }) if alone.len() == 1 => {
+                native.refuses_multi.store(true, Relaxed);
+                let outcome = alone.remove(0);
+                if let Some(refusal) = turned_away(&outcome) {
+                    return Ok(refusal);
+                }
+                // The writes have run, whatever becomes of the repeat that makes the reads.
+                let mut written = request.another();
+                written.may_run = in_script > 0;
+                let mut repeat = send(all).await?;
+                // The server may not have kept their replies.
+                if let Value::Array(replies) = &mut repeat.reply
+                    && let Some(kept) = replies.first_mut()
+                {
+                    *kept = outcome;
+                }
+                repeat
+            }
+            // One command that is refused fails a whole transaction, and in the script only itself.
+            // A passing refusal would meet the script too, or else have `MULTI` taken for refused.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Server)
+                    && !error.is_refusal() =>
+            {
+                let response = send(all).await?;
+                if let Value::Array(replies) = &response.reply
+                    && !replies.iter().any(|reply| matches!(reply, Value::ServerError(_)))
+                {
+                    native.refuses_multi.store(true, Relaxed);
+                }
+                response
+            }
+            outcome => outcome?,
+        };
+        let executed = parse(response.reply, writes_end(&commands.words), all)?;
+        if let Executed::Yes(_) = executed {
+            native.server.check_acknowledged(response.acknowledged)?;
         }
         Ok(executed)
     }
@@ -116,7 +142,7 @@ impl NativeClaim {
         Execution { token, serial, revision }: Execution,
         mut request: InFlight,
         in_script: usize,
-    ) -> Result<Executed> {
+    ) -> Result<Response> {
         let server = self.lock.server();
         let is_cluster = server.target.is_cluster();
         let settings = &server.settings;
@@ -138,7 +164,6 @@ impl NativeClaim {
         if is_cluster && may_miss_a_key(commands)? {
             keys.push(absent.as_bytes());
         }
-        let writes_end = writes_end(&commands.words);
         let Plan { plan, last_reads, lengths, packed, words } =
             Plan::new(&commands.words[..in_script], &wanted_replies(pipeline)?, keys.len());
         let mut args: Vec<_> = head.iter().map(String::as_bytes).collect();
@@ -160,15 +185,10 @@ impl NativeClaim {
         let replication = server.replicas.map_or(Duration::ZERO, |it| it.timeout);
         let deadline = env::now() + settings.response_timeout + replication;
         let outcome = batcher.transport.eval(call, server.replicas, deadline).await;
-        // If it is `MULTI` itself that was refused, the script after it has run all the same.
-        let may_run_alone = reads.is_some() && writes_end > 0;
-        let has_not_run = |fault: &Fault| {
-            fault.delivery == Delivery::NotRun && (!may_run_alone || fault.error.is_outage())
-        };
-        if outcome.as_ref().err().is_none_or(has_not_run) {
+        if outcome.as_ref().err().is_none_or(|fault| fault.delivery == Delivery::NotRun) {
             request.answered();
         }
-        let Response { reply, acknowledged, .. } = outcome.map_err(|fault| {
+        outcome.map_err(|fault| {
             // The transport's refusal of several names, or a `CROSSSLOT` from a server's own proxy.
             let is_sharded = fault.delivery == Delivery::NotRun
                 && fault.error.kind() == ErrorKind::Server
@@ -177,12 +197,15 @@ impl NativeClaim {
                 Some(key) => self.wrong_slot(key, &format!("({})", fault.error)),
                 None => fault.error,
             }
-        })?;
-        let executed = parse(reply, writes_end, commands.words.len())?;
-        if let Executed::Yes(_) = executed {
-            server.check_acknowledged(acknowledged)?;
-        }
-        Ok(executed)
+        })
+    }
+}
+
+fn turned_away(outcome: &Value) -> Option<Executed> {
+    match outcome {
+        Value::BulkString(text) if text == b"outdated" => Some(Executed::Outdated),
+        Value::BulkString(text) if text == b"lost" => Some(Executed::Lost),
+        _ => None,
     }
 }
 
@@ -191,11 +214,12 @@ fn parse(reply: Value, writes_end: usize, commands: usize) -> Result<Executed> {
         Value::Array(mut all) if writes_end < commands && !all.is_empty() => (all.remove(0), all),
         outcome => (outcome, Vec::new()),
     };
+    if let Some(refusal) = turned_away(&outcome) {
+        return Ok(refusal);
+    }
     let ran_but = |what| Error::new(ErrorKind::Server, format!("the commands ran, but {what}"));
     let replies = match outcome {
         Value::BulkString(text) => match &text[..] {
-            b"outdated" => return Ok(Executed::Outdated),
-            b"lost" => return Ok(Executed::Lost),
             b"forgotten" => {
                 return Err(ran_but(
                     "their replies were lost and, at over 1 MiB, had not been kept",

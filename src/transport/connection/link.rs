@@ -217,6 +217,14 @@ impl Link {
         let sending = self.connection.send_packed_commands(&together, 0, together.len());
         let mut replies = Box::pin(sending).await?;
         let is_error = |reply: &Value| matches!(reply, Value::ServerError(_));
+        if reads.is_some()
+            && let [multi, script, ..] = replies.get(usize::from(request.asking)..).unwrap_or(&[])
+            && is_error(multi)
+            // The refused `MULTI` has used up an `ASKING`, so a redirect then leads back.
+            && !(request.asking && is_error(script))
+        {
+            replies = vec![Value::Array(vec![script.clone()])];
+        }
         Ok(match replies.pop().unwrap_or(Value::Nil) {
             // The first error is the cause of the rest.
             last if is_error(&last) => replies.into_iter().find(is_error).unwrap_or(last),
