@@ -25,7 +25,7 @@ local function reset(key, id, run, memory)
   if not signal then
     return 'conflict'
   end
-  local now, reply = call.now(), mark.earlier_reply(signal, 'calls:reset', id)
+  local now, reply = call.now(), signal:get('reset:' .. id) or mark.earlier_reply(signal, 'calls:reset', id)
   if not reply then
     local was_done, latest = done_until > now or signal:get('keys:latest'), 0
     if run ~= '' then
@@ -42,7 +42,7 @@ local function reset(key, id, run, memory)
       signal:put('calls:reset', now + memory, resets or ';')
     end
     reply = was_done and 'reset 1' or 'reset 0'
-    signal:keep_until(now + memory)
+    signal:put('reset:' .. id, now + memory, reply)
     mark.note_reply(signal, 'calls:reset', id, reply)
   end
   signal:save(signal.state or '0')

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, future::ready, time::Duration};
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use redbaton::{Client, ErrorKind, Once, Outcome, Turn, testing::Server};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -175,4 +175,31 @@ async fn a_call_that_is_sent_again_after_another_of_its_kind_takes_effect_once()
     });
     assert!(reset.unwrap());
     assert!(!runs(&same).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_resets_that_are_sent_again_together_take_effect_once() {
+    let server = Server::new();
+    let client = server.client();
+    let keys = |once: Once| Vec::from_iter((0..100).map(|key| once.clone().key(key.to_string())));
+    let ours = keys(client.once("x"));
+    let theirs = keys(server.client().once("x"));
+    for job in &ours {
+        assert!(runs(job).await);
+    }
+    // So that the script is cached.
+    assert!(!client.once("other").reset().await.unwrap());
+
+    server.lose_next_reply(&client);
+    let (were_done, ()) = tokio::join!(try_join_all(ours.iter().map(Once::reset)), async {
+        sleep(SECOND / 10).await;
+        for job in &theirs {
+            assert!(runs(job).await);
+        }
+    });
+
+    for job in &theirs {
+        assert!(!runs(job).await);
+    }
+    assert_eq!(were_done.unwrap(), [true; 100]);
 }

@@ -6,6 +6,7 @@
 -- key:<text>   '<valid from> <done until>' for that key
 -- keys:latest  the latest time until which a key is done, for `status`
 -- calls:complete, calls:reset  ';<id> <reply>' for the latest calls of that script, which turns away their repeats
+-- reset:<id>   the reply to that reset, since more than those can be under way at once
 --
 -- A mark is ignored if it is valid from over a minute ahead, since the clock was then wrong. Without 'run:last', that
 -- time is 30 days before the state.
