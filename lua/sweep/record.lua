@@ -2,7 +2,7 @@
 -- policy, takes the TTL from one that is needed.
 --
 -- Keys     any key under the prefix, and the list that it would have as a lock
--- Replies  'present', 'absent' (the key is not there now)
+-- Replies  'done'
 
 local call = require('call')
 
@@ -15,15 +15,15 @@ local function sweep_key(key, needed_until)
   end
 end
 
-local function sweep_record(key, list)
+local function sweep(key, list)
   local queue = require('queue').open(key, list)
   if queue then
     local record = queue.record
     if queue:claim_list() then
       sweep_key(list, record.last_deadline)
     end
-    sweep_key(key, record.is_pinned and record:needed_until() or record.last_deadline)
-    return
+    sweep_key(key, record:needed_until())
+    return 'done'
   end
   local format, horizon, token, holder = unpack(redis.pcall('HMGET', key, 'format', 'horizon', 'token', 'holder'))
   if format == 'red/1' then
@@ -32,11 +32,7 @@ local function sweep_record(key, list)
   elseif format and tonumber(horizon or '') then
     sweep_key(key, tonumber(horizon))
   end
-end
-
-local function sweep(key, list)
-  sweep_record(key, list)
-  return redis.call('EXISTS', key) == 1 and 'present' or 'absent'
+  return 'done'
 end
 
 return call.each(sweep, 2, 0)

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     batcher::{Operation, RawReply},
-    eviction::{SweepRecord, Swept, evictable},
+    eviction::{SweepRecord, evictable},
     keys::Keys,
     reply::{Done, FromReply, Unfinished, conflict, reply},
     script::ScriptCall,
@@ -75,7 +75,7 @@ impl Server {
             let finished = raw.is_unfinished.then(|| self.finish(keys));
             let reply = match self.interpret::<S>(keys, raw) {
                 Err(error) if error.kind() == ErrorKind::Conflict => {
-                    if mem::take(&mut may_repeat) && Box::pin(self.remove_if_dead(keys)).await {
+                    if mem::take(&mut may_repeat) && Box::pin(self.sweep_conflict(keys)).await {
                         continue;
                     }
                     return Err(Box::pin(self.explain_conflict(keys)).await);
@@ -131,13 +131,14 @@ impl Server {
         outcome
     }
 
-    /// Where records have no TTL, the one in the way may be a dead client's. Says whether it has gone.
-    async fn remove_if_dead(self: &Arc<Self>, keys: &Keys) -> bool {
+    /// Where records have no TTL, the one in the way may be a dead client's. Says whether to ask again.
+    /// A record that stays tells nothing, as another caller may have replaced the dead one meanwhile.
+    async fn sweep_conflict(self: &Arc<Self>, keys: &Keys) -> bool {
         if !Keys::is_reserved(&self.settings.prefix, keys.record().as_bytes()) {
             return false;
         }
         let keys = Keys::with_queue(keys.record());
-        matches!(self.ask(&keys, &SweepRecord {}).await, Ok(Swept::Absent))
+        self.ask(&keys, &SweepRecord {}).await.is_ok()
     }
 
     /// Asks what is in the way. That is seldom needed, so the scripts do not say.

@@ -25,7 +25,7 @@ use super::{
     inbox::Inbox,
     keys::Keys,
     master_check::marker_keys,
-    reply::{FromReply, reply},
+    reply::{Done, FromReply, reply},
     scan::{self, Scanned, scan},
     script::{ScriptCall, millis, script},
 };
@@ -73,18 +73,11 @@ script! {
 
 script! {
     pub(super) struct SweepRecord {}
-    runs "sweep/record" on BothKeys -> Swept;
+    runs "sweep/record" on BothKeys -> Done;
 }
 
 reply! {
     struct HiddenShard = "shard" { run_id: String }
-}
-
-reply! {
-    pub(super) enum Swept {
-        "present" => Present,
-        "absent" => Absent,
-    }
 }
 
 reply! {
@@ -265,7 +258,7 @@ impl Eviction {
         }
     }
 
-    pub async fn sweep_record(self: &Arc<Self>, key: &str) -> Result<Swept> {
+    pub async fn sweep_record(self: &Arc<Self>, key: &str) -> Result<Done> {
         let keys = Keys::of_lock_with(key);
         self.call(&[keys.record().as_bytes(), keys.second().as_bytes()], SweepRecord {}).await
     }

@@ -5,7 +5,7 @@ use std::{env, time::Duration};
 use futures::future::try_join_all;
 use redbaton::{Client, ClientBuilder, ErrorKind, Lock, Outcome, Pipeline, Quorum};
 use redbaton_testkit::{
-    Cluster, Process, Server, ServerClock, Twemproxy, eventually, eventually_blocking,
+    Cluster, Process, Proxy, Server, ServerClock, Twemproxy, eventually, eventually_blocking,
 };
 
 use crate::{
@@ -474,6 +474,40 @@ async fn a_dead_record_gives_way_to_another_kind() {
         assert_fails(client.count_down_latch(name).count().await, ErrorKind::Conflict, &[name]);
         assert_eq!(ttl(&server, name), NO_TTL);
     }
+}
+
+#[tokio::test]
+async fn a_dead_record_that_another_caller_has_replaced_is_no_conflict() {
+    let server = cache("volatile-lru");
+    server.run(&["ACL", "SETUSER", "default", "-scan"]);
+    let proxy = Proxy::start(&server);
+    let slow = patient(&proxy.url()).failover_protection(false).connect().await.unwrap();
+    // So that the script is cached.
+    slow.mutex("other").lock().await.unwrap().unlock().await.unwrap();
+    server.run(&["HSET", &key("x"), "format", "semaphore/1", "permits", "1"]);
+
+    let scripts = server.calls("evalsha");
+    proxy.silence_replies_at("{x}");
+    let (tried, _guard) = tokio::join!(slow.mutex("x").try_lock(), async {
+        eventually("it has asked", async || server.calls("evalsha") > scripts).await;
+        let guard = connect(&server.url()).await.mutex("x").lock().await.unwrap();
+        proxy.heal();
+        guard
+    });
+
+    assert!(tried.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn a_sweep_keeps_a_change_of_size_that_may_be_sent_again() {
+    let server = cache("volatile-lru");
+    let builder = patient(&server.url()).retention(BRIEF).response_timeout(LONG);
+    let client = builder.connect().await.unwrap();
+    client.semaphore("x", 1).reset_permits().await.unwrap();
+
+    assert_fails(client.count_down_latch("x").count().await, ErrorKind::Conflict, &["semaphore"]);
+
+    assert_eq!(ttl(&server, "x"), NO_TTL);
 }
 
 #[tokio::test]

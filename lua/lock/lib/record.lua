@@ -275,13 +275,12 @@ function Record:tombstone(id)
   return value and string.match(value, '%l+$')
 end
 
--- The key stays for the retention after this time.
+-- The key stays for the retention after this time, which may have passed.
 function Record:needed_until()
-  local now = call.now()
   -- The tombstone of a resize can be needed for longer than the retention.
   local resized = self.permits and self.purge > 0 and redis.call('HGET', self.key, 'resized') or 0
-  local kept_until = self.is_pinned and now + TEN_YEARS or tonumber(resized)
-  return math.max(self.last_deadline, now, kept_until - call.retention)
+  local kept_until = self.is_pinned and call.now() + TEN_YEARS or tonumber(resized)
+  return math.max(self.last_deadline, kept_until - call.retention)
 end
 
 -- Writes the summary back and sets the expiry.
@@ -305,7 +304,7 @@ function Record:save()
     redis.call('HSET', self.key, 'cleanup', string.format('%.0f %.0f %.0f %.0f %.0f %s', self.expiry, self.purge,
       self.token, pass.started, pass.fields, pass.cursor))
   end
-  call.expire(self.key, self:needed_until(), call.retention)
+  call.expire(self.key, math.max(self:needed_until(), now), call.retention)
 end
 
 return Record
