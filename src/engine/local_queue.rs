@@ -53,7 +53,7 @@ pub(super) enum Sharing {
 pub(super) struct LocalQueue {
     store: Arc<dyn LockStore>,
     sharing: Sharing,
-    /// That of the lock's name.
+    /// That of the lock's name and the label, which may differ in each request.
     hash: u64,
     /// What the task whose turn it is hears, on behalf of those behind it.
     pub server: Reachability,
@@ -114,7 +114,11 @@ impl LocalQueues {
             return None;
         }
         let identity = store.identity();
-        let hash = self.hasher.hash_one(&identity.name);
+        let label = match &sharing {
+            Sharing::Lease(terms) => terms.label.as_deref(),
+            Sharing::Polling(_) => None,
+        };
+        let hash = self.hasher.hash_one((&identity.name, label));
         let is_ours = |queue: &Arc<LocalQueue>| {
             queue.store.identity() == identity && queue.sharing == sharing
         };
