@@ -338,3 +338,6 @@ async fn every_master_of_a_cluster_is_checked() {
         assert_eq!(problems.map(Finding::check).collect::<Vec<_>>(), [check], "{findings:#?}");
     }
 }
+
+/// It does not compile if `check` promises a longer lifetime than its fellow does.
+const _: [fn(&Finding) -> &str; 2] = [Finding::server, Finding::check];

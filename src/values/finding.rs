@@ -10,9 +10,7 @@ use fieldwork::Fieldwork;
 pub struct Finding {
     /// The address of the master that was checked.
     pub(crate) server: String,
-    /// `version`, `eviction`, `replicas`, `persistence`, `failover`, `acl`, `clock`, `latency`,
-    /// `lock` or `hand-off`, or `connection` for a master that did not answer, or
-    /// [`quorum`](crate::QuorumHealth::finding). More may be added.
+    #[field(skip)]
     pub(crate) check: &'static str,
     #[field(delegate, skip)]
     pub(crate) verdict: Verdict,
@@ -42,6 +40,16 @@ pub enum Severity {
     Warning,
     /// Locks fail, or can be lost in normal running.
     Problem,
+}
+
+impl Finding {
+    /// `version`, `eviction`, `replicas`, `persistence`, `failover`, `acl`, `clock`, `latency`,
+    /// `lock` or `hand-off`, or `connection` for a master that did not answer, or
+    /// [`quorum`](crate::QuorumHealth::finding). More may be added.
+    // A derived one would promise `'static`.
+    pub fn check(&self) -> &str {
+        self.check
+    }
 }
 
 impl fmt::Display for Severity {
