@@ -15,6 +15,7 @@ pub(crate) mod watch;
 use std::{
     cell::Cell,
     io,
+    sync::Arc,
     thread::JoinHandle,
     time::{Duration, Instant, SystemTime},
 };
@@ -184,6 +185,8 @@ pub(crate) struct RuntimeId {
 pub(crate) struct RuntimeThread {
     pub spawner: Spawner,
     pub thread: JoinHandle<()>,
+    /// Notified whenever the thread wakes, for work that is not worth waking it for.
+    pub unparked: Arc<Notify>,
 }
 
 /// Runs `work` on a new thread, whose other tasks end with it.
@@ -192,8 +195,12 @@ pub(crate) fn spawn_thread<F: Future<Output = ()>>(
     work: impl FnOnce() -> F + Send + 'static,
 ) -> io::Result<RuntimeThread> {
     let (started, outcome) = std::sync::mpsc::channel();
+    let unparked = Arc::new(Notify::new());
+    let notify = unparked.clone();
+    let mut builder = runtime::Builder::new_current_thread();
+    builder.enable_all().on_thread_unpark(move || notify.notify_waiters());
     // Built on its thread, because a runtime must not be dropped in async code.
-    let run = move || match runtime::Builder::new_current_thread().enable_all().build() {
+    let run = move || match builder.build() {
         Ok(runtime) => {
             let _ = started.send(Ok(Spawner::from(runtime.handle())));
             runtime.block_on(work());
@@ -203,7 +210,7 @@ pub(crate) fn spawn_thread<F: Future<Output = ()>>(
         Err(cause) => drop(started.send(Err(cause))),
     };
     let thread = std::thread::Builder::new().name(name.into()).spawn(run)?;
-    Ok(RuntimeThread { spawner: outcome.recv().map_err(io::Error::other)??, thread })
+    Ok(RuntimeThread { spawner: outcome.recv().map_err(io::Error::other)??, thread, unparked })
 }
 
 /// Starts tasks on one runtime, from any thread.

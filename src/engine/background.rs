@@ -11,7 +11,7 @@ use std::{
 };
 
 use futures::future::{BoxFuture, OptionFuture, join};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use super::{
     blocking::is_blocked,
@@ -61,7 +61,13 @@ pub(crate) struct Engine {
 type Cleanup = Option<BoxFuture<'static, ()>>;
 
 impl Background {
-    fn start(settings: Settings, spawner: Spawner, is_guest: bool) -> io::Result<Arc<Self>> {
+    /// Only a thread of its own says when it is `unparked`.
+    fn start(
+        settings: Settings,
+        spawner: Spawner,
+        unparked: Option<Arc<Notify>>,
+    ) -> io::Result<Arc<Self>> {
+        let is_guest = unparked.is_none();
         let background = Arc::new(Self {
             usual_terms: Terms::usual(settings.lease).into(),
             settings,
@@ -80,7 +86,9 @@ impl Background {
         let can_suspend = !is_guest || env::is_simulated();
         let longest_sleep = if can_suspend { SUSPEND_CHECK } else { Duration::MAX };
         background.spawner.spawn(async move {
-            join(shared.registry.run_timers(longest_sleep), shared.registry.ticker.run(TICK)).await;
+            let unparked = unparked.unwrap_or_default();
+            let timers = shared.registry.run_timers(longest_sleep, &unparked);
+            join(timers, shared.registry.ticker.run(TICK)).await;
         });
         Ok(background)
     }
@@ -123,9 +131,10 @@ async fn run_until(stopped: oneshot::Receiver<BoxFuture<'static, ()>>) {
 impl Engine {
     pub fn on_thread(settings: Settings) -> Result<Self> {
         let (stop, stopped) = oneshot::channel();
-        let RuntimeThread { spawner, thread } =
+        let RuntimeThread { spawner, thread, unparked } =
             env::spawn_thread("redbaton", || run_until(stopped)).map_err(cannot_start)?;
-        let background = Background::start(settings, spawner, false).map_err(cannot_start)?;
+        let background =
+            Background::start(settings, spawner, Some(unparked)).map_err(cannot_start)?;
         Ok(Self { background, stop: Some(stop), thread: Some(thread), cleanup: Mutex::default() })
     }
 
@@ -135,7 +144,7 @@ impl Engine {
         let (stop, stopped) = oneshot::channel();
         let mut spawner = runtime.clone();
         let scope = spawner.scope();
-        let background = Background::start(settings, spawner, true).map_err(cannot_start)?;
+        let background = Background::start(settings, spawner, None).map_err(cannot_start)?;
         runtime.spawn(async move {
             let _scope = scope;
             run_until(stopped).await;

@@ -14,6 +14,7 @@ use foldhash::fast::FixedState;
 use futures::future::BoxFuture;
 use tokio::sync::Notify;
 
+use super::lease::HAND_OFF_TIME;
 use crate::{
     env::{self, Mutex, Ticker},
     store::{Claim, Identity},
@@ -81,8 +82,8 @@ struct Entries {
     timers: BTreeMap<Timer, Arc<dyn Timed>>,
     /// When the timers' task wakes next by itself.
     wake_at: Option<Instant>,
-    /// When the timer that was set last was due.
-    last_due: Option<Instant>,
+    /// The timer of the latest hand-off, which has most likely gone with its lease.
+    last_hand_off: Option<Instant>,
     snapshot: Snapshot,
     /// How many holds are on their way to a ticket. Their leases have ended already.
     detaching: usize,
@@ -256,7 +257,7 @@ impl Registry {
     }
 
     /// Fires the leases' timers, for as long as the client lives.
-    pub(super) async fn run_timers(&self, longest_sleep: Duration) {
+    pub(super) async fn run_timers(&self, longest_sleep: Duration, unparked: &Notify) {
         loop {
             match self.due() {
                 Due::Now(leases) => {
@@ -265,7 +266,14 @@ impl Registry {
                 }
                 Due::Later(Some(time)) => {
                     let sleep = time.saturating_duration_since(env::now()).min(longest_sleep);
-                    let _ = env::timeout(sleep, self.earlier.notified()).await;
+                    tokio::select! {
+                        biased;
+                        () = self.earlier.notified() => {}
+                        () = env::sleep(sleep) => {}
+                        // The message of each hand-off wakes the thread, which puts this off meanwhile. To
+                        // wake for timers that have gone would cost a busy lock 5% of its rate.
+                        () = unparked.notified(), if sleep <= HAND_OFF_TIME => {}
+                    }
                 }
                 Due::Later(None) => self.earlier.notified().await,
             }
@@ -274,8 +282,10 @@ impl Registry {
 
     /// The timers' task is woken only if it would oversleep, so a short hold costs no switch of threads.
     fn start_timer(&self, entries: &mut Entries, timer: Timer, lease: Arc<dyn Timed>) {
+        if timer.due == lease.granted() + HAND_OFF_TIME {
+            entries.last_hand_off = Some(timer.due);
+        }
         entries.timers.insert(timer, lease);
-        entries.last_due = Some(timer.due);
         if entries.wake_at.is_none_or(|time| timer.due < time) {
             entries.wake_at = Some(timer.due);
             self.earlier.notify_one();
@@ -293,8 +303,9 @@ impl Registry {
         }
         // A time whose timer has gone is kept, or the next lock would wake the task again.
         let first = entries.timers.first_key_value().map(|(timer, _)| timer.due);
-        let kept = entries.wake_at.into_iter().chain(entries.last_due).filter(|time| *time > now);
-        entries.wake_at = kept.chain(first).min();
+        let kept =
+            [entries.last_hand_off, entries.wake_at].into_iter().flatten().find(|time| *time > now);
+        entries.wake_at = first.into_iter().chain(kept).min();
         Due::Later(entries.wake_at)
     }
 }
