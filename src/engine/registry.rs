@@ -27,8 +27,8 @@ const BURST: usize = 256;
 /// Timers stand still while the host is suspended, so the clock is read this often during a lease.
 pub(super) const SUSPEND_CHECK: Duration = Duration::from_millis(500);
 
-/// Longer than most waits in a queue, since a tick wakes every task that has begun to wait since the last.
-pub(super) const TICK: Duration = Duration::from_millis(500);
+/// Longer than most waits in a queue, and a small part of `wait.rs`'s `FAR_OFF`.
+pub(super) const TICK: Duration = Duration::from_millis(300);
 
 /// A lease, as the background knows it. By its own type it would lead back here in a circle, and the
 /// proof that a guard is `Send` would use up the recursion limit of users' crates.
@@ -165,7 +165,7 @@ impl Registry {
 
     fn announce_phase(&self) {
         self.phase_changed.notify_waiters();
-        self.ticker.tick();
+        self.ticker.wake_all();
     }
 
     /// Ends the waits, and then waits until no lease is left.
