@@ -185,7 +185,8 @@ pub(crate) struct RuntimeId {
 pub(crate) struct RuntimeThread {
     pub spawner: Spawner,
     pub thread: JoinHandle<()>,
-    /// Notified whenever the thread wakes, for work that is not worth waking it for.
+    /// Notified when the thread wakes, once in a few milliseconds at most. It is for work that
+    /// is not worth waking it for.
     pub unparked: Arc<Notify>,
 }
 
@@ -197,8 +198,15 @@ pub(crate) fn spawn_thread<F: Future<Output = ()>>(
     let (started, outcome) = std::sync::mpsc::channel();
     let unparked = Arc::new(Notify::new());
     let notify = unparked.clone();
+    let notified = parking_lot::Mutex::new(Instant::now());
     let mut builder = runtime::Builder::new_current_thread();
-    builder.enable_all().on_thread_unpark(move || notify.notify_waiters());
+    builder.enable_all().on_thread_unpark(move || {
+        let mut last = notified.lock();
+        if last.elapsed() >= Duration::from_millis(4) {
+            *last = Instant::now();
+            notify.notify_waiters();
+        }
+    });
     // Built on its thread, because a runtime must not be dropped in async code.
     let run = move || match builder.build() {
         Ok(runtime) => {
