@@ -77,6 +77,14 @@ reply! {
 #[derive(Default)]
 pub(super) struct LastGeneration(AtomicU64);
 
+/// The outcome of a script that can grant.
+pub(super) struct GrantReply<R> {
+    pub reply: R,
+    /// A grant's lease counts from here, and not from before the checks that the script waited for.
+    pub sent: Instant,
+    pub trust: Option<Trust>,
+}
+
 /// How to make one attempt at a renewal.
 pub(super) struct RenewalPlan {
     pub options: CallOptions,
@@ -118,11 +126,13 @@ impl Server {
         mut request: InFlight,
         last: &LastGeneration,
         outlives_client: bool,
-    ) -> Result<(S::Reply, Option<Trust>)> {
+    ) -> Result<GrantReply<S::Reply>> {
         if !self.settings.failover_protection {
             self.prepare_renewal(keys.record()).await?;
             let options = CallOptions { request: Some(request), ..CallOptions::default() };
-            return Ok((self.call_with(keys, script, options).await?, None));
+            let sent = env::now();
+            let reply = self.call_with(keys, script, options).await?;
+            return Ok(GrantReply { reply, sent, trust: None });
         }
         let mut needs_check = false;
         for _ in 0..MOST_ROUNDS {
@@ -152,10 +162,13 @@ impl Server {
             }
             let only_on = Some(generation.links);
             let options = CallOptions { request: Some(request.another()), timeout: None, only_on };
+            let sent = env::now();
             match self.call_with(keys, script, options).await {
                 Err(error) if error.is_unchecked_connection() => needs_check = true,
                 Err(error) => return Err(error),
-                Ok(reply) if reply.is_refusal() => return Ok((reply, None)),
+                Ok(reply) if reply.is_refusal() => {
+                    return Ok(GrantReply { reply, sent, trust: None });
+                }
                 Ok(reply) => {
                     request.may_run = true;
                     let trust =
@@ -165,7 +178,7 @@ impl Server {
                         self.await_replicas(keys).await;
                     }
                     request.answered();
-                    return Ok((reply, Some(trust)));
+                    return Ok(GrantReply { reply, sent, trust: Some(trust) });
                 }
             }
         }

@@ -2,8 +2,8 @@
 
 use std::{future::pending, time::Instant};
 
-use redbaton::ErrorKind;
-use redbaton_testkit::{Direction, Proxy};
+use redbaton::{ErrorKind, Lock};
+use redbaton_testkit::{Direction, Proxy, Server};
 use tokio::time::{sleep, sleep_until};
 
 use crate::common::*;
@@ -137,4 +137,19 @@ async fn a_release_that_went_unanswered_reports_a_loss_to_an_earlier_rival() {
     tokio::time::sleep(SHORT / 10).await;
 
     assert_eq!(failure(old.unlock().await), ErrorKind::Lost);
+}
+
+#[timed_test]
+async fn a_first_lock_loses_none_of_its_lease_to_the_check_of_the_master() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    proxy.delay(Direction::Replies, SHORT / 20);
+    let client = || patient(&proxy.url()).connect_lazy().unwrap();
+    let lease = 10 * SHORT;
+
+    for lock in [Lock::from(client().mutex("x")), client().simple_lock("y").into()] {
+        let asked = Instant::now();
+        let guard = lock.lock().fixed_lease(lease).await.unwrap();
+        assert!(guard.lease_end() > asked + lease - lease / 100 + SHORT / 20);
+    }
 }

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     env,
     redis::{
-        failover::{LastGeneration, RenewalPlan},
+        failover::{GrantReply, LastGeneration, RenewalPlan},
         keys::Keys,
         mailbox::{Mailbox, Recipient},
         native::Ended,
@@ -60,8 +60,7 @@ impl<F: Format> ForeignClaim<F> {
         let value = format.value().unwrap_or_default();
         let acquire = ForeignAcquire { format: F::NAME, mark: self.mark(), lease, value };
         let watch = format.watch(&identity.name);
-        let sent = env::now();
-        let (reply, trust) =
+        let GrantReply { reply, sent, trust } =
             server.call_granting(keys, &acquire, request, &self.generation, false).await?;
         match reply {
             ForeignAcquired::Granted { left } => {

@@ -23,7 +23,7 @@ use crate::{
     env,
     redis::{
         clock::TokenScope,
-        failover::{LastGeneration, RenewalPlan, Renewed},
+        failover::{GrantReply, LastGeneration, RenewalPlan, Renewed},
         inbox::Unwanted,
         keys::Keys,
         mailbox::{Mailbox, News, Recipient},
@@ -120,15 +120,14 @@ impl NativeClaim {
         let Terms { mode, lease, min_hold, .. } = **terms;
         let server = lock.server();
         let keys = lock.keys();
-        let sent = env::now();
         let subscriptions = server.inbox.subscriptions();
-        let stamp = (ask == Ask::Wait).then(|| server.inbox.stamp(sent));
+        let stamp = (ask == Ask::Wait).then(|| server.inbox.stamp(env::now()));
         let info = server.client.info(terms.label.as_deref());
         let seen = self.greatest_token(keys);
         let generation = &self.generation;
         let is_ticket = id.serial == 0;
         let outlives = is_ticket || min_hold.is_some();
-        let (reply, trust) = match lock.predecessor.as_deref() {
+        let GrantReply { reply, sent, trust } = match lock.predecessor.as_deref() {
             None => {
                 let permits = lock.permits;
                 let contended = stamp.is_some()
@@ -145,7 +144,7 @@ impl NativeClaim {
             Some(&Predecessor::Moving(GrantId { id: from, token }, min_hold_kept)) => {
                 let take_over =
                     TakeOver { from, token, id, mode, lease, min_hold, info, min_hold_kept, seen };
-                let (reply, trust) =
+                let GrantReply { reply, sent, trust } =
                     server.call_granting(keys, &take_over, request, generation, outlives).await?;
                 let grant = self.taken_over(keys, sent, reply)?;
                 return Ok(Answer::Granted(Grant { trust, ..grant }));
