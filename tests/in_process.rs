@@ -191,6 +191,25 @@ async fn a_hold_in_its_last_second_does_not_move_to_a_new_master() -> Result<()>
     Ok(())
 }
 
+/// Until it is confirmed, the server keeps it for one waiter timeout from the last heartbeat.
+#[tokio::test(start_paused = true)]
+async fn a_hand_off_is_valid_from_its_heartbeat_and_not_from_its_message() -> Result<()> {
+    let server = Server::new();
+    let waiter = server.client_builder().waiter_timeout(2 * SECOND).connect().await?;
+    waiter.mutex("job").lock().await?.unlock().await?;
+    let first = server.client().mutex("job").lock().await?;
+    let queued = Instant::now();
+
+    let release = async {
+        sleep(SECOND / 4).await;
+        first.unlock().await
+    };
+    let (second, ()) = tokio::try_join!(waiter.mutex("job").lock(), release)?;
+
+    assert!(second.is_held() && second.lease_end() <= (queued + 2 * SECOND).into_std());
+    Ok(())
+}
+
 #[tokio::test(start_paused = true)]
 async fn latency_delays_each_reply() -> Result<()> {
     let server = Server::new();
