@@ -8,7 +8,8 @@
 -- ARGV     then all the arguments of the first operation, and those that differ of each later one
 -- ARGV     last, the eviction policy as lib/policy.lua gives it, or 'ask' to have it read. 'ask-allow' does that too,
 --          and takes 'allkeys' for 'noeviction'
--- Reply    an array with each operation's reply, then the server's time in ms and the policy, if the call read those
+-- Reply    an array with each operation's reply, then the server's time in ms and the policy, if the call read those.
+--          A negative number stands for so many more operations that have the last reply
 --
 -- A call does a limited amount of work beyond its operations' own. A reply that begins with 'unfinished ' says that
 -- some is left on that record.
@@ -83,18 +84,23 @@ local function each(operation, key_count, argument_count, grants)
   end
   local BEFORE_A = 96
   local replies, arguments, differing = {}, { unpack(ARGV, 4, taken) }, { string.byte(ARGV[3], 1, -1) }
+  local count, repeats, last = 0, 0, nil
   for index = 1, #KEYS / key_count do
     for position = 1, index > 1 and #differing or 0 do
       taken = taken + 1
       arguments[differing[position] - BEFORE_A] = ARGV[taken]
     end
+    local reply
     if key_count == 1 then
-      replies[index] = operation(KEYS[index], unpack(arguments))
+      reply = operation(KEYS[index], unpack(arguments))
     elseif key_count == 2 then
-      replies[index] = operation(KEYS[2 * index - 1], KEYS[2 * index], unpack(arguments))
+      reply = operation(KEYS[2 * index - 1], KEYS[2 * index], unpack(arguments))
     else
-      replies[index] = operation(KEYS[3 * index - 2], KEYS[3 * index - 1], KEYS[3 * index], unpack(arguments))
+      reply = operation(KEYS[3 * index - 2], KEYS[3 * index - 1], KEYS[3 * index], unpack(arguments))
     end
+    repeats = reply == last and repeats + 1 or 0
+    count = repeats > 1 and count or count + 1
+    replies[count], last = repeats > 0 and -repeats or reply, reply
   end
   replies[#replies + 1] = millis
   replies[#replies + 1] = reported_policy

@@ -53,13 +53,14 @@ tokio::task_local! {
 
 /// An async fn would keep room for its arguments twice, and be copied into the caller's box. The rarer
 /// steps have boxes of their own, since `malloc` is much slower from 1 KiB up.
-pub(crate) fn acquire(
+pub(crate) fn acquire<'o>(
     locks: LockSet,
-    options: Options,
+    options: &Options,
     mut wait: Wait,
-    owner: Option<&mut OwnedLeases>,
-) -> BoxFuture<'_, Result<Holds>> {
+    owner: Option<&'o mut OwnedLeases>,
+) -> BoxFuture<'o, Result<Holds>> {
     let is_scoped = SCOPED_WORK.try_get().is_ok();
+    let terms = locks.terms(options);
     Box::pin(async move {
         let first = locks.admit()?;
         let is_multi = matches!(locks, LockSet::All(_));
@@ -73,13 +74,11 @@ pub(crate) fn acquire(
         }
         let outcome = {
             let work = pin!(async {
+                let terms = terms.as_deref().map_err(Error::clone)?;
                 let outcome = match &locks {
-                    LockSet::One(lock) => {
-                        let terms = lock.terms(&options)?;
-                        take(lock, &terms, &wait, owned).await.map(Holds::One)
-                    }
+                    LockSet::One(lock) => take(lock, &terms[0], &wait, owned).await.map(Holds::One),
                     LockSet::All(members) => {
-                        Box::pin(take_all(members, &options, wait, owned)).await.map(Holds::All)
+                        Box::pin(take_all(members, terms, wait, owned)).await.map(Holds::All)
                     }
                 };
                 // A server that answers gets the time to hear that the request has given up, so that the

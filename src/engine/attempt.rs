@@ -9,8 +9,8 @@ use crate::{
 };
 
 /// Dropping it releases whatever the server may have of the claim.
-pub(super) struct Attempt {
-    pub(super) background: Arc<Background>,
+pub(super) struct Attempt<'a> {
+    pub(super) background: &'a Arc<Background>,
     pub claim: Arc<dyn Claim>,
     pub doubt: Doubt,
     pub(super) id: EntryId,
@@ -29,15 +29,14 @@ pub(super) enum AttemptStage {
     HandedOver,
 }
 
-impl Attempt {
-    pub fn new(background: &Arc<Background>, claim: Arc<dyn Claim>) -> Result<Self> {
+impl<'a> Attempt<'a> {
+    pub fn new(background: &'a Arc<Background>, claim: Arc<dyn Claim>) -> Result<Self> {
         let id = background.registry.add(&claim)?;
-        let background = background.clone();
         Ok(Self { background, claim, doubt: Doubt::default(), id, stage: AttemptStage::Unplaced })
     }
 }
 
-impl Drop for Attempt {
+impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         if self.stage == AttemptStage::HandedOver || self.background.has_forked() {
             return;
@@ -45,7 +44,7 @@ impl Drop for Attempt {
         let args = ReleaseArgs { in_doubt: self.doubt.is_raised(), ..ReleaseArgs::default() };
         let is_owed = self.stage != AttemptStage::Unplaced || args.in_doubt;
         // Made while the registry has the claim, so that a close finds one or the other.
-        let release = is_owed.then(|| Release::new(&self.background, self.claim.clone(), args));
+        let release = is_owed.then(|| Release::new(self.background, self.claim.clone(), args));
         match (self.background.registry.remove(self.id), release) {
             // The close has released it.
             (Err(_), Some(release)) => release.cancel(),

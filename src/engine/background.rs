@@ -179,7 +179,7 @@ impl Engine {
         let mut work = pin!(work);
         poll_fn(|context| {
             self.check_process()?;
-            let has_runtime = Spawner::current().is_some() && !is_blocked();
+            let has_runtime = env::is_in_runtime() && !is_blocked();
             let _entered = (!has_runtime).then(|| self.spawner().enter());
             work.as_mut().poll(context)
         })

@@ -1,6 +1,7 @@
 //! A hold: one guard's share of a lease.
 
 use std::{
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -258,7 +259,7 @@ impl Hold {
                 Ok(())
             }
             (Departure::Left, Some(release)) => {
-                let released = self.engine.host(Box::pin(release.send())).await;
+                let released = self.engine.host(pin!(release.send())).await;
                 match released.map_err(|error| error.about(&self.identity().name))? {
                     Released::Yes => Ok(()),
                     Released::Absent | Released::Forced => Err(self.lease.error(Loss::Revoked)),

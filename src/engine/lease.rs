@@ -53,7 +53,7 @@ pub(super) struct Changed<T> {
     pub release: Option<Release>,
 }
 
-impl Attempt {
+impl Attempt<'_> {
     /// Turns a granted attempt into a lease with one hold.
     pub fn into_hold(
         mut self,
@@ -86,10 +86,10 @@ impl Attempt {
         });
         self.background.registry.promote(self.id, lease.clone(), timer)?;
         self.stage = AttemptStage::HandedOver;
-        let hold = Hold::new(lock.engine.clone(), lease.clone(), id, terms.mode, 0);
+        let hold = Hold::new(lock.engine.clone(), lease, id, terms.mode, 0);
         // Last, since a suspicion that came with the grant has the lease checked at once.
-        self.claim.watch(Arc::downgrade(&lease) as _);
-        tracing::debug!(name = ?lease.identity().name, token = ?grant.token, "granted");
+        self.claim.watch(Arc::downgrade(&hold.lease) as _);
+        tracing::debug!(name = ?hold.identity().name, token = ?grant.token, "granted");
         Ok(hold)
     }
 }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     store::Ask,
-    values::{ErrorKind, Mode, Options, Renewal, Result, Terms},
+    values::{ErrorKind, Mode, Renewal, Result, Terms},
 };
 
 /// How many members are tried at once after a wait. It doubles while they are free, so the tries
@@ -50,13 +50,12 @@ struct Want<'a> {
 
 pub(super) async fn take_all(
     members: &[NamedLock],
-    options: &Options,
+    terms: &[Arc<Terms>],
     mut wait: Wait,
     owner: Option<&OwnedLeases>,
 ) -> Result<Box<[Hold]>> {
     let mut wants = Vec::with_capacity(members.len());
-    for member in members {
-        let terms = member.terms(options)?;
+    for (member, terms) in members.iter().zip(terms.iter().cloned()) {
         let meanwhile = Terms {
             renewal: Renewal::Automatic,
             max_hold: None,

@@ -3,6 +3,7 @@
 use std::{slice, sync::Arc};
 
 use futures::future::BoxFuture;
+use smallvec::SmallVec;
 
 use super::{
     background::{Background, Engine},
@@ -62,10 +63,14 @@ impl NamedLock {
 
     /// Checks a request's options before any I/O.
     pub fn terms(&self, options: &Options) -> Result<Arc<Terms>> {
-        let terms = options.terms(self.mode, self.background().settings.lease)?;
+        let Background { usual_terms, settings, .. } = &**self.background();
+        let terms = if self.mode == Mode::Exclusive && options.sets_no_terms() {
+            usual_terms.clone()
+        } else {
+            options.terms(self.mode, settings.lease)?.into()
+        };
         self.store.check(&terms)?;
-        let usual = &self.background().usual_terms;
-        Ok(if terms == **usual { usual.clone() } else { terms.into() })
+        Ok(terms)
     }
 }
 
@@ -74,6 +79,14 @@ impl LockSet {
         match self {
             Self::One(lock) => slice::from_ref(lock),
             Self::All(members) => members,
+        }
+    }
+
+    /// Those of each lock.
+    pub(super) fn terms(&self, options: &Options) -> Result<SmallVec<[Arc<Terms>; 1]>> {
+        match self {
+            Self::One(lock) => Ok([lock.terms(options)?].into()),
+            Self::All(members) => members.iter().map(|member| member.terms(options)).collect(),
         }
     }
 

@@ -5,11 +5,16 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    pin::Pin,
     sync::Arc,
-    time::Duration,
+    task::{Context, Poll, ready},
+    time::{Duration, Instant},
 };
 
-use futures::future::{BoxFuture, join_all};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 use parking_lot::Mutex;
 use redis::Value;
 use tokio::sync::oneshot;
@@ -41,14 +46,14 @@ pub(super) struct Operation {
     pub args: Args,
     /// How long to wait for the reply, from when it is sent.
     pub timeout: Duration,
-    pub replicas: Option<Replicas>,
     pub only_on: Option<CheckedLinks>,
     /// Given if the operation can grant.
     pub request: Option<InFlight>,
 }
 
 pub(super) struct RawReply {
-    pub value: Value,
+    /// Most operations of a batch have the same.
+    pub value: Arc<Value>,
     /// How many replicas have the result, when the operation asked.
     pub acknowledged: u32,
     /// Whether the script left work on the record for further calls.
@@ -80,6 +85,7 @@ pub(super) struct Batcher {
     /// The arguments that open every call.
     header: [String; 2],
     eviction: Arc<Eviction>,
+    replicas: Option<Replicas>,
     backlogs: Mutex<BTreeMap<&'static str, Backlog>>,
     _alive: oneshot::Sender<()>,
 }
@@ -103,14 +109,18 @@ impl Drop for DirectCall {
     }
 }
 
-impl Sending {
-    pub async fn reply(self) -> Sent {
-        match self {
-            Self::Direct(call) => call.await,
-            Self::Batched(reply) => reply.await.unwrap_or_else(|_| {
-                let error = Error::new(ErrorKind::Unavailable, "the runtime is shutting down");
-                Err(Fault { error, delivery: Delivery::Unknown })
-            }),
+impl Future for Sending {
+    type Output = Sent;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Sent> {
+        match &mut *self {
+            Self::Direct(call) => call.poll_unpin(context),
+            Self::Batched(reply) => {
+                Poll::Ready(ready!(reply.poll_unpin(context)).unwrap_or_else(|_| {
+                    let error = Error::new(ErrorKind::Unavailable, "the runtime is shutting down");
+                    Err(Fault { error, delivery: Delivery::Unknown })
+                }))
+            }
         }
     }
 }
@@ -121,12 +131,14 @@ impl Batcher {
         transport: Transport,
         eviction: &Arc<Eviction>,
         settings: &Settings,
+        replicas: Option<Replicas>,
         alive: oneshot::Sender<()>,
     ) -> Self {
         Self {
             transport,
             header: [settings.retention, settings.waiter_timeout].map(|it| millis(it).to_string()),
             eviction: eviction.clone(),
+            replicas,
             backlogs: Mutex::default(),
             _alive: alive,
         }
@@ -138,7 +150,7 @@ impl Batcher {
             return self.direct(operation, None);
         }
         let procedure = operation.procedure.name;
-        let most_senders = if operation.replicas.is_some() { REPLICATED_SENDERS } else { SENDERS };
+        let most_senders = self.replicas_for(&operation).map_or(SENDERS, |_| REPLICATED_SENDERS);
         let mut backlogs = self.backlogs.lock();
         let backlog = backlogs.entry(procedure).or_default();
         if !backlog.direct && backlog.senders == 0 {
@@ -157,12 +169,16 @@ impl Batcher {
         Sending::Batched(reply)
     }
 
+    fn replicas_for(&self, operation: &Operation) -> Option<Replicas> {
+        self.replicas.filter(|_| operation.procedure.is_replicated)
+    }
+
     fn direct(self: Arc<Self>, mut operation: Operation, call: Option<DirectCall>) -> Sending {
         Sending::Direct(Box::pin(async move {
             let _call = call;
             operation.mark_sent();
             let outcome = self.send_one(&operation).await;
-            operation.conclude(outcome)
+            conclude(operation.request, outcome)
         }))
     }
 
@@ -196,28 +212,20 @@ impl Batcher {
         let mut abandoned = Vec::new();
         let mut backlogs = self.backlogs.lock();
         let backlog = backlogs.entry(procedure).or_default();
-        let mut batch = Vec::with_capacity(backlog.pending.len().min(BATCH));
-        // A batch is refused or sent as one, so its operations must agree on the connections.
-        let only_on = |pending: &QueuedOperation| pending.operation.only_on;
-        while batch.len() < BATCH
-            && batch
-                .first()
-                .is_none_or(|first| backlog.pending.front().map(only_on) == Some(only_on(first)))
-            && let Some(mut pending) = backlog.pending.pop_front()
-        {
-            if pending.caller.is_closed() {
-                abandoned.push(pending);
-            } else {
-                pending.operation.mark_sent();
-                batch.push(pending);
+        while let Some(first) = backlog.pending.front() {
+            // A batch is refused or sent as one, so its operations must agree on the connections.
+            let agrees = |it: &&QueuedOperation| it.operation.only_on == first.operation.only_on;
+            let count = backlog.pending.iter().take(BATCH).take_while(agrees).count();
+            let mut batch: Vec<_> = backlog.pending.drain(..count).collect();
+            abandoned.extend(batch.extract_if(.., |pending| pending.caller.is_closed()));
+            if !batch.is_empty() {
+                batch.iter_mut().for_each(|pending| pending.operation.mark_sent());
+                return Some(batch);
             }
         }
-        if batch.is_empty() {
-            backlog.senders -= 1;
-            backlog.pending.shrink_to(BATCH);
-            return None;
-        }
-        Some(batch)
+        backlog.senders -= 1;
+        backlog.pending.shrink_to(BATCH);
+        None
     }
 
     /// Spares the operations behind a failed call from timing out one batch at a time.
@@ -247,11 +255,12 @@ impl Batcher {
         let Some((first, others)) = operations.split_first() else { return Ok(Vec::new()) };
         let mut keys = Vec::with_capacity(2 * operations.len());
         // Most arguments are the same all through a batch, and each costs the server time to read.
-        let differs = |index: &usize| {
-            let usual = first.args.get(*index);
-            others.iter().any(|other| other.args.get(*index) != usual)
-        };
-        let differing: Vec<_> = (0..first.args.count()).filter(differs).collect();
+        let mut differs = 0_u32;
+        for (previous, next) in operations.iter().zip(others) {
+            previous.args.differences(&next.args).for_each(|index| differs |= 1 << index);
+        }
+        let differing: Vec<_> =
+            (0..first.args.count()).filter(|index| differs & 1 << index != 0).collect();
         let mut letters: Vec<_> = differing.iter().map(|index| b'a' + *index as u8).collect();
         let mut args = Vec::with_capacity(16 + letters.len() * operations.len());
         if self.transport.topology.target.is_cluster() {
@@ -264,7 +273,7 @@ impl Batcher {
             args.extend(differing.iter().map(|index| operation.args.get(*index)));
         }
         let mut timeout = first.timeout;
-        let mut replicas = None;
+        let replicas = self.replicas_for(first);
         let jobs = operations.iter().take_while(|_| first.procedure.declares == Declares::JobKeys);
         let marks: Vec<_> = jobs.map(|job| job.keys.suffixed(ONCE)).collect();
         for (index, operation) in operations.iter().enumerate() {
@@ -274,7 +283,6 @@ impl Batcher {
             }
             keys.extend(marks.get(index).map(|mark| mark.record().as_bytes()));
             timeout = timeout.min(operation.timeout);
-            replicas = replicas.or(operation.replicas);
         }
         let sent = env::now();
         args.push(self.eviction.argument(keys[0], sent));
@@ -291,21 +299,50 @@ impl Batcher {
         let Response { reply: value, acknowledged, .. } = response?;
         let Value::Array(mut values) = value else { return Err(bad_reply(&value)) };
         self.eviction.take_report(keys[0], sent, &mut values);
-        let mut clock = match values.get(operations.len()..) {
-            Some([]) => None,
-            Some(&[Value::Int(millis)]) => {
-                let time = Duration::from_millis(millis.unsigned_abs());
-                Some(Box::new(ClockReading { time, sent, received: env::now() }))
-            }
-            _ => return Err(bad_reply(&Value::Array(values))),
-        };
-        values.truncate(operations.len());
-        let reply = |mut value| {
-            let is_unfinished = strip_unfinished(&mut value);
-            RawReply { value, acknowledged, is_unfinished, clock: clock.take(), request: None }
-        };
-        Ok(values.into_iter().map(reply).collect())
+        read_replies(values, operations.len(), acknowledged, sent)
     }
+}
+
+/// Gives one reply for each of `count` operations, from a call's array as `lua/lib/call.lua` describes it.
+fn read_replies(
+    values: Vec<Value>,
+    count: usize,
+    acknowledged: u32,
+    sent: Instant,
+) -> Result<Vec<RawReply>, Fault> {
+    let reply = |value, is_unfinished| RawReply {
+        value,
+        acknowledged,
+        is_unfinished,
+        clock: None,
+        request: None,
+    };
+    let mut replies: Vec<RawReply> = Vec::with_capacity(count);
+    for mut value in values {
+        let missing = count - replies.len();
+        match (&value, replies.last_mut()) {
+            (&Value::Int(millis @ 0..), Some(last)) if missing == 0 => {
+                let time = Duration::from_millis(millis.unsigned_abs());
+                last.clock = Some(Box::new(ClockReading { time, sent, received: env::now() }));
+            }
+            (&Value::Int(repeats @ ..0), Some(last))
+                if repeats.unsigned_abs() <= missing as u64 =>
+            {
+                let RawReply { ref value, is_unfinished, .. } = *last;
+                let value = value.clone();
+                replies.extend((repeats..0).map(|_| reply(value.clone(), is_unfinished)));
+            }
+            _ if missing == 0 => return Err(bad_reply(&value)),
+            _ => {
+                let is_unfinished = strip_unfinished(&mut value);
+                replies.push(reply(value.into(), is_unfinished));
+            }
+        }
+    }
+    if replies.len() < count {
+        return Err(bad_reply(&Value::Nil));
+    }
+    Ok(replies)
 }
 
 impl Operation {
@@ -314,21 +351,22 @@ impl Operation {
             request.may_run = true;
         }
     }
+}
 
-    fn conclude(self, outcome: Sent) -> Sent {
-        if let Err(Fault { delivery: Delivery::NotRun, .. }) = outcome {
-            if let Some(request) = self.request {
-                request.answered();
-            }
-            return outcome;
+fn conclude(request: Option<InFlight>, outcome: Sent) -> Sent {
+    if let Err(Fault { delivery: Delivery::NotRun, .. }) = outcome {
+        if let Some(request) = request {
+            request.answered();
         }
-        outcome.map(|reply| RawReply { request: self.request, ..reply })
+        return outcome;
     }
+    outcome.map(|reply| RawReply { request, ..reply })
 }
 
 impl QueuedOperation {
+    #[inline]
     fn finish(self, outcome: Sent) {
-        let _ = self.caller.send(self.operation.conclude(outcome));
+        let _ = self.caller.send(conclude(self.operation.request, outcome));
     }
 }
 

@@ -51,12 +51,12 @@ pub(super) struct CallOptions {
 
 impl Server {
     /// Makes one attempt at a script.
-    pub async fn call<S: ScriptCall>(
+    pub fn call<S: ScriptCall>(
         self: &Arc<Self>,
         keys: &Keys,
         script: &S,
-    ) -> Result<S::Reply> {
-        self.call_with(keys, script, CallOptions::default()).await
+    ) -> impl Future<Output = Result<S::Reply>> {
+        self.call_with(keys, script, CallOptions::default())
     }
 
     pub(super) async fn call_with<S: ScriptCall>(
@@ -68,7 +68,7 @@ impl Server {
         let mut may_repeat = true;
         loop {
             let sending = self.batcher()?.start(self.operation(keys, script, &options));
-            let raw = sending.reply().await?;
+            let raw = sending.await?;
             if let Some(reading) = &raw.clock {
                 self.with_clock(keys, |clock| clock.observe(&self.target, **reading));
             }
@@ -105,7 +105,6 @@ impl Server {
             keys: keys.clone(),
             args: script.args(),
             timeout: options.timeout.unwrap_or(self.settings.response_timeout),
-            replicas: self.replicas.filter(|_| S::procedure().is_replicated),
             only_on: options.only_on,
             request: options.request.as_ref().map(InFlight::another),
         }
@@ -114,7 +113,7 @@ impl Server {
     /// A request stays in doubt if its reply cannot be read or relied on. Whatever it may have been
     /// granted is then released.
     fn interpret<S: ScriptCall>(&self, keys: &Keys, raw: RawReply) -> Result<S::Reply> {
-        let outcome = match &raw.value {
+        let outcome = match &*raw.value {
             Value::BulkString(line) if line == b"conflict" => Err(conflict(keys.record(), "")),
             Value::BulkString(line) if line == b"evictable" => Err(evictable()),
             value => {
@@ -150,7 +149,7 @@ impl Server {
     /// For a script that meets no conflict and leaves nothing unfinished.
     async fn ask<S: ScriptCall>(self: &Arc<Self>, keys: &Keys, script: &S) -> Result<S::Reply> {
         let operation = self.operation(keys, script, &CallOptions::default());
-        S::Reply::from_reply(&self.batcher()?.start(operation).reply().await?.value)
+        S::Reply::from_reply(&self.batcher()?.start(operation).await?.value)
     }
 
     /// Goes on with unfinished work in the background. The result is cancelled when none is left.
@@ -168,7 +167,7 @@ impl Server {
             let sending = server.batcher().map(|batcher| batcher.start(operation));
             async move {
                 let Ok(sending) = sending else { return false };
-                sending.reply().await.is_ok_and(|reply| reply.is_unfinished)
+                sending.await.is_ok_and(|reply| reply.is_unfinished)
             }
         })
     }

@@ -17,6 +17,7 @@
 //! - **A claim whose grant was not accepted is never used again.** That grant may be on record.
 
 use std::{
+    borrow::Cow,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -94,7 +95,7 @@ pub(super) struct RenewalPlan {
 }
 
 impl Server {
-    fn master(self: &Arc<Self>, keys: &Keys) -> Result<Arc<Master>> {
+    fn master(self: &Arc<Self>, keys: &Keys) -> Result<Cow<'_, Arc<Master>>> {
         let mut shard = None;
         if self.target.is_cluster() {
             let known = self.batcher()?.transport.shard(keys.record().as_bytes());
@@ -126,6 +127,7 @@ impl Server {
         mut request: InFlight,
         last: &LastGeneration,
         outlives_client: bool,
+        mut now: Instant,
     ) -> Result<GrantReply<S::Reply>> {
         if !self.settings.failover_protection {
             self.prepare_renewal(keys.record()).await?;
@@ -137,18 +139,23 @@ impl Server {
         let mut needs_check = false;
         for _ in 0..MOST_ROUNDS {
             let master = self.master(keys).ok();
-            let now = env::now();
+            let mut sent = now;
             let known = master.as_ref().and_then(|master| master.for_lock(now));
             // A fresh check has come by the connection that renews.
             if !known.as_ref().is_some_and(|known| known.is_fresh_at(now)) {
                 Box::pin(self.prepare_renewal(keys.record())).await?;
+                sent = env::now();
             }
             let master = master.map_or_else(|| self.master(keys), Ok)?;
             let is_usable = |known: &Generation| known.pause.is_none_or(|end| now < end.at);
             let suffices = |it: &Generation| !needs_check && is_usable(it) && it.is_fresh_at(now);
             let generation = match known.filter(|known| is_usable(known)) {
                 Some(known) if !needs_check => known,
-                _ => Box::pin(master.check_until(suffices)).await?,
+                _ => {
+                    let checked = Box::pin(master.check_until(suffices)).await?;
+                    sent = env::now();
+                    checked
+                }
             };
             if last.0.swap(generation.serial, SeqCst) != generation.serial
                 && request.follows_doubt()
@@ -162,9 +169,11 @@ impl Server {
             }
             let only_on = Some(generation.links);
             let options = CallOptions { request: Some(request.another()), timeout: None, only_on };
-            let sent = env::now();
             match self.call_with(keys, script, options).await {
-                Err(error) if error.is_unchecked_connection() => needs_check = true,
+                Err(error) if error.is_unchecked_connection() => {
+                    needs_check = true;
+                    now = env::now();
+                }
                 Err(error) => return Err(error),
                 Ok(reply) if reply.is_refusal() => {
                     return Ok(GrantReply { reply, sent, trust: None });

@@ -1,6 +1,7 @@
 //! What a client knows of one shard's master, and when it checks again.
 
 use std::{
+    borrow::Cow,
     collections::HashMap,
     mem,
     pin::pin,
@@ -110,11 +111,12 @@ impl Masters {
         &self,
         shard: Option<ShardAddress>,
         start: impl FnOnce(ShardAddress) -> Arc<Master>,
-    ) -> Arc<Master> {
+    ) -> Cow<'_, Arc<Master>> {
         let Some(shard) = shard else {
-            return self.only.get_or_init(|| start(ShardAddress::WHOLE)).clone();
+            return Cow::Borrowed(self.only.get_or_init(|| start(ShardAddress::WHOLE)));
         };
-        self.by_shard.lock().entry(shard).or_insert_with_key(|shard| start(shard.clone())).clone()
+        let mut by_shard = self.by_shard.lock();
+        Cow::Owned(by_shard.entry(shard).or_insert_with_key(|shard| start(shard.clone())).clone())
     }
 }
 

@@ -113,7 +113,7 @@ fields! {
     u64 => |words| words.parse(),
     i64 => |words| words.parse(),
     String => |words| words.parse(),
-    Token => |words| words.parse(),
+    Token => |words| Token::checked(words.parse()?).ok_or_else(|| words.unexpected()),
     Duration => |words| words.millis(),
     Mode => |words| words.mode(),
     Origin => |words| words.origin(),

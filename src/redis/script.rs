@@ -15,8 +15,8 @@ use crate::{
     values::{ClaimId, Mode, Token},
 };
 
-/// Room for those of a usual acquire.
-const CAPACITY: usize = 160;
+/// Room for those of a usual acquire, in the largest block that `malloc` frees without a lock.
+const CAPACITY: usize = 120;
 /// As many as any script takes that is called often.
 const MOST: usize = 10;
 
@@ -76,7 +76,10 @@ macro_rules! script {
             }
 
             fn args(&self) -> $crate::redis::script::Args {
-                $crate::redis::script::Args::of(&[$(&self.$field),*])
+                #[allow(unused_mut)]
+                let mut args = $crate::redis::script::Args::default();
+                $(args.push(&self.$field);)*
+                args
             }
         }
     };
@@ -176,20 +179,33 @@ pub(crate) struct Args {
     ends: SmallVec<[u32; MOST]>,
 }
 
+impl Default for Args {
+    fn default() -> Self {
+        Self { text: String::with_capacity(CAPACITY), ends: SmallVec::new() }
+    }
+}
+
 impl Args {
-    pub fn of(values: &[&dyn Arg]) -> Self {
-        let mut args = Self { text: String::with_capacity(CAPACITY), ends: SmallVec::new() };
-        for value in values {
-            value.write(&mut args.text);
-            args.ends.push(u32::try_from(args.text.len()).unwrap_or(u32::MAX));
-        }
-        args
+    pub fn push(&mut self, value: &impl Arg) {
+        value.write(&mut self.text);
+        self.ends.push(u32::try_from(self.text.len()).unwrap_or(u32::MAX));
+    }
+
+    /// The positions at which `other`, of the same script, has another value.
+    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = usize> + 'a {
+        // Neighbours in a batch mostly differ only in their ids, which come first.
+        let second = self.ends.first().map_or(0, |end| *end as usize);
+        let is_rest_alike =
+            self.ends == other.ends && self.text.get(second..) == other.text.get(second..);
+        let count = if is_rest_alike { 1 } else { self.count() };
+        (0..count).filter(|index| self.get(*index) != other.get(*index))
     }
 
     pub fn count(&self) -> usize {
         self.ends.len()
     }
 
+    #[inline]
     pub fn get(&self, index: usize) -> &[u8] {
         let end = |index: usize| self.ends.get(index).map_or(0, |end| *end as usize);
         let start = index.checked_sub(1).map_or(0, end);

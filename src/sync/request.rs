@@ -164,7 +164,7 @@ impl<T> Future for Request<'_, T> {
         let outcome = ready!(self.future.poll(context, |RequestPlan { locks, options, owner }| {
             let wait = Wait::new(options.timeout);
             match locks {
-                Ok(locks) => acquire(locks, options, wait, owner.map(|owner| &mut owner.0)),
+                Ok(locks) => acquire(locks, &options, wait, owner.map(|owner| &mut owner.0)),
                 Err(error) => async { Err(error) }.boxed(),
             }
         }));

@@ -20,13 +20,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// assert_eq!(Error::from(ErrorKind::Busy).kind(), ErrorKind::Busy);
 /// ```
 #[derive(Clone, Debug, derive_more::Display, Fieldwork)]
-#[display("{message}")]
+#[display("{}", details.message)]
 #[fieldwork(opt_in, get(doc_template = "{}"))]
 pub struct Error {
     /// The class of this error.
     #[field(get(copy))]
     kind: ErrorKind,
-    message: Arc<str>,
     cause: Cause,
     /// Behind a pointer, which keeps every `Result` small.
     #[field(delegate, skip)]
@@ -36,6 +35,7 @@ pub struct Error {
 #[derive(Clone, Debug, Default, Fieldwork)]
 #[fieldwork(opt_in, delegatable, get(doc_template = "{}"), with(vis = "pub(crate)"))]
 struct Details {
+    message: Arc<str>,
     /// The name of the synchronizer that the call was about. For a multi-lock it is the member that
     /// failed. It is `None` for a call on the client itself, and can be for bad input.
     #[field(get)]
@@ -167,7 +167,11 @@ impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
         let is_outage = matches!(kind, ErrorKind::Unavailable | ErrorKind::NoQuorum);
         let cause = if is_outage { Cause::Unreachable } else { Cause::Final };
-        Self { kind, message: message.into(), cause, details: Box::default() }
+        Self {
+            kind,
+            cause,
+            details: Box::new(Details { message: message.into(), ..Details::default() }),
+        }
     }
 
     fn with(mut self, set: impl FnOnce(&mut Details)) -> Self {
@@ -192,7 +196,8 @@ impl Error {
 
     /// Another kind and message for the same details.
     pub(crate) fn restated(self, kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
-        Self { details: self.details, ..Self::new(kind, message) }
+        Self::new(kind, message)
+            .with(|new| *new = Details { message: new.message.clone(), ..*self.details })
     }
 
     /// Marks a server's answer as one that will pass, whatever its kind.

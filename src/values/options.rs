@@ -192,6 +192,20 @@ pub(crate) enum Renewal {
 }
 
 impl Options {
+    pub fn sets_no_terms(&self) -> bool {
+        matches!(
+            self,
+            Self {
+                timeout: _,
+                lease: None,
+                fixed_lease: None,
+                max_hold: None,
+                min_hold: None,
+                label: None
+            }
+        )
+    }
+
     pub fn terms(&self, mode: Mode, default_lease: Duration) -> Result<Terms> {
         let (what, lease, renewal) = match (self.lease, self.fixed_lease) {
             (Some(_), Some(_)) => return Err(Error::invalid("set lease or fixed_lease, not both")),

@@ -43,6 +43,10 @@ impl Token {
         Self(number)
     }
 
+    pub(crate) fn checked(number: u64) -> Option<Self> {
+        (number < Self::LIMIT).then_some(Self(number))
+    }
+
     /// The token of the `turn`-th local hand-off of this grant.
     pub(crate) fn plus(self, turn: u32) -> Self {
         Self(self.0 + u64::from(turn))
@@ -53,12 +57,9 @@ impl FromStr for Token {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.trim().parse() {
-            Ok(number) if number < Self::LIMIT => Ok(Self(number)),
-            _ => Err(Error::invalid(format!(
-                "{text:?} is not a token: expected a whole number below 2^53"
-            ))),
-        }
+        text.trim().parse().ok().and_then(Self::checked).ok_or_else(|| {
+            Error::invalid(format!("{text:?} is not a token: expected a whole number below 2^53"))
+        })
     }
 }
 

@@ -60,8 +60,9 @@ impl<F: Format> ForeignClaim<F> {
         let value = format.value().unwrap_or_default();
         let acquire = ForeignAcquire { format: F::NAME, mark: self.mark(), lease, value };
         let watch = format.watch(&identity.name);
-        let GrantReply { reply, sent, trust } =
-            server.call_granting(keys, &acquire, request, &self.generation, false).await?;
+        let GrantReply { reply, sent, trust } = server
+            .call_granting(keys, &acquire, request, &self.generation, false, env::now())
+            .await?;
         match reply {
             ForeignAcquired::Granted { left } => {
                 let valid_until = valid_until(sent, left.min(lease));

@@ -121,7 +121,8 @@ impl NativeClaim {
         let server = lock.server();
         let keys = lock.keys();
         let subscriptions = server.inbox.subscriptions();
-        let stamp = (ask == Ask::Wait).then(|| server.inbox.stamp(env::now()));
+        let now = env::now();
+        let stamp = (ask == Ask::Wait).then(|| server.inbox.stamp(now));
         let info = server.client.info(terms.label.as_deref());
         let seen = self.greatest_token(keys);
         let generation = &self.generation;
@@ -135,17 +136,18 @@ impl NativeClaim {
                     && lock.native.heartbeats.is_running(keys);
                 let acquire =
                     Acquire { id, mode, lease, min_hold, permits, stamp, info, seen, contended };
-                server.call_granting(keys, &acquire, request, generation, outlives).await?
+                server.call_granting(keys, &acquire, request, generation, outlives, now).await?
             }
             Some(&Predecessor::Read(GrantId { id: from, token })) => {
                 let upgrade = Upgrade { from, token, id, lease, min_hold, stamp, info, seen };
-                server.call_granting(keys, &upgrade, request, generation, outlives).await?
+                server.call_granting(keys, &upgrade, request, generation, outlives, now).await?
             }
             Some(&Predecessor::Moving(GrantId { id: from, token }, min_hold_kept)) => {
                 let take_over =
                     TakeOver { from, token, id, mode, lease, min_hold, info, min_hold_kept, seen };
-                let GrantReply { reply, sent, trust } =
-                    server.call_granting(keys, &take_over, request, generation, outlives).await?;
+                let GrantReply { reply, sent, trust } = server
+                    .call_granting(keys, &take_over, request, generation, outlives, now)
+                    .await?;
                 let grant = self.taken_over(keys, sent, reply)?;
                 return Ok(Answer::Granted(Grant { trust, ..grant }));
             }

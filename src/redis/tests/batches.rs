@@ -67,6 +67,18 @@ fn abbreviated(batch: &[Operation]) -> Vec<String> {
     call.iter().map(|word| String::from_utf8_lossy(word).into()).collect()
 }
 
+/// Writes out the replies that a negative number stands for.
+fn unfolded(values: Vec<String>) -> Vec<String> {
+    let mut replies: Vec<String> = Vec::new();
+    for value in values {
+        match value.strip_prefix('-').map(|count| count.parse().unwrap()) {
+            Some(count) => replies.extend(vec![replies.last().unwrap().clone(); count]),
+            None => replies.push(value),
+        }
+    }
+    replies
+}
+
 /// The records, and the rig's note of when each key expires.
 fn hashes(connection: &mut Connection) -> Vec<Option<BTreeMap<String, String>>> {
     let keys = (0..4).map(|name| format!("app:{{{name}}}")).chain(["expiries".into()]);
@@ -91,7 +103,7 @@ fn compare(subject: &Subject, operation: impl Strategy<Value = Operation>) {
                 call.arg(&["90000", "50000"]).arg((subject.encode)(part));
                 call.arg(START + 300_000 * round);
                 let (values, _messages): (Vec<String>, Value) = call.invoke(connection).unwrap();
-                replies.extend(values.into_iter().skip(subject.skipped).take(part.len()));
+                replies.extend(unfolded(values).into_iter().skip(subject.skipped).take(part.len()));
             }
         }
         if subject.reads_ttls {
