@@ -1,8 +1,9 @@
 //! Local hand-off: the tasks of one client queue here, and only the first competes on the server.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     hash::BuildHasher,
+    iter,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -63,12 +64,16 @@ pub(super) struct LocalQueue {
 
 #[derive(Default)]
 struct Waiters {
-    tasks: BTreeMap<u64, QueuedTask>,
+    /// In the order of their numbers. Those that have left stay until they are half of all.
+    tasks: VecDeque<QueuedTask>,
+    count: usize,
     last: u64,
 }
 
 struct QueuedTask {
-    sender: oneshot::Sender<Handoff>,
+    number: u64,
+    /// `None` once it has left.
+    sender: Option<oneshot::Sender<Handoff>>,
     since: Instant,
 }
 
@@ -159,12 +164,12 @@ impl LocalQueues {
         let mut counts = BTreeMap::new();
         for queue in &queues.contended {
             let waiters = queue.waiters.lock();
-            let Some(tasks) = waiters.as_ref().map(|waiters| &waiters.tasks) else { continue };
-            let Some((_, first)) = tasks.first_key_value() else { continue };
+            let Some(Waiters { tasks, count, .. }) = waiters.as_deref() else { continue };
+            let Some(first) = tasks.iter().find(|task| task.sender.is_some()) else { continue };
             let none =
                 || LocalWaiters { store: queue.store.clone(), count: 0, longest: Duration::ZERO };
             let total = counts.entry(queue.store.identity().clone()).or_insert_with(none);
-            total.count += tasks.len();
+            total.count += count;
             total.longest = total.longest.max(env::awake_now() - first.since);
         }
         queues.is_reporting = !may_stop || !queues.contended.is_empty();
@@ -176,8 +181,26 @@ impl Waiters {
     /// Gives the waiter's number, from 1.
     fn push(&mut self, sender: oneshot::Sender<Handoff>) -> u64 {
         self.last += 1;
-        self.tasks.insert(self.last, QueuedTask { sender, since: env::awake_now() });
+        self.count += 1;
+        let since = env::awake_now();
+        self.tasks.push_back(QueuedTask { number: self.last, sender: Some(sender), since });
         self.last
+    }
+
+    fn pop(&mut self) -> Option<oneshot::Sender<Handoff>> {
+        let sender = iter::from_fn(|| self.tasks.pop_front()).find_map(|task| task.sender)?;
+        self.count -= 1;
+        Some(sender)
+    }
+
+    fn remove(&mut self, number: u64) -> Option<oneshot::Sender<Handoff>> {
+        let index = self.tasks.binary_search_by_key(&number, |task| task.number).ok()?;
+        let sender = self.tasks[index].sender.take()?;
+        self.count -= 1;
+        if self.count < self.tasks.len() / 2 {
+            self.tasks.retain(|task| task.sender.is_some());
+        }
+        Some(sender)
     }
 }
 
@@ -208,7 +231,7 @@ impl LocalTurn {
 
     /// Takes the next task out of the queue.
     pub fn next(&self) -> Option<oneshot::Sender<Handoff>> {
-        self.queue.waiters.lock().as_mut()?.tasks.pop_first().map(|(_, task)| task.sender)
+        self.queue.waiters.lock().as_mut()?.pop()
     }
 
     /// Ends the wait of every task behind, which would otherwise each sit out the outage in turn.
@@ -243,6 +266,6 @@ impl Drop for LocalWaiter {
     fn drop(&mut self) {
         let Some(number) = self.number else { return };
         // Dropping the sender wakes its task, which must not happen under the mutex.
-        let _sender = self.queue.waiters.lock().as_mut().and_then(|all| all.tasks.remove(&number));
+        let _sender = self.queue.waiters.lock().as_mut().and_then(|all| all.remove(number));
     }
 }
