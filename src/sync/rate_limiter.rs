@@ -272,8 +272,7 @@ impl RateLimiter {
             let waiter =
                 PermitWaiter { count, wait, forecast: forecast.clone(), outcome, has_place: false };
             self.queues.join(&self.record, self.limit, waiter);
-            let age =
-                async { granted.await.unwrap_or(Err(ErrorKind::Closed.into())).map(env::since) };
+            let age = async { granted.await.map_err(|_| ErrorKind::Closed)?.map(env::since) };
             match engine.await_reply(identity, wait, &forecast.server, age).await {
                 Ok(age) if age <= lateness => return Ok(()),
                 // Going now could crowd later permits. It allows more each time, so that a task which is
