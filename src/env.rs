@@ -1,10 +1,11 @@
 //! The library's only source of time, randomness, ids and tasks. `clippy.toml` keeps it so.
 //!
 //! Time is tokio's, which a test may pause, plus the time for which the host was suspended. So an
-//! `Instant` from here goes through [`to_monotonic`] before a user or a timer gets it.
+//! [`Instant`] goes through [`to_monotonic`] before a user or a timer gets it.
 
 #![allow(clippy::disallowed_methods)]
 
+mod instant;
 pub(crate) mod suspend;
 #[cfg(test)]
 #[path = "env/tests/switching.rs"]
@@ -17,7 +18,7 @@ use std::{
     io,
     sync::Arc,
     thread::JoinHandle,
-    time::{Duration, Instant, SystemTime},
+    time::{self, Duration, SystemTime},
 };
 
 use futures::FutureExt;
@@ -30,7 +31,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-pub(crate) use self::ticker::Ticker;
+pub(crate) use self::{instant::Instant, ticker::Ticker};
 
 /// The engine's mutex. In tests it is where a model checker switches threads.
 #[cfg(test)]
@@ -39,11 +40,7 @@ pub(crate) type Mutex<T> = switching::Mutex<T>;
 pub(crate) type Mutex<T> = parking_lot::Mutex<T>;
 
 pub(crate) fn now() -> Instant {
-    let monotonic = tokio::time::Instant::now().into_std();
-    match suspend::suspended() {
-        Duration::ZERO => monotonic,
-        suspended => monotonic + suspended,
-    }
+    Instant::from_std(awake_now().into_std()) + suspend::suspended()
 }
 
 /// For a timer, or a time that is only shown. It is quicker than [`now`], and leaves out a suspend.
@@ -51,13 +48,13 @@ pub(crate) fn awake_now() -> tokio::time::Instant {
     tokio::time::Instant::now()
 }
 
-/// The same moment on the clock of `Instant::now()`, unless the host is suspended before it comes.
-pub(crate) fn to_monotonic(time: Instant) -> Instant {
-    time.checked_sub(suspend::suspended()).unwrap_or(time)
+/// The same moment on the clock of std's `Instant`, unless the host is suspended before it comes.
+pub(crate) fn to_monotonic(time: Instant) -> time::Instant {
+    (time - suspend::suspended()).into_std()
 }
 
 pub(crate) fn since(earlier: Instant) -> Duration {
-    now().saturating_duration_since(earlier)
+    now() - earlier
 }
 
 /// The wall clock, which can step. Nothing is timed by it.
@@ -203,12 +200,12 @@ pub(crate) fn spawn_thread<F: Future<Output = ()>>(
     let (started, outcome) = std::sync::mpsc::channel();
     let unparked = Arc::new(Notify::new());
     let notify = unparked.clone();
-    let notified = parking_lot::Mutex::new(Instant::now());
+    let notified = parking_lot::Mutex::new(time::Instant::now());
     let mut builder = runtime::Builder::new_current_thread();
     builder.enable_all().on_thread_unpark(move || {
         let mut last = notified.lock();
         if last.elapsed() >= Duration::from_millis(4) {
-            *last = Instant::now();
+            *last = time::Instant::now();
             notify.notify_waiters();
         }
     });

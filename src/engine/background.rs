@@ -7,7 +7,7 @@ use std::{
     pin::pin,
     sync::Arc,
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::future::{BoxFuture, OptionFuture, join};
@@ -22,7 +22,7 @@ use super::{
     renewal_queue::RenewalQueue,
 };
 use crate::{
-    env::{self, Mutex, Process, RuntimeThread, Spawner},
+    env::{self, Instant, Mutex, Process, RuntimeThread, Spawner},
     store::ReleaseArgs,
     values::{Error, ErrorKind, Result, Settings, Terms},
 };

@@ -10,17 +10,14 @@
 //! steps, and uses the same three.
 
 use futures::FutureExt;
-use std::{
-    mem,
-    time::{Duration, Instant},
-};
+use std::{mem, time::Duration};
 
 use super::{
     background::{Background, Engine},
     wait::{Awaited, Reachability, Wait},
 };
 use crate::{
-    env::{self, Backoff},
+    env::{self, Backoff, Instant},
     store::Identity,
     values::{Error, Result, check_name},
 };

@@ -1,6 +1,6 @@
 //! One caller's wait for a value to change: a latch's count, a condition's round, a leader.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use super::{
     background::Engine,
@@ -9,6 +9,7 @@ use super::{
     wait::{Awaited, Reachability, Wait},
 };
 use crate::{
+    env::Instant,
     store::{Ask, Identity},
     values::Result,
 };

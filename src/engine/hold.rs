@@ -1,10 +1,6 @@
 //! A hold: one guard's share of a lease.
 
-use std::{
-    pin::pin,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::{sync::oneshot, task::yield_now};
 
@@ -21,7 +17,7 @@ use super::{
     wait::Wait,
 };
 use crate::{
-    env,
+    env::{self, Instant},
     store::{Claim, Identity, LockStore, Released},
     values::{Error, GrantId, LEASES, Loss, Mode, RUN_HOLDS, Result, Terms, Token, check_duration},
 };

@@ -4,16 +4,14 @@
 //! the holds. The slots form a binary tree, as in a heap, and each one with children keeps the sum of
 //! its subtree. A lease with one hold, as nearly all are, has no such sums and allocates nothing.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use smallvec::SmallVec;
 use tokio::sync::watch;
 
 use super::group::Group;
 use crate::{
+    env::Instant,
     store::valid_until,
     telemetry::Stopwatch,
     values::{Loss, Mode, Renewal, Terms},

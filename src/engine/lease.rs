@@ -4,10 +4,7 @@
 //! sets the timer or ends the lease. The clock is read under the mutex, so a hold that was once
 //! seen to have lapsed can never be extended.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use super::{
     attempt::{Attempt, AttemptStage},
@@ -22,7 +19,7 @@ use super::{
     release::Release,
 };
 use crate::{
-    env::Mutex,
+    env::{Instant, Mutex},
     store::{Claim, Grant, Identity, MinHold, ReleaseArgs},
     telemetry,
     values::{Error, ErrorKind, Loss, Result, Token},

@@ -1,9 +1,6 @@
 //! What changes in a lease: its holds, its deadline, and how far the server is behind.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 
@@ -15,6 +12,7 @@ use super::{
     min_hold::MinHoldState,
 };
 use crate::{
+    env::Instant,
     store::{Grant, Trust, Validity},
     values::{Loss, Mode, Terms},
 };

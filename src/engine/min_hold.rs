@@ -3,10 +3,10 @@
 //! The server must have a minimum hold before the caller gets its guard, and the caller may give up
 //! in between. So the server can have more than is binding, and the release then says how much is.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::hold_table::HoldId;
-use crate::{store::MinHold, values::Mode};
+use crate::{env::Instant, store::MinHold, values::Mode};
 
 #[derive(Default)]
 pub(super) struct MinHoldState {

@@ -4,7 +4,7 @@ use std::{
     any::{Any, TypeId},
     collections::HashMap,
     sync::{Arc, OnceLock, Weak},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::future::{BoxFuture, select};
@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use super::background::Background;
 use crate::{
-    env::{self, Backoff, Mutex, Task},
+    env::{self, Backoff, Instant, Mutex, Task},
     store::Identity,
     values::Result,
 };

@@ -7,7 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicU8, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use foldhash::fast::FixedState;
@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 
 use super::lease::HAND_OFF_TIME;
 use crate::{
-    env::{self, Mutex, Ticker},
+    env::{self, Instant, Mutex, Ticker},
     store::{Claim, Identity},
     values::{Error, ErrorKind, Result},
 };

@@ -1,15 +1,12 @@
 //! Telling the server about a lease: more time, a new hold count, a downgrade.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{hold_table::HoldId, lease::Lease, lease_state::LeaseState, registry::Timed};
 use crate::{
-    env::{self, jitter},
+    env::{self, Instant, jitter},
     store::{Claim, Identity, Update, Validity, Watcher, valid_until},
     telemetry,
     values::{ErrorKind, Loss, Result},

@@ -3,12 +3,12 @@
 //! The backlog waits here and not on the connection. There, a server that falls behind would spend
 //! its time on leases that had run out meanwhile, and all would be lost instead of the excess.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::sync::{Semaphore, mpsc};
 
 use super::registry::Timed;
-use crate::env::{self, Spawner};
+use crate::env::{self, Instant, Spawner};
 
 /// How many renewals run at once on a shard: enough to keep its batches full.
 pub(super) const WINDOW: usize = 512;

@@ -1,13 +1,10 @@
 //! How long a request waits, and what it says when it stops.
 
-use std::{
-    future::pending,
-    time::{Duration, Instant},
-};
+use std::{future::pending, time::Duration};
 
 use super::{background::Background, door::about, registry::Phase};
 use crate::{
-    env::{self, Mutex},
+    env::{self, Instant, Mutex},
     store::{Ask, Identity},
     values::{Error, ErrorKind, Result},
 };

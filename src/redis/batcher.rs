@@ -8,7 +8,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::{
@@ -20,10 +20,10 @@ use redis::Value;
 use tokio::sync::oneshot;
 
 use super::{
-    clock::ClockReading,
     eviction::Eviction,
     keys::{Keys, ONCE},
-    reply::{malformed, strip_unfinished},
+    raw_reply::RawReply,
+    reply::malformed,
     script::{Args, Declares, Procedure, millis},
 };
 use crate::{
@@ -48,19 +48,6 @@ pub(super) struct Operation {
     pub timeout: Duration,
     pub only_on: Option<CheckedLinks>,
     /// Given if the operation can grant.
-    pub request: Option<InFlight>,
-}
-
-pub(super) struct RawReply {
-    /// Most operations of a batch have the same.
-    pub value: Arc<Value>,
-    /// How many replicas have the result, when the operation asked.
-    pub acknowledged: u32,
-    /// Whether the script left work on the record for further calls.
-    pub is_unfinished: bool,
-    /// One reply of a call has it, if the script read the server's clock.
-    pub clock: Option<Box<ClockReading>>,
-    /// It stays in doubt if the reply is dropped on its way to the caller.
     pub request: Option<InFlight>,
 }
 
@@ -118,7 +105,7 @@ impl Future for Sending {
             Self::Batched(reply) => {
                 Poll::Ready(ready!(reply.poll_unpin(context)).unwrap_or_else(|_| {
                     let error = Error::new(ErrorKind::Unavailable, "the runtime is shutting down");
-                    Err(Fault { error, delivery: Delivery::Unknown })
+                    Err(Fault::unknown(error))
                 }))
             }
         }
@@ -232,7 +219,7 @@ impl Batcher {
     fn fail_backlog(&self, procedure: &'static str, error: Error) {
         let pending =
             std::mem::take(&mut self.backlogs.lock().entry(procedure).or_default().pending);
-        let fault = Fault { error, delivery: Delivery::NotRun };
+        let fault = Fault::not_run(error);
         for each in pending {
             each.finish(Err(fault.clone()));
         }
@@ -299,50 +286,8 @@ impl Batcher {
         let Response { reply: value, acknowledged, .. } = response?;
         let Value::Array(mut values) = value else { return Err(bad_reply(&value)) };
         self.eviction.take_report(keys[0], sent, &mut values);
-        read_replies(values, operations.len(), acknowledged, sent)
+        RawReply::split(values, operations.len(), acknowledged, sent).map_err(Fault::unknown)
     }
-}
-
-/// Gives one reply for each of `count` operations, from a call's array as `lua/lib/call.lua` describes it.
-fn read_replies(
-    values: Vec<Value>,
-    count: usize,
-    acknowledged: u32,
-    sent: Instant,
-) -> Result<Vec<RawReply>, Fault> {
-    let reply = |value, is_unfinished| RawReply {
-        value,
-        acknowledged,
-        is_unfinished,
-        clock: None,
-        request: None,
-    };
-    let mut replies: Vec<RawReply> = Vec::with_capacity(count);
-    for mut value in values {
-        let missing = count - replies.len();
-        match (&value, replies.last_mut()) {
-            (&Value::Int(millis @ 0..), Some(last)) if missing == 0 => {
-                let time = Duration::from_millis(millis.unsigned_abs());
-                last.clock = Some(Box::new(ClockReading { time, sent, received: env::now() }));
-            }
-            (&Value::Int(repeats @ ..0), Some(last))
-                if repeats.unsigned_abs() <= missing as u64 =>
-            {
-                let RawReply { ref value, is_unfinished, .. } = *last;
-                let value = value.clone();
-                replies.extend((repeats..0).map(|_| reply(value.clone(), is_unfinished)));
-            }
-            _ if missing == 0 => return Err(bad_reply(&value)),
-            _ => {
-                let is_unfinished = strip_unfinished(&mut value);
-                replies.push(reply(value.into(), is_unfinished));
-            }
-        }
-    }
-    if replies.len() < count {
-        return Err(bad_reply(&Value::Nil));
-    }
-    Ok(replies)
 }
 
 impl Operation {
@@ -371,5 +316,5 @@ impl QueuedOperation {
 }
 
 fn bad_reply(value: &Value) -> Fault {
-    Fault { error: malformed(value), delivery: Delivery::Unknown }
+    Fault::unknown(malformed(value))
 }

@@ -6,9 +6,10 @@ use redis::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    batcher::{Operation, RawReply},
+    batcher::Operation,
     eviction::{SweepRecord, evictable},
     keys::Keys,
+    raw_reply::RawReply,
     reply::{Done, FromReply, Unfinished, conflict, reply},
     script::ScriptCall,
     server::Server,

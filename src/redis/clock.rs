@@ -1,12 +1,8 @@
 //! What a client has seen of one server's clock, which its leases and tokens depend on.
 
-use std::{
-    collections::BTreeMap,
-    fmt::Display,
-    mem,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, fmt::Display, mem, time::Duration};
 
+use crate::env::Instant;
 use parking_lot::Mutex;
 
 /// A smaller difference passes for noise, in seconds.

@@ -14,7 +14,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::{Arc, Once},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::{StreamExt, stream};
@@ -30,7 +30,7 @@ use super::{
     script::{ScriptCall, millis, script},
 };
 use crate::{
-    env,
+    env::{self, Instant},
     transport::{Call, ShardAddress, Transport},
     values::{Error, ErrorKind, Result, Settings},
 };

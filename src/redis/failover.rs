@@ -22,7 +22,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use super::{
@@ -35,7 +35,7 @@ use super::{
     server::Server,
 };
 use crate::{
-    env,
+    env::{self, Instant},
     store::{Confirmation, Grant, InFlight, TRUST, Trust, Update, Validity, valid_until},
     values::{Error, ErrorKind, Pause, PauseCause, Result},
 };

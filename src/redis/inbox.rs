@@ -8,7 +8,7 @@ use std::{
         Arc, Weak,
         atomic::{AtomicU64, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use foldhash::fast::FixedState;
@@ -23,7 +23,7 @@ use super::{
     watch::{Watch, Watches},
 };
 use crate::{
-    env,
+    env::{self, Instant},
     store::Wake,
     transport::{Event, ShardChannels, Topic, Topology},
     values::{ClaimId, Mode},
@@ -107,7 +107,7 @@ impl Inbox {
     /// Hears `wake <record>`, and of each new subscription.
     pub fn watch(self: &Arc<Self>, record: &str) -> Watch {
         self.open();
-        self.watches.add(record)
+        self.watches.add(record.into())
     }
 
     /// On a Cluster, takes the messages about `record` straight from its master for a while. A
@@ -132,11 +132,11 @@ impl Inbox {
 
     /// A time as a number that the server can keep and echo. It is never 0, and rounds down.
     pub fn stamp(&self, time: Instant) -> u64 {
-        time.duration_since(self.epoch).as_millis() as u64 + 1
+        (time - self.epoch).as_millis() as u64 + 1
     }
 
     fn time_of(&self, stamp: u64) -> Option<Instant> {
-        let time = self.epoch.checked_add(Duration::from_millis(stamp.checked_sub(1)?))?;
+        let time = self.epoch + Duration::from_millis(stamp.checked_sub(1)?);
         (time <= env::now()).then_some(time)
     }
 

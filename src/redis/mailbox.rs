@@ -4,12 +4,13 @@ use std::{
     future::poll_fn,
     sync::Weak,
     task::{Poll, Waker},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 
 use crate::{
+    env::Instant,
     store::{Wake, Watcher},
     values::Token,
 };

@@ -9,7 +9,7 @@ use std::{
         Arc, OnceLock, Weak,
         atomic::{AtomicU64, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -21,7 +21,7 @@ use super::{
     master_check::{Checker, DNS_CACHE, FRESH, Proof},
 };
 use crate::{
-    env,
+    env::{self, Instant},
     store::{Confirmation, Proofs, SharedProofs, Trust},
     telemetry,
     transport::{CheckedLinks, Replicas, ShardAddress, Topology},

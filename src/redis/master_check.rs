@@ -1,6 +1,6 @@
 //! One check of a master: the script, and what proves that it was still the master.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::FutureExt;
 
@@ -10,7 +10,7 @@ use super::{
     script::{ScriptCall, millis, script},
 };
 use crate::{
-    env,
+    env::{self, Instant},
     store::TRUST,
     transport::{
         Call, CheckedLinks, ConnectionId, Endorsement, Fault, Node, Replicas, ShardAddress,

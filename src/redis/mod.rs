@@ -32,6 +32,7 @@ mod message;
 pub(crate) mod native;
 pub(crate) mod pages;
 pub(crate) mod quorum;
+mod raw_reply;
 pub(crate) mod reply;
 mod scan;
 pub(crate) mod script;

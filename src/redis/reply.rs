@@ -170,18 +170,6 @@ reply! {
     }
 }
 
-/// Takes off the word that may come first, as `lua/lib/call.lua` describes, and says if it was there.
-pub(super) fn strip_unfinished(reply: &mut Value) -> bool {
-    const WORD: &[u8] = b"unfinished ";
-    match reply {
-        Value::BulkString(line) if line.starts_with(WORD) => {
-            line.drain(..WORD.len());
-            true
-        }
-        _ => false,
-    }
-}
-
 pub(crate) fn malformed(reply: &impl std::fmt::Debug) -> Error {
     Error::new(ErrorKind::Server, format!("the server gave an unexpected reply: {reply:?}"))
 }

@@ -1,6 +1,6 @@
 //! The stores of one client, by name.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use super::{
     foreign::{Foreign, Simple},
@@ -9,7 +9,7 @@ use super::{
     watch::Watches,
 };
 use crate::{
-    env::Spawner,
+    env::{Instant, Spawner},
     store::LockStore,
     transport::{Replicas, Target},
     values::{Result, Settings, SimpleOptions},

@@ -23,8 +23,7 @@ pub(crate) struct Watch {
 
 impl Watches {
     /// Make the watch before the request whose answer a hint may outdate.
-    pub fn add(self: &Arc<Self>, topic: &str) -> Watch {
-        let topic = Arc::<str>::from(topic);
+    pub fn add(self: &Arc<Self>, topic: Arc<str>) -> Watch {
         let notify = Arc::<Notify>::default();
         self.0.lock().entry(topic.clone()).or_default().push(notify.clone());
         Watch { watches: self.clone(), topic, notify }

@@ -4,13 +4,16 @@ use std::{
     any::Any,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     sync::{Arc, Weak},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::future::BoxFuture;
 
 use super::{doubt::InFlight, execute::Executor, identity::Identity, trust::Trust};
-use crate::values::{ClaimId, Error, Holder, Mode, Pause, Result, Status, Terms, Token};
+use crate::{
+    env::Instant,
+    values::{ClaimId, Error, Holder, Mode, Pause, Result, Status, Terms, Token},
+};
 
 /// One named lock in one store.
 pub(crate) trait LockStore: Any + Send + Sync {

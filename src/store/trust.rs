@@ -1,13 +1,11 @@
 //! How far a hold can be relied on while a failover could still lose it.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
 use super::valid_until;
+use crate::env::Instant;
 
 /// How long a hold that the replicas lack is trusted after its master was last known to be the master.
 /// A new master is paused for as long, so such a hold has been put back or has ended by then.

@@ -8,7 +8,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::{
@@ -19,6 +19,7 @@ use futures::{
 use super::{guard::Guard, lock::Lock, named_record::NamedRecord, request::Request};
 use crate::{
     engine::{Follower, Hold, LockSet, NamedLock, OnHold, Wait, block_on},
+    env::Instant,
     redis::{
         keys::Keys,
         native::NativeClaim,

@@ -113,7 +113,7 @@ impl Guard {
         env::to_monotonic(self.holds().map(Hold::lease_end).min().unwrap_or_else(env::now))
     }
 
-    fn first_end(&self) -> Instant {
+    fn first_end(&self) -> env::Instant {
         self.holds().map(Hold::valid_until).min().unwrap_or_else(env::now)
     }
 

@@ -3,13 +3,9 @@
 //! One task in the background asks for them all, and takes permits only once they are there. It gives
 //! them to whoever still waits, and gives the rest back. So a wait that ends early has cost nothing.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    iter, mem,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, iter, mem, sync::Arc, time::Duration};
 
+use foldhash::HashMap;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
@@ -18,7 +14,7 @@ use super::{
 };
 use crate::{
     engine::{Reachability, Retries, Wait},
-    env::{self, Mutex},
+    env::{self, Instant, Mutex},
     redis::{keys::Keys, server::Server},
     values::{ErrorKind, Result},
 };

@@ -1,8 +1,9 @@
 //! The same calls without the feature, which do nothing.
 
-use std::time::Instant;
-
-use crate::values::{Error, PauseCause};
+use crate::{
+    env::Instant,
+    values::{Error, PauseCause},
+};
 
 pub struct WaitMetrics;
 

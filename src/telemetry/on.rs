@@ -3,7 +3,7 @@
 //! Its macros allocate and hash a key on each call whose labels are not literals, even with no
 //! recorder. So the keys that every hold needs are made once for each kind.
 
-use std::{collections::BTreeMap, sync::OnceLock, time::Instant};
+use std::{collections::BTreeMap, sync::OnceLock};
 
 use metrics::{
     Gauge, Key, Label, Level, Metadata, Unit, counter, describe_counter, describe_gauge,
@@ -11,7 +11,10 @@ use metrics::{
 };
 
 use super::spans::wait_outcome;
-use crate::values::{Error, PauseCause};
+use crate::{
+    env::Instant,
+    values::{Error, PauseCause},
+};
 
 const ACQUISITIONS: &str = "redbaton_acquisitions_total";
 const WAIT: &str = "redbaton_wait_seconds";

@@ -22,11 +22,11 @@ pub(crate) enum Delivery {
 }
 
 impl Fault {
-    pub(super) fn not_run(error: Error) -> Self {
+    pub fn not_run(error: Error) -> Self {
         Self { error, delivery: Delivery::NotRun }
     }
 
-    pub(super) fn unknown(error: Error) -> Self {
+    pub fn unknown(error: Error) -> Self {
         Self { error, delivery: Delivery::Unknown }
     }
 }

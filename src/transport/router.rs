@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::FutureExt;
@@ -18,7 +18,7 @@ use super::{
     topology::{Endorsement, Endpoints, Topology, slots::Redirect},
 };
 use crate::{
-    env,
+    env::{self, Instant},
     values::{Error, Result},
 };
 

@@ -3,11 +3,7 @@
 //! A subscription lapses unless it is asked for again. The listener hears when one begins and when
 //! one is lost, and asks again after its next call, which has found the slot's master by then.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use parking_lot::Mutex;
@@ -21,7 +17,10 @@ use super::{
     subscriber::REFUSED_PAUSE,
     topology::{Topology, slots::Redirect},
 };
-use crate::{Result, env};
+use crate::{
+    Result,
+    env::{self, Instant},
+};
 
 const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
 

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, LazyLock},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::future::join_all;
@@ -11,7 +11,10 @@ use redis::Value;
 use tokio::sync::mpsc;
 
 use super::*;
-use crate::{ErrorKind, env::Spawner};
+use crate::{
+    ErrorKind,
+    env::{self, Spawner},
+};
 
 static INCREMENT: LazyLock<Script> =
     LazyLock::new(|| Script::new("return redis.call('INCR', KEYS[1])".into()));
@@ -25,7 +28,7 @@ fn call() -> Call<'static> {
 }
 
 async fn increment(transport: &Transport) -> Result<Value, Fault> {
-    Ok(transport.eval(call(), None, Instant::now() + PATIENCE).await?.reply)
+    Ok(transport.eval(call(), None, env::now() + PATIENCE).await?.reply)
 }
 
 async fn fault_of(transport: &Transport) -> (ErrorKind, Delivery) {
@@ -65,7 +68,7 @@ async fn a_timeout_retires_the_connection() {
     let transport = Transport::new(topology(&proxy.url()));
     increment(&transport).await.unwrap();
     proxy.hold_requests();
-    let soon = Instant::now() + Duration::from_millis(200);
+    let soon = env::now() + Duration::from_millis(200);
     assert!(transport.eval(call(), None, soon).await.is_err());
     assert_eq!(increment(&transport).await.unwrap(), Value::Int(2));
     eventually("the old connection is closed", async || proxy.open_connections() == 1).await;
@@ -79,7 +82,7 @@ async fn nothing_piles_up_behind_a_silent_server() {
     increment(&transport).await.unwrap();
     proxy.silence(Direction::Both);
     for _ in 0..5 {
-        let soon = Instant::now() + Duration::from_millis(100);
+        let soon = env::now() + Duration::from_millis(100);
         assert!(
             join_all((0..200).map(|_| transport.eval(call(), None, soon)))
                 .await
@@ -137,7 +140,7 @@ async fn a_cancelled_wait_does_not_block_the_next() {
     let transport = Transport::new(topology(&server.url()));
     let wait = |count| {
         let replicas = Replicas { count, timeout: 2 * PATIENCE };
-        transport.eval(call(), Some(replicas), Instant::now() + 3 * PATIENCE)
+        transport.eval(call(), Some(replicas), env::now() + 3 * PATIENCE)
     };
     let blocked = async || server.info("blocked_clients").unwrap() == "1";
     tokio::select! {
@@ -176,7 +179,7 @@ async fn a_script_follows_its_key_through_a_migration() {
         assert_eq!(hash_slot::slot_of(key.as_bytes()), cluster.slot(key), "{key}");
     }
     let transport = Transport::new(topology(&cluster.url()));
-    assert_eq!(transport.masters(Instant::now() + PATIENCE).await.unwrap().len(), 3);
+    assert_eq!(transport.masters(env::now() + PATIENCE).await.unwrap().len(), 3);
     assert_eq!(increment(&transport).await.unwrap(), Value::Int(1));
 
     let migration = cluster.begin_migration("n");

@@ -52,7 +52,7 @@ pub(super) trait Format: Send + Sync + 'static {
     }
 
     /// Hears of the releases of `key`, or some of them.
-    fn watch(&self, key: &str) -> Watch;
+    fn watch(&self, key: &Arc<str>) -> Watch;
 
     /// A caller is about to wait.
     fn begin_wait(&self) {}

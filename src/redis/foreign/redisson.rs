@@ -39,8 +39,8 @@ impl Format for Redisson {
         server.settings.heartbeat()
     }
 
-    fn watch(&self, _: &str) -> Watch {
-        self.channels.watches.add(&self.channel)
+    fn watch(&self, _: &Arc<str>) -> Watch {
+        self.channels.watches.add(self.channel.as_str().into())
     }
 
     /// A client that never waits hears no one's releases.

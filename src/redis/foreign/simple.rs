@@ -37,8 +37,8 @@ impl Format for Simple {
         self.options.retry_interval.mul_f64(0.5 + env::random())
     }
 
-    fn watch(&self, key: &str) -> Watch {
-        self.watches.add(key)
+    fn watch(&self, key: &Arc<str>) -> Watch {
+        self.watches.add(key.clone())
     }
 
     fn released(&self, key: &str) {

@@ -5,7 +5,7 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::{FutureExt, future::BoxFuture};
@@ -20,7 +20,7 @@ use super::{
     },
 };
 use crate::{
-    env,
+    env::{self, Instant},
     redis::{
         clock::TokenScope,
         failover::{GrantReply, LastGeneration, RenewalPlan, Renewed},

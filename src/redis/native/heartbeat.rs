@@ -1,10 +1,6 @@
 //! One heartbeat for all of a client's waiters on one name, which keeps their places in the queue.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -12,7 +8,7 @@ use tokio::sync::Notify;
 
 use super::{Native, claim::NativeClaim, scripts::KeepWaiting};
 use crate::{
-    env,
+    env::{self, Instant},
     redis::{keys::Keys, mailbox::News, watch::Watch},
     store::Wake,
     values::Mode,
@@ -91,9 +87,9 @@ impl Native {
     /// Beats just after a holder is due to expire, as nothing else would pass the lock on. This
     /// news can overtake the reply that has a claim join the heartbeat.
     pub(super) fn expect_expiry(self: &Arc<Self>, keys: &Keys, after: Duration) {
-        let due = env::now().checked_add(after.saturating_add(Duration::from_millis(2)));
+        let due = env::now() + after + Duration::from_millis(2);
         let earlier = self.with_heartbeat(keys, |heartbeat| {
-            heartbeat.next_beat = due.filter(|due| *due < heartbeat.next_beat)?;
+            heartbeat.next_beat = Some(due).filter(|due| *due < heartbeat.next_beat)?;
             Some(heartbeat.earlier.clone())
         });
         if let Some(earlier) = earlier {

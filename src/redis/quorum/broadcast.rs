@@ -1,15 +1,15 @@
 //! One operation for every node, and their replies.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{nodes::Nodes, operation::RedOperation, protocol::Ballot};
-use crate::{Result, env};
+use crate::{
+    Result,
+    env::{self, Instant},
+};
 
 pub(super) struct Broadcast {
     pub key: Arc<str>,

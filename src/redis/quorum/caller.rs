@@ -7,7 +7,7 @@ use std::{
     collections::HashSet,
     mem,
     sync::{Arc, atomic::Ordering},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::future::join_all;
@@ -22,7 +22,8 @@ use super::{
     protocol::{NodeProcess, SCRIPT, ServerInfo, Vote},
 };
 use crate::{
-    Error, ErrorKind, Result, env,
+    Error, ErrorKind, Result,
+    env::{self, Instant},
     redis::{clock::ClockReading, eviction::Eviction, master_check::Checker, reply::malformed},
     transport::{Call, ConnectionId, Delivery, Fault, ShardAddress, Transport},
     values::Settings,
@@ -162,16 +163,15 @@ impl<'a> Caller<'a> {
         let call = Call { names: keys.len(), ..Call::new(&SCRIPT, &keys, &args) };
         let answered = async {
             let response = self.transport.eval(call, None, began + timeout).await?;
-            let unknown = |error| Fault { error, delivery: Delivery::Unknown };
             let mut replies = response.reply.into_sequence().unwrap_or_else(|other| vec![other]);
             self.eviction.take_report(keys[0], began, &mut replies);
             if replies.len() != sent.len() + 1 {
-                return Err(unknown(malformed(&replies)));
+                return Err(Fault::unknown(malformed(&replies)));
             }
             let mut process = None;
             if asks_info {
                 let identified = self.identify(&replies[0], response.connection, began, known);
-                process = Some(identified.await.map_err(unknown)?);
+                process = Some(identified.await.map_err(Fault::unknown)?);
             }
             for (request, reply) in sent.iter().zip(&replies[1..]) {
                 let vote = Vote::parse(reply, &request.key);

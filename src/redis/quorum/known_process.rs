@@ -4,10 +4,13 @@
 //! so one answer stands for the later calls on that connection. It does so only briefly, in case a
 //! proxy passes for a server and keeps the connection through a restart.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::protocol::{NodeProcess, ServerInfo, TOKEN_TOLERANCE};
-use crate::{env, transport::ConnectionId};
+use crate::{
+    env::{self, Instant},
+    transport::ConnectionId,
+};
 
 /// Less than it takes to restart a server and to connect a proxy to it again.
 const LIFETIME: Duration = Duration::from_millis(10);

@@ -7,7 +7,6 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::Instant,
 };
 
 use parking_lot::Mutex;
@@ -17,7 +16,12 @@ use super::{
     broadcast::Broadcast, known_process::KnownProcess, nodes::Nodes, operation::RedOperation,
     protocol::Vote, retries::FailedReleases, roster_exchange::RosterExchange,
 };
-use crate::{Error, ErrorKind, env, redis::clock::ServerClock, transport::Topology};
+use crate::{
+    Error, ErrorKind,
+    env::{self, Instant},
+    redis::clock::ServerClock,
+    transport::Topology,
+};
 
 /// Large enough to spread a call's cost, small enough that the server's other clients hardly wait.
 pub(super) const BATCH: usize = 128;

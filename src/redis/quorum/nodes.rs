@@ -5,7 +5,7 @@ use std::{
     collections::BTreeMap,
     pin::pin,
     sync::{Arc, atomic::AtomicU64},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    env::{self, Spawner},
+    env::{self, Instant, Spawner},
     redis::{client_id::ClientId, inbox::Inbox, script::millis, subscription::Subscription},
     transport::{Target, Topology},
     values::Settings,

@@ -1,12 +1,9 @@
 //! When a node is sent the roster, and how long a round waits for what it may know of a restart.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use super::{broadcast::Broadcast, operation::RedOperation, protocol::Rival, roster::Roster};
-use crate::env;
+use crate::env::{self, Instant};
 
 /// How long to wait for a node that may know of a restart: one whose roster the client has yet to
 /// read, or that has a holder who met no young node.
@@ -34,7 +31,7 @@ impl RosterExchange {
 
     pub fn note_rival(&mut self, rival: &Rival) {
         if rival.young.is_empty() {
-            self.stranger_until = env::now().checked_add(rival.time_left).max(self.stranger_until);
+            self.stranger_until = Some(env::now() + rival.time_left).max(self.stranger_until);
         }
     }
 

@@ -2,12 +2,12 @@
 
 use std::{
     collections::HashMap,
-    time::{Duration, Instant},
+    time::{self, Duration},
 };
 
 use tokio::runtime;
 
-use crate::env::{self, Spawner};
+use crate::env::{self, Instant, Spawner};
 
 /// A monotonic clock that outlives runtimes.
 ///
@@ -55,7 +55,7 @@ impl WallClock {
 /// Whether the caller's runtime has its clock paused.
 #[allow(clippy::disallowed_methods, reason = "it compares tokio's clock with the real one")]
 pub(crate) fn is_paused() -> bool {
-    let (before, real) = (env::now(), Instant::now());
-    while Instant::now() == real {}
+    let (before, real) = (env::now(), time::Instant::now());
+    while time::Instant::now() == real {}
     env::now() == before
 }

@@ -1,11 +1,7 @@
 //! One runtime's connections to one server: one that all calls share, and a pool for those that
 //! block theirs.
 
-use std::{
-    mem,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{mem, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use redis::{Cmd, Value};
@@ -17,7 +13,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    env::{self, Backoff, watch},
+    env::{self, Backoff, Instant, watch},
     transport::{
         fault::{Fault, malformed, unavailable},
         message::{ConnectionId, Replicas, Response},

@@ -4,7 +4,7 @@ use std::{
     collections::HashSet,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     Result,
-    env::{self, Task, Ticker},
+    env::{self, Instant, Task, Ticker},
     transport::{
         fault::{Fault, failed, unavailable},
         message::{Call, CheckedLinks, ConnectionId, Response},

@@ -2,14 +2,14 @@
 
 use std::{
     sync::{Arc, OnceLock},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
 use super::link::Link;
-use crate::env::{self, Task};
+use crate::env::{self, Instant, Task};
 
 /// The most connections that are in use at once.
 const SIZE: usize = 32;

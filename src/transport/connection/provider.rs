@@ -8,7 +8,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::{FutureExt, future::LocalBoxFuture};
@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use super::login::Login;
 use crate::{
     Error, ErrorKind, Result,
-    env::{self, Backoff, watch},
+    env::{self, Backoff, Instant, watch},
     values::{BoxError, Credentials},
 };
 

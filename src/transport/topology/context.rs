@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use tokio::sync::Notify;
@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::dns;
 use crate::{
-    env::{self, Spawner, watch},
+    env::{self, Instant, Spawner, watch},
     transport::{
         address::Address,
         connection::{ConnectOptions, Host, ServerRole, SlotsCheck},

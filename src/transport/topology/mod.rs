@@ -24,7 +24,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 pub(crate) use self::authority::Endorsement;
@@ -38,7 +38,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    env::{self, Spawner},
+    env::{self, Instant, Spawner},
 };
 
 pub(crate) struct Topology {

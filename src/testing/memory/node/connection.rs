@@ -5,7 +5,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::task::AtomicWaker;
@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use crate::{
-    env,
+    env::{self, Instant},
     testing::memory::{
         instance::SessionId,
         node::{Node, State},

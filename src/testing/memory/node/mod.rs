@@ -9,7 +9,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     fmt, io, mem,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::task::AtomicWaker;
@@ -22,7 +22,7 @@ use super::{
     },
     node::connection::Connection,
 };
-use crate::env;
+use crate::env::{self, Instant};
 
 /// A new node has been up for longer than any `max_lease`, so a quorum can tell it from one that
 /// has restarted.

@@ -5,14 +5,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 use redis::Value;
 
 use crate::{
-    Result, env,
+    Result,
+    env::{self, Instant},
     transport::{
         address::Address,
         fault::{malformed, unavailable},

@@ -19,7 +19,7 @@ use std::{
     collections::BTreeMap,
     mem,
     sync::{Arc, Once, atomic::Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
@@ -37,7 +37,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    env::{self, watch},
+    env::{self, Instant, watch},
     transport::{
         address::Address,
         connection::{Host, ServerRole},

@@ -24,7 +24,7 @@ mod tally;
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     sync::{Arc, Once},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::future::join_all;
@@ -39,7 +39,7 @@ use self::{
 use super::{authority::count_votes, context::Context};
 use crate::{
     Result,
-    env::{self, watch},
+    env::{self, Instant, watch},
     transport::{
         address::Address,
         connection::{Endpoint, Host, ServerRole},

@@ -5,7 +5,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::future::join;
@@ -13,7 +13,8 @@ use tokio::sync::{Notify, mpsc};
 
 use super::report::{Questions, SentinelReport};
 use crate::{
-    Result, env,
+    Result,
+    env::{self, Instant},
     transport::{
         connection::Endpoint,
         listener::{Event, Topic, listen_to},

@@ -2,12 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use super::report::{MasterClaim, PeerSentinel, SentinelReport};
 use crate::{
     Error, Result,
+    env::Instant,
     transport::{
         address::Address,
         fault::{sum_up, unavailable},

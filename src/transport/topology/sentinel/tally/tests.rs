@@ -65,7 +65,7 @@ impl Rig {
 fn the_first_claim_waits_briefly_for_the_rest() {
     let mut rig = Rig::new(&[1, 2, 3]);
     assert_eq!(rig.hear(&[1], 0, 10), None);
-    rig.now += START_WAIT;
+    rig.now = rig.now + START_WAIT;
     assert_eq!(rig.hear(&[1], 0, 10), Some(at(10)));
     assert_eq!(rig.hear(&[2], 1, 20), Some(at(20)));
 }
@@ -79,7 +79,7 @@ fn a_stale_sentinel_never_leads_back() {
         }
         rig.hear(&[1, 2], 1, 20);
         assert_eq!(rig.hear(&[3], 0, 10), Some(at(20)));
-        rig.now += 100 * EXPIRY;
+        rig.now = rig.now + 100 * EXPIRY;
         rig.outage = 100 * ABANDONED;
         assert_eq!(rig.hear(&[3], 0, 10), Some(at(20)));
     }
@@ -91,7 +91,7 @@ fn a_claim_expires_with_its_sentinel() {
     rig.hear(&[1, 2, 3], 0, 10);
     rig.hear(&[1, 2, 3], 5, 20);
     assert_eq!(rig.hear(&[2, 3], 0, 10), Some(at(20)));
-    rig.now += EXPIRY;
+    rig.now = rig.now + EXPIRY;
     assert_eq!(rig.hear(&[2, 3], 0, 10), Some(at(10)));
     assert_eq!(rig.hear(&[2], 1, 30), Some(at(30)));
 }
@@ -100,7 +100,7 @@ fn a_claim_expires_with_its_sentinel() {
 fn a_lone_sentinel_that_counts_afresh_leads_only_away_from_a_dead_master() {
     let mut rig = Rig::new(&[1, 2, 3]);
     rig.hear(&[1, 2, 3], 5, 20);
-    rig.now += EXPIRY;
+    rig.now = rig.now + EXPIRY;
     assert_eq!(rig.hear(&[3], 0, 30), Some(at(20)));
     rig.outage = DEAD;
     assert_eq!(rig.hear(&[3], 0, 30), Some(at(30)));
@@ -114,7 +114,7 @@ fn discovered_sentinels_are_heard_only_under_their_ids_and_forgotten_when_gone()
     assert_eq!(rig.hear_in("ours", &[1, 2, 3], 2, 1, 20), Some(at(20)));
     assert_eq!(rig.hear_in("theirs", &[3, 7], 3, 9, 90), Some(at(20)));
 
-    rig.now += FORGET;
+    rig.now = rig.now + FORGET;
     rig.hear_in("ours", &[1, 2], 1, 1, 20);
     assert_eq!(rig.tally.sentinels(), [at(1), at(2)]);
 }
@@ -130,7 +130,7 @@ fn another_group_takes_over_only_with_most_of_the_url() {
 
     rig.hear_in("theirs", &[1, 2, 7], 1, 0, 90);
     rig.hear_in("theirs", &[1, 2, 7], 2, 0, 90);
-    rig.now += START_WAIT;
+    rig.now = rig.now + START_WAIT;
     assert_eq!(rig.hear_in("ours", &[1, 2, 3, 4], 3, 5, 10), Some(at(90)));
     assert_eq!(rig.tally.sentinels(), [at(1), at(2), at(3), at(7)]);
 }
