@@ -264,8 +264,7 @@ async fn a_replica_that_has_gone_still_counts() {
     assert!(get(&findings, "replicas").advice().unwrap().contains("all 2"), "{findings:#?}");
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn the_lease_is_compared_with_the_time_that_a_failover_takes() {
     let sentinel = Sentinel::start();
     for each in sentinel.sentinels() {
@@ -306,8 +305,7 @@ async fn no_server_or_no_login_is_an_error() {
     assert_eq!(failure().await, ErrorKind::Unavailable);
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn replicas_are_compared_with_what_the_client_waits_for() {
     let sentinel = Sentinel::start();
     let connected = sentinel.replicas().len() as u32;
@@ -319,8 +317,7 @@ async fn replicas_are_compared_with_what_the_client_waits_for() {
     }
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn every_master_of_a_cluster_is_checked() {
     let cluster = Cluster::start();
     let masters = cluster.masters();

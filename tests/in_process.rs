@@ -12,6 +12,7 @@ use redbaton::{
     Severity,
     testing::{Server, unstable},
 };
+use test_case::test_case;
 use tokio::{
     runtime::Handle,
     time::{Instant, sleep, sleep_until, timeout},
@@ -100,35 +101,27 @@ async fn tokens_rise_across_an_empty_restart_though_no_time_passes() -> Result<(
     Ok(())
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_holder_keeps_its_lock_through_an_empty_restart() -> Result<()> {
-    keep_through(&Server::new(), Server::restart_empty, PauseCause::Restart, 31 * SECOND).await
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_holder_keeps_its_lock_through_a_failover() -> Result<()> {
-    keep_through(&Server::with_replica(), Server::fail_over, PauseCause::Failover, 3 * SECOND).await
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_holder_puts_back_a_lock_that_the_replica_lacked() -> Result<()> {
+fn with_stalled_replica() -> Server {
     let server = Server::with_replica();
     server.stop_replication();
-    keep_through(&server, Server::fail_over, PauseCause::Failover, 3 * SECOND).await
+    server
 }
 
-async fn keep_through(
-    server: &Server,
-    event: fn(&Server),
-    cause: PauseCause,
-    longest_pause: Duration,
-) -> Result<()> {
+#[test_case(Server::new(), PauseCause::Restart; "an empty restart")]
+#[test_case(Server::with_replica(), PauseCause::Failover; "a failover")]
+#[test_case(with_stalled_replica(), PauseCause::Failover; "a failover to a replica that lacks it")]
+#[tokio::test(start_paused = true)]
+async fn a_holder_keeps_its_lock_through(server: Server, cause: PauseCause) -> Result<()> {
+    let (event, longest_pause): (fn(&Server), _) = match cause {
+        PauseCause::Restart => (Server::restart_empty, 31 * SECOND),
+        _ => (Server::fail_over, 3 * SECOND),
+    };
     let guard = server.client().mutex("job").lock().await?;
     let rival = server.client();
     let waiter = tokio::spawn(rival.mutex("job").lock());
     sleep(SECOND).await;
 
-    event(server);
+    event(&server);
 
     sleep(SECOND).await;
     let pause = rival.mutex("other").try_lock().await.unwrap_err().pause().unwrap();

@@ -171,8 +171,7 @@ async fn a_subscription_outlives_cut_and_silent_connections() {
     }
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_script_follows_its_key_through_a_migration() {
     let cluster = Cluster::start();
     for key in ["n", "", "a{b}c", "{}x", "é{ü}", "}{"] {
@@ -190,8 +189,7 @@ async fn a_script_follows_its_key_through_a_migration() {
     assert_eq!(increment(&transport).await.unwrap(), Value::Int(3));
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_call_that_outlasts_a_close_leaves_no_connection_to_a_cluster() {
     let cluster = Cluster::start();
     let is_connected = || {

@@ -153,8 +153,7 @@ fn a_closed_pipe_ends_it_quietly() {
     assert_eq!((outcome.code, &*outcome.stderr), (141, ""));
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_cluster_is_listed_whole() {
     let cluster = Cluster::start();
     let cli = Cli(cluster.url());

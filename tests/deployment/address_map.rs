@@ -38,8 +38,7 @@ fn a_bad_address_is_refused_and_not_quoted() {
     }
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn cluster_nodes_and_redirects_are_mapped() {
     let cluster = Cluster::start();
     let (gateways, builder) = gateways(&cluster.url(), cluster.nodes());
@@ -53,8 +52,7 @@ async fn cluster_nodes_and_redirects_are_mapped() {
     assert!(cluster.nodes().iter().all(|node| !node.proxy.commands().contains_key("HELLO")));
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn the_master_that_sentinels_name_is_mapped() {
     let sentinel = Sentinel::start();
     let (gateways, builder) = gateways(&sentinel.url(), sentinel.nodes());

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::future::{join_all, try_join_all};
 use redbaton::{Client, ErrorKind, Guard};
 use redbaton_testkit::{Cluster, Server, eventually, within};
+use test_case::test_case;
 
 use crate::{
     acl::documented_rule,
@@ -18,8 +19,7 @@ use crate::{
 /// One name on each of the three shards.
 const NAMES: [&str; 3] = ["b", "c", "a"];
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn locks_spread_over_the_shards_and_wake_ups_cross_them() {
     let is_sharded = Server::start().try_query::<()>(&["SPUBLISH", "channel", ""]).is_ok();
     let sharded = if is_sharded { " +spublish +ssubscribe +sunsubscribe" } else { "" };
@@ -48,8 +48,7 @@ async fn locks_spread_over_the_shards_and_wake_ups_cross_them() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn a_hold_and_a_wait_survive_each_step_of_a_migration() {
     let cluster = Cluster::start();
     let (a, b) = (connect(&cluster.url()).await, connect(&cluster.url()).await);
@@ -72,8 +71,7 @@ async fn a_hold_and_a_wait_survive_each_step_of_a_migration() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn resharding_under_load_fails_no_call() {
     let cluster = Cluster::start();
     let clients = [connect(&cluster.url()).await, connect(&cluster.url()).await];
@@ -86,21 +84,8 @@ async fn resharding_under_load_fails_no_call() {
     assert_eq!((load.overlaps(), load.stale_tokens(), load.errors()), (0, 0, vec![]));
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
-async fn a_hold_and_a_wait_survive_a_killed_master() {
-    survive_failover(Server::kill).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
-async fn a_hold_and_a_wait_survive_a_frozen_master() {
-    survive_failover(Server::freeze).await;
-}
-
 /// Each client's first attempt goes to the frozen master, and its second races the refresh of its map.
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn clients_that_missed_a_failover_can_unlock() {
     let cluster = Cluster::start();
     let mut guards = Vec::new();
@@ -120,7 +105,10 @@ async fn clients_that_missed_a_failover_can_unlock() {
     try_join_all(guards.into_iter().map(Guard::unlock)).await.unwrap();
 }
 
-async fn survive_failover(strike: fn(&Server)) {
+#[test_case(Server::kill; "a killed master")]
+#[test_case(Server::freeze; "a frozen master")]
+#[mark::slow(flavor = "multi_thread")]
+async fn a_hold_and_a_wait_survive(strike: fn(&Server)) {
     let cluster = Cluster::start();
     let connect = || Client::builder(cluster.url()).outage_limit(LONG).connect_lazy().unwrap();
     let (a, b) = (connect(), connect());
@@ -139,8 +127,7 @@ async fn survive_failover(strike: fn(&Server)) {
     assert!(granted(waiter).await.token() > token);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn with_acknowledgement_a_failover_under_load_lets_no_holders_overlap() {
     let cluster = Cluster::start();
     let builder = || Client::builder(cluster.url()).replicas(1, Duration::from_secs(1));
@@ -157,8 +144,7 @@ async fn with_acknowledgement_a_failover_under_load_lets_no_holders_overlap() {
     assert_eq!((load.overlaps(), load.stale_tokens()), (0, 0));
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn a_frozen_shard_stalls_no_other() {
     let cluster = Cluster::start();
     // A call to the frozen shard outlasts the test, and so would anything queued behind it.
@@ -184,8 +170,7 @@ async fn a_frozen_shard_stalls_no_other() {
     master.server.thaw();
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn a_backlog_of_renewals_on_a_frozen_shard_stalls_no_other() {
     let cluster = Cluster::start();
     let client = Client::builder(cluster.url()).response_timeout(LONG).connect().await.unwrap();
@@ -207,8 +192,7 @@ async fn a_backlog_of_renewals_on_a_frozen_shard_stalls_no_other() {
     master.server.thaw();
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn nodes_that_should_announce_a_host_name_and_have_none_are_found() {
     let setting = ["CONFIG", "SET", "cluster-preferred-endpoint-type", "hostname"];
     let cluster = Cluster::start();

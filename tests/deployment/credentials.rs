@@ -149,8 +149,7 @@ async fn every_connection_takes_up_new_credentials_before_the_old_expire() {
     assert_rotation_costs_nothing(&url, &[&server]).await;
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn credentials_rotate_on_a_cluster() {
     let cluster = Cluster::start_with(Server::builder().password("admin"));
     let servers: Vec<_> = cluster.nodes().iter().map(|node| &node.server).collect();
@@ -162,8 +161,7 @@ async fn credentials_rotate_on_a_cluster() {
     assert_caused_by_the_provider(&failed.mutex("job").try_lock().await.unwrap_err());
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn sentinels_keep_their_own_login() {
     let sentinel = Sentinel::start_with(Server::builder().password("admin"), Server::builder());
     let servers: Vec<_> = sentinel.nodes().iter().map(|node| &node.server).collect();

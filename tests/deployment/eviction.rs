@@ -526,8 +526,7 @@ async fn a_caller_that_finds_a_job_done_protects_its_mark() {
     assert!(matches!(run_job(&client).await, Outcome::Done));
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_busy_client_sweeps_what_an_earlier_policy_left() {
     let server = cache("volatile-lru");
     leave_dead_records(&server.url(), 3).await;
@@ -545,8 +544,7 @@ async fn a_busy_client_sweeps_what_an_earlier_policy_left() {
     assert!((0..3).all(|name| ttl(&server, &name.to_string()) != NO_TTL));
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn each_master_of_a_cluster_has_a_policy_and_a_sweep_of_its_own() {
     let cluster = Cluster::start_with(Server::builder().config(format!("maxmemory {LIMIT}")));
     let policies = ["volatile-lru", "volatile-ttl", "allkeys-lru"];
@@ -586,8 +584,7 @@ async fn hold_until_killed(url: &str) {
     std::future::pending().await
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_killed_process_is_swept_once_from_among_many_keys() {
     if let Ok(url) = env::var(VICTIMS_URL) {
         return hold_until_killed(&url).await;

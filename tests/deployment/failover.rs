@@ -9,6 +9,7 @@ use redbaton::{
 use redbaton_testkit::{
     Cluster, Direction, Dns, Proxy, Route, Sentinel, Server, ServerClock, eventually, within,
 };
+use test_case::test_case;
 use tokio::time::sleep;
 
 use crate::helpers::{
@@ -321,7 +322,12 @@ enum Event {
     Split,
 }
 
-async fn fail_over_sentinel(event: Event, rights: &str) {
+#[test_case(Event::Crash, ""; "a crash")]
+#[test_case(Event::Crash, "-wait"; "a crash for a user without wait")]
+#[test_case(Event::Command, ""; "an ordered failover")]
+#[test_case(Event::Split, ""; "replicas that lack them")]
+#[mark::slow(flavor = "multi_thread")]
+async fn behind_sentinel_holds_outlast(event: Event, rights: &str) {
     let data = Server::builder().config(format!("user app on >pw ~* &* +@all {rights}"));
     let sentinel = Sentinel::start_with(data, Server::builder());
     let route = Route::to_sentinel(&sentinel);
@@ -353,7 +359,11 @@ async fn fail_over_sentinel(event: Event, rights: &str) {
     assert!(granted(waiter).await.is_held());
 }
 
-async fn fail_over_cluster(event: Event) {
+#[test_case(Event::Crash; "a crash")]
+#[test_case(Event::Command; "an ordered failover")]
+#[test_case(Event::Split; "a replica that lacks them")]
+#[mark::slow(flavor = "multi_thread")]
+async fn on_a_cluster_holds_outlast(event: Event) {
     let cluster = Cluster::start();
     let route = Route::to_cluster(&cluster);
     let holder = regular(routed(&route), "warm-up").await;
@@ -386,28 +396,7 @@ async fn fail_over_cluster(event: Event) {
     assert!(new.server.keys().contains(&key(&format!("{stem} mutex"))));
 }
 
-macro_rules! slow_tests {
-    ($($name:ident: $test:expr;)*) => {$(
-        #[tokio::test(flavor = "multi_thread")]
-        #[ignore = "slow: run by scripts/test --all"]
-        async fn $name() {
-            $test.await;
-        }
-    )*};
-}
-
-slow_tests! {
-    holds_outlast_a_crash_behind_sentinel: fail_over_sentinel(Event::Crash, "");
-    holds_outlast_it_for_a_user_without_wait: fail_over_sentinel(Event::Crash, "-wait");
-    holds_outlast_an_ordered_failover_behind_sentinel: fail_over_sentinel(Event::Command, "");
-    holds_that_the_replicas_lack_are_put_back_behind_sentinel: fail_over_sentinel(Event::Split, "");
-    holds_outlast_a_crash_on_a_cluster: fail_over_cluster(Event::Crash);
-    holds_outlast_an_ordered_failover_on_a_cluster: fail_over_cluster(Event::Command);
-    holds_that_the_replica_lacks_are_put_back_on_a_cluster: fail_over_cluster(Event::Split);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn a_holder_that_stays_with_the_old_master_has_ended_before_the_next_begins() {
     let sentinel = Sentinel::start();
     let route = Route::to_sentinel(&sentinel);
@@ -455,8 +444,7 @@ async fn holds_follow_a_name_to_a_replica_that_lacks_them() {
     holds.assert_kept(&rival).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn moving_the_slot_of_a_marker_or_a_hold_starts_no_long_pause() {
     let cluster = Cluster::start();
     let builder = || patient(&cluster.url()).lease(LONG);
@@ -477,8 +465,7 @@ async fn moving_the_slot_of_a_marker_or_a_hold_starts_no_long_pause() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn a_hold_that_the_replica_lacks_outlasts_the_move_of_its_masters_marker() {
     let cluster = Cluster::start();
     let route = Route::to_cluster(&cluster);

@@ -48,22 +48,19 @@ const TO_MASTERS: usize = 5;
 /// Where there are replicas, one more is for `WAIT`.
 const TO_REPLICATED: usize = TO_MASTERS + 1;
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_server_gets_under_one_command_a_second() {
     let servers = [Server::start()];
     assert_quiet(&Route::to_servers(&servers), 1, TO_MASTERS);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn each_sentinel_gets_under_one_command_a_second() {
     let topology = Sentinel::start();
     assert_quiet(&Route::to_sentinel(&topology), 1 + 3, TO_REPLICATED + 2 * 3);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn each_cluster_node_gets_under_one_command_a_second() {
     let cluster = Cluster::start();
     assert_quiet(&Route::to_cluster(&cluster), 1, TO_REPLICATED + 3);

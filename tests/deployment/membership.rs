@@ -9,8 +9,7 @@ use crate::helpers::{
     LONG, Log, assert_fails, await_renewal, await_use_of, connect, hand_over, key, patient,
 };
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn a_node_of_another_cluster_at_a_known_address_is_not_used() {
     let (log, [stranger], cluster) = (Log::capture(), Cluster::lone_nodes(), Cluster::start());
     let old = cluster.owner(&key("job"));
@@ -38,8 +37,7 @@ async fn a_node_of_another_cluster_at_a_known_address_is_not_used() {
     assert!(stranger.keys().is_empty());
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_new_client_takes_the_cluster_behind_most_seeds() {
     let [ours, stranger] = Cluster::lone_nodes();
     let seeds = [Proxy::start(&ours), Proxy::start(&ours)];
@@ -53,8 +51,7 @@ async fn a_new_client_takes_the_cluster_behind_most_seeds() {
     assert!(stranger.keys().is_empty());
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_client_that_could_reach_only_a_stranger_at_first_joins_the_rest_later() {
     let [ours, stranger] = Cluster::lone_nodes();
     let seeds = [Proxy::start(&ours), Proxy::start(&ours)];
@@ -69,8 +66,7 @@ async fn a_client_that_could_reach_only_a_stranger_at_first_joins_the_rest_later
     await_use_of(&a, &ours).await;
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn one_seed_of_two_does_not_lead_to_a_stranger_while_the_cluster_is_down() {
     let (log, [ours, stranger]) = (Log::capture(), Cluster::lone_nodes());
     let seeds = [Proxy::start(&ours), Proxy::start(&ours)];
@@ -93,8 +89,7 @@ async fn one_seed_of_two_does_not_lead_to_a_stranger_while_the_cluster_is_down()
     assert_eq!(ours.keys(), [key("job")]);
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_cluster_that_was_rebuilt_behind_the_seed_is_taken_up() {
     let [old, new] = Cluster::lone_nodes();
     let seed = Proxy::start(&old);
@@ -107,8 +102,7 @@ async fn a_cluster_that_was_rebuilt_behind_the_seed_is_taken_up() {
     await_use_of(&a, &new).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn the_subscriber_leaves_a_node_that_was_removed() {
     let cluster = Cluster::start();
     let waiter = patient(&cluster.url()).waiter_timeout(LONG).connect().await.unwrap();
@@ -130,8 +124,7 @@ async fn behind(sentinels: impl IntoIterator<Item = &Server>) -> Client {
     connect(&format!("redis+sentinel://{}/{}", hosts.join(","), Sentinel::SERVICE)).await
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn the_claim_of_a_sentinel_that_has_gone_expires() {
     let (old, new) = (Server::start(), Server::start());
     let sentinels = [(&old, 5), (&new, 0), (&new, 0)]
@@ -146,8 +139,7 @@ async fn the_claim_of_a_sentinel_that_has_gone_expires() {
     assert!(guard.is_held());
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_stale_sentinel_that_outlives_the_rest_does_not_lead_back() {
     let (old, new) = (Server::start(), Server::start());
     let sentinels = [(&old, 0), (&new, 1), (&new, 1)]
@@ -162,8 +154,7 @@ async fn a_stale_sentinel_that_outlives_the_rest_does_not_lead_back() {
     assert!(old.keys().is_empty());
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_lone_sentinel_of_another_master_at_a_known_address_is_not_followed() {
     let (ours, theirs) = (Server::start(), Server::start());
     let sentinels = group::<2>(&ours).await;
@@ -180,8 +171,7 @@ async fn a_lone_sentinel_of_another_master_at_a_known_address_is_not_followed() 
     await_use_of(&a, &ours).await;
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_stale_minority_does_not_lead_back_though_it_is_most_of_the_url() {
     let (old, new) = (Server::start(), Server::start());
     let sentinels = group::<5>(&old).await;
@@ -205,8 +195,7 @@ async fn balance_to(balancer: &Proxy, sentinel: &Server) {
     eventually("it asks again", async || balancer.commands()["SENTINEL"] > asked).await;
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_stale_sentinel_behind_a_load_balancer_does_not_lead_back_but_a_fail_back_does() {
     // The sentinels cannot find each other through these.
     let settings = Server::builder().config("user default on nopass ~* &* +@all -publish");
@@ -234,8 +223,7 @@ async fn a_stale_sentinel_behind_a_load_balancer_does_not_lead_back_but_a_fail_b
     }
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_client_does_not_stay_connected_to_a_stale_sentinel_behind_a_load_balancer() {
     let masters = [(); 3].map(|()| Server::start());
     let [stale, current, next] =
@@ -250,8 +238,7 @@ async fn a_client_does_not_stay_connected_to_a_stale_sentinel_behind_a_load_bala
     assert!(masters[0].keys().is_empty());
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn a_client_survives_the_replacement_of_every_sentinel() {
     let topology = Sentinel::start();
     let (a, master) = (connect(&topology.url()).await, topology.master());

@@ -2,6 +2,7 @@
 
 use redbaton::{Client, ClientBuilder, Guard};
 use redbaton_testkit::{Cluster, Dns, Proxy, Server, eventually, within};
+use test_case::test_case;
 
 use crate::helpers::{LONG, Log, await_use_of, connect, hand_over, key, patient};
 
@@ -24,7 +25,10 @@ async fn assert_held(guard: &Guard) {
     assert!(guard.is_held());
 }
 
-async fn follow_a_switch(channels: &str) {
+#[test_case("&*"; "with a subscription")]
+#[test_case("resetchannels"; "without a subscription")]
+#[tokio::test]
+async fn a_client_follows_its_name_and_loses_only_what_the_new_server_lacks(channels: &str) {
     let settings = Server::builder().config(format!("user app on >pw ~* {channels} +@all"));
     let blue = settings.clone().start();
     let green = settings.config(format!("replicaof 127.0.0.1 {}", blue.port())).start();
@@ -46,16 +50,6 @@ async fn follow_a_switch(channels: &str) {
     let b = unprotected("redis://app:pw@", &dns).await;
     let _guard = a.mutex("job").lock().await.unwrap();
     assert!(b.mutex("job").try_lock().await.unwrap().is_none());
-}
-
-#[tokio::test]
-async fn a_client_follows_its_name_and_loses_only_what_the_new_server_lacks() {
-    follow_a_switch("&*").await;
-}
-
-#[tokio::test]
-async fn it_does_so_without_a_subscription_too() {
-    follow_a_switch("resetchannels").await;
 }
 
 #[tokio::test]
@@ -108,8 +102,7 @@ async fn a_name_that_leaves_a_dead_server_is_followed_by_the_next_call() {
     within("the hold is lost", guard.lost()).await;
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_client_follows_its_seeds_name_to_another_cluster() {
     let [blue, green] = Cluster::lone_nodes();
     let dns = Dns::new(blue.addr());
@@ -123,8 +116,7 @@ async fn a_client_follows_its_seeds_name_to_another_cluster() {
     hand_over(&b, &a, "job").await;
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn it_follows_the_name_back_when_the_switch_is_undone() {
     let [blue, green] = Cluster::lone_nodes();
     let dns = Dns::new(blue.addr());
@@ -137,8 +129,7 @@ async fn it_follows_the_name_back_when_the_switch_is_undone() {
     }
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn one_seed_of_two_cannot_lead_away_from_a_cluster_that_the_other_leads_to() {
     let (log, [ours, stranger]) = (Log::capture(), Cluster::lone_nodes());
     let dns = Dns::new(ours.addr());

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use redbaton::{Client, ClientBuilder, ErrorKind};
 use redbaton_testkit::{Node, Sentinel, Server, eventually};
+use test_case::test_matrix;
 
 use crate::{
     helpers::{LONG, assert_fails, await_use_of, connect, hand_over, key, patient},
@@ -45,7 +46,9 @@ fn cut_off(master: &Node) {
     commands.exec(&mut master.server.connection().unwrap()).unwrap();
 }
 
-async fn failover_with_acknowledgement(failure: Failure) {
+#[test_matrix([Failure::Killed, Failure::Frozen, Failure::CutOff])]
+#[mark::slow(flavor = "multi_thread")]
+async fn with_acknowledgement_no_holders_overlap_in_a_failover(failure: Failure) {
     let sentinel = start();
     let connect = || builder(&sentinel).replicas(2, Duration::from_secs(1)).connect_lazy().unwrap();
     let clients = [connect(), connect()];
@@ -70,7 +73,9 @@ async fn failover_with_acknowledgement(failure: Failure) {
     kept.unlock().await.unwrap();
 }
 
-async fn failover_by_default(failure: Failure) {
+#[test_matrix([Failure::Killed, Failure::Frozen, Failure::CutOff])]
+#[mark::slow(flavor = "multi_thread")]
+async fn by_default_no_holders_overlap_in_a_failover(failure: Failure) {
     let sentinel = start();
     let connect = || builder(&sentinel).connect_lazy().unwrap();
     let load = Load::start(&[connect(), connect()], &["busy"]);
@@ -88,30 +93,7 @@ async fn failover_by_default(failure: Failure) {
     assert_eq!((load.overlaps(), load.stale_tokens()), (0, 0));
 }
 
-macro_rules! failover_tests {
-    ($($module:ident: $failure:ident),*) => {$(
-        mod $module {
-            use super::*;
-
-            #[tokio::test(flavor = "multi_thread")]
-            #[ignore = "slow: run by scripts/test --all"]
-            async fn with_acknowledgement_no_holders_overlap() {
-                failover_with_acknowledgement(Failure::$failure).await;
-            }
-
-            #[tokio::test(flavor = "multi_thread")]
-            #[ignore = "slow: run by scripts/test --all"]
-            async fn nor_do_they_by_default() {
-                failover_by_default(Failure::$failure).await;
-            }
-        }
-    )*};
-}
-
-failover_tests!(killed_master: Killed, frozen_master: Frozen, cut_off_master: CutOff);
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn wake_ups_follow_the_master_past_a_sentinel_that_missed_the_failover() {
     let sentinel = start();
     let connect = || builder(&sentinel).waiter_timeout(LONG).connect();
@@ -145,8 +127,7 @@ async fn wake_ups_follow_the_master_past_a_sentinel_that_missed_the_failover() {
     assert_eq!(named[1], port);
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn sentinels_have_their_own_login_and_need_not_all_be_up() {
     let rule = "user watcher on >eye +sentinel|master +sentinel|get-master-addr-by-name";
     let sentinels = Server::builder().password("guard").config(rule);

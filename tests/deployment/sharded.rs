@@ -28,8 +28,7 @@ async fn await_channels(node: &Node, count: usize) {
     eventually(&format!("there are {count} channels"), async || channels().len() == count).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn waiters_of_every_kind_wake_without_a_broadcast() {
     let Some(cluster) = cluster_without_publish() else { return };
     let (a, b) = (connect(&url(&cluster)).await, connect(&url(&cluster)).await);
@@ -62,8 +61,7 @@ async fn waiters_of_every_kind_wake_without_a_broadcast() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn a_subscription_follows_its_slot_and_outlives_its_connection() {
     let Some(cluster) = cluster_without_publish() else { return };
     let (a, b) = (connect(&url(&cluster)).await, connect(&url(&cluster)).await);
@@ -82,8 +80,7 @@ async fn a_subscription_follows_its_slot_and_outlives_its_connection() {
     granted(waiter).await.unlock().await.unwrap();
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow(flavor = "multi_thread")]
 async fn subscriptions_share_a_connection_and_end_with_the_waits() {
     const NAMES: usize = 30;
     let Some(cluster) = cluster_without_publish() else { return };

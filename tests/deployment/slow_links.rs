@@ -15,8 +15,7 @@ fn slow(server: &Server) -> Proxy {
     proxy
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_slow_sentinel_is_heard() {
     let master = Server::start();
     let sentinel = Sentinel::monitoring(master.addr(), 0);
@@ -25,8 +24,7 @@ async fn a_slow_sentinel_is_heard() {
     let _guard = patient(&url).connect().await.unwrap().mutex("job").lock().await.unwrap();
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_slow_seed_is_heard() {
     let [node] = Cluster::lone_nodes();
     let front = slow(&node);
@@ -34,8 +32,7 @@ async fn a_slow_seed_is_heard() {
     let _guard = patient(&url).connect().await.unwrap().mutex("job").lock().await.unwrap();
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn a_subscription_comes_up_over_a_slow_link() {
     let server = Server::start();
     let front = slow(&server);

@@ -126,8 +126,7 @@ fn unusable_certificates_are_refused_before_any_connection() {
     }
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn sentinel_works_over_tls() {
     let tls = Tls::generate();
     let settings = Server::builder().tls(&tls).config("tls-auth-clients yes");
@@ -135,8 +134,7 @@ async fn sentinel_works_over_tls() {
     assert_works(&sentinel.url(), &tls).await;
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn cluster_works_over_tls() {
     let tls = Tls::generate();
     let settings = Server::builder().tls(&tls).config("tls-auth-clients yes");
@@ -144,8 +142,7 @@ async fn cluster_works_over_tls() {
     assert_works(&cluster.url(), &tls).await;
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn nodes_that_announce_ip_addresses_may_have_a_certificate_for_the_seeds_name() {
     let tls = Tls::for_names(&["localhost"]);
     let settings = Server::builder().tls(&tls);

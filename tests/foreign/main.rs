@@ -61,8 +61,7 @@ async fn notes_expire_after_the_retention_though_the_lease_was_long() {
     }
 }
 
-#[tokio::test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 async fn any_key_works_on_a_cluster() {
     let cluster = Cluster::start();
     let client = connect(cluster.url()).await;

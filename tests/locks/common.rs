@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+pub use mark::timed_test;
 use redbaton::{Client, ClientBuilder};
 use redbaton_testkit::{Proxy, Server, eventually, within};
-pub use timed_test::timed_test;
 
 pub use crate::shared::*;
 
@@ -75,8 +75,7 @@ macro_rules! on_topologies {
                 super::run(super::$scenario(&super::$quick::start().url()));
             }
 
-            #[test]
-            #[ignore = "slow: run by scripts/test --all"]
+            #[mark::slow]
             fn on_replicated_topologies() {
                 $(super::run(super::$scenario(&super::$slow::start().url()));)+
             }

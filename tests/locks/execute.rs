@@ -137,8 +137,7 @@ async fn keys_must_have_the_locks_tag(url: &str) {
 
 on_topologies!(keys_must_have_the_locks_tag: Twemproxy; Cluster);
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn on_a_migrating_slot_commands_run_whole_or_not_at_all() {
     let cluster = Cluster::start();
     run(async {
@@ -386,8 +385,7 @@ async fn every_data_command_of_the_server_is_taken() {
     assert_eq!(refused, [""; 0]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn commands_wait_for_replicas() {
     let sentinel = Sentinel::start();
     run(async {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use redbaton::{Client, Guard, Lock, Request};
+use test_case::test_case;
 use tokio::task::JoinHandle;
 
 use crate::common::*;
@@ -24,7 +25,10 @@ fn fair(client: &Client) -> Lock {
     client.fair_lock("x").into()
 }
 
-async fn lapse_in_turn(lock: fn(&Client) -> Lock) {
+#[test_case(fair; "of a lock")]
+#[test_case(|client| client.semaphore("x", 1).into(); "of a semaphore")]
+#[timed_test]
+async fn tickets_that_lapse_follow_each_other(lock: fn(&Client) -> Lock) {
     let Pair { a, server, .. } = pair().await;
     let first = lock(&a).lock().await.unwrap();
     let mut waiters = Vec::new();
@@ -38,16 +42,6 @@ async fn lapse_in_turn(lock: fn(&Client) -> Lock) {
         // A ticket that nobody resumes is never released.
         waiter.await.unwrap().detach(SHORT).await.unwrap();
     }
-}
-
-#[test]
-fn tickets_that_lapse_follow_each_other() {
-    run(lapse_in_turn(fair));
-}
-
-#[test]
-fn permits_that_lapse_follow_each_other() {
-    run(lapse_in_turn(|client| client.semaphore("x", 1).into()));
 }
 
 #[timed_test]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use redbaton::ErrorKind;
 use redbaton_testkit::{Direction, PATIENCE, Server, eventually};
+use test_case::test_case;
 use tokio::time::sleep_until;
 
 use crate::common::*;
@@ -27,44 +28,32 @@ async fn a_short_lease_overtakes_a_backlog() {
     proxy.heal();
 }
 
-/// `change` makes the server refuse new connections.
-fn assert_renewed_after(change: impl Fn(&Server), replica: Option<&Server>, server: &Server) {
-    run(async {
-        let mut builder = patient(&server.url()).lease(SHORT);
-        if replica.is_some() {
-            builder = builder.replicas(1, PATIENCE);
-        }
-        let client = builder.connect().await.unwrap();
-        client.mutex("x").lock().await.unwrap().unlock().await.unwrap();
-        change(server);
+#[test_case(Server::start(), fill, false; "at maxclients")]
+#[test_case(Server::start(), fill, true; "at maxclients with a replica to wait for")]
+#[test_case(Server::builder().password("old").start(), change_password, false; "a new password")]
+#[timed_test]
+async fn a_hold_is_renewed_with_no_new_connection(
+    server: Server,
+    change: fn(&Server),
+    waits: bool,
+) {
+    let _replica = waits.then(|| server.start_replica());
+    let builder = patient(&server.url()).lease(SHORT);
+    let builder = if waits { builder.replicas(1, PATIENCE) } else { builder };
+    let client = builder.connect().await.unwrap();
+    client.mutex("x").lock().await.unwrap().unlock().await.unwrap();
+    change(&server);
+    let guard = client.mutex("x").lock().await.unwrap();
+    sleep_until((guard.valid_until() + SHORT / 8).into()).await;
+    assert!(guard.is_held());
+}
 
-        let guard = client.mutex("x").lock().await.unwrap();
-        sleep_until((guard.valid_until() + SHORT / 8).into()).await;
-
-        assert!(guard.is_held());
-    });
+fn change_password(server: &Server) {
+    server.run(&["CONFIG", "SET", "requirepass", "new"]);
 }
 
 fn fill(server: &Server) {
     server.run(&["CONFIG", "SET", "maxclients", "1"]);
-}
-
-#[test]
-fn a_hold_is_renewed_on_a_server_at_maxclients() {
-    assert_renewed_after(fill, None, &Server::start());
-}
-
-#[test]
-fn a_hold_is_renewed_after_the_password_has_changed() {
-    let change = |server: &Server| server.run(&["CONFIG", "SET", "requirepass", "new"]);
-    assert_renewed_after(change, None, &Server::builder().password("old").start());
-}
-
-#[test]
-fn a_hold_that_waits_for_replicas_is_renewed_at_maxclients() {
-    let master = Server::start();
-    let replica = master.start_replica();
-    assert_renewed_after(fill, Some(&replica), &master);
 }
 
 #[timed_test]

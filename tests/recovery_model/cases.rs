@@ -37,8 +37,7 @@ fn verify(scenario: Scenario, needed: &[Rule]) {
     }
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_replica_takes_over() {
     let split = Scenario { faults: &[Promote, Name], calls: 5, ..BASE };
     verify(Scenario { opening: &[], ..split }, &[PauseWithoutMarker, NoUncountedReplica]);
@@ -47,8 +46,7 @@ fn a_replica_takes_over() {
     verify(Scenario { deployment: Dns, calls: 5, ..BASE }, &[CacheMargin]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_master_comes_back() {
     verify(
         Scenario { opening: MET, faults: &[Failover, Name, Rejoin], calls: 5, ..BASE },
@@ -58,8 +56,7 @@ fn a_master_comes_back() {
     verify(Scenario { deployment: Cluster, faults, calls: 3, ..BASE }, &[]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_server_loses_data() {
     let single = Scenario { deployment: Single, opening: &[], calls: 6, ..BASE };
     let empty = Scenario { faults: &[Restart], ..single };
@@ -69,8 +66,7 @@ fn a_server_loses_data() {
     verify(Scenario { faults: &[StepClock], ..single }, &[ClockStepPause]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_restart_meets_a_failover() {
     let opening = &[acked(0), acked(1), NextFault, Act(0, Acquire(Write)), acked(0)];
     let saved = Scenario { opening, faults: &[Save, Restart, Failover], ..BASE };
@@ -79,8 +75,7 @@ fn a_restart_meets_a_failover() {
     verify(Scenario { faults: &[Failover, Restart], calls: 3, ..BASE }, &[]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn slots_move() {
     let cluster = Scenario { deployment: Cluster, opening: REPLICATED, calls: 3, ..BASE };
     verify(
@@ -99,8 +94,7 @@ fn slots_move() {
     );
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn readers_meet_downgrades_and_upgrades() {
     let opening = &[REPLICATED, &[Act(0, Downgrade), Act(1, Acquire(Read))]].concat();
     let actions = &[Acquire(Write), Acquire(Read), Renew(0), Release];
@@ -110,8 +104,7 @@ fn readers_meet_downgrades_and_upgrades() {
     verify(Scenario { opening, actions, calls: 3, ..BASE }, &[]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_semaphore_goes_over_its_size() {
     let one = Acquire(Permits(1));
     let actions = &[Acquire(Permits(2)), Renew(0), Release];
@@ -123,8 +116,7 @@ fn a_semaphore_goes_over_its_size() {
     verify(Scenario { opening, actions, calls: 5, ..BASE }, &[OfferNotReplicated]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_grant_is_made_during_a_pause() {
     let actions = &[Offer(Write), UseOffer(Write), AskAgain, Renew(0), Release];
     verify(Scenario { actions, calls: 6, ..BASE }, &[OffersWithdrawn]);
@@ -133,8 +125,7 @@ fn a_grant_is_made_during_a_pause() {
     verify(Scenario { opening, faults: &[Flush], actions, calls: 6, ..BASE }, &[NewClaim]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_ticket_is_resumed() {
     verify(Scenario { actions: &[Acquire(Write), Detach, Resume, Renew(0), Release], ..BASE }, &[]);
     let spent = [Act(0, Acquire(Permits(2))), Act(0, Detach), Replicate, Act(0, Resume)];
@@ -143,8 +134,7 @@ fn a_ticket_is_resumed() {
     verify(Scenario { opening, actions, calls: 6, ..BASE }, &[NoResumeOverSize]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn any_three_faults_come_together() {
     // It takes a minute even when optimized.
     if !is_large() {

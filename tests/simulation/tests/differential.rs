@@ -3,12 +3,17 @@
 
 #![cfg(target_os = "linux")]
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, env, time::Duration};
 
 use redbaton::testing::unstable::{Address, Bytes, Instance, Reply, SessionId};
-use redbaton_simulation::{Command, FaultKind, Kind, Plan, Regime, Topology, run_and_capture};
+use redbaton_simulation::{
+    Command, FaultKind,
+    Kind::{self, *},
+    Plan, Regime, Topology, run_and_capture,
+};
 use redbaton_testkit::{Server, ServerClock};
 use redis::{Connection, ConnectionLike, Value};
+use test_case::test_matrix;
 
 const END: &str = "no more messages";
 
@@ -185,7 +190,7 @@ fn describe(words: &[Bytes]) -> String {
 fn plan(kind: Kind, seed: u64) -> Plan {
     use FaultKind::*;
     Plan {
-        topology: if kind == Kind::Red { Topology::Quorum(3) } else { Topology::Standalone },
+        topology: if kind == Red { Topology::Quorum(3) } else { Topology::Standalone },
         regime: Regime::Lossy,
         duration: Duration::from_millis(800),
         kinds: vec![kind],
@@ -242,22 +247,27 @@ fn compare(mut commands: Vec<Command>) -> usize {
 }
 
 /// A short run may wake nobody, so this goes on to the next seeds until messages were compared too.
-fn compare_from(kind: Kind, first_seed: u64) {
+///
+/// `REDBATON_SEED` chooses other calls.
+#[test_matrix([
+    Mutex, Reentrant, ReadWrite, Multi, Semaphore, Simple, Redisson, Ticket, Condition, Latch,
+    Upgradable, Election, Execute, Once, Rate, Red
+])]
+#[ignore = "slow: run by scripts/test --all"]
+fn the_calls_of(kind: Kind) {
+    let first_seed = env::var("REDBATON_SEED").map_or(1, |seed| seed.parse().expect("a number"));
     for seed in first_seed..first_seed + 5 {
-        if compare(run_and_capture(&plan(kind, seed))) > 0
-            || matches!(kind, Kind::Simple | Kind::Rate)
-        {
+        if compare(run_and_capture(&plan(kind, seed))) > 0 || matches!(kind, Simple | Rate) {
             return;
         }
     }
     panic!("nothing was published");
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn pauses_and_holds_that_are_put_back() {
     let commands = run_and_capture(&Plan {
-        kinds: vec![Kind::ReadWrite, Kind::Semaphore, Kind::Election],
+        kinds: vec![ReadWrite, Semaphore, Election],
         duration: Duration::from_secs(5),
         hold: Duration::from_secs(2),
         pause: Duration::from_millis(200),
@@ -265,7 +275,7 @@ fn pauses_and_holds_that_are_put_back() {
         waiter_timeout: Duration::from_secs(2),
         faults: vec![FaultKind::FlushAll],
         fault_gap: Duration::from_millis(1_500),
-        ..plan(Kind::ReadWrite, 1)
+        ..plan(ReadWrite, 1)
     });
     // A word that only that script has.
     for word in ["short_since", "'paused '", "settle_rivals"] {
@@ -281,8 +291,7 @@ fn pauses_and_holds_that_are_put_back() {
 }
 
 /// The check script reads these lines, which a master has only if it has a replica or has been one.
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn info_has_the_same_shape_with_a_replica() {
     let master = Server::start();
     let _replica = master.start_replica();
@@ -330,8 +339,7 @@ const EVERYDAY: &[&str] = &[
     "SADD k a c c; SCARD k; SISMEMBER k a; SISMEMBER k z; SMEMBERS k; SREM k a b z; SREM k c",
 ];
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn everyday_commands() {
     let mut pair = Pair::start(Duration::from_secs(1_800_000_000));
     let fillings = [
@@ -356,8 +364,7 @@ fn everyday_commands() {
     }
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn transactions() {
     let mut pair = Pair::start(Duration::from_secs(1_800_000_000));
     let session = pair.instance.open();
@@ -370,35 +377,4 @@ fn transactions() {
             normalize(&command, ask(&mut pair.connection, &command))
         );
     }
-}
-
-macro_rules! kinds {
-    ($($test:ident $kind:ident)*) => {$(
-        /// `REDBATON_SEED` chooses other calls.
-        #[test]
-        #[ignore = "slow: run by scripts/test --all"]
-        fn $test() {
-            let seed = std::env::var("REDBATON_SEED").map_or(1, |seed| seed.parse().expect("a seed is a number"));
-            compare_from(Kind::$kind, seed);
-        }
-    )*};
-}
-
-kinds! {
-    mutex Mutex
-    reentrant_lock Reentrant
-    read_write_lock ReadWrite
-    multi_lock Multi
-    semaphore Semaphore
-    simple_lock Simple
-    redisson_lock Redisson
-    ticket Ticket
-    condition Condition
-    latch Latch
-    upgradable_read Upgradable
-    election Election
-    execute Execute
-    once Once
-    rate_limiter Rate
-    red_lock Red
 }

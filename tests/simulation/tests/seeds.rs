@@ -28,8 +28,7 @@ fn first(shape: fn(&Plan) -> bool, topology: Topology) -> Plan {
     (0..).map(Plan::draw).filter(shape).filter(is_small).find(is_eventful).unwrap()
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn one_seed_gives_one_history_in_any_process() {
     use Topology::{Cluster, Quorum, Sentinel, Standalone};
     let contended = [Standalone, Sentinel, Quorum(3)].map(|topology| first(is_contended, topology));
@@ -53,34 +52,29 @@ fn run_first(count: usize, shape: fn(&Plan) -> bool) {
     }
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn the_first_seeds_on_few_names_keep_the_guarantees() {
     run_first(8, is_contended);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn the_first_seeds_on_many_names_keep_the_guarantees() {
     run_first(6, is_spread);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn the_first_seeds_with_long_holds_keep_the_guarantees() {
     run_first(6, |plan| plan.has_long_holds);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn the_first_seeds_about_recovery_keep_the_guarantees() {
     for plan in (FIRST_RECOVERY_SEED..).map(Plan::draw).take(3) {
         run(&plan).failure().inspect(|failure| panic!("{failure}"));
     }
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn the_first_seeds_on_a_full_cache_keep_the_guarantees() {
     let plans = || CACHE_SEEDS.map(Plan::draw).filter(is_contended);
     for plan in plans().take(3).chain(plans().find(Plan::refuses_locks)) {

@@ -114,8 +114,7 @@ fn cutting_subscribers_spares_other_connections() {
     assert_eq!(plain.incr("n", 1), Ok(1));
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn sentinels_replace_a_master_that_is_cut_off() {
     let secured = Server::builder().tls(&Tls::generate()).password("secret");
     let topology = Sentinel::start_with(secured.clone(), secured);
@@ -125,8 +124,7 @@ fn sentinels_replace_a_master_that_is_cut_off() {
     assert!(old.is_master() && new.is_master());
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_key_survives_resharding_and_failover() {
     let cluster = Cluster::start();
     cluster.owner("n").server.run(&["SET", "n", "1"]);

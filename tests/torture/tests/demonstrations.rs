@@ -20,8 +20,7 @@ fn a_lock_that_ignores_its_expiry_is_caught() {
     assert!(torture(&["demonstrate", "ignored-expiry"]).contains("caught: two holders"));
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_failover_that_loses_an_unacknowledged_lock_is_caught() {
     assert!(torture(&["demonstrate", "lost-failover"]).contains("caught: two holders"));
 }

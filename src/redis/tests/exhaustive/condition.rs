@@ -166,14 +166,12 @@ impl Model for Condition {
 
 const SMALL: Bounds = Bounds { ticks: 2, faults: 1, bug: None };
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn no_notification_is_missed_or_repeated() {
     assert_sound(Condition::new, &[SMALL], &[Bounds { ticks: 3, faults: 2, ..SMALL }]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn planted_bugs_are_caught() {
     for (bug, rule) in [
         (bug("is_new = tonumber(serial) > ", "is_new = 9 > "), REPEATED),

@@ -265,14 +265,12 @@ const SMALL: Bounds = Bounds {
     bug: None,
 };
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn changes_count_once_and_a_waiter_knows_how_its_round_ended() {
     assert_sound(Latch::new, &[SMALL], &[Bounds { ticks: 4, faults: 2, ..SMALL }]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn planted_bugs_are_caught() {
     for (bug, rule) in [
         (

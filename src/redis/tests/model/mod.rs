@@ -28,15 +28,13 @@ use crate::values::Mode;
 
 const LONGEST_LEASE: u64 = 2000;
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_lock_behaves_as_its_model() {
     let seen = explore_whole_calls(None);
     assert_eq!(seen, "absent busy forced granted lost queued released renewed waiting");
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_semaphore_behaves_as_its_model() {
     let seen = explore_whole_calls(Some(3));
     assert_eq!(
@@ -45,8 +43,7 @@ fn a_semaphore_behaves_as_its_model() {
     );
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn both_behave_as_their_models_under_lua_5_4() {
     let server = Server::start();
     for permits in [None, Some(3)] {
@@ -57,8 +54,7 @@ fn both_behave_as_their_models_under_lua_5_4() {
     }
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_record_stays_sound_while_calls_leave_work_unfinished() {
     // Otherwise a small hash comes in one page.
     let server = Server::builder().config("hash-max-ziplist-entries 0").start();

@@ -26,34 +26,29 @@ fn check(roles: &'static [Role]) {
     assert_sound(Locks::new, &small, &[bounds(roles, 2, 1), bounds(roles, 0, 2), renewing(2)]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn exclusive_holds() {
     check(EXCLUSIVE);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn renewals() {
     let renewing =
         |ticks, faults| Bounds { may_renew: true, ..bounds(&[Write, Write], ticks, faults) };
     assert_sound(Locks::new, &[renewing(3, 0)], &[renewing(3, 2)]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn shared_holds() {
     check(SHARED);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn downgrades() {
     check(&[Downgrade, Read, Write]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn upgradable_reads() {
     check(UPGRADABLE);
     check(UPGRADE);
@@ -61,21 +56,18 @@ fn upgradable_reads() {
     check(&[Upgradable, Upgrade, Upgradable]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn counted_holds() {
     check(COUNTED);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn tickets() {
     check(TICKETS);
     check(&[Detach, Resume, Write]);
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn planted_bugs_are_caught() {
     for (roles, bug, rule) in [
         (EXCLUSIVE, bug("holder or record:tombstone(claim.id)", "holder"), LATE_GRANT),

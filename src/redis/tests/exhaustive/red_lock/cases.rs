@@ -26,20 +26,17 @@ fn larger(bounds: Bounds) -> [Bounds; 3] {
     ]
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_restart_among_mature_nodes() {
     assert_sound(RedLock::new, &[MATURE], &larger(MATURE));
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn a_restart_among_young_nodes() {
     assert_sound(RedLock::new, &[YOUNG], &larger(YOUNG));
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn losses_and_expiry() {
     let (lossy, timed) = (Bounds { faults: 1, ..PAIR }, Bounds { ticks: 2, ..PAIR });
     assert_sound(
@@ -49,8 +46,7 @@ fn losses_and_expiry() {
     );
 }
 
-#[test]
-#[ignore = "slow: run by scripts/test --all"]
+#[mark::slow]
 fn planted_bugs_are_caught() {
     let lossy = Bounds { clients: 1, faults: 1, ..PAIR };
     for (bounds, bug, rule) in [
