@@ -2,8 +2,10 @@
 
 use std::{
     collections::{HashSet, VecDeque},
-    hash::{Hash, Hasher},
+    hash::BuildHasher,
 };
+
+use foldhash::quality::FixedState;
 
 use crate::{server::Mode, world::World};
 
@@ -208,30 +210,5 @@ impl Search {
 }
 
 fn fingerprint(world: &World) -> u64 {
-    let mut hasher = SplitMix(0);
-    world.hash(&mut hasher);
-    hasher.finish()
-}
-
-/// Several times faster than the standard hasher in a debug build.
-struct SplitMix(u64);
-
-impl Hasher for SplitMix {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|byte| self.write_u8(*byte));
-    }
-
-    fn write_u8(&mut self, word: u8) {
-        let mixed = (self.0 ^ word as u64).wrapping_add(1).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        self.0 = mixed ^ (mixed >> 29);
-    }
-
-    /// Lengths and discriminants are small.
-    fn write_usize(&mut self, word: usize) {
-        self.write_u8(word as u8);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
+    FixedState::default().hash_one(world)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    search::{Cache, Checked, Model, assert_breaks, assert_sound, ensure},
+    search::{Cache, Checked, Model, Steps, assert_breaks, assert_sound, ensure},
     server::{Bug, Data, KEY, Server, bug, claim_id, ticks, time},
 };
 use crate::{redis::reply::Words, values::ClaimId};
@@ -60,22 +60,16 @@ struct Call {
     started_round_at: Option<u8>,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Step {
-    Begin(usize),
-    Send(usize),
-    Lose(usize),
-    RunLost(usize),
-    Watch,
-    Tick,
-}
-
 impl Condition {
     fn new(bounds: Bounds) -> Self {
         Self { bounds, server: Server::native(bounds.bug), outcomes: Cache::new() }
     }
 
     fn watch(&self, data: &Data, tick: u8) -> Outcome {
+        self.outcomes.get((data, tick), || self.run_watch(data, tick))
+    }
+
+    fn run_watch(&self, data: &Data, tick: u8) -> Outcome {
         let args = format!("{}|1 host ", claim_id(WAITER).client.simple());
         let ran = self.server.call(data, tick, "condition/watch", &[KEY], 1, &args);
         let mut words = Words::of(&ran.replies[0]).unwrap();
@@ -85,13 +79,13 @@ impl Condition {
 
     fn notify(&self, state: &mut State, call: usize) -> Checked {
         let (data, tick) = (&state.data, state.tick);
-        let before = self.outcomes.get((data, tick), || self.watch(data, tick)).round;
+        let before = self.watch(data, tick).round;
         let outcome = self.outcomes.get((data, tick, call), || {
             let id = ClaimId { serial: call as u64 + 1, ..claim_id(CLIENTS[call]) };
             let args = format!("{id}|{}", ticks(1));
             let ran = self.server.call(data, tick, "condition/notify", &[KEY], 1, &args);
             Outcome {
-                round: self.watch(&ran.data, tick).round,
+                round: self.run_watch(&ran.data, tick).round,
                 has_woken: !ran.messages.is_empty(),
                 data: ran.data,
             }
@@ -107,58 +101,39 @@ impl Condition {
 
 impl Model for Condition {
     type State = State;
-    type Step = Step;
 
-    fn steps(&self) -> Vec<Step> {
-        let each = [Step::Begin, Step::Send, Step::Lose, Step::RunLost];
-        let calls = (0..CLIENTS.len()).flat_map(|call| each.map(|step| step(call)));
-        calls.chain([Step::Watch, Step::Tick]).collect()
-    }
-
-    fn allows(&self, state: &State, step: Step) -> bool {
-        let is_open = |call: usize| state.calls[call].has_begun && !state.calls[call].has_returned;
-        match step {
-            Step::Begin(call) => {
-                !state.calls[call].has_begun && (call != 1 || state.calls[0].has_begun)
+    fn steps(&self, state: &State, next: &mut Steps<State>) -> Checked {
+        for (index, call) in state.calls.into_iter().enumerate() {
+            if !call.has_begun && (index != 1 || state.calls[0].has_begun) {
+                let call = &mut next.step(("begin", index)).calls[index];
+                (call.has_begun, call.is_after_read) = (true, state.seen.is_some());
             }
-            Step::Send(call) => is_open(call),
-            Step::Lose(call) => is_open(call) && state.faults < self.bounds.faults,
-            Step::RunLost(call) => state.lost.contains(&call),
-            Step::Watch => true,
-            Step::Tick => state.tick < self.bounds.ticks,
-        }
-    }
-
-    fn apply(&self, state: &mut State, step: Step) -> Checked {
-        match step {
-            Step::Begin(call) => {
-                state.calls[call] = Call {
-                    has_begun: true,
-                    is_after_read: state.seen.is_some(),
-                    ..Call::default()
-                };
+            let is_open = call.has_begun && !call.has_returned;
+            if is_open {
+                let state = next.step(("send", index));
+                self.notify(state, index)?;
+                state.calls[index].has_returned = true;
+                state.must_wake |= call.is_after_read;
             }
-            Step::Send(call) => {
-                self.notify(state, call)?;
-                state.calls[call].has_returned = true;
-                state.must_wake |= state.calls[call].is_after_read;
-            }
-            Step::Lose(call) => {
-                state.lost.insert(call);
+            if is_open && state.faults < self.bounds.faults {
+                let state = next.step(("lose", index));
+                state.lost.insert(index);
                 state.faults += 1;
             }
-            Step::RunLost(call) => self.notify(state, call)?,
-            Step::Watch => {
-                let (data, tick) = (&state.data, state.tick);
-                let Outcome { data, round, .. } =
-                    self.outcomes.get((data, tick), || self.watch(data, tick));
-                (state.data, state.watched_at) = (data, Some(tick));
-                ensure(*state.seen.get_or_insert(round) != round || !state.must_wake, MISSED)?;
+            if state.lost.contains(&index) {
+                self.notify(next.step(("run lost", index)), index)?;
             }
-            Step::Tick => {
-                state.tick += 1;
-                state.data = self.server.expire(&state.data, time(state.tick));
-            }
+        }
+
+        let Outcome { data, round, .. } = self.watch(&state.data, state.tick);
+        let watched = next.step("watch");
+        (watched.data, watched.watched_at) = (data, Some(state.tick));
+        ensure(*watched.seen.get_or_insert(round) != round || !state.must_wake, MISSED)?;
+
+        if state.tick < self.bounds.ticks {
+            let state = next.step("tick");
+            state.tick += 1;
+            state.data = self.server.expire(&state.data, time(state.tick));
         }
         Ok(())
     }

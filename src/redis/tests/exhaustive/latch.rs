@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    search::{Cache, Checked, Model, assert_breaks, assert_sound, ensure},
+    search::{Cache, Checked, Model, Steps, assert_breaks, assert_sound, ensure},
     server::{Bug, Data, KEY, Server, bug, claim_id, ticks, time},
 };
 use crate::{redis::reply::Words, values::ClaimId};
@@ -94,16 +94,6 @@ enum Waiter {
         watched_at: Option<u8>,
     },
     Done,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Step {
-    Read(usize),
-    Send(usize),
-    Lose(usize),
-    RunLost(usize),
-    Watch,
-    Tick,
 }
 
 impl Latch {
@@ -202,57 +192,39 @@ impl Latch {
 
 impl Model for Latch {
     type State = State;
-    type Step = Step;
 
-    fn steps(&self) -> Vec<Step> {
-        let calls =
-            (0..2).flat_map(|client| [Step::Read, Step::Send, Step::Lose].map(|step| step(client)));
-        let late = (0..self.bounds.faults.into()).map(Step::RunLost);
-        calls.chain(late).chain([Step::Watch, Step::Tick]).collect()
-    }
-
-    fn allows(&self, state: &State, step: Step) -> bool {
-        match step {
-            Step::Read(client) => {
-                state.sending[client].is_none()
-                    && state.made[client] < self.bounds.calls[client].len()
-            }
-            Step::Send(client) => state.sending[client].is_some(),
-            Step::Lose(client) => {
-                state.sending[client].is_some() && state.faults < self.bounds.faults
-            }
-            Step::RunLost(index) => index < state.lost.len(),
-            Step::Watch => !matches!(state.waiter, Waiter::Done),
-            Step::Tick => state.tick < self.bounds.ticks,
-        }
-    }
-
-    fn apply(&self, state: &mut State, step: Step) -> Checked {
-        match step {
-            Step::Read(client) => {
-                let (Reading { round, count, .. }, serial) =
-                    (self.read(state, false), state.made[client]);
-                let (call, tick, generation) =
-                    (self.bounds.calls[client][serial], state.tick, state.generations.len());
+    fn steps(&self, state: &State, next: &mut Steps<State>) -> Checked {
+        for (client, calls) in self.bounds.calls.into_iter().enumerate() {
+            let (serial, tick) = (state.made[client], state.tick);
+            if let Some(change) = state.sending[client] {
+                let sent = next.step(("send", client));
+                sent.sending[client] = None;
+                self.run(sent, change)?;
+                if state.faults < self.bounds.faults {
+                    let state = next.step(("lose", client));
+                    state.lost.insert(change);
+                    state.faults += 1;
+                }
+            } else if let Some(&call) = calls.get(serial) {
+                let state = next.step(("read", client));
+                let Reading { round, count, .. } = self.read(state, false);
+                let generation = state.generations.len();
                 let is_needed = (count.unwrap_or(0) > 0) == (call == Call::CountDown);
                 state.sending[client] =
                     is_needed.then_some(Change { client, serial, call, round, tick, generation });
                 state.made[client] += 1;
             }
-            Step::Send(client) => {
-                let change = state.sending[client].take().unwrap();
-                self.run(state, change)?;
-            }
-            Step::Lose(client) => {
-                state.lost.extend(state.sending[client]);
-                state.faults += 1;
-            }
-            Step::RunLost(index) => self.run(state, *state.lost.iter().nth(index).unwrap())?,
-            Step::Watch => self.watch(state)?,
-            Step::Tick => {
-                state.tick += 1;
-                state.data = self.server.expire(&state.data, time(state.tick));
-            }
+        }
+        for (index, &change) in state.lost.iter().enumerate() {
+            self.run(next.step(("run lost", index)), change)?;
+        }
+        if !matches!(state.waiter, Waiter::Done) {
+            self.watch(next.step("watch"))?;
+        }
+        if state.tick < self.bounds.ticks {
+            let state = next.step("tick");
+            state.tick += 1;
+            state.data = self.server.expire(&state.data, time(state.tick));
         }
         Ok(())
     }

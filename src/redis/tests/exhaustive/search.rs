@@ -4,28 +4,42 @@ use std::{
     cell::RefCell,
     collections::{HashMap, HashSet, VecDeque},
     fmt::Debug,
-    hash::{BuildHasher, BuildHasherDefault, Hash, Hasher},
-    ops::Deref,
+    hash::{BuildHasher, Hash, Hasher},
     rc::Rc,
 };
+
+use derive_more::Deref;
+use foldhash::quality::FixedState;
 
 /// The rule that a step broke.
 pub type Checked<T = ()> = Result<T, &'static str>;
 
 pub trait Model {
     type State: Clone + Default + Hash;
-    type Step: Copy + Debug;
 
     fn start(&self) -> Self::State {
         Self::State::default()
     }
 
-    /// Every step that some state allows.
-    fn steps(&self) -> Vec<Self::Step>;
+    /// Takes each step that `state` allows. An error is about the step that was begun last.
+    fn steps(&self, state: &Self::State, next: &mut Steps<Self::State>) -> Checked;
+}
 
-    fn allows(&self, state: &Self::State, step: Self::Step) -> bool;
+/// What a step is called in a history.
+type Label = Box<dyn Debug>;
 
-    fn apply(&self, state: &mut Self::State, step: Self::Step) -> Checked;
+/// The steps from one state, and where each has led.
+pub struct Steps<'a, S> {
+    from: &'a S,
+    taken: Vec<(Label, S)>,
+}
+
+impl<S: Clone> Steps<'_, S> {
+    /// Begins a step, and gives a copy of the state for it to change.
+    pub fn step(&mut self, label: impl Debug + 'static) -> &mut S {
+        self.taken.push((Box::new(label), self.from.clone()));
+        &mut self.taken.last_mut().unwrap().1
+    }
 }
 
 pub fn ensure(holds: bool, rule: &'static str) -> Checked {
@@ -63,34 +77,33 @@ struct Violation {
 
 /// Gives the number of states.
 fn explore<M: Model>(model: &M) -> Result<usize, Violation> {
-    struct Edge<Step> {
+    struct Edge {
         previous: Option<u32>,
-        step: Step,
+        label: Label,
     }
-    let (start, steps) = (model.start(), model.steps());
-    let mut seen = HashSet::<u64, Mix>::from_iter([hash(&start)]);
-    let (mut edges, mut frontier) = (Vec::<Edge<M::Step>>::new(), VecDeque::from([(start, None)]));
+    let start = model.start();
+    let mut seen = HashSet::<u64, FixedState>::from_iter([hash(&start)]);
+    let (mut edges, mut frontier) = (Vec::<Edge>::new(), VecDeque::from([(start, None)]));
     while let Some((state, previous)) = frontier.pop_front() {
-        for &step in steps.iter().filter(|step| model.allows(&state, **step)) {
-            let (mut next, edge) = (state.clone(), Edge { previous, step });
-            if let Err(rule) = model.apply(&mut next, step) {
-                let back = |edge: &&Edge<_>| edge.previous.map(|index| &edges[index as usize]);
-                let path = std::iter::successors(Some(&edge), back);
-                let history =
-                    path.fold(String::new(), |rest, it| format!("  {:?}\n{rest}", it.step));
-                return Err(Violation { rule, history });
-            }
-            if seen.insert(hash(&next)) {
-                frontier.push_back((next, Some(edges.len() as u32)));
-                edges.push(edge);
-            }
+        let mut steps = Steps { from: &state, taken: Vec::new() };
+        if let Err(rule) = model.steps(&state, &mut steps) {
+            let last = Edge { previous, label: steps.taken.pop().unwrap().0 };
+            let back = |edge: &&Edge| edge.previous.map(|index| &edges[index as usize]);
+            let path = std::iter::successors(Some(&last), back);
+            let history = path.fold(String::new(), |rest, it| format!("  {:?}\n{rest}", it.label));
+            return Err(Violation { rule, history });
+        }
+        for (label, next) in steps.taken.into_iter().filter(|(_, next)| seen.insert(hash(next))) {
+            frontier.push_back((next, Some(edges.len() as u32)));
+            edges.push(Edge { previous, label });
         }
     }
     Ok(seen.len())
 }
 
 /// A part that many states share, with its hash.
-pub struct Shared<T>(Rc<T>, u64);
+#[derive(Clone, Deref)]
+pub struct Shared<T>(#[deref(forward)] Rc<T>, u64);
 
 impl<T: Hash> Shared<T> {
     pub fn new(value: T) -> Self {
@@ -105,20 +118,6 @@ impl<T: Default + Hash> Default for Shared<T> {
     }
 }
 
-impl<T> Clone for Shared<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone(), self.1)
-    }
-}
-
-impl<T> Deref for Shared<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
-
 impl<T> Hash for Shared<T> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(self.1);
@@ -126,7 +125,7 @@ impl<T> Hash for Shared<T> {
 }
 
 /// The results of a pure function. Most steps repeat one that was taken in another state.
-pub struct Cache<T>(RefCell<HashMap<u64, T, Mix>>);
+pub struct Cache<T>(RefCell<HashMap<u64, T, FixedState>>);
 
 impl<T: Clone> Cache<T> {
     pub fn new() -> Self {
@@ -139,36 +138,5 @@ impl<T: Clone> Cache<T> {
 }
 
 fn hash(value: &impl Hash) -> u64 {
-    Mix::default().hash_one(value)
-}
-
-type Mix = BuildHasherDefault<SplitMix>;
-
-/// Several times faster than the standard hasher in a debug build.
-#[derive(Default)]
-struct SplitMix(u64);
-
-impl Hasher for SplitMix {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|byte| self.write_u8(*byte));
-    }
-
-    fn write_u8(&mut self, word: u8) {
-        self.write_u64(word as u64);
-    }
-
-    fn write_usize(&mut self, word: usize) {
-        self.write_u64(word as u64);
-    }
-
-    fn write_u64(&mut self, word: u64) {
-        let mut mixed = (self.0 ^ word).wrapping_add(0x9e37_79b9_7f4a_7c15);
-        mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        self.0 = mixed ^ (mixed >> 31);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
+    FixedState::default().hash_one(value)
 }

@@ -17,9 +17,9 @@ use proptest::{
 use redbaton_testkit::Server;
 
 use self::{
-    pattern::all_match,
+    pattern::check_lines,
     reference::{Key, RETENTION, Reference},
-    request::{Claim, Id, Request},
+    request::{Claim, Id, Request, Verb},
     rig::{Limits, Output, Rig},
     steps::{Action, Step, steps},
 };
@@ -76,14 +76,8 @@ fn explore(rig: Rig, permits: Option<u32>, config: Config) -> String {
     let outcome = TestRunner::new(config).run(&steps(), |steps| {
         let (rig, seen) = (&mut *rig.borrow_mut(), &mut *seen.borrow_mut());
         rig.clear();
-        let mut run = Run {
-            rig,
-            reference: Reference::new(),
-            permits,
-            claims: Vec::new(),
-            made: Vec::new(),
-            seen,
-        };
+        let mut run =
+            Run { rig, reference: Reference::new(), permits, claims: vec![], made: vec![], seen };
         steps.iter().try_for_each(|step| run.step(step))?;
         run.leaves_no_key()
     });
@@ -129,63 +123,49 @@ impl Run<'_> {
     /// The request that a client would make now. `None` if it has nothing to make it about.
     fn make(&mut self, action: Action) -> Option<Request> {
         let (serial, stamp, permits) = (self.made.len(), self.reference.now(), self.permits);
-        let claim = |age| by_age(&self.claims, age).map(|request| request.claim());
+        let claim = |age| by_age(&self.claims, age).map(|request| request.claim);
         let holder = |age| {
-            let granted = self.claims.iter().rev().map(Request::claim);
+            let granted = self.claims.iter().rev().map(|request| request.claim);
             granted
                 .filter_map(|claim| Some((claim, *self.reference.tokens.get(&claim.id)?)))
                 .cycle()
                 .nth(age / 2)
         };
-        let request = match action {
+        let (claim, verb) = match action {
             Action::Claim { client, size, lease, min_hold, waits } => {
-                let claim =
-                    Claim { id: Id { client, serial }, mode: self.mode(size), lease, min_hold };
-                Request::Acquire { claim, permits, stamp: waits.then_some(stamp) }
+                let (id, mode) = (Id { client, serial }, self.mode(size));
+                let stamp = waits.then_some(stamp);
+                (Claim { id, mode, lease, min_hold }, Verb::Acquire { permits, stamp })
             }
-            Action::AskAgain { age } => match by_age(&self.claims, age)? {
-                Request::Acquire { claim, stamp: old, .. } => {
-                    Request::Acquire { claim, permits, stamp: old.and(Some(stamp)) }
-                }
-                _ => return None,
-            },
+            Action::AskAgain { age } => {
+                let Request { claim, verb } = by_age(&self.claims, age)?;
+                let Verb::Acquire { stamp: old, .. } = verb else { return None };
+                (claim, Verb::Acquire { permits, stamp: old.and(Some(stamp)) })
+            }
             Action::Release { age, spent, honour_min_hold, doubt } => {
                 let claim = if spent > 0 || honour_min_hold { holder(age)?.0 } else { claim(age)? };
-                Request::Release { claim, spent, honour_min_hold, doubt }
+                (claim, Verb::Release { spent, honour_min_hold, doubt })
             }
             Action::Renew { age, lease, min_hold, holds } => {
-                let (claim, token) = holder(age)?;
-                Request::Renew {
-                    claim: Claim { lease, min_hold, ..claim },
-                    token,
-                    holds,
-                    revision: serial as u64,
-                }
+                let ((claim, token), revision) = (holder(age)?, serial as u64);
+                (Claim { lease, min_hold, ..claim }, Verb::Renew { token, holds, revision })
             }
             Action::Downgrade { age } => {
                 let (claim, token) = holder(age).filter(|_| permits.is_none())?;
-                Request::Downgrade { claim, token }
+                (claim, Verb::Downgrade { token })
             }
-            Action::Heartbeat { age } => Request::Heartbeat { claim: claim(age)?, stamp },
-            Action::Evict { age } => Request::Evict { claim: holder(age)?.0 },
+            Action::Heartbeat { age } => (claim(age)?, Verb::Heartbeat { stamp }),
+            Action::Evict { age } => (holder(age)?.0, Verb::Evict),
             Action::TakeOver { age, client, lease, min_hold } => {
-                let (from, token) = holder(age)?;
-                Request::TakeOver {
-                    from: from.id,
-                    token,
-                    claim: Claim { id: Id { client, serial }, lease, min_hold, ..from },
-                }
+                let ((from, token), id) = (holder(age)?, Id { client, serial });
+                (Claim { id, lease, min_hold, ..from }, Verb::TakeOver { from: from.id, token })
             }
             Action::Resize { permits: size } => {
-                let claim = Claim {
-                    id: Id { client: 0, serial },
-                    mode: Mode::Permits(permits?),
-                    lease: 0,
-                    min_hold: 0,
-                };
-                Request::Resize { claim, permits: size }
+                let (id, mode) = (Id { client: 0, serial }, Mode::Permits(permits?));
+                (Claim { id, mode, lease: 0, min_hold: 0 }, Verb::Resize { permits: size })
             }
         };
+        let request = Request { claim, verb };
         if let Action::Claim { .. } | Action::TakeOver { .. } = action {
             self.claims.push(request);
         }
@@ -223,25 +203,13 @@ impl Run<'_> {
     fn compare_output(&mut self, batch: &[Request], output: Output<String>) -> TestCaseResult {
         let Output { replies, mut messages } = output;
         let expected: Vec<_> = batch.iter().map(|it| self.reference.apply(*it)).collect();
-        prop_assert!(
-            all_match(&expected, &replies),
-            "{batch:?} gave {replies:?}, not {expected:?}"
-        );
+        check_lines(batch, &replies, &expected)?;
         // Whether these are sent depends on the summary, which the reference does not have.
         let reminders: Vec<_> = messages.extract_if(.., |it| it.contains(" expires ")).collect();
         if batch.len() == 1 && !reminders.is_empty() {
-            let expected = self.reference.reminder();
-            prop_assert!(
-                all_match(expected.as_slice(), &reminders),
-                "{batch:?} sent {reminders:?}"
-            );
+            check_lines(batch, &reminders, self.reference.reminder().as_slice())?;
         }
-        let expected = self.reference.take_messages();
-        prop_assert!(
-            all_match(&expected, &messages),
-            "{batch:?} sent {messages:?}, not {expected:?}"
-        );
-        Ok(())
+        check_lines(batch, &messages, &self.reference.take_messages())
     }
 
     /// Does what a client does after an unfinished reply.
@@ -270,11 +238,9 @@ impl Run<'_> {
         if self.rig.limits == Limits::Tiny {
             return self.check_stored();
         }
-        let (mut lines, expected) =
-            (self.rig.status(self.mode(1), self.reference.micros), self.reference.status());
+        let mut lines = self.rig.status(self.mode(1), self.reference.micros);
         lines.sort();
-        prop_assert!(all_match(&expected, &lines), "the status is {lines:?}, not {expected:?}");
-        Ok(())
+        check_lines("the status", &lines, &self.reference.status())
     }
 
     fn churn(&mut self) -> TestCaseResult {
@@ -286,9 +252,10 @@ impl Run<'_> {
             lease: 100,
             min_hold: 0,
         });
-        let cancel =
-            |claim| Request::Release { claim, spent: 0, honour_min_hold: false, doubt: false };
-        let joins = claims.clone().map(|claim| Request::Acquire { claim, permits, stamp });
+        let cancel = Verb::Release { spent: 0, honour_min_hold: false, doubt: false };
+        let cancel = |claim| Request { claim, verb: cancel };
+        let joins =
+            claims.clone().map(|claim| Request { claim, verb: Verb::Acquire { permits, stamp } });
         // The first few stay, so that the list's head does not move.
         self.send(&joins.chain(claims.skip(5).map(cancel)).collect::<Vec<_>>())
     }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    request::{Claim, INFO, Id, Request},
+    request::{Claim, INFO, Id, Request, Verb},
     rig::RECORD,
 };
 use crate::values::{Mode, RUN_HOLDS};
@@ -84,6 +84,7 @@ struct Record {
     tombstones: BTreeMap<Id, Tombstone>,
 }
 
+#[derive(Default)]
 pub struct Reference {
     pub micros: u64,
     record: Record,
@@ -104,16 +105,7 @@ fn weight(mode: Mode) -> u32 {
 
 impl Reference {
     pub fn new() -> Self {
-        let (tokens, retired, cancelled) = Default::default();
-        Self {
-            micros: START,
-            record: Record::default(),
-            messages: Vec::new(),
-            tokens,
-            retired,
-            cancelled,
-            passed_place: 0,
-        }
+        Self { micros: START, ..Self::default() }
     }
 
     pub fn now(&self) -> u64 {
@@ -133,8 +125,8 @@ impl Reference {
     /// Whether the protocol lets this request arrive now. None is later than the retention, and a
     /// client that cancels a waiter while an acquire is on its way asks for a tombstone.
     pub fn allows(&self, request: &Request) -> bool {
-        let id = request.claim().id;
-        let rejoins = matches!(request, Request::Acquire { .. })
+        let id = request.claim.id;
+        let rejoins = matches!(request.verb, Verb::Acquire { .. })
             && self.cancelled.contains(&id)
             && !self.record.tombstones.contains_key(&id);
         !rejoins && !self.retired.contains(&id)
@@ -174,10 +166,10 @@ impl Reference {
         reply
     }
 
-    fn reply_to(&mut self, request: Request) -> String {
-        match request {
-            Request::Acquire { claim, permits, stamp } => self.acquire(claim, permits, stamp),
-            Request::Release { claim, spent, honour_min_hold, doubt } => {
+    fn reply_to(&mut self, Request { claim, verb }: Request) -> String {
+        match verb {
+            Verb::Acquire { permits, stamp } => self.acquire(claim, permits, stamp),
+            Verb::Release { spent, honour_min_hold, doubt } => {
                 let reply = self.release(claim.id, spent, honour_min_hold);
                 if doubt {
                     self.add_tombstone(claim.id, false);
@@ -185,17 +177,17 @@ impl Reference {
                 self.catch_up();
                 reply.into()
             }
-            Request::Renew { claim, token, holds, revision } => {
+            Verb::Renew { token, holds, revision } => {
                 self.renew(claim, token, holds, revision).into()
             }
-            Request::Downgrade { claim, token } => {
+            Verb::Downgrade { token } => {
                 let Some(holder) = self.live_holder(claim.id, token) else { return "lost".into() };
                 holder.mode = Mode::Shared;
                 self.catch_up();
                 "renewed".into()
             }
-            Request::Heartbeat { claim, stamp } => self.heartbeat(claim.id.client, stamp),
-            Request::Evict { claim } => {
+            Verb::Heartbeat { stamp } => self.heartbeat(claim.id.client, stamp),
+            Verb::Evict => {
                 if self.record.holders.contains_key(&claim.id) {
                     self.remove(claim.id, RUN_HOLDS.into());
                     self.add_tombstone(claim.id, true);
@@ -205,8 +197,8 @@ impl Reference {
                 }
                 self.absence(claim.id).into()
             }
-            Request::TakeOver { from, token, claim } => self.take_over(from, token, claim),
-            Request::Resize { claim, permits } => {
+            Verb::TakeOver { from, token } => self.take_over(from, token, claim),
+            Verb::Resize { permits } => {
                 if !self.record.tombstones.contains_key(&claim.id) {
                     self.record.permits = Some(permits);
                     self.record.dispute = None;

@@ -1,3 +1,5 @@
+use test_case::test_case;
+
 use super::{
     super::{
         search::{assert_breaks, assert_sound},
@@ -20,15 +22,21 @@ fn bounds(roles: &'static [Role], ticks: u8, faults: u8) -> Bounds {
 }
 
 /// The small bounds have a loss or the passing of a lease, and the large ones have both.
-fn check(roles: &'static [Role]) {
+#[test_case(EXCLUSIVE; "exclusive holds")]
+#[test_case(SHARED; "shared holds")]
+#[test_case(&[Downgrade, Read, Write]; "downgrades")]
+#[test_case(UPGRADABLE; "upgradable reads")]
+#[test_case(UPGRADE; "an upgrade and a reader")]
+#[test_case(&[Upgradable, Upgrade, Write]; "an upgrade and a writer")]
+#[test_case(&[Upgradable, Upgrade, Upgradable]; "an upgrade and an upgradable read")]
+#[test_case(COUNTED; "counted holds")]
+#[test_case(TICKETS; "a ticket resumed twice")]
+#[test_case(&[Detach, Resume, Write]; "a ticket and a writer")]
+#[ignore = "slow: run by scripts/test --all"]
+fn no_rule_is_broken_by(roles: &'static [Role]) {
     let renewing = |ticks| Bounds { may_renew: true, ..bounds(roles, ticks, 0) };
     let small = [bounds(roles, 0, 1), bounds(roles, 2, 0)];
     assert_sound(Locks::new, &small, &[bounds(roles, 2, 1), bounds(roles, 0, 2), renewing(2)]);
-}
-
-#[mark::slow]
-fn exclusive_holds() {
-    check(EXCLUSIVE);
 }
 
 #[mark::slow]
@@ -36,35 +44,6 @@ fn renewals() {
     let renewing =
         |ticks, faults| Bounds { may_renew: true, ..bounds(&[Write, Write], ticks, faults) };
     assert_sound(Locks::new, &[renewing(3, 0)], &[renewing(3, 2)]);
-}
-
-#[mark::slow]
-fn shared_holds() {
-    check(SHARED);
-}
-
-#[mark::slow]
-fn downgrades() {
-    check(&[Downgrade, Read, Write]);
-}
-
-#[mark::slow]
-fn upgradable_reads() {
-    check(UPGRADABLE);
-    check(UPGRADE);
-    check(&[Upgradable, Upgrade, Write]);
-    check(&[Upgradable, Upgrade, Upgradable]);
-}
-
-#[mark::slow]
-fn counted_holds() {
-    check(COUNTED);
-}
-
-#[mark::slow]
-fn tickets() {
-    check(TICKETS);
-    check(&[Detach, Resume, Write]);
 }
 
 #[mark::slow]

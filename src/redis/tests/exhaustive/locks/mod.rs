@@ -5,7 +5,7 @@ mod cases;
 use std::collections::BTreeSet;
 
 use super::{
-    search::{Cache, Checked, Model, ensure},
+    search::{Cache, Checked, Model, Steps, ensure},
     server::{Bug, Data, KEY, Server, TICK, claim_id, ticks, time},
 };
 use crate::{
@@ -155,26 +155,6 @@ enum Phase {
     },
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Action {
-    Acquire,
-    Heartbeat,
-    Renew,
-    Downgrade,
-    TakeOver,
-    Release,
-    Decline,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Step {
-    Send(usize, Action),
-    Lose(usize, Action),
-    RunLost(usize),
-    Accept(usize),
-    Tick,
-}
-
 impl Request {
     fn can_grant(self) -> bool {
         matches!(self, Self::Acquire { .. } | Self::Upgrade { .. } | Self::Resume { .. })
@@ -187,50 +167,39 @@ impl Locks {
         Self { bounds, server, outcomes: Cache::new() }
     }
 
-    /// The request for an action, if the claim is in a phase that makes it.
-    fn request(&self, state: &State, client: usize, action: Action) -> Option<Request> {
+    /// The requests that a client can make in its claim's present phase.
+    fn requests(&self, state: &State, client: usize) -> Vec<Request> {
         let (claim, role, stamp) = (state.claims[client], self.bounds.roles[client], state.tick);
+        let previous = client.checked_sub(1).map(|it| (self.bounds.roles[it], state.claims[it]));
         // Clients that have one role are alike, so they may as well start in order.
-        if client > 0
-            && self.bounds.roles[client - 1] == role
-            && state.claims[client - 1] == Claim::default()
-        {
-            return None;
+        if previous == Some((role, Claim::default())) {
+            return Vec::new();
         }
-        Some(match (action, claim.phase, role) {
-            (Action::TakeOver, Phase::Asking, Role::Resume) => {
-                Request::Resume { token: state.ticket? }
+        let acquire = match (role, previous.map(|(_, claim)| claim.phase)) {
+            (Role::Upgrade, Some(Phase::Holding { token, .. })) => {
+                Some(Request::Upgrade { stamp, token })
             }
-            (Action::Acquire, _, Role::Resume) => return None,
-            (Action::Acquire, Phase::Asking | Phase::Waiting { .. }, Role::Upgrade) => {
-                let Phase::Holding { token, .. } = state.claims[client - 1].phase else {
-                    return None;
-                };
-                Request::Upgrade { stamp, token }
-            }
-            (Action::Acquire, Phase::Asking | Phase::Waiting { .. }, _) => {
-                Request::Acquire { stamp }
-            }
-            (Action::Heartbeat, Phase::Waiting { .. }, _) => Request::Heartbeat { stamp },
-            (Action::Renew, Phase::Holding { token, until }, _) if until == stamp + 1 => {
-                Request::Renew { token }
-            }
-            (Action::Downgrade, Phase::Holding { token, .. }, Role::Downgrade) => {
-                Request::Downgrade { token }
-            }
-            (
-                Action::TakeOver,
-                Phase::Holding { token, .. } | Phase::Detaching { token },
-                Role::Detach,
-            ) => Request::Detach { token },
-            (Action::Release, Phase::Asking, _) if !claim.in_doubt => return None,
-            (Action::Release, Phase::Ended { at: Some(_) }, _) => return None,
-            (Action::Release, ..) => Request::Release { in_doubt: claim.in_doubt },
-            (Action::Decline, Phase::Ended { .. }, _) if state.offer(client).is_some() => {
-                Request::Decline
-            }
-            _ => return None,
-        })
+            (Role::Upgrade, _) => None,
+            (Role::Resume, _) => state.ticket.map(|token| Request::Resume { token }),
+            _ => Some(Request::Acquire { stamp }),
+        };
+        let release = Some(Request::Release { in_doubt: claim.in_doubt });
+        let requests = match claim.phase {
+            Phase::Asking => vec![acquire, release.filter(|_| claim.in_doubt)],
+            Phase::Waiting { .. } => vec![acquire, Some(Request::Heartbeat { stamp }), release],
+            Phase::Holding { token, until } => vec![
+                (until == stamp + 1).then_some(Request::Renew { token }),
+                (role == Role::Downgrade).then_some(Request::Downgrade { token }),
+                (role == Role::Detach).then_some(Request::Detach { token }),
+                release,
+            ],
+            Phase::Detaching { token } => vec![Some(Request::Detach { token }), release],
+            Phase::Ended { at } => vec![
+                release.filter(|_| at.is_none()),
+                state.offer(client).and(Some(Request::Decline)),
+            ],
+        };
+        requests.into_iter().flatten().collect()
     }
 
     fn run(&self, state: &mut State, client: usize, request: Request) -> Checked<Reply> {
@@ -420,77 +389,48 @@ impl State {
 
 impl Model for Locks {
     type State = State;
-    type Step = Step;
 
     fn start(&self) -> State {
         State { claims: vec![Claim::default(); self.bounds.roles.len()], ..State::default() }
     }
 
-    fn steps(&self) -> Vec<Step> {
-        use Action::*;
-        let mut steps = vec![Step::Tick];
-        steps.extend((0..self.bounds.faults.into()).map(Step::RunLost));
-        for client in 0..self.bounds.roles.len() {
-            steps.push(Step::Accept(client));
-            for action in [Acquire, Heartbeat, Renew, Downgrade, TakeOver, Release, Decline] {
-                steps.extend([Step::Send(client, action), Step::Lose(client, action)]);
-            }
+    fn steps(&self, state: &State, next: &mut Steps<State>) -> Checked {
+        if state.tick < self.bounds.ticks {
+            let state = next.step("tick");
+            state.tick += if self.bounds.may_renew { 1 } else { LEASE };
+            state.data = self.server.expire(&state.data, time(state.tick));
         }
-        steps
-    }
-
-    fn allows(&self, state: &State, step: Step) -> bool {
-        match step {
-            Step::Lose(..) if state.faults == self.bounds.faults => false,
-            Step::Send(client, action) | Step::Lose(client, action) => {
-                self.request(state, client, action).is_some()
-            }
-            Step::RunLost(index) => index < state.lost.len(),
-            Step::Accept(client) => {
-                // An upgrade is offered only when its read has gone, so its client asks again.
-                self.bounds.roles[client] != Role::Upgrade
-                    && matches!(state.claims[client].phase, Phase::Waiting { .. })
-                    && state.offer(client).is_some_and(|offer| offer.stamp + LEASE > state.tick)
-            }
-            Step::Tick => state.tick < self.bounds.ticks,
+        for &(client, request) in &state.lost {
+            let reply = self.run(next.step(("run lost", client, request)), client, request)?;
+            let has_effect = request.can_grant() && reply != Reply::Other;
+            let is_released = state.claims[client].phase == Phase::Ended { at: Some(state.tick) };
+            ensure(!(has_effect && is_released), LATE_GRANT)?;
         }
-    }
-
-    fn apply(&self, state: &mut State, step: Step) -> Checked {
-        match step {
-            Step::Send(client, action) => {
-                let request = self.request(state, client, action).unwrap();
-                state.prepare(client, request);
-                let reply = self.run(state, client, request)?;
-                if request == Request::Decline {
-                    state.offers.retain(|offer| offer.client != client);
-                }
-                self.receive(state, client, request, reply)?;
-            }
-            Step::Lose(client, action) => {
-                let request = self.request(state, client, action).unwrap();
-                state.prepare(client, request);
-                state.claims[client].in_doubt |= request.can_grant();
-                state.lost.insert((client, request));
-                state.faults += 1;
-            }
-            Step::RunLost(index) => {
-                let (client, request) = *state.lost.iter().nth(index).unwrap();
-                let reply = self.run(state, client, request)?;
-                let has_effect = request.can_grant() && reply != Reply::Other;
-                ensure(
-                    !has_effect
-                        || state.claims[client].phase != Phase::Ended { at: Some(state.tick) },
-                    LATE_GRANT,
-                )?;
-            }
-            Step::Accept(client) => {
-                let offer = state.offer(client).unwrap();
+        for (client, &role) in self.bounds.roles.iter().enumerate() {
+            // An upgrade is offered only when its read has gone, so its client asks again.
+            if role != Role::Upgrade
+                && matches!(state.claims[client].phase, Phase::Waiting { .. })
+                && let Some(offer) = state.offer(client).filter(|it| it.stamp + LEASE > state.tick)
+            {
+                let state = next.step(("accept", client));
                 self.enter(state, client, offer.token, offer.stamp + LEASE)?;
             }
-            Step::Tick => {
-                state.tick += if self.bounds.may_renew { 1 } else { LEASE };
-                state.data = self.server.expire(&state.data, time(state.tick));
+            for request in self.requests(state, client) {
+                let sent = next.step(("send", client, request));
+                sent.prepare(client, request);
+                let reply = self.run(sent, client, request)?;
+                if request == Request::Decline {
+                    sent.offers.retain(|offer| offer.client != client);
+                }
+                self.receive(sent, client, request, reply)?;
+
+                if state.faults < self.bounds.faults {
+                    let state = next.step(("lose", client, request));
+                    state.prepare(client, request);
+                    state.claims[client].in_doubt |= request.can_grant();
+                    state.lost.insert((client, request));
+                    state.faults += 1;
+                }
             }
         }
         Ok(())

@@ -3,13 +3,13 @@
 mod cases;
 mod client;
 
-use std::{array, sync::Arc, time::Duration};
+use std::{array, hash::Hash, sync::Arc, time::Duration};
 
 use redis::Value;
 
 use self::client::{Call, Client, LEASE, NODES, Request, process};
 use super::{
-    search::{Cache, Checked, Model, Shared, ensure},
+    search::{Cache, Checked, Model, Shared, Steps, ensure},
     server::{Bug, Data, EPOCH, KEY, Server, TICK, time},
 };
 use crate::{
@@ -96,19 +96,6 @@ struct Lost {
     is_released: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Step {
-    Start,
-    Deliver { client: usize, node: usize },
-    Lose { client: usize, node: usize },
-    RunLost(usize),
-    Decide(usize),
-    Renew(usize),
-    Release(usize),
-    Restart,
-    Tick,
-}
-
 impl RedLock {
     fn new(bounds: Bounds) -> Self {
         let started = if bounds.is_young { EPOCH } else { EPOCH - 100 * TICK };
@@ -130,9 +117,7 @@ impl RedLock {
 
     fn send(&self, seat: &mut Seat, request: Request, tick: u8) {
         (seat.asked_at, seat.could_know) = ((request != Request::Release).then_some(tick), false);
-        seat.client = self.clients.get((&seat.client, "send", request), || {
-            changed(&seat.client, |client| client.send(request))
-        });
+        self.change(seat, ("send", request), |client| client.send(request));
         if request == Request::Release {
             (seat.token, seat.valid_until) = (None, 0);
         }
@@ -168,11 +153,45 @@ impl RedLock {
             }
         });
         state.nodes[node] = delivered.data;
-        client
-            .zip(delivered.client)
-            .into_iter()
-            .for_each(|(index, it)| state.seats[index].client = it);
+        if let Some((index, client)) = client.zip(delivered.client) {
+            state.seats[index].client = client;
+        }
         delivered.has_granted
+    }
+
+    fn deliver_next(&self, state: &mut State, client: usize, node: usize) {
+        let call = self.next_call(state, client, node);
+        self.deliver(state, node, &call, Some(client));
+        let seat = &mut state.seats[client];
+        seat.could_know |=
+            state.were_told[node] && seat.asked_at.is_some() && call.entries.is_some();
+        let tells = |entries: &str| entries.contains(&*self.run_ids[RESTARTING]);
+        state.were_told[node] |= self.bounds.is_young && call.entries.as_deref().is_some_and(tells);
+        for lost in state.lost.iter_mut().filter(|it| (it.client, it.node) == (client, node)) {
+            lost.is_released |= call.request == Request::Release;
+        }
+    }
+
+    fn lose_next(&self, state: &mut State, client: usize, node: usize) {
+        let call = self.next_call(state, client, node);
+        self.change(&mut state.seats[client], (node, &call), |it| it.receive(node, &call, None));
+        state.lost.push(Lost { client, node, call, is_released: false });
+        state.faults += 1;
+    }
+
+    /// Changes a seat's client in a way that depends only on `inputs`.
+    fn change(&self, seat: &mut Seat, inputs: impl Hash, change: impl FnOnce(&mut Client)) {
+        seat.client = self.clients.get((&seat.client, inputs), || changed(&seat.client, change));
+    }
+
+    /// Calls time out within a tick, but for one acquire that may span the last.
+    fn may_tick(&self, state: &State) -> bool {
+        let may_span = self.bounds.may_renew && state.tick + 1 == self.bounds.ticks;
+        let is_slow = |seat: &Seat| may_span && matches!(seat.client.last, Request::Acquire { .. });
+        let mut undecided = state.seats.iter().filter(|seat| seat.asked_at.is_some());
+        state.tick < self.bounds.ticks
+            && undecided.next().is_none_or(is_slow)
+            && undecided.next().is_none()
     }
 
     fn verdict(&self, client: &Shared<Client>) -> Option<Verdict> {
@@ -231,9 +250,7 @@ impl RedLock {
         let seat = &mut state.seats[index];
         (seat.token, seat.asked_at, seat.valid_until) = (token, None, asked_at + LEASE);
         seat.could_know = false;
-        seat.client = self
-            .clients
-            .get((&seat.client, "decided"), || changed(&seat.client, Client::stop_counting));
+        self.change(seat, "decided", Client::stop_counting);
         if token.is_none() {
             self.send(seat, Request::Release, tick);
         }
@@ -258,122 +275,63 @@ impl State {
 
 impl Model for RedLock {
     type State = State;
-    type Step = Step;
 
-    fn steps(&self) -> Vec<Step> {
-        let mut steps = vec![Step::Start, Step::Restart, Step::Tick];
-        steps.extend((0..self.bounds.faults.into()).map(Step::RunLost));
-        for client in 0..self.bounds.clients {
-            steps.extend([Step::Decide(client), Step::Renew(client), Step::Release(client)]);
-            steps
-                .extend((0..NODES).flat_map(|node| {
-                    [Step::Deliver { client, node }, Step::Lose { client, node }]
-                }));
+    fn steps(&self, state: &State, next: &mut Steps<State>) -> Checked {
+        let (bounds, tick, now) = (&self.bounds, state.tick, state.now());
+        if state.seats.len() < bounds.clients {
+            let (index, servers) = (state.seats.len(), array::from_fn(|node| state.server(node)));
+            let client = self.clients.get((index, servers, now), || {
+                let processes: [_; NODES] = servers.map(|server| meet(&self.servers[server], now));
+                Shared::new(Client::start(index, &processes, now))
+            });
+            let seat = Seat {
+                client,
+                asked_at: Some(tick),
+                could_know: false,
+                token: None,
+                valid_until: 0,
+            };
+            next.step("start").seats.push(seat);
         }
-        steps
-    }
+        if bounds.may_restart && state.restarted_at.is_none() {
+            let state = next.step("restart");
+            state.restarted_at = Some(tick);
+            (state.nodes[RESTARTING], state.were_told[RESTARTING]) = Default::default();
+            state.lost.retain(|lost| lost.node != RESTARTING);
+        }
+        if self.may_tick(state) {
+            let state = next.step("tick");
+            state.tick += if bounds.may_renew { 1 } else { LEASE };
+            state.were_told = [false; NODES];
+            let now = state.now();
+            state.nodes.iter_mut().for_each(|data| *data = self.servers[0].expire(data, now));
+            state.lost.iter_mut().for_each(|lost| lost.is_released = false);
+        }
+        for (index, lost) in state.lost.iter().enumerate() {
+            let has_granted =
+                self.deliver(next.step(("run lost", index)), lost.node, &lost.call, None);
+            ensure(!(has_granted && lost.is_released), LATE_GRANT)?;
+        }
 
-    fn allows(&self, state: &State, step: Step) -> bool {
-        let (bounds, seat) = (&self.bounds, |client: usize| state.seats.get(client));
-        let has_call =
-            |client, node: usize| seat(client).is_some_and(|it| !it.client.queues[node].is_empty());
         let may_fail = state.faults < bounds.faults;
-        match step {
-            Step::Start => state.seats.len() < bounds.clients,
-            Step::Deliver { client, node } => has_call(client, node),
-            Step::Lose { client, node } => may_fail && has_call(client, node),
-            Step::RunLost(index) => index < state.lost.len(),
-            Step::Decide(client) => seat(client)
-                .is_some_and(|it| it.asked_at.is_some() && self.verdict(&it.client).is_some()),
-            Step::Renew(client) => seat(client).is_some_and(|it| {
-                it.valid_until == state.tick + 1 && !matches!(it.client.last, Request::Renew(_))
-            }),
-            Step::Release(client) => seat(client)
-                .is_some_and(|it| it.token.is_some() || (it.asked_at.is_some() && may_fail)),
-            Step::Restart => bounds.may_restart && state.restarted_at.is_none(),
-            // Calls time out within a tick, but for one acquire that may span the last.
-            Step::Tick => {
-                let is_slow = |seat: &&Seat| {
-                    bounds.may_renew
-                        && state.tick + 1 == bounds.ticks
-                        && matches!(seat.client.last, Request::Acquire { .. })
-                };
-                let mut undecided = state.seats.iter().filter(|seat| seat.asked_at.is_some());
-                state.tick < bounds.ticks
-                    && undecided.next().is_none_or(|seat| is_slow(&seat))
-                    && undecided.next().is_none()
+        for (client, seat) in state.seats.iter().enumerate() {
+            if seat.asked_at.is_some() && self.verdict(&seat.client).is_some() {
+                self.decide(next.step(("decide", client)), client)?;
             }
-        }
-    }
-
-    fn apply(&self, state: &mut State, step: Step) -> Checked {
-        let (tick, now) = (state.tick, state.now());
-        match step {
-            Step::Start => {
-                let (index, servers) =
-                    (state.seats.len(), array::from_fn(|node| state.server(node)));
-                let client = self.clients.get((index, servers, now), || {
-                    let processes: [_; NODES] =
-                        servers.map(|server| meet(&self.servers[server], now));
-                    Shared::new(Client::start(index, &processes, now))
-                });
-                state.seats.push(Seat {
-                    client,
-                    asked_at: Some(tick),
-                    could_know: false,
-                    token: None,
-                    valid_until: 0,
-                });
+            if seat.valid_until == tick + 1 && !matches!(seat.client.last, Request::Renew(_)) {
+                let request = Request::Renew(seat.token.unwrap());
+                self.send(&mut next.step(("renew", client)).seats[client], request, tick);
             }
-            Step::Deliver { client, node } => {
-                let call = self.next_call(state, client, node);
-                self.deliver(state, node, &call, Some(client));
-                let seat = &mut state.seats[client];
-                seat.could_know |=
-                    state.were_told[node] && seat.asked_at.is_some() && call.entries.is_some();
-                let tells = |entries: &str| entries.contains(&*self.run_ids[RESTARTING]);
-                state.were_told[node] |=
-                    self.bounds.is_young && call.entries.as_deref().is_some_and(tells);
-                for lost in
-                    state.lost.iter_mut().filter(|it| (it.client, it.node) == (client, node))
-                {
-                    lost.is_released |= call.request == Request::Release;
-                }
-            }
-            Step::Lose { client, node } => {
-                let call = self.next_call(state, client, node);
-                let sender = &mut state.seats[client].client;
-                *sender = self.clients.get((&*sender, node, &call), || {
-                    changed(sender, |sender| sender.receive(node, &call, None))
-                });
-                state.lost.push(Lost { client, node, call, is_released: false });
-                state.faults += 1;
-            }
-            Step::RunLost(index) => {
-                let Lost { node, call, is_released, .. } = state.lost[index].clone();
-                ensure(!(self.deliver(state, node, &call, None) && is_released), LATE_GRANT)?;
-            }
-            Step::Decide(client) => self.decide(state, client)?,
-            Step::Renew(client) => {
-                let seat = &mut state.seats[client];
-                self.send(seat, Request::Renew(seat.token.unwrap()), tick);
-            }
-            Step::Release(client) => {
-                state.faults += u8::from(state.seats[client].token.is_none());
+            if seat.token.is_some() || (seat.asked_at.is_some() && may_fail) {
+                let state = next.step(("release", client));
+                state.faults += u8::from(seat.token.is_none());
                 self.send(&mut state.seats[client], Request::Release, tick);
             }
-            Step::Restart => {
-                state.restarted_at = Some(tick);
-                (state.nodes[RESTARTING], state.were_told[RESTARTING]) =
-                    (Shared::new(Default::default()), false);
-                state.lost.retain(|lost| lost.node != RESTARTING);
-            }
-            Step::Tick => {
-                (state.tick, state.were_told) =
-                    (tick + if self.bounds.may_renew { 1 } else { LEASE }, [false; NODES]);
-                let now = state.now();
-                state.nodes.iter_mut().for_each(|data| *data = self.servers[0].expire(data, now));
-                state.lost.iter_mut().for_each(|lost| lost.is_released = false);
+            for node in (0..NODES).filter(|node| !seat.client.queues[*node].is_empty()) {
+                self.deliver_next(next.step(("deliver", client, node)), client, node);
+                if may_fail {
+                    self.lose_next(next.step(("lose", client, node)), client, node);
+                }
             }
         }
         Ok(())
