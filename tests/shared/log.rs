@@ -1,12 +1,9 @@
 //! What the library logs.
 
-use std::{
-    io,
-    sync::{Mutex, Once},
-};
+use std::sync::{Mutex, Once};
 
 use tracing::Level;
-use tracing_subscriber::fmt::format::FmtSpan;
+use tracing_subscriber::fmt::{MakeWriter, format::FmtSpan};
 
 static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
@@ -20,7 +17,7 @@ impl Log {
         static INSTALL: Once = Once::new();
         INSTALL.call_once(|| {
             let format = tracing_subscriber::fmt().with_span_events(FmtSpan::CLOSE);
-            format.with_max_level(Level::DEBUG).with_writer(|| Log).init();
+            format.with_max_level(Level::DEBUG).with_writer(|| LOG.make_writer()).init();
         });
         Self
     }
@@ -30,15 +27,5 @@ impl Log {
         let log = LOG.lock().unwrap();
         let matches = |line: &&str| phrases.iter().all(|phrase| line.contains(phrase));
         String::from_utf8_lossy(&log).lines().filter(matches).count()
-    }
-}
-
-impl io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        LOG.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use redbaton_torture::{
     clock::{Span, Time},
-    history::{Event, Fault, HoldId, Note},
+    history::{Event, Fault, Grant, HoldId, Note},
     workload::Witness,
 };
 
@@ -98,49 +98,38 @@ pub fn time(since_start: Duration) -> Time {
     Time(0) + since_start
 }
 
-struct Millis(Time);
-
-impl fmt::Display for Millis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{}.{:03}", self.0.0 / 1_000_000, self.0.0 / 1_000 % 1_000))
-    }
+fn millis(Time(nanos): Time) -> String {
+    format!("{}.{:03}", nanos / 1_000_000, nanos / 1_000 % 1_000)
 }
 
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:>10} ms {:6} {:12} ", Millis(self.at), self.who, self.subject)?;
+        write!(f, "{:>10} ms {:6} {:12} ", millis(self.at), self.who, self.subject)?;
         let note = match &self.item {
             Item::Note(note) => note,
             Item::Gap(why, Span { from, to }) => {
-                return write!(f, "GAP from {} to {}: {why}", Millis(*from), Millis(*to));
+                return write!(f, "GAP from {} to {}: {why}", millis(*from), millis(*to));
             }
-            Item::Pause(span) => return write!(f, "PAUSE until {}", Millis(span.to)),
+            Item::Pause(span) => return write!(f, "PAUSE until {}", millis(span.to)),
             Item::Fault(kind, Fault { what, span, .. }) => {
-                return write!(f, "FAULT {kind:?} {what} until {}", Millis(span.to));
+                return write!(f, "FAULT {kind:?} {what} until {}", millis(span.to));
             }
         };
         match note {
             Note::Event(Event::Granted(it)) => {
-                write!(
-                    f,
-                    "#{} granted {} {:?} {:?} until {}",
-                    it.id,
-                    it.name,
-                    it.mode,
-                    it.entry,
-                    Millis(it.until)
-                )?;
-                it.token.iter().try_for_each(|token| write!(f, ", token {token}"))
+                let Grant { id, name, mode, entry, until, token, .. } = it;
+                write!(f, "#{id} granted {name} {mode:?} {entry:?} until {}", millis(*until))?;
+                token.iter().try_for_each(|token| write!(f, ", token {token}"))
             }
             Note::Event(Event::Renewed { id, until }) => {
-                write!(f, "#{id} renewed until {}", Millis(*until))
+                write!(f, "#{id} renewed until {}", millis(*until))
             }
             Note::Event(Event::Ended { id, .. }) => write!(f, "#{id} ended"),
             Note::Event(event) => write!(f, "{event:?}"),
-            Note::Stalled(span) => write!(f, "waited for nothing since {}", Millis(span.from)),
-            Note::Suspect(span, what) => write!(f, "{what}, since {}", Millis(span.from)),
+            Note::Stalled(span) => write!(f, "waited for nothing since {}", millis(span.from)),
+            Note::Suspect(span, what) => write!(f, "{what}, since {}", millis(span.from)),
             Note::Access(access, value, span) => {
-                write!(f, "{access:?} {value:?} from {} to {}", Millis(span.from), Millis(span.to))
+                write!(f, "{access:?} {value:?} from {} to {}", millis(span.from), millis(span.to))
             }
             Note::Remark(text) => f.write_str(text),
         }

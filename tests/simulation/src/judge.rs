@@ -109,12 +109,7 @@ fn verdict(plan: &Plan, lines: &[Line], length: usize) -> Verdict {
     let mut struck: Vec<Fault> = faults(lines).map(|(_, fault)| fault.clone()).collect();
     struck.extend(lines.iter().filter_map(|line| {
         let Item::Gap(why, span) = line.item else { return None };
-        Some(Fault {
-            what: why.into(),
-            span,
-            harm: Harm::Nothing,
-            exposure: Exposure::Grants(span),
-        })
+        Some(Fault { exposure: Exposure::Grants(span), ..Fault::new(why, span, Harm::Nothing) })
     }));
     let mut rules =
         Rules { lease: plan.lease, waiter_timeout: plan.waiter_timeout, permits: plan.permits };
@@ -122,12 +117,7 @@ fn verdict(plan: &Plan, lines: &[Line], length: usize) -> Verdict {
         // The checker forgives a long wait its place, in case heartbeats were held up. Here none were.
         (rules.lease, rules.waiter_timeout) = (ms(3_600_000), ms(3_600_000));
     }
-    struck.extend(pauses(lines).map(|span| Fault {
-        what: "a pause".into(),
-        span,
-        harm: Harm::Pause,
-        exposure: Exposure::Nothing,
-    }));
+    struck.extend(pauses(lines).map(|span| Fault::new("a pause", span, Harm::Pause)));
     let mut verdict = check(&events, &struck, rules);
     if faults(lines).any(|(kind, _)| kind == FaultKind::Reboot) {
         // Once the data is lost, only the clocks keep tokens rising.
@@ -268,12 +258,7 @@ mod tests {
     /// The rules that a stall breaks, beside a waiter that slept from second 2 to second 500 of a run.
     fn broken(kind: FaultKind, subject: &str, stall: Span) -> Vec<Rule> {
         let life = Span { from: at(1), to: at(2) };
-        let fault = Fault {
-            what: String::new(),
-            span: life,
-            harm: Harm::Holds,
-            exposure: Exposure::Nothing,
-        };
+        let fault = Fault::new("", life, Harm::Holds);
         let lines = vec![
             line(at(1), "", Item::Fault(kind, fault)),
             line(at(500), "condition-0", Item::Note(Note::Event(Event::Overslept { life }))),

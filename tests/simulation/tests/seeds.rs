@@ -3,6 +3,7 @@
 use std::{fs, process::Command};
 
 use redbaton_simulation::{CACHE_SEEDS, FIRST_RECOVERY_SEED, OPERATOR_SEEDS, Plan, Topology, run};
+use test_case::test_case;
 
 fn history(seed: u64) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -46,45 +47,24 @@ fn one_seed_gives_one_history_in_any_process() {
     }
 }
 
-fn run_first(count: usize, shape: fn(&Plan) -> bool) {
-    for plan in (0..).map(Plan::draw).filter(shape).take(count) {
+#[test_case((0..).map(Plan::draw).filter(is_contended).take(8); "on few names")]
+#[test_case((0..).map(Plan::draw).filter(is_spread).take(6); "on many names")]
+#[test_case((0..).map(Plan::draw).filter(|plan| plan.has_long_holds).take(6); "with long holds")]
+#[test_case((FIRST_RECOVERY_SEED..).map(Plan::draw).take(3); "about recovery")]
+#[test_case(on_a_full_cache(); "on a full cache")]
+#[ignore = "slow: run by scripts/test --all"]
+fn the_first_seeds_keep_the_guarantees(plans: impl Iterator<Item = Plan>) {
+    for plan in plans {
         run(&plan).failure().inspect(|failure| panic!("{failure}"));
     }
 }
 
-#[mark::slow]
-fn the_first_seeds_on_few_names_keep_the_guarantees() {
-    run_first(8, is_contended);
-}
-
-#[mark::slow]
-fn the_first_seeds_on_many_names_keep_the_guarantees() {
-    run_first(6, is_spread);
-}
-
-#[mark::slow]
-fn the_first_seeds_with_long_holds_keep_the_guarantees() {
-    run_first(6, |plan| plan.has_long_holds);
-}
-
-#[mark::slow]
-fn the_first_seeds_about_recovery_keep_the_guarantees() {
-    for plan in (FIRST_RECOVERY_SEED..).map(Plan::draw).take(3) {
-        run(&plan).failure().inspect(|failure| panic!("{failure}"));
-    }
-}
-
-#[mark::slow]
-fn the_first_seeds_on_a_full_cache_keep_the_guarantees() {
+fn on_a_full_cache() -> impl Iterator<Item = Plan> {
     let plans = || CACHE_SEEDS.map(Plan::draw).filter(is_contended);
-    for plan in plans().take(3).chain(plans().find(Plan::refuses_locks)) {
-        run(&plan).failure().inspect(|failure| panic!("{failure}"));
-    }
+    plans().take(3).chain(plans().find(Plan::refuses_locks))
 }
 
 #[test]
 fn the_first_seeds_about_operators_keep_the_guarantees() {
-    for plan in OPERATOR_SEEDS.map(Plan::draw).take(4) {
-        run(&plan).failure().inspect(|failure| panic!("{failure}"));
-    }
+    the_first_seeds_keep_the_guarantees(OPERATOR_SEEDS.map(Plan::draw).take(4));
 }

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, ptr};
 
-use crate::{Node, Server, ServerBuilder, eventually_blocking, server::field};
+use crate::{Node, Server, ServerBuilder, await_some, eventually_blocking, server::field};
 
 const SHARDS: usize = 3;
 const SLOTS: usize = 16_384;
@@ -142,16 +142,9 @@ impl Cluster {
         let slot = self.slot(key).to_string();
         let help = source.server.query::<Vec<String>>(&["CLUSTER", "HELP"]).concat();
         if help.contains("MIGRATESLOTS") {
-            let to = id(target);
-            source.server.run(&[
-                "CLUSTER",
-                "MIGRATESLOTS",
-                "SLOTSRANGE",
-                &slot,
-                &slot,
-                "NODE",
-                &to,
-            ]);
+            let order =
+                format!("CLUSTER MIGRATESLOTS SLOTSRANGE {slot} {slot} NODE {}", id(target));
+            source.server.run_line(&order);
         } else if help.contains("MIGRATION") {
             target.server.run(&["CLUSTER", "MIGRATION", "IMPORT", &slot, &slot]);
         } else {
@@ -195,12 +188,7 @@ impl Cluster {
     }
 
     fn await_node(&self, what: &str, wanted: impl Fn(&Node) -> bool) -> &Node {
-        let mut found = None;
-        eventually_blocking(what, || {
-            found = self.nodes.iter().find(|node| wanted(node));
-            found.is_some()
-        });
-        found.expect("it was found")
+        await_some(what, || self.nodes.iter().find(|node| wanted(node)))
     }
 
     fn owns(&self, node: &Node, slot: u16) -> bool {

@@ -14,19 +14,19 @@
 use std::{
     collections::HashMap,
     env,
-    io::{self, BufRead, BufReader, Read, Write},
-    net::{Shutdown, SocketAddr, TcpListener, TcpStream},
+    io::{self, Write},
+    net::{Shutdown, SocketAddr, TcpStream},
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicUsize, Ordering::SeqCst},
     },
     thread,
 };
 
 use parking_lot::Mutex;
-use redis::{Cmd, Script};
+use redis::{Cmd, Parser, Script};
 
-use crate::{Port, Server};
+use crate::{Port, Server, acceptor::Acceptor};
 
 const SERVICE_VARIABLE: &str = "REDBATON_TEST_SERVICE";
 
@@ -68,11 +68,10 @@ impl Rules {
     /// Redis Enterprise and Redis Cloud, with one address in front of many shards.
     pub const ENTERPRISE: Self = Self {
         name: "redis-enterprise",
-        is_cluster: false,
         unknown_commands: &["ASKING", "CLUSTER", "ROLE"],
         scripts_have_a_slot: true,
-        most_words: usize::MAX,
         in_scripts: "no_info = true",
+        ..Self::ELASTICACHE
     };
     /// Dragonfly, but for its Lua 5.4.
     pub const DRAGONFLY: Self = Self {
@@ -126,6 +125,7 @@ pub struct Hosted {
     /// The server itself, to which no rule applies.
     pub server: Server,
     shared: Arc<Shared>,
+    _acceptor: Acceptor,
     port: Port,
 }
 
@@ -138,7 +138,6 @@ struct Shared {
     logins: AtomicUsize,
     /// The command just before whose next use the logins expire.
     expiry_before: Mutex<Option<&'static str>>,
-    stopped: AtomicBool,
 }
 
 type Words = Vec<Vec<u8>>;
@@ -161,24 +160,13 @@ impl Hosted {
             digests: Mutex::default(),
             logins: 0.into(),
             expiry_before: Mutex::default(),
-            stopped: false.into(),
         });
-        let listener = TcpListener::bind(port.addr()).expect("cannot listen");
         let (accepting, upstream) = (shared.clone(), server.addr());
-        thread::spawn(move || {
-            for client in
-                listener.incoming().take_while(|_| !accepting.stopped.load(SeqCst)).flatten()
-            {
-                let shared = accepting.clone();
-                thread::spawn(move || shared.relay(&client, upstream));
-            }
+        let _acceptor = Acceptor::start(port.addr(), move |client| {
+            let shared = accepting.clone();
+            thread::spawn(move || shared.relay(&client, upstream));
         });
-        Self { server, shared, port }
-    }
-
-    /// The rules that it applies.
-    pub fn rules(&self) -> Rules {
-        self.shared.rules
+        Self { server, shared, _acceptor, port }
     }
 
     /// `127.0.0.1:<port>`.
@@ -202,15 +190,9 @@ impl Hosted {
     }
 
     pub(crate) fn url_at(&self, address: SocketAddr) -> String {
-        self.server.settings.url(if self.rules().is_cluster { "+cluster" } else { "" }, &[address])
-    }
-}
-
-impl Drop for Hosted {
-    fn drop(&mut self) {
-        self.shared.stopped.store(true, SeqCst);
-        // Wakes the thread from `accept`.
-        _ = TcpStream::connect(self.addr());
+        self.server
+            .settings
+            .url(if self.shared.rules.is_cluster { "+cluster" } else { "" }, &[address])
     }
 }
 
@@ -223,8 +205,9 @@ impl Shared {
                 _ = io::copy(&mut { server }, &mut { client });
                 _ = client.shutdown(Shutdown::Both);
             });
-            let (mut requests, mut login) = (BufReader::new(client), self.logins.load(SeqCst));
-            while let Some(mut words) = read_command(&mut requests) {
+            let (mut requests, mut login) = (Parser::new(), self.logins.load(SeqCst));
+            while let Ok(request) = requests.parse_value(client) {
+                let mut words: Words = redis::from_redis_value(request).expect("it is a command");
                 if self.expiry_before.lock().take_if(|it| words[0] == it.as_bytes()).is_some() {
                     self.logins.fetch_add(1, SeqCst);
                 }
@@ -287,17 +270,4 @@ fn hash_tag(key: &[u8]) -> &[u8] {
         Some(&rest[..rest.iter().position(|byte| *byte == b'}')?]).filter(|tag| !tag.is_empty())
     });
     tag.unwrap_or(key)
-}
-
-fn read_command(input: &mut impl BufRead) -> Option<Words> {
-    fn length(input: &mut impl BufRead) -> Option<usize> {
-        input.lines().next()?.ok()?.get(1..)?.parse().ok()
-    }
-    let words = (0..length(input)?).map(|_| {
-        let mut word = vec![0; length(input)? + 2];
-        Read::read_exact(input, &mut word).ok()?;
-        word.truncate(word.len() - 2);
-        Some(word)
-    });
-    words.collect::<Option<Words>>().filter(|words| !words.is_empty())
 }

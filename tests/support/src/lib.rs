@@ -6,6 +6,7 @@
 //! The `redis-test` crate does not serve: its servers outlive a killed test, and its ports are free
 //! for anyone to take before a start and during a restart.
 
+mod acceptor;
 mod cluster;
 mod dns;
 mod fork;
@@ -40,4 +41,4 @@ pub use server_clock::ServerClock;
 pub use suspend::Suspend;
 pub use tls::Tls;
 pub use twemproxy::Twemproxy;
-pub use wait::{PATIENCE, eventually, eventually_blocking, within};
+pub use wait::{PATIENCE, await_some, eventually, eventually_blocking, within};

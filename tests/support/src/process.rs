@@ -19,7 +19,7 @@ use nix::{
 };
 use parking_lot::Mutex;
 
-use crate::{PATIENCE, eventually_blocking};
+use crate::{PATIENCE, await_some};
 
 /// A child process. It and its descendants are killed on drop, and when this process dies.
 #[derive(Debug)]
@@ -120,8 +120,7 @@ impl Process {
     /// Waits for the process to exit by itself.
     #[track_caller]
     pub fn wait(&self) -> ExitStatus {
-        eventually_blocking("the child exits", || !self.is_running());
-        self.exit_status().expect("it has exited")
+        await_some("the child exits", || self.exit_status())
     }
 
     fn exit_status(&self) -> Option<ExitStatus> {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, net::SocketAddr};
 
-use crate::{Node, Server, ServerBuilder, eventually_blocking, server::quote};
+use crate::{Node, Server, ServerBuilder, await_some, eventually_blocking, server::quote};
 
 type Fields = HashMap<String, String>;
 
@@ -117,15 +117,12 @@ impl Sentinel {
     }
 
     fn await_master(&self, wanted: impl Fn(&Node) -> bool) -> &Node {
-        let mut master = None;
-        eventually_blocking("the sentinels agree on a master", || {
+        await_some("the sentinels agree on a master", || {
             let ports: Vec<_> = self.live_sentinels().map(master_port).collect();
             let agreed = |node: &Node| ports.iter().all(|port| *port == node.announced_port());
             assert!(!ports.is_empty(), "no sentinel is up");
-            master = self.nodes.iter().find(|node| agreed(node) && wanted(node));
-            master.is_some()
-        });
-        master.expect("it was found")
+            self.nodes.iter().find(|node| agreed(node) && wanted(node))
+        })
     }
 
     fn live_sentinels(&self) -> impl Iterator<Item = &Server> {

@@ -213,6 +213,12 @@ impl Server {
         self.query::<Value>(command);
     }
 
+    /// [Runs](Self::run) a command whose words are separated by white space.
+    #[track_caller]
+    pub fn run_line(&self, line: &str) {
+        self.run(&Vec::from_iter(line.split_whitespace()));
+    }
+
     /// One field of `INFO`, such as `connected_clients`.
     #[track_caller]
     pub fn info(&self, name: &str) -> Option<String> {

@@ -53,12 +53,8 @@ impl Twemproxy {
         let binary = Some("/usr/sbin/nutcracker").filter(|path| Path::new(path).is_file());
         let mut command = Command::new(binary.unwrap_or("nutcracker"));
         command.arg("--conf-file").arg(file).arg("--output").arg(&log);
-        command.args([
-            "--stats-addr",
-            "127.0.0.1",
-            "--stats-port",
-            &stats_port.number().to_string(),
-        ]);
+        command.args(["--stats-addr", "127.0.0.1", "--stats-port"]);
+        command.arg(stats_port.number().to_string());
         let process = Process::spawn(&mut command);
         eventually_blocking("twemproxy listens", || {
             assert!(process.is_running(), "twemproxy exited: {:?}", fs::read_to_string(&log));

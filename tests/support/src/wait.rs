@@ -23,8 +23,17 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
 /// [`eventually`], for code outside a runtime.
 #[track_caller]
 pub fn eventually_blocking(what: &str, mut condition: impl FnMut() -> bool) {
+    await_some(what, || condition().then_some(()));
+}
+
+/// Blocks until `find` has found something.
+#[track_caller]
+pub fn await_some<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
-    while !condition() {
+    loop {
+        if let Some(found) = find() {
+            return found;
+        }
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
         thread::sleep(pause(start));
     }

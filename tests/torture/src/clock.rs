@@ -1,11 +1,11 @@
 //! The machine's monotonic clock, which every process of a round reads alike.
 
 use std::{
-    fmt,
     ops::{Add, Sub},
     time::{Duration, Instant},
 };
 
+use derive_more::Display;
 use fastrand::Rng;
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,9 @@ pub fn up_to(rng: &mut Rng, most: Duration) -> Duration {
 }
 
 /// A reading of `CLOCK_MONOTONIC`, in nanoseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display,
+)]
 pub struct Time(pub u64);
 
 impl Time {
@@ -57,12 +59,6 @@ impl Sub<Duration> for Time {
 
     fn sub(self, span: Duration) -> Self {
         Self(self.0.saturating_sub(span.as_nanos() as u64))
-    }
-}
-
-impl fmt::Display for Time {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

@@ -10,6 +10,7 @@ use crate::{
     deployment::Deployment,
     history::Event,
     plan::{Plan, WORKERS},
+    worker::Settings,
 };
 
 pub struct Crew<'a> {
@@ -47,25 +48,23 @@ impl<'a> Crew<'a> {
         let mut lives = self.lives.lock();
         let serial = lives.len();
         lives.push(Life { seat, began: Time::now() });
+        let settings = Settings {
+            seat,
+            serial: serial as u64,
+            seed: self.plan.seed,
+            kinds: self.plan.kinds.clone(),
+            lease: self.plan.rules.lease,
+            replicas: self.plan.replicas(),
+            failover_protection: self.plan.failover_protection,
+            store: format!("unix://{}", self.store.unix_socket().display()),
+            history: self.dir.join(format!("worker-{serial}.history")),
+            name_file: self.deployment.name_file(),
+            secret_file: self.deployment.secret_file(),
+            urls: self.deployment.urls(seat),
+        };
+        let settings = serde_json::to_string(&settings).expect("the paths are text");
         let mut command = Command::new(env::current_exe().expect("no path to this program"));
-        command
-            .arg("worker")
-            .arg(format!("--seat={seat}"))
-            .arg(format!("--serial={serial}"))
-            .arg(format!("--seed={}", self.plan.seed))
-            .arg(format!("--kinds={}", self.plan.kind_list()))
-            .arg(format!("--lease={}ms", self.plan.rules.lease.as_millis()))
-            .arg(format!("--replicas={}", self.plan.replicas()))
-            .arg(format!("--failover-protection={}", self.plan.failover_protection))
-            .arg(format!("--store=unix://{}", self.store.unix_socket().display()))
-            .arg("--history")
-            .arg(self.dir.join(format!("worker-{serial}.history")))
-            .arg("--name-file")
-            .arg(self.deployment.name_file())
-            .arg("--secret-file")
-            .arg(self.deployment.secret_file())
-            .args(self.deployment.urls(seat));
-        let process = Process::spawn(&mut command);
+        let process = Process::spawn(command.args(["worker", &settings]));
         process.expect_line("ready");
         process
     }

@@ -13,7 +13,7 @@ use crate::{
     deployment::Deployment,
     history::{Event, Exposure, Fault, Harm, IDS_PER_WORKER},
     nemesis::failover,
-    plan::{Kind, Plan, RULES, Regime, Topology, spelling},
+    plan::{Kind, Plan, RULES, Topology, spelling},
     round,
 };
 
@@ -49,23 +49,9 @@ pub fn run(demonstration: Demonstration, seed: u64) -> bool {
     caught.is_some()
 }
 
-fn plan(kind: Kind, seed: u64) -> Plan {
-    let (topology, regime) = (Topology::Standalone, Regime::Safe);
-    Plan {
-        seed,
-        duration: Duration::from_secs(2),
-        topology,
-        regime,
-        kinds: vec![kind],
-        rules: RULES,
-        failover_protection: true,
-        cache: None,
-    }
-}
-
 fn broken_lock(kind: Kind, seed: u64) -> Option<Verdict> {
-    let mut verdicts =
-        (0..MOST_ROUNDS).map(|round| round::run(&plan(kind, seed.wrapping_add(round))).verdict);
+    let plan = |round| Plan::new(vec![kind], seed.wrapping_add(round));
+    let mut verdicts = (0..MOST_ROUNDS).map(|round| round::run(&plan(round)).verdict);
     verdicts.find(|verdict| verdict.broke(Rule::Exclusion))
 }
 
@@ -77,7 +63,7 @@ fn lost_failover(seed: u64) -> Verdict {
         topology: Topology::Sentinel,
         rules,
         failover_protection: false,
-        ..plan(Kind::Leader, seed)
+        ..Plan::new(vec![Kind::Leader], seed)
     };
     let dir = TempDir::with_prefix("redbaton-torture-").expect("cannot make a temporary directory");
     let deployment = Deployment::start(plan.topology);
@@ -104,16 +90,9 @@ fn lost_failover(seed: u64) -> Verdict {
         (span, crew.events())
     });
 
-    let told = checker::check(
-        &events,
-        &[Fault {
-            what: "CrashFailover".into(),
-            span,
-            harm: Harm::Holds,
-            exposure: Exposure::Grants(Span { from: span.from, to: Time::now() }),
-        }],
-        rules,
-    );
+    let exposure = Exposure::Grants(Span { from: span.from, to: Time::now() });
+    let failover = Fault { exposure, ..Fault::new("CrashFailover", span, Harm::Holds) };
+    let told = checker::check(&events, &[failover], rules);
     assert!(told.violations.is_empty(), "more than exclusion broke: {:#?}", told.violations);
     checker::check(&events, &[], rules)
 }

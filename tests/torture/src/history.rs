@@ -187,3 +187,10 @@ pub struct Fault {
     pub harm: Harm,
     pub exposure: Exposure,
 }
+
+impl Fault {
+    /// One that excuses no overlap.
+    pub fn new(what: impl Into<String>, span: Span, harm: Harm) -> Self {
+        Self { what: what.into(), span, harm, exposure: Exposure::Nothing }
+    }
+}

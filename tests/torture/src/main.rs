@@ -83,15 +83,15 @@ enum Command {
         which: Vec<Demonstration>,
     },
     #[command(hide = true)]
-    Worker(worker::Settings),
+    Worker { settings: String },
 }
 
 fn main() -> ExitCode {
     let options = Options::parse();
     let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let passed = match options.command {
-        Some(Command::Worker(settings)) => {
-            worker::run(settings);
+        Some(Command::Worker { settings }) => {
+            worker::run(serde_json::from_str(&settings).expect("malformed settings"));
             true
         }
         Some(Command::Demonstrate { which }) => {
@@ -138,20 +138,13 @@ fn campaign(options: &Options, seed: u64) -> bool {
 
 fn plans(options: &Options) -> Vec<Plan> {
     let kinds = if options.kind.is_empty() { Kind::library() } else { options.kind.clone() };
+    let duration = options.duration;
+    let rules = Rules { lease: options.lease.unwrap_or(RULES.lease), ..RULES };
     let mut plans = Vec::new();
     for topology in or_all(&options.topology) {
         for regime in or_all(&options.regime) {
             let kinds = kinds.iter().copied().filter(|kind| topology.runs(*kind)).collect();
-            plans.push(Plan {
-                seed: 0,
-                duration: options.duration,
-                topology,
-                regime,
-                kinds,
-                rules: Rules { lease: options.lease.unwrap_or(RULES.lease), ..RULES },
-                failover_protection: true,
-                cache: None,
-            });
+            plans.push(Plan { duration, topology, regime, rules, ..Plan::new(kinds, 0) });
         }
     }
     plans.retain(Plan::is_possible);

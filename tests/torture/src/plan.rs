@@ -58,6 +58,20 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// A brief round on one server.
+    pub fn new(kinds: Vec<Kind>, seed: u64) -> Self {
+        Self {
+            seed,
+            duration: Duration::from_secs(2),
+            topology: Topology::Standalone,
+            regime: Regime::Safe,
+            kinds,
+            rules: RULES,
+            failover_protection: true,
+            cache: None,
+        }
+    }
+
     pub fn is_possible(&self) -> bool {
         !self.kinds.is_empty() && (self.regime != Regime::Acked || self.replicas() > 0)
     }

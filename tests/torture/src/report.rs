@@ -34,20 +34,11 @@ impl Totals {
     }
 
     pub fn print(&self) {
-        let Verdict {
-            grants,
-            unprotected,
-            excused_overlaps,
-            tokens,
-            turns,
-            counts,
-            writes,
-            refusals,
-            ..
-        } = &self.verdict;
+        let Verdict { tokens, turns, counts, writes, refusals, .. } = self.verdict;
+        let Verdict { local, excused_overlaps, unprotected, .. } = self.verdict;
         println!("\nNo violation in {} grants under {} faults.", self.grants(), self.faults());
-        println!("Grants:  {}", list(grants));
-        println!("Local:   {} of the grants were hand-offs within a client", self.verdict.local);
+        println!("Grants:  {}", list(&self.verdict.grants));
+        println!("Local:   {local} of the grants were hand-offs within a client");
         println!("Faults:  {}", list(&self.faults));
         println!("Checked: {tokens} tokens, {turns} pairs of waiters, {counts} latch counts");
         println!("Store:   {writes} writes taken, {refusals} stale holders refused");

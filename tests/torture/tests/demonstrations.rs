@@ -1,6 +1,7 @@
 //! The checker catches locks that are known to break, and passes the same lock without its flaw.
 
 use std::process::Command;
+use test_case::test_case;
 
 /// Runs the suite, which must succeed, and gives its output.
 fn torture(arguments: &[&str]) -> String {
@@ -10,19 +11,11 @@ fn torture(arguments: &[&str]) -> String {
     text
 }
 
-#[test]
-fn a_lock_that_deletes_without_checking_its_owner_is_caught() {
-    assert!(torture(&["demonstrate", "unchecked-delete"]).contains("caught: two holders"));
-}
-
-#[test]
-fn a_lock_that_ignores_its_expiry_is_caught() {
-    assert!(torture(&["demonstrate", "ignored-expiry"]).contains("caught: two holders"));
-}
-
-#[mark::slow]
-fn a_failover_that_loses_an_unacknowledged_lock_is_caught() {
-    assert!(torture(&["demonstrate", "lost-failover"]).contains("caught: two holders"));
+#[test_case("unchecked-delete")]
+#[test_case("ignored-expiry")]
+#[test_case("lost-failover" => ignore["slow: run by scripts/test --all"] ())]
+fn two_holders_are_caught(demonstration: &str) {
+    assert!(torture(&["demonstrate", demonstration]).contains("caught: two holders"));
 }
 
 #[test]

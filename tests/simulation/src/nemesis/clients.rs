@@ -74,18 +74,7 @@ impl Nemesis {
         Strike::harmless(format!("c{client}"), self.now)
     }
 
-    pub(super) fn pause_client(&mut self, scene: &mut Scene, until: Duration) -> Option<Strike> {
-        let host = self.some_host(scene)?;
-        host.pause(until);
-        Strike::harmless(format!("c{}", host.id), until)
-    }
-
-    pub(super) fn suspend_client(&mut self, scene: &mut Scene, until: Duration) -> Option<Strike> {
-        let host = self.some_host(scene)?;
-        host.suspend(self.now, until);
-        Strike::harmless(format!("c{}", host.id), until)
-    }
-
+    /// A client that is closed or drained is replaced in the end.
     pub(super) fn stop_client(
         &mut self,
         kind: FaultKind,
@@ -93,12 +82,15 @@ impl Nemesis {
         until: Duration,
     ) -> Option<Strike> {
         let host = self.some_host(scene)?;
-        if kind == FaultKind::DrainClient {
-            host.drain()
-        } else {
-            host.close()
+        match kind {
+            FaultKind::PauseClient => host.pause(until),
+            FaultKind::SuspendClient => host.suspend(self.now, until),
+            FaultKind::DrainClient => host.drain(),
+            _ => host.close(),
         }
-        self.replace(host.id, until);
+        if matches!(kind, FaultKind::DrainClient | FaultKind::CloseClient) {
+            self.replace(host.id, until);
+        }
         Strike::harmless(format!("c{}", host.id), until)
     }
 

@@ -139,9 +139,9 @@ impl Nemesis {
             CutOff => self.cut_off(scene),
             Reset | LateRequests | LostReplies => self.spoil_connections(kind, scene, until),
             CrashClient => self.crash_client(scene, until),
-            SuspendClient => self.suspend_client(scene, until),
-            PauseClient => self.pause_client(scene, until),
-            CloseClient | DrainClient => self.stop_client(kind, scene, until),
+            SuspendClient | PauseClient | CloseClient | DrainClient => {
+                self.stop_client(kind, scene, until)
+            }
             LowerPermits => self.deploy(scene, until),
             Misroute => self.misroute(scene, until),
             StepClientClock => self.step_client_clock(scene),

@@ -126,18 +126,16 @@ impl World {
         }
     }
 
+    fn links_where(&self, is_chosen: impl Fn(&Link) -> bool) -> Vec<LinkId> {
+        self.links.iter().filter(|(_, link)| is_chosen(link)).map(|(id, _)| *id).collect()
+    }
+
     pub fn open_links(&self, client: ClientId) -> Vec<LinkId> {
-        let links =
-            self.links.iter().filter(|(_, link)| link.client == client && link.is_open_at_client());
-        links.map(|(id, _)| *id).collect()
+        self.links_where(|link| link.client == client && link.is_open_at_client())
     }
 
     pub fn reset_links(&mut self, is_chosen: impl Fn(&Link) -> bool) {
-        let links: Vec<_> =
-            self.links.iter().filter(|(_, link)| is_chosen(link)).map(|(id, _)| *id).collect();
-        for id in links {
-            self.reset(id);
-        }
+        self.links_where(is_chosen).into_iter().for_each(|id| self.reset(id));
     }
 
     pub(super) fn send(&mut self, id: LinkId, direction: Direction, bytes: Option<Vec<u8>>) {

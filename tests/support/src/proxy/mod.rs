@@ -3,21 +3,12 @@
 mod link;
 mod resp;
 
-use std::{
-    collections::BTreeMap,
-    net::{SocketAddr, TcpListener, TcpStream},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    thread::{self, JoinHandle},
-    time::Duration,
-};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use parking_lot::{Condvar, Mutex};
 
 use self::link::Link;
-use crate::{Port, Server, eventually_blocking};
+use crate::{Port, Server, acceptor::Acceptor, eventually_blocking};
 
 /// Which traffic a fault applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,12 +71,6 @@ struct Trap {
 struct Rewrite {
     from: String,
     to: String,
-}
-
-#[derive(Debug)]
-struct Acceptor {
-    stop: Arc<AtomicBool>,
-    thread: JoinHandle<()>,
 }
 
 impl Proxy {
@@ -207,12 +192,7 @@ impl Proxy {
 
     /// Closes every connection and refuses new ones, as a stopped server does.
     pub fn refuse(&self) {
-        if let Some(acceptor) = self.acceptor.lock().take() {
-            acceptor.stop.store(true, Ordering::SeqCst);
-            // Wakes the thread from `accept`.
-            _ = TcpStream::connect(self.addr());
-            _ = acceptor.thread.join();
-        }
+        *self.acceptor.lock() = None;
         self.cut();
     }
 
@@ -277,26 +257,10 @@ impl Proxy {
     }
 
     fn listen(&self) {
-        self.acceptor.lock().get_or_insert_with(|| {
-            // A concurrent fork keeps the previous listener open until it calls exec.
-            let mut listener = None;
-            eventually_blocking("the proxy can listen", || {
-                listener = TcpListener::bind(self.addr()).ok();
-                listener.is_some()
-            });
-            let listener = listener.expect("it is bound");
-            let stop = Arc::new(AtomicBool::new(false));
-            let (stopped, shared) = (stop.clone(), self.shared.clone());
-            let upstream = self.upstream.clone();
-            let thread = thread::spawn(move || {
-                let clients = listener.incoming().take_while(|_| !stopped.load(Ordering::SeqCst));
-                for client in clients.flatten() {
-                    // With the server down, the client sees its connection closed.
-                    _ = link::open(&shared, client, *upstream.lock());
-                }
-            });
-            Acceptor { stop, thread }
-        });
+        let (shared, upstream) = (self.shared.clone(), self.upstream.clone());
+        // With the server down, the client sees its connection closed.
+        let serve = move |client| _ = link::open(&shared, client, *upstream.lock());
+        self.acceptor.lock().get_or_insert_with(|| Acceptor::start(self.addr(), serve));
     }
 
     fn cut_where(&self, doomed: impl Fn(&Link) -> bool) -> usize {

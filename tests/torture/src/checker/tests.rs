@@ -27,12 +27,7 @@ fn grant(id: u64, at: u64, until: u64) -> Grant {
 }
 
 fn fault(harm: Harm, from: u64, to: u64) -> Fault {
-    Fault {
-        what: String::new(),
-        span: Span { from: ms(from), to: ms(to) },
-        harm,
-        exposure: Exposure::Nothing,
-    }
+    Fault::new("", Span { from: ms(from), to: ms(to) }, harm)
 }
 
 fn broken(grants: &[Grant], rest: &[Event], faults: &[Fault]) -> Vec<Rule> {

@@ -19,7 +19,7 @@ use crate::{
     clock::{Span, Time},
     crew::Crew,
     deployment::Deployment,
-    history::{Exposure, Fault, Harm},
+    history::{Fault, Harm},
     plan::{Plan, RULES, WORKERS},
 };
 
@@ -98,12 +98,8 @@ impl Lane<'_> {
     fn cause(&mut self, what: impl Into<String>, fault: impl FnOnce(&mut Self)) {
         let from = Time::now();
         fault(self);
-        self.shared.faults.lock().push(Fault {
-            what: what.into(),
-            span: Span { from, to: Time::now() },
-            harm: Harm::Nothing,
-            exposure: Exposure::Nothing,
-        });
+        let span = Span { from, to: Time::now() };
+        self.shared.faults.lock().push(Fault::new(what, span, Harm::Nothing));
     }
 
     /// Draws from a shuffled deck, so that every choice comes up before any is repeated.

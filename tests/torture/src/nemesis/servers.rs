@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, thread, time::Duration};
 
-use redbaton_testkit::{Cluster, Server, eventually_blocking};
+use redbaton_testkit::{Cluster, Server, await_some, eventually_blocking};
 
 use super::{Lane, addresses, failover, secrets};
 use crate::{
@@ -312,12 +312,10 @@ fn await_maturity(deployment: &Deployment) {
 
 /// Moves the slot of a key that is in use, with a pause while its keys are split between two masters.
 fn reshard(lane: &mut Lane, cluster: &Cluster) {
-    let mut keys = Vec::new();
-    eventually_blocking("a key is in use", || {
-        keys = cluster.masters().iter().flat_map(|master| master.server.keys()).collect();
-        !keys.is_empty()
+    let key = &await_some("a key is in use", || {
+        let keys = Vec::from_iter(cluster.masters().iter().flat_map(|master| master.server.keys()));
+        lane.rng.choice(keys)
     });
-    let key = &keys[lane.rng.usize(..keys.len())];
     let migration = cluster.begin_migration(key);
     let target = migration.target;
     lane.linger();

@@ -19,6 +19,7 @@ use fastrand::Rng;
 use futures::future::join_all;
 use redbaton::{Client, ClientBuilder, Credentials, Quorum};
 use redbaton_testkit::Dns;
+use serde::{Deserialize, Serialize};
 use tokio::{runtime::Builder, task::JoinHandle};
 
 use self::{environment::Worker, store::Store, usage::Usage};
@@ -32,32 +33,22 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(20);
 const RESPONSE_TIMEOUT: Duration = Duration::from_millis(250);
 
-#[derive(clap::Args)]
+/// A worker is given these as JSON, in its one argument.
+#[derive(Serialize, Deserialize)]
 pub struct Settings {
-    #[arg(long)]
-    seat: usize,
+    pub seat: usize,
     /// Unique among the round's workers, past and present.
-    #[arg(long)]
-    serial: u64,
-    #[arg(long)]
-    seed: u64,
-    #[arg(long, value_delimiter = ',')]
-    kinds: Vec<Kind>,
-    #[arg(long, value_parser = humantime::parse_duration)]
-    lease: Duration,
-    #[arg(long)]
-    replicas: u32,
-    #[arg(long, action = clap::ArgAction::Set)]
-    failover_protection: bool,
-    #[arg(long)]
-    store: String,
-    #[arg(long)]
-    history: PathBuf,
-    #[arg(long)]
-    name_file: PathBuf,
-    #[arg(long)]
-    secret_file: PathBuf,
-    urls: Vec<String>,
+    pub serial: u64,
+    pub seed: u64,
+    pub kinds: Vec<Kind>,
+    pub lease: Duration,
+    pub replicas: u32,
+    pub failover_protection: bool,
+    pub store: String,
+    pub history: PathBuf,
+    pub name_file: PathBuf,
+    pub secret_file: PathBuf,
+    pub urls: Vec<String>,
 }
 
 struct Running {
@@ -177,18 +168,10 @@ fn spawn_tasks(settings: &Settings, process: &Arc<Process>) -> Vec<Running> {
     let board = Board::default();
     let mut running = Vec::new();
     for &kind in &settings.kinds {
+        let habits = habits(kind, settings.lease);
         for group in groups(kind, settings.seat) {
-            let task = |_| {
-                Task::new(
-                    String::new(),
-                    kind,
-                    group,
-                    habits(kind, settings.lease),
-                    process,
-                    &board,
-                    seeds.fork(),
-                )
-            };
+            let task =
+                |_| Task::new(String::new(), kind, group, habits, process, &board, seeds.fork());
             let tasks = (0..tasks_per_group(kind)).map(task);
             let handles = match kind {
                 // One future, so that they never run in parallel.

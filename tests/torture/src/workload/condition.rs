@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::{
     held::Held,
     promise::Asking,
-    request::{Target, Terms, request},
+    request::{Target, Terms, take},
     stall::{Presence, Role},
     task::{Task, patiently},
 };
@@ -41,8 +41,7 @@ impl Drop for Awake {
 /// Takes the lock, and then notifies a sleeper or becomes one. Says whether it got in.
 pub async fn take_turn(task: &mut Task) -> bool {
     let target = Target::draw(task);
-    let asking = Asking::new(task, &target.members, target.entry);
-    let Some(held) = request(task, asking, &target, Terms::default(), None).await else {
+    let Some(held) = take(task, &target, Terms::default()).await else {
         return false;
     };
     let sleeper = {

@@ -5,8 +5,7 @@ use redbaton::{ErrorKind, Pipeline};
 use super::{
     LATCH_TTL,
     held::Held,
-    promise::Asking,
-    request::{Target, Terms, request},
+    request::{Target, Terms, take},
     task::Task,
 };
 use crate::history::HoldId;
@@ -14,8 +13,7 @@ use crate::history::HoldId;
 /// Says whether it got in.
 pub async fn take_turn(task: &mut Task) -> bool {
     let (target, terms) = (Target::draw(task), Terms::draw(task));
-    let asking = Asking::new(task, &target.members, target.entry);
-    let Some(mut held) = request(task, asking, &target, terms, None).await else { return false };
+    let Some(mut held) = take(task, &target, terms).await else { return false };
 
     let from = task.now();
     if let Some(read) = add(task, &held, 0).await {

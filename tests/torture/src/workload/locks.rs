@@ -8,7 +8,7 @@ use super::{
     held::Held,
     inspect,
     promise::{Asking, Fence, Member},
-    request::{Target, Terms, request},
+    request::{Target, Terms, request, take},
     scoped,
     stall::{Presence, Role},
     task::Task,
@@ -81,8 +81,7 @@ async fn evict_too_late(task: &mut Task, target: &Target, held: Held) {
 /// Takes the lock, and keeps it until it is lost. Says whether it got in.
 pub async fn lead(task: &mut Task) -> bool {
     let target = Target::draw(task);
-    let asking = Asking::new(task, &target.members, target.entry);
-    let Some(mut held) = request(task, asking, &target, Terms::default(), None).await else {
+    let Some(mut held) = take(task, &target, Terms::default()).await else {
         return false;
     };
     while held.observe() {

@@ -172,6 +172,12 @@ impl Terms {
     }
 }
 
+/// Makes a [`request`] that has no owner and no label.
+pub async fn take(task: &mut Task, target: &Target, terms: Terms) -> Option<Held> {
+    let asking = Asking::new(task, &target.members, target.entry);
+    request(task, asking, target, terms, None).await
+}
+
 /// Makes one request, which may be dropped halfway.
 pub async fn request(
     task: &mut Task,
