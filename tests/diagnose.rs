@@ -31,8 +31,7 @@ async fn diagnose(url: &str) -> Vec<Finding> {
 
 /// As a user who may do everything but what `rules` take away.
 async fn diagnose_as(server: &Server, rules: &str) -> Vec<Finding> {
-    let command = format!("ACL SETUSER app reset on >pw ~* &* +@all {rules}");
-    server.run(&command.split_whitespace().collect::<Vec<_>>());
+    server.run_line(&format!("ACL SETUSER app reset on >pw ~* &* +@all {rules}"));
     diagnose(&format!("redis://app:pw@{}", server.addr())).await
 }
 
@@ -133,28 +132,14 @@ async fn risky_settings_show_through_either_info_or_config() {
         [("eviction", Warning), ("persistence", Warning)]
     );
     server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
-    assert_eq!(
-        flagged(&diagnose_as(&server, "-config").await),
-        [("eviction", Problem), ("persistence", Warning), ("lock", Problem)]
-    );
-    assert_eq!(
-        flagged(&diagnose_as(&server, "-info").await),
-        [
-            ("eviction", Problem),
-            ("replicas", Unknown),
-            ("persistence", Warning),
-            ("failover", Warning)
-        ]
-    );
-    assert_eq!(
-        flagged(&diagnose_as(&server, "-info -config").await),
-        [
-            ("eviction", Unknown),
-            ("replicas", Unknown),
-            ("persistence", Unknown),
-            ("failover", Warning)
-        ]
-    );
+    let (replicas, failover) = (("replicas", Unknown), ("failover", Warning));
+    for (rules, expected) in [
+        ("-config", &[("eviction", Problem), ("persistence", Warning), ("lock", Problem)][..]),
+        ("-info", &[("eviction", Problem), replicas, ("persistence", Warning), failover]),
+        ("-info -config", &[("eviction", Unknown), replicas, ("persistence", Unknown), failover]),
+    ] {
+        assert_eq!(flagged(&diagnose_as(&server, rules).await), expected, "{rules}");
+    }
 }
 
 #[tokio::test]

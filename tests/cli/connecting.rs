@@ -4,7 +4,7 @@ use std::fs;
 
 use redbaton_testkit::{Server, Tls, eventually_blocking};
 
-use crate::support::{BINARY, Cli, CliWithServer, finish};
+use crate::support::*;
 
 #[test]
 fn a_job_keeps_its_lock_when_the_password_changes() {
@@ -21,8 +21,7 @@ fn a_job_keeps_its_lock_when_the_password_changes() {
         let clients: String = server.query(&["CLIENT", "LIST"]);
         clients.lines().any(|client| client.contains("user=app") && client.contains("cmd=eval"))
     });
-    holder.send_line("done");
-    assert_eq!(holder.wait().code(), Some(0));
+    let_go(&holder);
 }
 
 #[test]
@@ -54,14 +53,11 @@ fn addresses_are_mapped_and_verified_under_another_name() {
 fn variables_mean_to_the_command_what_they_mean_to_a_service() {
     let cli = CliWithServer::new();
     let _holder = cli.hold("--prefix shop job");
-    let try_job = |variables: &[(&str, &str)]| {
-        let mut command = cli.command(BINARY);
-        finish(command.envs(variables.iter().copied()).args(["run", "-nE9", "job", "true"]))
-    };
+    let try_job = |name: &str, value| cli.call_in(name, value, "run -nE9 job true");
     for prefix in ["shop", "shop\r", " shop ", "\u{feff}shop:\n"] {
-        assert_eq!(try_job(&[("REDBATON_PREFIX", prefix)]).code, 9, "{prefix:?}");
+        assert_eq!(try_job("REDBATON_PREFIX", prefix).code, 9, "{prefix:?}");
     }
-    try_job(&[("REDBATON_PREFIX", "\"shop\"")]).assert_fails(64, "quote");
+    try_job("REDBATON_PREFIX", "\"shop\"").assert_fails(64, "quote");
     cli.call_with(&["run", "-n", "--prefix", "shop\r", "job", "true"])
         .assert_fails(64, "line break");
 
@@ -69,7 +65,7 @@ fn variables_mean_to_the_command_what_they_mean_to_a_service() {
         ["PREFIX", "REPLICAS", "PASSWORD_FILE", "MAP_ADDRESS", "CACERT", "SNI", "CERT", "KEY"]
     {
         for nothing in ["", "\r"] {
-            let outcome = try_job(&[(&format!("REDBATON_{name}"), nothing)]);
+            let outcome = try_job(&format!("REDBATON_{name}"), nothing);
             assert_eq!(outcome.code, 0, "{name}: {outcome:?}");
         }
     }
@@ -77,13 +73,10 @@ fn variables_mean_to_the_command_what_they_mean_to_a_service() {
 
 #[test]
 fn an_option_overrides_its_variable() {
-    let server = Server::start();
-    let other = Server::start();
-    let _holder = Cli(server.url()).hold("--prefix shop job");
-    let mut command = Cli(other.url()).command(BINARY);
-    command.env("REDBATON_PREFIX", "elsewhere");
-    command.args(["run", "-nE9", "--url", &server.url(), "--prefix", "shop", "job", "true"]);
-    assert_eq!(finish(&mut command).code, 9);
+    let (cli, other) = (CliWithServer::new(), CliWithServer::new());
+    let _holder = cli.hold("--prefix shop job");
+    let words = format!("run -nE9 --url {} --prefix shop job true", cli.server.url());
+    assert_eq!(other.call_in("REDBATON_PREFIX", "elsewhere", &words).code, 9);
 }
 
 #[test]

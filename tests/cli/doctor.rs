@@ -2,7 +2,7 @@
 
 use redbaton_testkit::Server;
 
-use crate::support::{BINARY, Cli, CliWithServer, finish};
+use crate::support::*;
 
 #[test]
 fn only_a_problem_fails_and_each_comes_with_advice() {
@@ -27,10 +27,8 @@ fn only_a_problem_fails_and_each_comes_with_advice() {
 #[test]
 fn a_variable_accepts_the_risk_of_eviction() {
     let server = Server::builder().config("maxmemory 100mb\nmaxmemory-policy allkeys-lru").start();
-    let run = |value| {
-        let mut command = Cli(server.url()).command(BINARY);
-        finish(command.env("REDBATON_ALLOW_EVICTION", value).args(["run", "job", "--", "true"]))
-    };
+    let run =
+        |value| Cli(server.url()).call_in("REDBATON_ALLOW_EVICTION", value, "run job -- true");
     assert!(run("no").stderr.contains("maxmemory-policy"));
     assert_eq!(run("Yes").code, 0);
     run("maybe").assert_fails(64, "REDBATON_ALLOW_EVICTION");

@@ -1,10 +1,8 @@
 //! The command while its server restarts, or lacks a replica.
 
-use std::time::Duration;
+use redbaton_testkit::{Server, eventually_blocking};
 
-use redbaton_testkit::{Direction, Proxy, Server, eventually_blocking};
-
-use crate::support::{BINARY, Cli, CliWithServer, HOLD, finish};
+use crate::support::*;
 
 #[test]
 fn run_carries_a_command_through_a_restart_and_status_shows_the_pause() {
@@ -25,8 +23,7 @@ fn run_carries_a_command_through_a_restart_and_status_shows_the_pause() {
         assert!(text.contains("s more (restart)") && !text.contains("is free"), "{text}");
     }
     cli.call("run -n other -- true").assert_fails(69, "paused");
-    job.send_line("");
-    assert!(job.wait().success());
+    let_go(&job);
 }
 
 #[test]
@@ -41,31 +38,24 @@ fn run_lets_a_command_finish_on_a_master_whose_replica_is_down() {
     let job = cli.start("job", &format!("sleep 4; {HOLD}"));
     job.expect_line("running");
     assert_eq!(server.query::<u32>(&["HGET", "redbaton:master", "replicas"]), 1);
-    job.send_line("");
-    assert!(job.wait().success());
+    let_go(&job);
 }
 
 #[test]
 fn protection_is_turned_off_by_any_usual_word() {
-    let server = Server::start();
-    let run = |value| {
-        let mut command = Cli(server.url()).command(BINARY);
-        finish(
-            command.env("REDBATON_FAILOVER_PROTECTION", value).args(["run", "job", "--", "true"]),
-        )
-    };
+    let cli = CliWithServer::new();
+    let run = |value| cli.call_in("REDBATON_FAILOVER_PROTECTION", value, "run job -- true");
     for (value, has_marker) in [("false", false), ("Off", false), ("0", false), ("on", true)] {
         assert_eq!(run(value).code, 0, "{value}");
-        assert_eq!(server.query::<bool>(&["EXISTS", "redbaton:master"]), has_marker, "{value}");
+        assert_eq!(cli.server.query::<bool>(&["EXISTS", "redbaton:master"]), has_marker, "{value}");
     }
     run("maybe").assert_fails(64, "REDBATON_FAILOVER_PROTECTION");
 }
 
 #[test]
 fn a_short_wait_is_not_used_up_by_the_first_check_of_a_distant_master() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    proxy.delay(Direction::Both, Duration::from_millis(40));
-    let outcome = Cli(proxy.url()).call("run -w 0.2 job -- true");
+    let cli = CliWithServer::new();
+    let (distant, _proxy) = cli.at_distance(40);
+    let outcome = distant.call("run -w 0.2 job -- true");
     assert_eq!(outcome.code, 0, "{outcome:?}");
 }

@@ -3,7 +3,7 @@
 use redbaton::Client;
 use redbaton_testkit::Server;
 
-use crate::support::{Cli, CliWithServer, Outcome};
+use crate::support::*;
 
 #[track_caller]
 fn assert_points_to(outcome: &Outcome, hint: &str) {

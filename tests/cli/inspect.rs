@@ -3,11 +3,11 @@
 use std::{process, time::Duration};
 
 use redbaton::Client;
-use redbaton_testkit::{Cluster, Direction, Process, Proxy, Server, eventually};
+use redbaton_testkit::{Cluster, Process, Server, eventually};
 use serde_json::{Value, json};
 
-use crate::shared::queue;
-use crate::support::{BINARY, Cli, CliWithServer, HOLD};
+use crate::shared::{await_free, queue};
+use crate::support::*;
 
 fn names(listed: &Value) -> Vec<&str> {
     listed.as_array().unwrap().iter().map(|entry| entry["name"].as_str().unwrap()).collect()
@@ -216,27 +216,24 @@ fn one_holder_is_evicted_by_its_pid_host_or_token() {
 }
 
 /// Evicts this process's holds from afar, so that a grant can come between two evictions.
-async fn unlock_own_pid(server: &Server) -> Value {
-    let proxy = Proxy::start(server);
-    proxy.delay(Direction::Both, Duration::from_millis(20));
-    let cli = Cli(proxy.url());
+async fn unlock_own_pid(cli: &CliWithServer) -> Value {
+    let (cli, _proxy) = cli.at_distance(20);
     let unlock = move || cli.json(&format!("unlock job --force --pid {}", process::id()));
     tokio::task::spawn_blocking(unlock).await.unwrap()
 }
 
 #[tokio::test]
 async fn evicting_a_pid_does_not_grant_its_upgrade() {
-    let server = Server::start();
-    let lock = Client::connect(server.url()).await.unwrap().read_write_lock("job");
+    let cli = CliWithServer::new();
+    let lock = Client::connect(cli.server.url()).await.unwrap().read_write_lock("job");
     let _reader = lock.read().await.unwrap();
     let upgradable = lock.upgradable_read().await.unwrap();
     let upgrade = queue(lock.writer(), upgradable.upgrade()).await;
 
-    unlock_own_pid(&server).await;
+    unlock_own_pid(&cli).await;
 
     assert!(upgrade.await.unwrap().is_err());
-    let is_free = async || lock.status().await.unwrap().holders().is_empty();
-    eventually("nobody holds", is_free).await;
+    await_free(lock.writer()).await;
 }
 
 #[tokio::test]
@@ -248,7 +245,7 @@ async fn evicting_a_pid_goes_on_to_its_waiters_that_this_lets_in() {
     let stranger = cli.start("job", HOLD);
     cli.await_waiters("job", 3);
 
-    let said = unlock_own_pid(&cli.server).await;
+    let said = unlock_own_pid(&cli).await;
 
     assert_eq!(said["evicted"].as_array().unwrap().len(), 3, "{said}");
     assert_eq!(cli.json("status job")["holders"][0]["pid"], stranger.pid());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redbaton::Client;
 
-use crate::support::{CliWithServer, HOLD};
+use crate::support::*;
 
 #[test]
 fn only_a_success_counts_for_the_period() {
@@ -15,9 +15,7 @@ fn only_a_success_counts_for_the_period() {
     let running = cli.hold("--once-per 30d job");
     cli.call("run -nv -E 9 --once-per 30d job true").assert_fails(9, "busy");
 
-    running.send_line("done");
-
-    assert!(running.wait().success());
+    let_go(&running);
     let skipped = call("echo again");
     assert_eq!((skipped.code, &*skipped.stdout), (0, ""));
     assert!(skipped.stderr.contains("already run"), "{skipped:?}");

@@ -8,7 +8,7 @@ use std::{
 use nix::sys::signal::Signal;
 use redbaton_testkit::{Process, Server, Tls, eventually_blocking};
 
-use crate::support::{BINARY, Cli, CliWithServer, HOLD, finish, is_dead, pid_after, signal};
+use crate::support::*;
 
 #[test]
 fn the_commands_status_is_passed_on_and_the_lock_released() {
@@ -61,8 +61,7 @@ fn waiters_enter_in_order_with_rising_tokens() {
         assert_eq!(status["holders"][0]["token"], token);
         assert_eq!(status["holders"][0]["pid"], job.pid());
         assert!(std::mem::replace(&mut last, token) < token);
-        job.send_line("");
-        assert_eq!(job.wait().code(), Some(0));
+        let_go(&job);
     }
 }
 
@@ -100,8 +99,7 @@ fn a_command_may_outlast_its_lease() {
     let holder = cli.hold("--lease 3 job");
     let held_for = || cli.json("status job")["holders"][0]["held_for_ms"].as_u64().unwrap();
     eventually_blocking("two leases pass", || held_for() > 6000);
-    holder.send_line("");
-    assert_eq!(holder.wait().code(), Some(0));
+    let_go(&holder);
 }
 
 #[test]
@@ -218,12 +216,10 @@ fn mistakes_are_named_and_passwords_are_not() {
 fn tls_works_with_a_private_authority() {
     let tls = Tls::generate();
     let server = Server::builder().tls(&tls).config("tls-auth-clients yes").start();
-    let dir = tempfile::tempdir().unwrap();
-    let (roots, identity) = (dir.path().join("roots"), dir.path().join("identity"));
-    std::fs::write(&roots, tls.ca_pem()).unwrap();
+    let identity = tls.path("identity");
     std::fs::write(&identity, tls.client_cert_pem() + &tls.client_key_pem()).unwrap();
     let mut command = Cli(server.url()).command(BINARY);
-    command.arg("--cacert").arg(roots).arg("--cert").arg(identity);
+    command.arg("--cacert").arg(tls.path("ca.crt")).arg("--cert").arg(identity);
     let outcome = finish(command.args(["run", "job", "--", "echo", "ran"]));
     assert_eq!(outcome.stdout, "ran\n", "{outcome:?}");
 }

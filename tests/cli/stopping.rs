@@ -8,7 +8,7 @@ use nix::{
 };
 use redbaton_testkit::{Direction, Process, Proxy, Server, eventually_blocking};
 
-use crate::support::{Cli, CliWithServer, HOLD, is_dead, pid_after, signal, state};
+use crate::support::*;
 
 /// A command with a child of its own, which notes `SIGTERM` and carries on.
 const STUBBORN: &str = r#"echo leader $$
@@ -73,8 +73,7 @@ fn a_short_outage_does_not_stop_the_command() {
     proxy.heal();
     let held_for = || cli.json("status job")["holders"][0]["held_for_ms"].as_u64().unwrap();
     eventually_blocking("the first lease passes", || held_for() > 9000);
-    job.send_line("");
-    assert_eq!(job.wait().code(), Some(0));
+    let_go(&job);
 }
 
 #[test]
@@ -201,8 +200,7 @@ fn a_command_that_reloads_on_hup_may_still_leave_a_daemon() {
     let job = Cli(server.url()).start("job", script);
     let daemon = pid_after(&job, "daemon");
     signal(job.pid(), Signal::SIGHUP);
-    job.send_line("");
-    assert_eq!(job.wait().code(), Some(0));
+    let_go(&job);
     assert!(!is_dead(daemon));
     signal(daemon, Signal::SIGKILL);
 }

@@ -1,12 +1,13 @@
 //! Starting the command, and watching what it starts.
 
-use std::{fs, ops::Deref, process::Command};
+use std::{fs, process::Command, time::Duration};
 
+use derive_more::Deref;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use redbaton_testkit::{Process, Server, eventually_blocking};
+use redbaton_testkit::{Direction, Process, Proxy, Server, eventually_blocking};
 use serde_json::Value;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_redbaton");
@@ -18,7 +19,9 @@ pub const HOLD: &str = "echo running $$; read line";
 pub struct Cli(pub String);
 
 /// The command with a server of its own.
+#[derive(Deref)]
 pub struct CliWithServer {
+    #[deref]
     cli: Cli,
     pub server: Server,
 }
@@ -28,13 +31,12 @@ impl CliWithServer {
         let server = Server::start();
         Self { cli: Cli(server.url()), server }
     }
-}
 
-impl Deref for CliWithServer {
-    type Target = Cli;
-
-    fn deref(&self) -> &Cli {
-        &self.cli
+    /// The command on another host, whose link has this latency each way.
+    pub fn at_distance(&self, millis: u64) -> (Cli, Proxy) {
+        let proxy = Proxy::start(&self.server);
+        proxy.delay(Direction::Both, Duration::from_millis(millis));
+        (Cli(proxy.url()), proxy)
     }
 }
 
@@ -61,6 +63,11 @@ impl Cli {
     /// Runs it to its end, with these space-separated arguments.
     pub fn call(&self, words: &str) -> Outcome {
         self.call_with(&words.split(' ').collect::<Vec<_>>())
+    }
+
+    /// [`call`](Self::call), with one more variable in the environment.
+    pub fn call_in(&self, name: &str, value: &str, words: &str) -> Outcome {
+        finish(self.command(BINARY).env(name, value).args(words.split(' ')))
     }
 
     pub fn call_with(&self, arguments: &[&str]) -> Outcome {
@@ -109,6 +116,13 @@ impl Outcome {
     pub fn assert_fails(&self, code: i32, saying: &str) {
         assert!(self.code == code && self.stderr.contains(saying), "{self:?}");
     }
+}
+
+/// Ends a job that runs [`HOLD`], which must succeed.
+#[track_caller]
+pub fn let_go(job: &Process) {
+    job.send_line("");
+    assert_eq!(job.wait().code(), Some(0));
 }
 
 pub fn signal(pid: u32, signal: Signal) {

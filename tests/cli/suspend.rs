@@ -2,7 +2,7 @@
 
 use redbaton_testkit::{Process, Server, Suspend, eventually_blocking};
 
-use crate::support::{BINARY, Cli, CliWithServer, HOLD, is_dead, pid_after};
+use crate::support::*;
 
 /// A job with a lease of an hour, on a host whose suspends the test decides.
 struct Sleeper {
@@ -59,6 +59,5 @@ fn a_suspend_within_the_lease_does_not_stop_the_command() {
     job.suspend.set_seconds(600);
 
     assert_eq!(cli.call("run -w 1.2 job true").code, 1);
-    job.redbaton.send_line("");
-    assert_eq!(job.redbaton.wait().code(), Some(0));
+    let_go(&job.redbaton);
 }

@@ -2,7 +2,7 @@
 
 use redbaton_testkit::{Process, Server, eventually_blocking};
 
-use crate::support::{BINARY, Cli, CliWithServer, is_dead, pid_after, state};
+use crate::support::*;
 
 const INTERRUPT: &str = "\x03";
 const SUSPEND: &str = "\x1a";

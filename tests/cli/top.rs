@@ -1,10 +1,8 @@
 //! `top`.
 
-use std::time::Duration;
+use redbaton_testkit::Process;
 
-use redbaton_testkit::{Direction, Process, Proxy, Server};
-
-use crate::support::{BINARY, Cli, CliWithServer, HOLD};
+use crate::support::*;
 
 #[test]
 fn a_pipe_gets_plain_frames_with_the_longest_wait_first() {
@@ -26,14 +24,13 @@ fn a_pipe_gets_plain_frames_with_the_longest_wait_first() {
 
 #[test]
 fn a_frame_between_slow_scans_says_how_old_it_is() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    proxy.delay(Direction::Both, Duration::from_millis(40));
-    let mut command = Cli(proxy.url()).command(BINARY);
+    let cli = CliWithServer::new();
+    let (distant, _proxy) = cli.at_distance(40);
+    let mut command = distant.command(BINARY);
     let top = Process::spawn(command.args(["top", "-n", "1000", "--interval", "0.1"]));
     assert_eq!(top.expect_line("0 in use"), ", 0 holding, 0 waiting");
 
-    let _holder = Cli(server.url()).hold("job");
+    let _holder = cli.hold("job");
 
     let summary = top.expect_line("0 in use");
     assert!(summary.contains(" ago") && summary.contains("next scan"), "{summary}");

@@ -1,11 +1,11 @@
 //! Users with few rights.
 
-use std::{collections::BTreeSet, fs, path::Path, time::Duration};
+use std::{collections::BTreeSet, fs, time::Duration};
 
 use redbaton::{ErrorKind, Owner};
 use redbaton_testkit::{Server, eventually};
 
-use crate::helpers::{LONG, Log, assert_fails, await_renewal, connect, hand_over, patient};
+use crate::helpers::*;
 
 /// The rule in the manual, as a line of configuration for the user `locks` with password `secret`.
 pub fn documented_rule() -> String {
@@ -21,7 +21,7 @@ async fn the_documented_rule_is_enough() {
     let server = Server::builder().password("admin").config(documented_rule()).start();
     let url = format!("redis://locks:secret@{}", server.addr());
     let a = connect(&url).await;
-    let b = patient(&url).waiter_timeout(LONG).connect().await.unwrap();
+    let b = patient(&url).waiter_timeout(NEVER).connect().await.unwrap();
     hand_over(&a, &b, "job").await;
 
     let (lock, mut owner) = (a.reentrant_lock("job"), Owner::new());
@@ -64,20 +64,12 @@ async fn a_rule_without_the_marker_is_told_its_key() {
 /// Rare paths included, which no single test takes.
 #[test]
 fn the_documented_rule_has_every_command_of_the_scripts() {
-    fn collect(dir: &Path, commands: &mut BTreeSet<String>) {
-        for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
-            if path.is_dir() {
-                collect(&path, commands);
-            } else {
-                let source = fs::read_to_string(path).unwrap();
-                let names =
-                    source.split("call('").skip(1).filter_map(|rest| rest.split('\'').next());
-                commands.extend(names.map(|name| format!("+{}", name.to_lowercase())));
-            }
-        }
-    }
     let mut commands = BTreeSet::new();
-    collect(&Path::new(env!("CARGO_MANIFEST_DIR")).join("lua"), &mut commands);
+    for path in glob::glob("lua/**/*.lua").unwrap() {
+        let source = fs::read_to_string(path.unwrap()).unwrap();
+        let names = source.split("call('").skip(1).filter_map(|rest| rest.split('\'').next());
+        commands.extend(names.map(|name| format!("+{}", name.to_lowercase())));
+    }
     assert!(commands.contains("+hset"));
     let manual = include_str!("../../docs/deployment.md");
     let documented: BTreeSet<_> = manual.split([' ', '\n', '`']).collect();
@@ -103,11 +95,8 @@ async fn hosted_restrictions_leave_the_defaults_working() {
     eventually("each client has warned once", async || log.count(&warning) == 2).await;
 
     let careful = patient(&url).replicas(1, Duration::from_millis(100)).connect().await.unwrap();
-    assert_fails(careful.mutex("job").lock().lease(LONG).await, ErrorKind::Denied, &["wait"]);
-    eventually("the grant is given back", async || {
-        a.mutex("job").try_lock().await.unwrap().is_some()
-    })
-    .await;
+    assert_fails(careful.mutex("job").lock().lease(NEVER).await, ErrorKind::Denied, &["wait"]);
+    eventually("the grant is given back", async || !is_busy(a.mutex("job")).await).await;
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use redbaton::{ClientBuilder, ErrorKind};
 use redbaton_testkit::{Cluster, Node, Port, Proxy, Sentinel, Server};
 
-use crate::helpers::{LONG, assert_fails, hand_over, patient};
+use crate::helpers::*;
 
 /// A second way to each node, and a builder that is told of them.
 fn gateways(url: &str, nodes: &[Node]) -> (Vec<Proxy>, ClientBuilder) {
@@ -11,7 +11,7 @@ fn gateways(url: &str, nodes: &[Node]) -> (Vec<Proxy>, ClientBuilder) {
     let builder = nodes.iter().zip(&gateways).fold(patient(url), |builder, (node, gateway)| {
         builder.map_address(node.proxy.addr().to_string(), gateway.addr().to_string())
     });
-    (gateways, builder.waiter_timeout(LONG))
+    (gateways, builder.waiter_timeout(NEVER))
 }
 
 #[tokio::test]

@@ -3,14 +3,14 @@
 use redbaton::Client;
 use redbaton_testkit::{Server, ServerClock, Twemproxy};
 
-use crate::helpers::{LONG, Log, granted, key, patient, queue_for};
+use crate::helpers::*;
 
 const HOUR: i64 = 3_600_000;
 
 /// With protection, each of these faults would pause locking for the lease.
 async fn connect(server: &Server) -> Client {
     let builder = patient(&server.url()).failover_protection(false);
-    builder.lease(LONG).waiter_timeout(LONG).connect().await.unwrap()
+    builder.lease(NEVER).waiter_timeout(NEVER).connect().await.unwrap()
 }
 
 #[tokio::test]
@@ -57,7 +57,7 @@ async fn a_client_gets_no_token_below_one_that_it_has_seen() {
     tokens.extend(handed_on);
 
     server.run(&["FLUSHALL"]);
-    tokens.push(a.fair_lock("job").lock().min_hold(LONG).await.unwrap().token());
+    tokens.push(a.fair_lock("job").lock().min_hold(NEVER).await.unwrap().token());
 
     let guard = b.fair_lock("queued").lock().await.unwrap();
     assert!(guard.token() < tokens[0]);
@@ -65,7 +65,7 @@ async fn a_client_gets_no_token_below_one_that_it_has_seen() {
     guard.unlock().await.unwrap();
     tokens.push(granted(waiter).await.token());
 
-    let ticket = b.mutex("moved").lock().await.unwrap().detach(LONG).await.unwrap();
+    let ticket = b.mutex("moved").lock().await.unwrap().detach(NEVER).await.unwrap();
     tokens.push(a.resume(&ticket).await.unwrap().token());
 
     assert!(tokens.is_sorted_by(|earlier, later| earlier < later), "{tokens:?}");

@@ -7,14 +7,7 @@ use redbaton::{Client, ErrorKind, Guard};
 use redbaton_testkit::{Cluster, Server, eventually, within};
 use test_case::test_case;
 
-use crate::{
-    acl::documented_rule,
-    helpers::{
-        LONG, assert_fails, await_renewal, await_trust, connect, granted, hand_over, key, patient,
-        queue_for,
-    },
-    load::Load,
-};
+use crate::{acl::documented_rule, helpers::*, load::Load};
 
 /// One name on each of the three shards.
 const NAMES: [&str; 3] = ["b", "c", "a"];
@@ -28,7 +21,7 @@ async fn locks_spread_over_the_shards_and_wake_ups_cross_them() {
     // One seed is enough, even a replica.
     let url = format!("redis+cluster://locks:secret@{}", cluster.nodes()[5].proxy.addr());
     let a = connect(&url).await;
-    let b = patient(&url).waiter_timeout(LONG).connect().await.unwrap();
+    let b = patient(&url).waiter_timeout(NEVER).connect().await.unwrap();
     for (name, master) in NAMES.into_iter().zip(cluster.masters()) {
         hand_over(&a, &b, name).await;
         assert_eq!(master.server.keys(), [key(name)]);
@@ -81,7 +74,8 @@ async fn resharding_under_load_fails_no_call() {
         cluster.begin_migration(&key(name)).finish();
     }
     load.await_progress().await;
-    assert_eq!((load.overlaps(), load.stale_tokens(), load.errors()), (0, 0, vec![]));
+    load.assert_exclusive();
+    assert_eq!(load.errors(), []);
 }
 
 /// Each client's first attempt goes to the frozen master, and its second races the refresh of its map.
@@ -93,7 +87,7 @@ async fn clients_that_missed_a_failover_can_unlock() {
     let builder = || Client::builder(cluster.url()).response_timeout(Duration::from_secs(3));
     for _ in 0..16 {
         let client = builder().connect().await.unwrap();
-        guards.push(client.read_write_lock(NAMES[0]).read().lease(LONG).await.unwrap());
+        guards.push(client.read_write_lock(NAMES[0]).read().lease(NEVER).await.unwrap());
     }
     join_all(guards.iter().map(await_trust)).await;
     let old = cluster.owner(&key(NAMES[0]));
@@ -110,9 +104,9 @@ async fn clients_that_missed_a_failover_can_unlock() {
 #[mark::slow(flavor = "multi_thread")]
 async fn a_hold_and_a_wait_survive(strike: fn(&Server)) {
     let cluster = Cluster::start();
-    let connect = || Client::builder(cluster.url()).outage_limit(LONG).connect_lazy().unwrap();
+    let connect = || Client::builder(cluster.url()).outage_limit(NEVER).connect_lazy().unwrap();
     let (a, b) = (connect(), connect());
-    let guard = a.fair_lock(NAMES[0]).lock().lease(LONG).await.unwrap();
+    let guard = a.fair_lock(NAMES[0]).lock().lease(NEVER).await.unwrap();
     let waiter = queue_for(&b.fair_lock(NAMES[0])).await;
 
     let old = cluster.owner(&key(NAMES[0]));
@@ -141,14 +135,14 @@ async fn with_acknowledgement_a_failover_under_load_lets_no_holders_overlap() {
     // It wakes believing that it is the master, and then becomes the replica that grants need.
     old.server.thaw();
     load.await_progress().await;
-    assert_eq!((load.overlaps(), load.stale_tokens()), (0, 0));
+    load.assert_exclusive();
 }
 
 #[mark::slow(flavor = "multi_thread")]
 async fn a_frozen_shard_stalls_no_other() {
     let cluster = Cluster::start();
     // A call to the frozen shard outlasts the test, and so would anything queued behind it.
-    let connect = || Client::builder(cluster.url()).response_timeout(LONG).connect();
+    let connect = || Client::builder(cluster.url()).response_timeout(NEVER).connect();
     let client = connect().await.unwrap();
     let lease = Duration::from_secs(2);
     let doomed = client.mutex(NAMES[0]).lock().lease(lease).await.unwrap();
@@ -173,7 +167,7 @@ async fn a_frozen_shard_stalls_no_other() {
 #[mark::slow(flavor = "multi_thread")]
 async fn a_backlog_of_renewals_on_a_frozen_shard_stalls_no_other() {
     let cluster = Cluster::start();
-    let client = Client::builder(cluster.url()).response_timeout(LONG).connect().await.unwrap();
+    let client = Client::builder(cluster.url()).response_timeout(NEVER).connect().await.unwrap();
     let lease = Duration::from_secs(4);
     let safe = client.mutex(NAMES[1]).lock().lease(lease).await.unwrap();
     // More than are renewed at once, and each renewal waits for longer than the safe lease lasts.
@@ -206,7 +200,7 @@ async fn nodes_that_should_announce_a_host_name_and_have_none_are_found() {
 
     let migration = cluster.begin_migration(&key("job"));
     migration.move_key(&key("job"));
-    guard.extend(LONG).await.unwrap();
+    guard.extend(NEVER).await.unwrap();
     migration.finish();
 
     assert!(client.fair_lock("job").try_lock().await.unwrap().is_none());

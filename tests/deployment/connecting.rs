@@ -4,7 +4,7 @@ use deadpool_redis::{Config, ConnectionAddr, ConnectionInfo, RedisConnectionInfo
 use redbaton::{Client, ClientBuilder, ErrorKind};
 use redbaton_testkit::{Port, Server};
 
-use crate::helpers::{Log, assert_fails, connect, patient};
+use crate::helpers::*;
 
 #[tokio::test]
 async fn every_form_of_url_reaches_the_same_lock() {

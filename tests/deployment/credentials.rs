@@ -15,9 +15,7 @@ use parking_lot::Mutex;
 use redbaton::{Client, ClientBuilder, Credentials, Error, ErrorKind, Quorum};
 use redbaton_testkit::{Cluster, Sentinel, Server, eventually, within};
 
-use crate::helpers::{
-    LONG, Log, assert_fails, await_renewal, granted, hand_over, patient, queue_for,
-};
+use crate::helpers::*;
 
 const LEASE: Duration = Duration::from_secs(3);
 const LIFETIME: Duration = Duration::from_secs(2);
@@ -51,7 +49,7 @@ impl Vault {
 
     fn builder(&self, url: &str) -> ClientBuilder {
         let vault = self.clone();
-        patient(url).waiter_timeout(LONG).credentials(async move || vault.ask().await)
+        patient(url).waiter_timeout(NEVER).credentials(async move || vault.ask().await)
     }
 
     async fn connect(&self, url: &str) -> Client {
@@ -188,7 +186,7 @@ async fn a_quorum_keeps_the_providers_of_clients_that_are_gone() {
 
 #[tokio::test]
 async fn valid_credentials_are_cached_and_refused_ones_are_asked_for_again() {
-    let ((server, url), vault) = (server(), Vault::new(Answer::Give(user(0).expires_in(LONG))));
+    let ((server, url), vault) = (server(), Vault::new(Answer::Give(user(0).expires_in(NEVER))));
     let client = vault.connect(&url).await;
     let guard = client.mutex("first").lock().lease(LEASE).await.unwrap();
     await_renewal(&guard).await;
@@ -216,7 +214,7 @@ async fn a_password_that_changes_before_the_first_renewal_loses_no_lock() {
 #[tokio::test]
 async fn a_wait_rides_out_a_provider_that_lags_behind_the_server() {
     let ((server, url), vault) = (server(), Vault::new(Answer::Give(user(0))));
-    let client = vault.builder(&url).outage_limit(LONG).connect().await.unwrap();
+    let client = vault.builder(&url).outage_limit(NEVER).connect().await.unwrap();
     allow(&server, 1);
     revoke(&server, 0);
     let waiter = tokio::spawn(client.mutex("job").lock());
@@ -247,7 +245,7 @@ async fn connections_keep_the_old_login_while_the_server_lags_behind_the_provide
 #[tokio::test]
 async fn a_provider_that_fails_is_an_outage_with_its_error_as_the_source() {
     let (log, (_server, url), vault) = (Log::capture(), server(), Vault::new(Answer::Fail));
-    let client = vault.builder(&url).outage_limit(LONG).connect_lazy().unwrap();
+    let client = vault.builder(&url).outage_limit(NEVER).connect_lazy().unwrap();
     let failed = client.mutex("job").try_lock().await;
     assert_caused_by_the_provider(&assert_fails(failed, ErrorKind::Unavailable, &["provider"]));
 
@@ -262,7 +260,7 @@ async fn a_provider_that_fails_is_an_outage_with_its_error_as_the_source() {
 #[tokio::test]
 async fn a_provider_that_hangs_is_an_outage_and_is_asked_again() {
     let ((_server, url), vault) = (server(), Vault::new(Answer::Hang));
-    let builder = vault.builder(&url).response_timeout(LIFETIME).outage_limit(LONG);
+    let builder = vault.builder(&url).response_timeout(LIFETIME).outage_limit(NEVER);
     let lock = builder.connect_lazy().unwrap().mutex("job");
     assert_fails(lock.try_lock().await, ErrorKind::Unavailable, &["provider has not answered"]);
     vault.set(token(0));

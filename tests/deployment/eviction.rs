@@ -8,15 +8,12 @@ use redbaton_testkit::{
     Cluster, Process, Proxy, Server, ServerClock, Twemproxy, eventually, eventually_blocking,
 };
 
-use crate::{
-    acl::documented_rule,
-    helpers::{LONG, Log, assert_fails, connect, granted, key, patient, queue_for},
-};
+use crate::{acl::documented_rule, helpers::*};
 
 const LIMIT: &str = "500mb";
 const BRIEF: Duration = Duration::from_millis(200);
 /// A lease that a test sits out.
-const SHORT: Duration = Duration::from_secs(3);
+const LEASE: Duration = Duration::from_secs(3);
 const NO_TTL: i64 = -1;
 
 fn cache(policy: &str) -> Server {
@@ -48,42 +45,42 @@ fn forgetful(server: &Server) -> ClientBuilder {
 
 /// Leaves a hold that nobody renews or releases.
 async fn abandon(lock: impl Into<Lock>) {
-    let guard = lock.into().lock().lease(SHORT).await.unwrap();
+    let guard = lock.into().lock().lease(LEASE).await.unwrap();
     let _ticket = guard.detach(BRIEF).await.unwrap();
 }
 
 async fn run_job(client: &Client) -> Outcome<(), ()> {
-    client.once("job").remember(LONG).run(async { Ok(()) }).await.unwrap()
+    client.once("job").remember(NEVER).run(async { Ok(()) }).await.unwrap()
 }
 
 async fn leave_lasting_records(client: &Client) {
     assert!(matches!(run_job(client).await, Outcome::Ran(())));
     assert!(client.count_down_latch("latch").try_set_count(2).await.unwrap());
-    assert!(client.rate_limiter("rate", 1, LONG).try_acquire().await.unwrap().is_admitted());
+    assert!(client.rate_limiter("rate", 1, NEVER).try_acquire().await.unwrap().is_admitted());
     client.semaphore("pool", 1).set_permits(7).await.unwrap();
 }
 
 async fn assert_lasting_records(client: &Client) {
     assert!(matches!(run_job(client).await, Outcome::Done));
     assert_eq!(client.count_down_latch("latch").count().await.unwrap(), Some(2));
-    assert!(!client.rate_limiter("rate", 1, LONG).try_acquire().await.unwrap().is_admitted());
+    assert!(!client.rate_limiter("rate", 1, NEVER).try_acquire().await.unwrap().is_admitted());
     assert_eq!(client.semaphore("pool", 1).available().await.unwrap(), 7);
 }
 
 async fn assert_all_is_kept(server: &Server, url: &str, has_failover_protection: bool) {
-    let builder = patient(url).lease(LONG).waiter_timeout(LONG);
+    let builder = patient(url).lease(NEVER).waiter_timeout(NEVER);
     let builder = builder.failover_protection(has_failover_protection);
     let a = builder.clone().connect().await.unwrap();
     let b = builder.connect().await.unwrap();
     leave_lasting_records(&a).await;
     let _alone = a.mutex("alone").lock().await.unwrap();
     let renewed = a.mutex("renewed").lock().await.unwrap();
-    renewed.extend(2 * LONG).await.unwrap();
+    renewed.extend(2 * NEVER).await.unwrap();
     let writer = a.mutex("writer").lock().await.unwrap();
     writer.execute::<()>(Pipeline::new().incr(a.tagged_key("writer", "n"), 1)).await.unwrap();
     let _reader = a.read_write_lock("read").read().await.unwrap();
     let _permit = a.semaphore("permit", 1).acquire().await.unwrap();
-    let ticket = a.mutex("ticket").lock().await.unwrap().detach(LONG).await.unwrap();
+    let ticket = a.mutex("ticket").lock().await.unwrap().detach(NEVER).await.unwrap();
     let first = a.fair_lock("wanted").lock().await.unwrap();
     let waiter = queue_for(&b.fair_lock("wanted")).await;
 
@@ -120,7 +117,7 @@ async fn a_full_cache_evicts_nothing_that_is_in_use() {
 async fn a_lock_in_another_format_keeps_its_ttl() {
     let server = cache("volatile-lru");
     let guard = connect(&server.url()).await.simple_lock("x").lock().await.unwrap();
-    guard.extend(LONG).await.unwrap();
+    guard.extend(NEVER).await.unwrap();
     assert!(server.query::<i64>(&["PTTL", "x"]) > 0);
     guard.unlock().await.unwrap();
 }
@@ -133,8 +130,7 @@ async fn a_policy_that_cannot_be_read_is_taken_to_evict() {
 }
 
 fn user_with_documented_rule(server: &Server) -> String {
-    let rule = documented_rule().replacen("user", "ACL SETUSER", 1);
-    server.run(&rule.split(' ').collect::<Vec<_>>());
+    server.run_line(&documented_rule().replacen("user", "ACL SETUSER", 1));
     format!("redis://locks:secret@{}", server.addr())
 }
 
@@ -143,7 +139,7 @@ async fn the_documented_rule_is_enough_to_keep_and_to_sweep() {
     let server = cache("volatile-lru");
     let builder = patient(&user_with_documented_rule(&server)).retention(BRIEF);
     let client = builder.connect().await.unwrap();
-    let _guard = client.mutex("held").lock().lease(LONG).await.unwrap();
+    let _guard = client.mutex("held").lock().lease(NEVER).await.unwrap();
     abandon(client.mutex("lapsed")).await;
     eventually("the ticket is swept", async || server.keys() == [key("held")]).await;
     assert_eq!(ttl(&server, "held"), NO_TTL);
@@ -153,7 +149,7 @@ async fn the_documented_rule_is_enough_to_keep_and_to_sweep() {
 #[tokio::test]
 async fn a_ttl_that_was_there_does_not_expire_under_a_holder() {
     let server = cache("volatile-lru");
-    let client = patient(&server.url()).lease(LONG).connect().await.unwrap();
+    let client = patient(&server.url()).lease(NEVER).connect().await.unwrap();
     // The first is the usual way to take and to renew, and the second is the general one.
     for request in [client.mutex("x").lock(), client.mutex("x").lock().min_hold(BRIEF)] {
         client.mutex("x").lock().await.unwrap().unlock().await.unwrap();
@@ -163,7 +159,7 @@ async fn a_ttl_that_was_there_does_not_expire_under_a_holder() {
 
         // As a client does that knows nothing of eviction.
         server.run(&["PEXPIRE", &key("x"), "3610000"]);
-        guard.extend(2 * LONG).await.unwrap();
+        guard.extend(2 * NEVER).await.unwrap();
         assert_eq!(ttl(&server, "x"), NO_TTL);
         guard.unlock().await.unwrap();
     }
@@ -178,10 +174,10 @@ async fn a_user_without_persist_locks_under_a_ttl_and_is_warned() {
     let client = connect(&url).await;
     client.mutex("x").lock().await.unwrap().unlock().await.unwrap();
 
-    let guard = client.mutex("x").lock().lease(LONG).await.unwrap();
-    assert!(ttl(&server, "x") > LONG.as_millis() as i64 / 2);
-    guard.extend(4 * LONG).await.unwrap();
-    assert!(ttl(&server, "x") > 2 * LONG.as_millis() as i64);
+    let guard = client.mutex("x").lock().lease(NEVER).await.unwrap();
+    assert!(ttl(&server, "x") > NEVER.as_millis() as i64 / 2);
+    guard.extend(4 * NEVER).await.unwrap();
+    assert!(ttl(&server, "x") > 2 * NEVER.as_millis() as i64);
     let warning = ["WARN", "PERSIST", &server.addr().to_string()];
     eventually("it has warned", async || log.count(&warning) == 1).await;
 }
@@ -211,8 +207,11 @@ async fn a_server_that_evicts_nothing_keeps_every_ttl_and_is_not_swept() {
 async fn a_red_locks_votes_and_last_token_are_kept() {
     let servers = [(); 3].map(|()| cache("volatile-lru"));
     let quorum = |servers: &[Server]| {
-        let nodes = servers.iter().map(|node| patient(&node.url()).retention(BRIEF).lease(LONG));
-        Quorum::builder().max_lease(LONG).build(nodes.map(|it| it.connect_lazy().unwrap())).unwrap()
+        let nodes = servers.iter().map(|node| patient(&node.url()).retention(BRIEF).lease(NEVER));
+        Quorum::builder()
+            .max_lease(NEVER)
+            .build(nodes.map(|it| it.connect_lazy().unwrap()))
+            .unwrap()
     };
     let (a, b) = (quorum(&servers), quorum(&servers));
     let guard = a.red_lock("x").lock().await.unwrap();
@@ -241,7 +240,7 @@ async fn where_no_key_is_safe_nothing_is_promised() {
         client.simple_lock("x").lock().await.map(drop),
         client.once("x").begin().await.map(drop),
         client.count_down_latch("x").try_set_count(1).await.map(drop),
-        client.rate_limiter("x", 1, LONG).acquire().await.map(drop),
+        client.rate_limiter("x", 1, NEVER).acquire().await.map(drop),
         quorum.red_lock("x").lock().await.map(drop),
     ] {
         let error =
@@ -273,14 +272,14 @@ async fn a_change_to_allkeys_refuses_new_locks_and_lets_holders_finish() {
     let log = Log::capture();
     let server = cache("noeviction");
     let client = connect(&server.url()).await;
-    let guard = client.mutex("held").lock().lease(LONG).await.unwrap();
+    let guard = client.mutex("held").lock().lease(NEVER).await.unwrap();
 
     set_policy(&server, "allkeys-lfu");
 
     let warning = ["WARN", "maxmemory-policy", &server.addr().to_string()];
     eventually("it has noticed", async || log.count(&warning) > 0).await;
     assert_fails(client.mutex("new").lock().await, ErrorKind::Server, &["maxmemory-policy"]);
-    guard.extend(2 * LONG).await.unwrap();
+    guard.extend(2 * NEVER).await.unwrap();
     guard.unlock().await.unwrap();
 }
 
@@ -298,8 +297,7 @@ async fn a_change_to_allkeys_refuses_a_waiter_that_had_queued() {
     eventually("the waiter has noticed", async || log.count(&warning) > 0).await;
     guard.unlock().await.unwrap();
     assert_fails(waiter.await.unwrap(), ErrorKind::Server, &["maxmemory-policy"]);
-    let is_free = async || holder.mutex("held").status().await.unwrap().holders().is_empty();
-    eventually("its grant is given back", is_free).await;
+    await_free(holder.mutex("held")).await;
 }
 
 #[tokio::test]
@@ -310,7 +308,7 @@ async fn what_was_written_before_a_change_of_policy_follows_it() {
     leave_lasting_records(&gone).await;
     gone.close().await.unwrap();
     let client = builder.connect().await.unwrap();
-    let _guard = client.mutex("held").lock().fixed_lease(LONG).await.unwrap();
+    let _guard = client.mutex("held").lock().fixed_lease(NEVER).await.unwrap();
     let lasting = [key("held"), key("job") + ":once", key("latch"), key("rate"), key("pool")];
     let ttls = || lasting.each_ref().map(|key| server.query::<i64>(&["PTTL", key]));
 
@@ -335,10 +333,10 @@ async fn a_record_that_has_outlived_its_use_counts_for_nothing() {
     abandon(client.semaphore("pool", 1)).await;
     abandon(client.mutex("lock")).await;
     let _ = client.rate_limiter("rate", 1, BRIEF).burst(1).try_acquire().await.unwrap();
-    tokio::time::sleep(SHORT + 2 * BRIEF).await;
+    tokio::time::sleep(LEASE + 2 * BRIEF).await;
 
     let _permits = client.semaphore("pool", 3).try_acquire_many(3).await.unwrap().unwrap();
-    let larger = client.rate_limiter("rate", 1, LONG).burst(5);
+    let larger = client.rate_limiter("rate", 1, NEVER).burst(5);
     eventually("the limiter starts anew", async || larger.available().await.unwrap() == 5).await;
     client.mutex("lock").try_lock().await.unwrap().unwrap().unlock().await.unwrap();
     assert_ne!(ttl(&server, "lock"), NO_TTL);
@@ -352,9 +350,9 @@ async fn the_sweep_takes_only_what_is_ours_and_has_ended() {
     server.run(&["SET", &key("text"), "theirs"]);
     let mut kept = server.keys();
     server.run(&["RPUSH", &(key("orphan") + ":queue"), "waiter:ab-1"]);
-    let builder = forgetful(&server).waiter_timeout(LONG);
+    let builder = forgetful(&server).waiter_timeout(NEVER);
     let client = builder.connect().await.unwrap();
-    let _guard = client.fair_lock("held").lock().lease(LONG).await.unwrap();
+    let _guard = client.fair_lock("held").lock().lease(NEVER).await.unwrap();
     let _waiter = queue_for(&client.fair_lock("held")).await;
     kept.extend([key("held"), key("held") + ":queue"]);
     client.count_down_latch("latch").ttl(BRIEF).try_set_count(1).await.unwrap();
@@ -371,7 +369,7 @@ async fn the_sweep_takes_only_what_is_ours_and_has_ended() {
 async fn leave_dead_records(url: &str, count: usize) {
     let client = patient(url).retention(BRIEF).connect().await.unwrap();
     let abandon =
-        async |name: usize| client.mutex(name.to_string()).lock().await?.detach(SHORT).await;
+        async |name: usize| client.mutex(name.to_string()).lock().await?.detach(LEASE).await;
     try_join_all((0..count).map(abandon)).await.unwrap();
     client.close().await.unwrap();
 }
@@ -383,7 +381,7 @@ async fn a_new_client_sweeps_a_server_that_refuses_its_every_lock() {
     server.run(&["CONFIG", "SET", "maxmemory", "1"]);
 
     let client = patient(&server.url()).retention(BRIEF).connect().await.unwrap();
-    let waiter = tokio::spawn(client.mutex("new").lock().timeout(LONG));
+    let waiter = tokio::spawn(client.mutex("new").lock().timeout(NEVER));
 
     eventually("they have gone", async || server.keys().is_empty()).await;
     server.run(&["CONFIG", "SET", "maxmemory", LIMIT]);
@@ -409,7 +407,7 @@ async fn each_shard_behind_a_proxy_is_swept_after_a_change_of_policy() {
     let shards = proxy.shards();
     let client = patient(&proxy.url()).retention(BRIEF).connect().await.unwrap();
     let detach =
-        async |name: usize| client.mutex(name.to_string()).lock().await?.detach(LONG).await;
+        async |name: usize| client.mutex(name.to_string()).lock().await?.detach(NEVER).await;
     try_join_all((0..20).map(detach)).await.unwrap();
     let has_sweep = || shards.iter().any(|it| it.query(&["EXISTS", "redbaton:master:sweep"]));
     eventually("a sweep has begun", async || has_sweep()).await;
@@ -455,7 +453,7 @@ async fn a_dead_record_gives_way_to_another_kind() {
     // So that only the next use can find the records.
     server.run(&["ACL", "SETUSER", "default", "-scan"]);
     let client = forgetful(&server).connect().await.unwrap();
-    let _guard = client.mutex("held").lock().lease(LONG).await.unwrap();
+    let _guard = client.mutex("held").lock().lease(NEVER).await.unwrap();
     client.semaphore("pinned", 1).set_permits(2).await.unwrap();
     abandon(client.mutex("lock")).await;
     abandon(client.mutex("red")).await;
@@ -501,7 +499,7 @@ async fn a_dead_record_that_another_caller_has_replaced_is_no_conflict() {
 #[tokio::test]
 async fn a_sweep_keeps_a_change_of_size_that_may_be_sent_again() {
     let server = cache("volatile-lru");
-    let builder = patient(&server.url()).retention(BRIEF).response_timeout(LONG);
+    let builder = patient(&server.url()).retention(BRIEF).response_timeout(NEVER);
     let client = builder.connect().await.unwrap();
     client.semaphore("x", 1).reset_permits().await.unwrap();
 
@@ -559,7 +557,7 @@ async fn each_master_of_a_cluster_has_a_policy_and_a_sweep_of_its_own() {
             |name: &String| cluster.owner(&key(name)).server.port() == master.server.port();
         let mut names = (0..).map(|number| format!("name {number}")).filter(is_there);
         let held = names.next().unwrap();
-        let outcome = client.mutex(&held).lock().lease(LONG).await;
+        let outcome = client.mutex(&held).lock().lease(NEVER).await;
         if policy == "allkeys-lru" {
             assert_fails(outcome, ErrorKind::Server, &["maxmemory-policy"]);
             continue;
@@ -578,7 +576,7 @@ const VICTIMS_URL: &str = "REDBATON_TEST_VICTIMS_URL";
 
 async fn hold_until_killed(url: &str) {
     let client = patient(url).retention(BRIEF).connect().await.unwrap();
-    let lock = |name: usize| client.mutex(name.to_string()).lock().lease(LONG).into_future();
+    let lock = |name: usize| client.mutex(name.to_string()).lock().lease(NEVER).into_future();
     let guards = try_join_all((0..NAMES).map(lock)).await.unwrap();
     println!("holding {}", guards.len());
     std::future::pending().await
@@ -605,7 +603,7 @@ async fn a_killed_process_is_swept_once_from_among_many_keys() {
     let other_keys = env::var(OTHER_KEYS).map_or(100_000, |count| count.parse().unwrap());
     let fill = "for n = 1, ARGV[1] do redis.call('SET', 'cached:' .. n, '') end";
     server.run(&["EVAL", fill, "0", &other_keys.to_string()]);
-    clock.step(2 * LONG.as_millis() as i64, &[&server]);
+    clock.step(2 * NEVER.as_millis() as i64, &[&server]);
 
     server.run(&["CONFIG", "RESETSTAT"]);
     let mut clients = Vec::new();

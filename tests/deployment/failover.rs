@@ -12,10 +12,7 @@ use redbaton_testkit::{
 use test_case::test_case;
 use tokio::time::sleep;
 
-use crate::helpers::{
-    LONG, Log, assert_fails, await_renewal, await_trust, await_use_of, granted, key, patient,
-    queue_for,
-};
+use crate::helpers::*;
 
 /// A restart pauses locking for as long.
 const LEASE: Duration = Duration::from_secs(5);
@@ -139,7 +136,7 @@ async fn recorded(client: &Client, stem: &str) -> redbaton::Result<Vec<Vec<Recor
 
 /// Waits for the lock that `old` has, and fails if both hold it at once.
 async fn succeed(old: &Guard, request: Request<'static>) {
-    let new = within("the lock is granted anew", request.timeout(LONG)).await.unwrap();
+    let new = within("the lock is granted anew", request.timeout(NEVER)).await.unwrap();
     assert!(!old.is_held(), "two holders");
     assert!(new.token() > old.token() || new.token().is_none());
 }
@@ -250,7 +247,7 @@ async fn a_holder_that_is_cut_off_at_a_restart_has_ended_before_the_next_begins(
 async fn a_hold_that_is_released_on_its_way_back_stays_released() {
     let server = Server::start();
     let proxy = Proxy::start(&server);
-    let lock = patient(&proxy.url()).lease(LONG).connect().await.unwrap().mutex("job");
+    let lock = patient(&proxy.url()).lease(NEVER).connect().await.unwrap().mutex("job");
     let guard = lock.lock().await.unwrap();
     // The client stops checking by the clock, so the next check is that of a renewal.
     sleep(Duration::from_secs(2)).await;
@@ -272,7 +269,7 @@ async fn a_hold_that_is_released_on_its_way_back_stays_released() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hold_near_its_end_runs_out_in_a_pause() {
     let server = Server::start();
-    let client = regular(patient(&server.url()).lease(LONG), "job").await;
+    let client = regular(patient(&server.url()).lease(NEVER), "job").await;
     let guard = client.mutex("job").lock().lease(Duration::from_millis(900)).await.unwrap();
     server.run(&["FLUSHALL"]);
     within("it ends", guard.lost()).await;
@@ -281,8 +278,7 @@ async fn a_hold_near_its_end_runs_out_in_a_pause() {
 
 #[tokio::test]
 async fn with_protection_off_there_is_no_marker_and_no_pause() {
-    let server = Server::start();
-    let client = patient(&server.url()).failover_protection(false).connect().await.unwrap();
+    let (server, client) = solo(|url| patient(url).failover_protection(false)).await;
     let old = client.fair_lock("job").lock().await.unwrap();
     assert_eq!(server.query::<usize>(&["DBSIZE"]), 1);
     server.run(&["FLUSHALL"]);
@@ -400,7 +396,7 @@ async fn on_a_cluster_holds_outlast(event: Event) {
 async fn a_holder_that_stays_with_the_old_master_has_ended_before_the_next_begins() {
     let sentinel = Sentinel::start();
     let route = Route::to_sentinel(&sentinel);
-    let holder = regular(routed(&route).lease(LONG), "warm-up").await;
+    let holder = regular(routed(&route).lease(NEVER), "warm-up").await;
     let master = sentinel.master();
 
     master.proxy.refuse();
@@ -447,7 +443,7 @@ async fn holds_follow_a_name_to_a_replica_that_lacks_them() {
 #[mark::slow(flavor = "multi_thread")]
 async fn moving_the_slot_of_a_marker_or_a_hold_starts_no_long_pause() {
     let cluster = Cluster::start();
-    let builder = || patient(&cluster.url()).lease(LONG);
+    let builder = || patient(&cluster.url()).lease(NEVER);
     let holder = builder().connect().await.unwrap();
     let holds = Holds::take(&holder, "job").await;
     let rival = regular(builder(), "job").await;
@@ -469,7 +465,7 @@ async fn moving_the_slot_of_a_marker_or_a_hold_starts_no_long_pause() {
 async fn a_hold_that_the_replica_lacks_outlasts_the_move_of_its_masters_marker() {
     let cluster = Cluster::start();
     let route = Route::to_cluster(&cluster);
-    let holder = regular(routed(&route).lease(LONG), "warm-up").await;
+    let holder = regular(routed(&route).lease(NEVER), "warm-up").await;
     let master = cluster.owner(&key("job"));
     holder.mutex("job").lock().await.unwrap().unlock().await.unwrap();
     let [marker]: [String; 1] = master.server.query(&["KEYS", "redbaton:master:*"]);
@@ -484,8 +480,7 @@ async fn a_hold_that_the_replica_lacks_outlasts_the_move_of_its_masters_marker()
 
 #[tokio::test]
 async fn a_short_extension_after_an_idle_spell_shows_at_once() {
-    let server = Server::start();
-    let client = patient(&server.url()).connect().await.unwrap();
+    let (server, client) = solo(|url| patient(url)).await;
     let guard = client.mutex("job").lock().fixed_lease(LEASE).await.unwrap();
     // By then the last proof is too old to cover the extension.
     sleep(LEASE / 2).await;

@@ -6,11 +6,7 @@ use redbaton::{Client, ClientBuilder, Error, FairLock, Guard};
 use redbaton_testkit::{PATIENCE, Server, eventually, within};
 use tokio::task::JoinHandle;
 
-pub use crate::{log::Log, shared::assert_fails};
-
-/// Longer than any test: what happens under this lease or waiter timeout did not come from expiry
-/// or from a heartbeat.
-pub const LONG: Duration = Duration::from_secs(3600);
+pub use crate::{log::Log, shared::*};
 
 /// A builder whose calls do not time out on a busy machine.
 pub fn patient(url: &str) -> ClientBuilder {
@@ -28,7 +24,7 @@ pub fn key(name: &str) -> String {
 
 /// Starts to wait for a lock, and returns once the server knows.
 pub async fn queue_for(lock: &FairLock) -> JoinHandle<Result<Guard, Error>> {
-    crate::shared::queue(lock, lock.lock()).await
+    queue(lock, lock.lock()).await
 }
 
 pub async fn granted(waiter: JoinHandle<Result<Guard, Error>>) -> Guard {
@@ -37,7 +33,7 @@ pub async fn granted(waiter: JoinHandle<Result<Guard, Error>>) -> Guard {
 
 /// Passes a lock from one client to another.
 pub async fn hand_over(from: &Client, to: &Client, name: &str) {
-    let first = from.fair_lock(name).lock().lease(LONG).await.unwrap();
+    let first = from.fair_lock(name).lock().lease(NEVER).await.unwrap();
     let token = first.token();
     let waiter = queue_for(&to.fair_lock(name)).await;
     first.unlock().await.unwrap();

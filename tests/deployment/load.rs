@@ -52,13 +52,11 @@ impl Load {
         eventually("the load makes progress", async || advanced()).await;
     }
 
-    pub fn overlaps(&self) -> usize {
-        self.read(|tally| tally.overlaps).iter().sum()
-    }
-
-    /// How many grants had a token no greater than the one before.
-    pub fn stale_tokens(&self) -> usize {
-        self.read(|tally| tally.stale_tokens).iter().sum()
+    /// No holders have overlapped, and each grant had a token greater than the one before.
+    #[track_caller]
+    pub fn assert_exclusive(&self) {
+        let faults = self.read(|tally| (tally.overlaps, tally.stale_tokens));
+        assert!(faults.iter().all(|it| *it == (0, 0)), "overlaps and stale tokens: {faults:?}");
     }
 
     pub fn errors(&self) -> Vec<ErrorKind> {

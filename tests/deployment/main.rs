@@ -14,7 +14,6 @@ mod load;
 #[path = "../shared/log.rs"]
 mod log;
 mod membership;
-mod memory;
 #[cfg(feature = "testing")]
 mod names;
 mod outage;

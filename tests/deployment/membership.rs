@@ -1,13 +1,11 @@
 //! Cluster nodes and sentinels that come and go, and addresses that pass to strangers.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use redbaton::{Client, ErrorKind};
 use redbaton_testkit::{Cluster, Direction, Node, Proxy, Sentinel, Server, eventually, within};
 
-use crate::helpers::{
-    LONG, Log, assert_fails, await_renewal, await_use_of, connect, hand_over, key, patient,
-};
+use crate::helpers::*;
 
 #[mark::slow(flavor = "multi_thread")]
 async fn a_node_of_another_cluster_at_a_known_address_is_not_used() {
@@ -16,7 +14,7 @@ async fn a_node_of_another_cluster_at_a_known_address_is_not_used() {
     // It is the only seed, too.
     let address = old.proxy.addr().to_string();
     let a =
-        patient(&format!("redis+cluster://{address}")).outage_limit(LONG).connect().await.unwrap();
+        patient(&format!("redis+cluster://{address}")).outage_limit(NEVER).connect().await.unwrap();
     a.mutex("job").lock().await.unwrap().unlock().await.unwrap();
 
     let replica = cluster.replica_of(old);
@@ -59,7 +57,7 @@ async fn a_client_that_could_reach_only_a_stranger_at_first_joins_the_rest_later
     let url =
         format!("redis+cluster://{},{},{}", stranger.addr(), seeds[0].addr(), seeds[1].addr());
     let a = connect(&url).await;
-    let guard = a.mutex("job").lock().lease(LONG).await.unwrap();
+    let guard = a.mutex("job").lock().lease(NEVER).await.unwrap();
 
     seeds.iter().for_each(Proxy::heal);
     within("the hold is lost", guard.lost()).await;
@@ -72,7 +70,7 @@ async fn one_seed_of_two_does_not_lead_to_a_stranger_while_the_cluster_is_down()
     let seeds = [Proxy::start(&ours), Proxy::start(&ours)];
     let reused = seeds[0].addr().to_string();
     let url = format!("redis+cluster://{reused},{}", seeds[1].addr());
-    let a = patient(&url).outage_limit(LONG).connect().await.unwrap();
+    let a = patient(&url).outage_limit(NEVER).connect().await.unwrap();
 
     ours.kill();
     seeds[0].lead_to(&stranger);
@@ -94,7 +92,7 @@ async fn a_cluster_that_was_rebuilt_behind_the_seed_is_taken_up() {
     let [old, new] = Cluster::lone_nodes();
     let seed = Proxy::start(&old);
     let a = connect(&format!("redis+cluster://{}", seed.addr())).await;
-    let guard = a.mutex("job").lock().lease(LONG).await.unwrap();
+    let guard = a.mutex("job").lock().lease(NEVER).await.unwrap();
 
     old.kill();
     seed.lead_to(&new);
@@ -105,7 +103,7 @@ async fn a_cluster_that_was_rebuilt_behind_the_seed_is_taken_up() {
 #[mark::slow(flavor = "multi_thread")]
 async fn the_subscriber_leaves_a_node_that_was_removed() {
     let cluster = Cluster::start();
-    let waiter = patient(&cluster.url()).waiter_timeout(LONG).connect().await.unwrap();
+    let waiter = patient(&cluster.url()).waiter_timeout(NEVER).connect().await.unwrap();
     let subscribed = || cluster.nodes().iter().find(|node| node.proxy.subscribers() > 0);
     eventually("it subscribes", async || subscribed().is_some()).await;
     let removed: &Node = subscribed().unwrap();
@@ -119,8 +117,9 @@ async fn the_subscriber_leaves_a_node_that_was_removed() {
     hand_over(&connect(&format!("redis+cluster://{seed}")).await, &waiter, "job").await;
 }
 
-async fn behind(sentinels: impl IntoIterator<Item = &Server>) -> Client {
-    let hosts: Vec<_> = sentinels.into_iter().map(|sentinel| sentinel.addr().to_string()).collect();
+/// A client that is given these addresses of sentinels.
+async fn behind(addresses: impl IntoIterator<Item = SocketAddr>) -> Client {
+    let hosts: Vec<_> = addresses.into_iter().map(|address| address.to_string()).collect();
     connect(&format!("redis+sentinel://{}/{}", hosts.join(","), Sentinel::SERVICE)).await
 }
 
@@ -129,9 +128,9 @@ async fn the_claim_of_a_sentinel_that_has_gone_expires() {
     let (old, new) = (Server::start(), Server::start());
     let sentinels = [(&old, 5), (&new, 0), (&new, 0)]
         .map(|(master, epoch)| Sentinel::monitoring(master.addr(), epoch));
-    let a = behind(&sentinels).await;
+    let a = behind(sentinels.iter().map(Server::addr)).await;
     await_use_of(&a, &old).await;
-    let guard = a.mutex("job").lock().lease(LONG).await.unwrap();
+    let guard = a.mutex("job").lock().lease(NEVER).await.unwrap();
 
     sentinels[0].kill();
     old.kill();
@@ -144,7 +143,7 @@ async fn a_stale_sentinel_that_outlives_the_rest_does_not_lead_back() {
     let (old, new) = (Server::start(), Server::start());
     let sentinels = [(&old, 0), (&new, 1), (&new, 1)]
         .map(|(master, epoch)| Sentinel::monitoring(master.addr(), epoch));
-    let a = behind(&sentinels).await;
+    let a = behind(sentinels.iter().map(Server::addr)).await;
     await_use_of(&a, &new).await;
 
     sentinels[1..].iter().for_each(Server::kill);
@@ -159,8 +158,7 @@ async fn a_lone_sentinel_of_another_master_at_a_known_address_is_not_followed() 
     let (ours, theirs) = (Server::start(), Server::start());
     let sentinels = group::<2>(&ours).await;
     let front = Proxy::start(&sentinels[0]);
-    let hosts = format!("{},{}", front.addr(), sentinels[1].addr());
-    let a = connect(&format!("redis+sentinel://{hosts}/{}", Sentinel::SERVICE)).await;
+    let a = behind([front.addr(), sentinels[1].addr()]).await;
     let guard = a.mutex("job").lock().lease(Duration::from_secs(3)).await.unwrap();
     eventually("the first is heard", async || is_heard(&sentinels[0])).await;
 
@@ -178,7 +176,7 @@ async fn a_stale_minority_does_not_lead_back_though_it_is_most_of_the_url() {
     // The first two miss the failover.
     sentinels[2..].iter().for_each(Server::kill);
     let informed = Sentinel::monitoring(new.addr(), 1);
-    let a = behind([&sentinels[0], &sentinels[1], &informed]).await;
+    let a = behind([&sentinels[0], &sentinels[1], &informed].map(Server::addr)).await;
     await_use_of(&a, &new).await;
 
     informed.kill();
@@ -204,7 +202,7 @@ async fn a_stale_sentinel_behind_a_load_balancer_does_not_lead_back_but_a_fail_b
     let failed_over = Sentinel::monitoring(second.addr(), 1);
     let failed_back = Sentinel::monitoring(first.addr(), 2);
     let balancer = Proxy::start(&failed_over);
-    let a = connect(&format!("redis+sentinel://{}/{}", balancer.addr(), Sentinel::SERVICE)).await;
+    let a = behind([balancer.addr()]).await;
     let assert_uses = async |master: &Server, name| {
         let _guard = a.mutex(name).lock().await.unwrap();
         assert!(master.keys().contains(&key(name)), "{name}");
@@ -229,7 +227,7 @@ async fn a_client_does_not_stay_connected_to_a_stale_sentinel_behind_a_load_bala
     let [stale, current, next] =
         [0, 1, 2].map(|at| Sentinel::monitoring(masters[at].addr(), at as u64));
     let balancer = Proxy::start(&current);
-    let a = connect(&format!("redis+sentinel://{}/{}", balancer.addr(), Sentinel::SERVICE)).await;
+    let a = behind([balancer.addr()]).await;
     balance_to(&balancer, &stale).await;
 
     balancer.lead_new_connections_to(&next);
@@ -273,10 +271,9 @@ async fn the_documented_rights_let_a_client_discover_and_hear_sentinels() {
     let rights =
         rows.filter(|row| row.contains("on the sentinels")).filter_map(|row| row.split('`').nth(1));
     let rights = rights.collect::<Vec<_>>().join(" ").replace('\\', "");
-    let rule = format!("ACL SETUSER watcher on >eye resetchannels {rights}");
     let master = Server::start();
     let sentinel = Sentinel::monitoring(master.addr(), 0);
-    sentinel.run(&rule.split(' ').collect::<Vec<_>>());
+    sentinel.run_line(&format!("ACL SETUSER watcher on >eye resetchannels {rights}"));
 
     let login = "sentinel_username=watcher&sentinel_password=eye";
     let url = format!("redis+sentinel://{}/{}?{login}", sentinel.addr(), Sentinel::SERVICE);

@@ -4,11 +4,11 @@ use redbaton::{Client, ClientBuilder, Guard};
 use redbaton_testkit::{Cluster, Dns, Proxy, Server, eventually, within};
 use test_case::test_case;
 
-use crate::helpers::{LONG, Log, await_use_of, connect, hand_over, key, patient};
+use crate::helpers::*;
 
 /// Nothing is renewed while a test runs, so a loss can show only through a check.
 fn builder(scheme: &str, dns: &Dns) -> ClientBuilder {
-    patient(&format!("{scheme}{}", Dns::NAME)).resolver(dns.resolver()).lease(LONG)
+    patient(&format!("{scheme}{}", Dns::NAME)).resolver(dns.resolver()).lease(NEVER)
 }
 
 async fn client(scheme: &str, dns: &Dns) -> Client {
@@ -21,7 +21,7 @@ async fn unprotected(scheme: &str, dns: &Dns) -> Client {
 }
 
 async fn assert_held(guard: &Guard) {
-    guard.extend(LONG).await.unwrap();
+    guard.extend(NEVER).await.unwrap();
     assert!(guard.is_held());
 }
 
@@ -103,21 +103,7 @@ async fn a_name_that_leaves_a_dead_server_is_followed_by_the_next_call() {
 }
 
 #[mark::slow]
-async fn a_client_follows_its_seeds_name_to_another_cluster() {
-    let [blue, green] = Cluster::lone_nodes();
-    let dns = Dns::new(blue.addr());
-    let a = client("redis+cluster://", &dns).await;
-    let guard = a.mutex("job").lock().await.unwrap();
-
-    dns.point_to(green.addr());
-    within("the hold is lost", guard.lost()).await;
-    await_use_of(&a, &green).await;
-    let b = connect(&format!("redis+cluster://{}", green.addr())).await;
-    hand_over(&b, &a, "job").await;
-}
-
-#[mark::slow]
-async fn it_follows_the_name_back_when_the_switch_is_undone() {
+async fn a_client_follows_its_seeds_name_to_another_cluster_and_back() {
     let [blue, green] = Cluster::lone_nodes();
     let dns = Dns::new(blue.addr());
     let a = client("redis+cluster://", &dns).await;
@@ -126,6 +112,8 @@ async fn it_follows_the_name_back_when_the_switch_is_undone() {
         dns.point_to(cluster.addr());
         within("the hold is lost", guard.lost()).await;
         await_use_of(&a, cluster).await;
+        let b = connect(&format!("redis+cluster://{}", cluster.addr())).await;
+        hand_over(&b, &a, "other").await;
     }
 }
 
@@ -134,7 +122,7 @@ async fn one_seed_of_two_cannot_lead_away_from_a_cluster_that_the_other_leads_to
     let (log, [ours, stranger]) = (Log::capture(), Cluster::lone_nodes());
     let dns = Dns::new(ours.addr());
     let url = format!("redis+cluster://{}:{},{}", Dns::NAME, ours.port(), ours.addr());
-    let a = patient(&url).resolver(dns.resolver()).lease(LONG).connect().await.unwrap();
+    let a = patient(&url).resolver(dns.resolver()).lease(NEVER).connect().await.unwrap();
     let guard = a.mutex("job").lock().await.unwrap();
 
     dns.answer(vec![Some(vec![stranger.addr()]); 12]);

@@ -3,23 +3,19 @@
 use std::time::{Duration, Instant};
 
 use redbaton::{Client, ErrorKind};
-use redbaton_testkit::{Port, Proxy, Server, eventually, within};
+use redbaton_testkit::{Port, Proxy, Server, eventually};
 
-use crate::helpers::{LONG, assert_fails, connect};
+use crate::helpers::*;
 
-#[tokio::test]
+#[mark::timed_test]
 async fn try_lock_fails_without_waiting_and_works_once_the_server_is_up() {
     let port = Port::reserve();
     // No timeout can be what ends the call.
     let builder =
-        Client::builder(port.addr().to_string()).response_timeout(LONG).outage_limit(LONG);
+        Client::builder(port.addr().to_string()).response_timeout(NEVER).outage_limit(NEVER);
     let lock = builder.connect_lazy().unwrap().mutex("job");
     for _ in 0..20 {
-        assert_fails(
-            within("it fails", lock.try_lock()).await,
-            ErrorKind::Unavailable,
-            &["refused"],
-        );
+        assert_fails(lock.try_lock().await, ErrorKind::Unavailable, &["refused"]);
     }
     let _server = Server::builder().start_on(port);
     eventually("it reconnects", async || matches!(lock.try_lock().await, Ok(Some(_)))).await;

@@ -6,16 +6,14 @@ use futures::future::try_join_all;
 use redbaton::{Client, ErrorKind, Guard};
 use redbaton_testkit::{Proxy, Server, Twemproxy, eventually};
 
-use crate::helpers::{
-    LONG, Log, assert_fails, await_renewal, connect, granted, hand_over, patient,
-};
+use crate::helpers::*;
 
 fn names() -> impl Iterator<Item = String> {
     (0..64).map(|number| format!("job {number}"))
 }
 
 async fn lock_all_at_once(client: &Client) -> Vec<Guard> {
-    try_join_all(names().map(|name| client.mutex(name).lock().lease(LONG))).await.unwrap()
+    try_join_all(names().map(|name| client.mutex(name).lock().lease(NEVER))).await.unwrap()
 }
 
 #[tokio::test]
@@ -46,7 +44,7 @@ async fn waits_and_renewals_work_through_twemproxy_and_the_rest_is_refused_clear
         .await;
 
     assert_fails(a.list("*").next().await.unwrap(), ErrorKind::Server, &["twemproxy"]);
-    let careful = patient(&url).replicas(1, LONG).connect().await.unwrap();
+    let careful = patient(&url).replicas(1, NEVER).connect().await.unwrap();
     assert_fails(careful.mutex("job").try_lock().await, ErrorKind::Server, &["twemproxy"]);
     assert_fails(patient(&addr).connect().await, ErrorKind::Denied, &["needs a password"]);
     let other_database = patient(&format!("{url}/1")).connect().await;
@@ -56,7 +54,7 @@ async fn waits_and_renewals_work_through_twemproxy_and_the_rest_is_refused_clear
 #[tokio::test]
 async fn a_wait_rides_out_a_shard_that_is_down_behind_twemproxy() {
     let twemproxy = Twemproxy::start();
-    let client = patient(&twemproxy.url()).outage_limit(LONG).connect().await.unwrap();
+    let client = patient(&twemproxy.url()).outage_limit(NEVER).connect().await.unwrap();
     let lock = client.mutex("job");
     twemproxy.shards().iter().for_each(Server::kill);
     assert_fails(lock.try_lock().await, ErrorKind::Unavailable, &["Connection refused"]);

@@ -5,7 +5,7 @@ use std::{thread, time::Duration};
 use redbaton::{Client, ErrorKind};
 use redbaton_testkit::{Proxy, Server, eventually, within};
 
-use crate::helpers::{LONG, assert_fails, connect, granted, patient, queue_for};
+use crate::helpers::*;
 
 fn errors_given(server: &Server) -> u64 {
     server.info("total_error_replies").unwrap().parse().unwrap()
@@ -13,7 +13,7 @@ fn errors_given(server: &Server) -> u64 {
 
 /// `setting` makes the server refuse writes with `code` while it has the value `on`.
 async fn ride_out(server: &Server, code: &str, [setting, on, off]: [&str; 3]) {
-    let connect = || patient(&server.url()).outage_limit(LONG).lease(LONG).connect();
+    let connect = || patient(&server.url()).outage_limit(NEVER).lease(NEVER).connect();
     let (a, b) = (connect().await.unwrap(), connect().await.unwrap());
     let [unlocked, dropped] = ["unlocked", "dropped"].map(|name| a.fair_lock(name));
     let (unlocked, dropped) = (unlocked.lock().await.unwrap(), dropped.lock().await.unwrap());
@@ -36,6 +36,27 @@ async fn ride_out(server: &Server, code: &str, [setting, on, off]: [&str; 3]) {
     within("the release ends", unlock).await.unwrap().unwrap();
     for waiter in [first, second, newcomer] {
         assert!(granted(waiter).await.is_held());
+    }
+}
+
+#[tokio::test]
+async fn a_full_server_refuses_new_locks_but_renews_releases_and_hands_off() {
+    let server = Server::start();
+    let (a, b) = (connect(&server.url()).await, connect(&server.url()).await);
+    let alone = a.mutex("alone").lock().lease(Duration::from_secs(2)).await.unwrap();
+    let wanted = a.fair_lock("wanted").lock().await.unwrap();
+    let waiter = queue_for(&b.fair_lock("wanted")).await;
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+
+    assert_fails(a.mutex("new").try_lock().await, ErrorKind::Server, &["OOM"]);
+    await_renewal(&alone).await;
+    alone.unlock().await.unwrap();
+    wanted.unlock().await.unwrap();
+    granted(waiter).await.unlock().await.unwrap();
+
+    server.run(&["CONFIG", "SET", "maxmemory", "0"]);
+    for name in ["alone", "wanted", "new"] {
+        assert!(b.mutex(name).try_lock().await.unwrap().is_some(), "{name}");
     }
 }
 
@@ -63,7 +84,7 @@ async fn waits_and_releases_ride_out_a_full_server() {
 /// A lazy client's try must fail in the server's words, and both a wait and `connect` must last
 /// until `recover` has been called.
 async fn start_during(proxy: &Proxy, database: u32, words: &str, recover: impl FnOnce()) {
-    let builder = patient(&format!("{}/{database}", proxy.url())).outage_limit(LONG);
+    let builder = patient(&format!("{}/{database}", proxy.url())).outage_limit(NEVER);
     let lazy = builder.clone().connect_lazy().unwrap();
     let error = assert_fails(lazy.mutex("job").try_lock().await, ErrorKind::Unavailable, &[words]);
     assert!(!error.to_string().contains("TLS"), "{error}");

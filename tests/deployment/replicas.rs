@@ -5,10 +5,7 @@ use std::time::Duration;
 use redbaton::{Client, ErrorKind};
 use redbaton_testkit::{Server, eventually, eventually_blocking, within};
 
-use crate::{
-    acl::documented_rule,
-    helpers::{LONG, assert_fails, await_renewal, connect, granted, key, patient, queue_for},
-};
+use crate::{acl::documented_rule, helpers::*};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -30,15 +27,13 @@ impl Replicated {
         Self { master, replicas }
     }
 
+    async fn await_free(&self, name: &str) {
+        await_free(connect(&self.master.url()).await.mutex(name)).await;
+    }
+
     async fn client(&self, count: u32, timeout: Duration) -> Client {
         let url = format!("redis://locks:secret@{}", self.master.addr());
         patient(&url).replicas(count, timeout).connect().await.unwrap()
-    }
-
-    async fn await_free(&self, name: &str) {
-        let lock = connect(&self.master.url()).await.mutex(name);
-        eventually("nothing is held", async || lock.status().await.unwrap().holders().is_empty())
-            .await;
     }
 }
 
@@ -47,12 +42,12 @@ async fn a_lagging_replica_fails_the_grant_and_leaves_nothing_held() {
     let servers = Replicated::start();
     servers.replicas[0].freeze();
     let lock = servers.client(2, TIMEOUT).await.mutex("job");
-    assert_fails(lock.try_lock().lease(LONG).await, ErrorKind::NotReplicated, &["of 2"]);
+    assert_fails(lock.try_lock().lease(NEVER).await, ErrorKind::NotReplicated, &["of 2"]);
     servers.await_free("job").await;
-    assert_fails(lock.lock().lease(LONG).await, ErrorKind::NotReplicated, &["of 2"]);
+    assert_fails(lock.lock().lease(NEVER).await, ErrorKind::NotReplicated, &["of 2"]);
     servers.await_free("job").await;
 
-    assert!(servers.client(1, LONG).await.mutex("job").try_lock().await.unwrap().is_some());
+    assert!(servers.client(1, NEVER).await.mutex("job").try_lock().await.unwrap().is_some());
 }
 
 #[tokio::test]
@@ -87,15 +82,15 @@ async fn an_unacknowledged_renewal_does_not_count() {
 #[tokio::test]
 async fn waiting_for_a_replica_stalls_no_other_lock() {
     let servers = Replicated::start();
-    let client = servers.client(2, LONG).await;
-    let other = client.mutex("other").lock().lease(LONG).await.unwrap();
+    let client = servers.client(2, NEVER).await;
+    let other = client.mutex("other").lock().lease(NEVER).await.unwrap();
     servers.replicas[0].freeze();
-    let stuck = tokio::spawn(client.mutex("stuck").lock().lease(LONG));
+    let stuck = tokio::spawn(client.mutex("stuck").lock().lease(NEVER));
     eventually("WAIT blocks", async || servers.master.info("blocked_clients").unwrap() != "0")
         .await;
 
     within("another lock is released", other.unlock()).await.unwrap();
-    let next = tokio::spawn(client.mutex("next").lock().lease(LONG));
+    let next = tokio::spawn(client.mutex("next").lock().lease(NEVER));
     eventually("another lock reaches the master", async || {
         servers.master.keys().contains(&key("next"))
     })
@@ -111,14 +106,14 @@ async fn waiting_for_a_replica_stalls_no_other_lock() {
 async fn the_connections_that_a_lagging_replica_needed_are_closed_again() {
     const WAITS: usize = 8;
     let servers = Replicated::start();
-    let client = servers.client(2, LONG).await;
+    let client = servers.client(2, NEVER).await;
     // Not all connections: the client's own thread may open its shared one at any time.
     let waited = || servers.master.query::<String>(&["CLIENT", "LIST"]).matches("cmd=wait").count();
     client.mutex("first").lock().await.unwrap().unlock().await.unwrap();
     servers.replicas[0].freeze();
     let mut requests = Vec::new();
     for index in 0..WAITS {
-        requests.push(tokio::spawn(client.mutex(index.to_string()).lock().lease(LONG)));
+        requests.push(tokio::spawn(client.mutex(index.to_string()).lock().lease(NEVER)));
         eventually("WAIT blocks", async || waited() > index).await;
     }
 
@@ -133,7 +128,7 @@ async fn the_connections_that_a_lagging_replica_needed_are_closed_again() {
 async fn a_notification_needs_acknowledgement() {
     let servers = Replicated::start();
     let condition = servers.client(2, TIMEOUT).await.mutex("queue").condition("filled");
-    servers.client(2, LONG).await.mutex("queue").condition("filled").notify_all().await.unwrap();
+    servers.client(2, NEVER).await.mutex("queue").condition("filled").notify_all().await.unwrap();
     servers.replicas[0].freeze();
 
     assert_fails(condition.notify_all().await, ErrorKind::NotReplicated, &["of 2"]);
@@ -144,7 +139,7 @@ async fn a_change_to_a_latch_needs_acknowledgement() {
     let servers = Replicated::start();
     let latch = servers.client(2, TIMEOUT).await.count_down_latch("import");
     assert!(
-        servers.client(2, LONG).await.count_down_latch("import").try_set_count(2).await.unwrap()
+        servers.client(2, NEVER).await.count_down_latch("import").try_set_count(2).await.unwrap()
     );
     servers.replicas[0].freeze();
 

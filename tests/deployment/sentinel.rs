@@ -4,31 +4,12 @@ use std::time::Duration;
 
 use redbaton::{Client, ClientBuilder, ErrorKind};
 use redbaton_testkit::{Node, Sentinel, Server, eventually};
-use test_case::test_matrix;
+use test_case::test_case;
 
-use crate::{
-    helpers::{LONG, assert_fails, await_use_of, connect, hand_over, key, patient},
-    load::Load,
-};
+use crate::{helpers::*, load::Load};
 
-#[derive(Clone, Copy)]
-enum Failure {
-    Killed,
-    /// Its sockets stay open, and nothing comes back.
-    Frozen,
-    /// It still answers the clients.
-    CutOff,
-}
-
-impl Failure {
-    fn strike(self, master: &Node) {
-        match self {
-            Self::Killed => master.server.kill(),
-            Self::Frozen => master.server.freeze(),
-            Self::CutOff => {}
-        }
-    }
-}
+/// What stops a master. Without it, the master is only [cut off](cut_off).
+type Strike = Option<fn(&Server)>;
 
 fn start() -> Sentinel {
     Sentinel::start_with(Server::builder().config("user app on >pw ~* &* +@all"), Server::builder())
@@ -46,36 +27,40 @@ fn cut_off(master: &Node) {
     commands.exec(&mut master.server.connection().unwrap()).unwrap();
 }
 
-#[test_matrix([Failure::Killed, Failure::Frozen, Failure::CutOff])]
+#[test_case(Some(Server::kill); "of a killed master")]
+#[test_case(Some(Server::freeze); "of a frozen master")]
+#[test_case(None; "of a master that still answers its clients")]
 #[mark::slow(flavor = "multi_thread")]
-async fn with_acknowledgement_no_holders_overlap_in_a_failover(failure: Failure) {
+async fn with_acknowledgement_no_holders_overlap_in_a_failover(strike: Strike) {
     let sentinel = start();
     let connect = || builder(&sentinel).replicas(2, Duration::from_secs(1)).connect_lazy().unwrap();
     let clients = [connect(), connect()];
     let load = Load::start(&clients, &["busy"]);
     load.await_progress().await;
-    let kept = clients[0].mutex("kept").lock().lease(LONG).await.unwrap();
+    let kept = clients[0].mutex("kept").lock().lease(NEVER).await.unwrap();
 
     let old = sentinel.master();
-    if let Failure::CutOff = failure {
+    if strike.is_none() {
         cut_off(old);
         assert_fails(clients[0].mutex("late").lock().await, ErrorKind::NotReplicated, &[]);
     }
-    failure.strike(old);
+    strike.inspect(|strike| strike(&old.server));
     let new = sentinel.await_new_master(old);
     // Two replicas are needed, so nothing is granted until the old master is back as one.
     old.server.restart_empty();
     old.server.run(&["REPLICAOF", "127.0.0.1", &new.proxy.port().to_string()]);
     load.await_progress().await;
 
-    assert_eq!((load.overlaps(), load.stale_tokens()), (0, 0));
+    load.assert_exclusive();
     assert!(clients[1].mutex("kept").try_lock().await.unwrap().is_none());
     kept.unlock().await.unwrap();
 }
 
-#[test_matrix([Failure::Killed, Failure::Frozen, Failure::CutOff])]
+#[test_case(Some(Server::kill); "of a killed master")]
+#[test_case(Some(Server::freeze); "of a frozen master")]
+#[test_case(None; "of a master that still answers its clients")]
 #[mark::slow(flavor = "multi_thread")]
-async fn by_default_no_holders_overlap_in_a_failover(failure: Failure) {
+async fn by_default_no_holders_overlap_in_a_failover(strike: Strike) {
     let sentinel = start();
     let connect = || builder(&sentinel).connect_lazy().unwrap();
     let load = Load::start(&[connect(), connect()], &["busy"]);
@@ -85,18 +70,18 @@ async fn by_default_no_holders_overlap_in_a_failover(failure: Failure) {
     let old = sentinel.master();
     cut_off(old);
     load.await_progress().await;
-    failure.strike(old);
+    strike.inspect(|strike| strike(&old.server));
     let new = sentinel.await_new_master(old);
 
     await_use_of(&connect(), &new.server).await;
     load.await_progress().await;
-    assert_eq!((load.overlaps(), load.stale_tokens()), (0, 0));
+    load.assert_exclusive();
 }
 
 #[mark::slow(flavor = "multi_thread")]
 async fn wake_ups_follow_the_master_past_a_sentinel_that_missed_the_failover() {
     let sentinel = start();
-    let connect = || builder(&sentinel).waiter_timeout(LONG).connect();
+    let connect = || builder(&sentinel).waiter_timeout(NEVER).connect();
     let (a, b) = (connect().await.unwrap(), connect().await.unwrap());
     hand_over(&a, &b, "before").await;
 

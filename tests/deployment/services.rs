@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use redbaton::{Credentials, ErrorKind, Guard, Quorum, Severity};
 use redbaton_testkit::{Hosted, Proxy, Rules, Server, Twemproxy, eventually};
 
-use crate::helpers::{LONG, assert_fails, await_renewal, connect, hand_over, patient};
+use crate::helpers::*;
 
 #[tokio::test]
 async fn locks_work_and_the_doctor_agrees_under_every_services_rules() {
@@ -76,7 +76,7 @@ async fn a_quorum_needs_no_info_and_no_script_without_a_key() {
 async fn the_doctor_does_not_advise_allowing_a_command_that_does_not_exist() {
     let (hosted, twemproxy) = (Hosted::start(Rules::BARE), Twemproxy::start());
     for (builder, severity, lacks) in [
-        (patient(&hosted.url()).replicas(1, LONG), Severity::Problem, "no WAIT"),
+        (patient(&hosted.url()).replicas(1, NEVER), Severity::Problem, "no WAIT"),
         (patient(&twemproxy.url()), Severity::Warning, "no SCAN, SUBSCRIBE"),
     ] {
         let findings = builder.connect_lazy().unwrap().diagnose().await.unwrap();
@@ -103,7 +103,7 @@ async fn a_connection_whose_login_has_expired_is_replaced() {
 async fn a_grant_is_given_back_if_the_login_expires_before_replicas_have_confirmed_it() {
     let hosted = Hosted::start(Rules::ELASTICACHE);
     let provider = async || std::io::Result::Ok(Credentials::new("default", "token"));
-    let builder = patient(&hosted.url()).credentials(provider).replicas(1, LONG).lease(LONG);
+    let builder = patient(&hosted.url()).credentials(provider).replicas(1, NEVER).lease(NEVER);
     let client = builder.outage_limit(Duration::from_millis(1)).connect().await.unwrap();
     hosted.expire_logins_before("WAIT");
 

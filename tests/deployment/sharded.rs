@@ -5,11 +5,11 @@ use std::time::Duration;
 use redbaton::{Client, Lock};
 use redbaton_testkit::{Cluster, Node, Server, eventually, within};
 
-use crate::helpers::{LONG, granted, hand_over, key, patient, queue_for};
+use crate::helpers::*;
 
 /// No heartbeat can stand in for a message.
 async fn connect(url: &str) -> Client {
-    patient(url).lease(LONG).waiter_timeout(LONG).connect().await.unwrap()
+    patient(url).lease(NEVER).waiter_timeout(NEVER).connect().await.unwrap()
 }
 
 /// As on a service that lets no script broadcast. `None` for a server without shard channels.

@@ -3,10 +3,18 @@
 use redbaton::{ClientBuilder, ErrorKind};
 use redbaton_testkit::{Cluster, Sentinel, Server, Tls};
 
-use crate::helpers::{LONG, assert_fails, hand_over, patient};
+use crate::helpers::*;
 
 fn trusting(url: &str, tls: &Tls) -> ClientBuilder {
     patient(url).root_certificates(tls.ca_pem())
+}
+
+fn serving(tls: Tls) -> (Server, Tls) {
+    (Server::builder().tls(&tls).start(), tls)
+}
+
+async fn assert_refused(builder: ClientBuilder, phrases: &[&str]) {
+    assert_fails(builder.connect().await, ErrorKind::Unavailable, phrases);
 }
 
 /// Commands and wake-ups must both get through.
@@ -14,22 +22,21 @@ async fn assert_works(url: &str, tls: &Tls) {
     let builder =
         || trusting(url, tls).client_certificate(tls.client_cert_pem(), tls.client_key_pem());
     let a = builder().connect().await.unwrap();
-    let b = builder().waiter_timeout(LONG).connect().await.unwrap();
+    let b = builder().waiter_timeout(NEVER).connect().await.unwrap();
     hand_over(&a, &b, "job").await;
 }
 
 #[tokio::test]
 async fn only_a_trusted_server_is_used() {
-    let tls = Tls::generate();
-    let server = Server::builder().tls(&tls).start();
+    let (server, tls) = serving(Tls::generate());
     let (url, addr) = (server.url(), server.addr().to_string());
     let client = trusting(&url, &tls).connect().await.unwrap();
     hand_over(&client, &client, "job").await;
 
     for stranger in [patient(&url), trusting(&url, &Tls::generate())] {
-        assert_fails(stranger.connect().await, ErrorKind::Unavailable, &[&addr, "certificate"]);
+        assert_refused(stranger, &[&addr, "certificate"]).await;
     }
-    assert_fails(patient(&addr).connect().await, ErrorKind::Unavailable, &[&addr, "rediss://"]);
+    assert_refused(patient(&addr), &[&addr, "rediss://"]).await;
 }
 
 #[tokio::test]
@@ -37,45 +44,40 @@ async fn a_server_can_demand_a_client_certificate() {
     let tls = Tls::generate();
     let server = Server::builder().tls(&tls).config("tls-auth-clients yes").start();
     assert_works(&server.url(), &tls).await;
-    let anonymous = trusting(&server.url(), &tls).connect().await;
-    assert_fails(anonymous, ErrorKind::Unavailable, &["client certificate"]);
+    assert_refused(trusting(&server.url(), &tls), &["client certificate"]).await;
 }
 
 #[tokio::test]
 async fn a_server_name_takes_the_place_of_the_address() {
-    let tls = Tls::for_names(&["cache.test", "localhost"]);
-    let server = Server::builder().tls(&tls).start();
+    let (server, tls) = serving(Tls::for_names(&["cache.test", "localhost"]));
     let by_address = || trusting(&server.url(), &tls);
-    assert_fails(by_address().connect().await, ErrorKind::Unavailable, &["cache.test"]);
+    assert_refused(by_address(), &["cache.test"]).await;
     by_address().tls_server_name(" Cache.test\n").connect().await.unwrap();
 
     let by_name = trusting(&format!("rediss://localhost:{}", server.port()), &tls);
-    let other = by_name.tls_server_name("other.test").connect().await;
-    assert_fails(other, ErrorKind::Unavailable, &["other.test"]);
+    assert_refused(by_name.tls_server_name("other.test"), &["other.test"]).await;
 }
 
 #[tokio::test]
 async fn a_server_behind_a_tunnel_is_verified_under_the_name_in_the_url() {
-    let tls = Tls::for_names(&["cache.test", "127.0.0.1"]);
-    let server = Server::builder().tls(&tls).start();
+    let (server, tls) = serving(Tls::for_names(&["cache.test", "127.0.0.1"]));
     let tunnelled = |name| {
         trusting(&format!("rediss://{name}"), &tls).map_address(name, server.addr().to_string())
     };
     let client = tunnelled("cache.test").connect().await.unwrap();
     hand_over(&client, &client, "job").await;
-    assert_fails(tunnelled("other.test").connect().await, ErrorKind::Unavailable, &["certificate"]);
+    assert_refused(tunnelled("other.test"), &["certificate"]).await;
 }
 
 #[tokio::test]
 async fn a_self_signed_certificate_is_trusted_if_that_very_one_was_given() {
     for names in [&["127.0.0.1"][..], &[]] {
-        let tls = Tls::self_signed(names, 3000);
-        let server = Server::builder().tls(&tls).start();
+        let (server, tls) = serving(Tls::self_signed(names, 3000));
         let client = trusting(&server.url(), &tls).connect().await.unwrap();
         hand_over(&client, &client, "job").await;
         let lookalike = trusting(&server.url(), &Tls::self_signed(names, 3000));
         for stranger in [lookalike, patient(&server.url())] {
-            assert_fails(stranger.connect().await, ErrorKind::Unavailable, &["root certificate"]);
+            assert_refused(stranger, &["root certificate"]).await;
         }
     }
 }
@@ -84,24 +86,18 @@ async fn a_self_signed_certificate_is_trusted_if_that_very_one_was_given() {
 async fn a_self_signed_certificate_must_be_in_date_and_for_this_server() {
     for (name, year, cause) in [("127.0.0.1", 2000, "expired"), ("other.test", 3000, "other.test")]
     {
-        let tls = Tls::self_signed(&[name], year);
-        let server = Server::builder().tls(&tls).start();
-        assert_fails(
-            trusting(&server.url(), &tls).connect().await,
-            ErrorKind::Unavailable,
-            &[cause],
-        );
+        let (server, tls) = serving(Tls::self_signed(&[name], year));
+        assert_refused(trusting(&server.url(), &tls), &[cause]).await;
     }
 }
 
 #[tokio::test]
 async fn a_servers_own_certificate_is_trusted_without_its_ca() {
-    let tls = Tls::generate();
-    let server = Server::builder().tls(&tls).start();
+    let (server, tls) = serving(Tls::generate());
     let own = std::fs::read(tls.path("server.crt")).unwrap();
     patient(&server.url()).root_certificates(own).connect().await.unwrap();
     let sibling = patient(&server.url()).root_certificates(tls.client_cert_pem());
-    assert_fails(sibling.connect().await, ErrorKind::Unavailable, &["certificate"]);
+    assert_refused(sibling, &["certificate"]).await;
 }
 
 #[test]
@@ -150,10 +146,6 @@ async fn nodes_that_announce_ip_addresses_may_have_a_certificate_for_the_seeds_n
     let sentinel = Sentinel::start_with(settings.clone(), settings);
     for url in [cluster.url(), sentinel.url()] {
         assert_works(&url.replace("127.0.0.1", "localhost"), &tls).await;
-        assert_fails(
-            trusting(&url, &tls).connect().await,
-            ErrorKind::Unavailable,
-            &["certificate"],
-        );
+        assert_refused(trusting(&url, &tls), &["certificate"]).await;
     }
 }

@@ -12,9 +12,14 @@ use std::time::Duration;
 use redbaton::{Client, ErrorKind, Lock};
 use redbaton_testkit::{Cluster, Server, eventually};
 
-use self::shared::{assert_invalid, failure};
+use self::shared::{assert_invalid, failure, solo};
 
 const HOUR: Duration = Duration::from_secs(3600);
+
+/// A server, and a client with the default settings.
+async fn start() -> (Server, Client) {
+    solo(|url| Client::builder(url)).await
+}
 
 async fn connect(url: String) -> Client {
     Client::connect(url).await.unwrap()
@@ -49,9 +54,8 @@ async fn min_hold_is_refused() {
 
 #[tokio::test]
 async fn notes_expire_after_the_retention_though_the_lease_was_long() {
-    let server = Server::start();
-    let builder = Client::builder(server.url()).retention(Duration::from_millis(200)).lease(HOUR);
-    let client = builder.connect().await.unwrap();
+    let retention = Duration::from_millis(200);
+    let (server, client) = solo(|url| Client::builder(url).retention(retention).lease(HOUR)).await;
     for lock in every_format(&client, "job") {
         lock.lock().await.unwrap().unlock().await.unwrap();
         let guard = lock.lock().await.unwrap();

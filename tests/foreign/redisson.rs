@@ -6,7 +6,7 @@ use futures::{FutureExt, future::try_join_all};
 use redbaton::{Client, ErrorKind, Owner};
 use redbaton_testkit::{PATIENCE, Proxy, Server, eventually, within};
 
-use crate::{HOUR, assert_conflict, connect, failure};
+use crate::{HOUR, assert_conflict, connect, failure, start};
 
 const JAVA_THREAD: &str = "d3abab42-1b52-4e8a-b421-cf99e8c05901:62";
 /// Keys and their channels.
@@ -50,8 +50,7 @@ async fn the_hash_counts_an_owners_holds() {
 
 #[tokio::test]
 async fn a_release_is_announced_on_redissons_channel() {
-    let server = Server::start();
-    let client = connect(server.url()).await;
+    let (server, client) = start().await;
     let mut connection = server.connection().unwrap();
     let mut java = connection.as_pubsub();
     java.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -148,8 +147,7 @@ async fn a_release_leaves_redissons_hold_alone() {
 
 #[tokio::test]
 async fn data_that_is_no_rlock_is_a_conflict() {
-    let server = Server::start();
-    let client = connect(server.url()).await;
+    let (server, client) = start().await;
     server.run(&["SET", "string", "1"]);
     server.run(&["HSET", "lasting", "visits", "1"]);
     server.run(&["HSET", "session", "user", "7a"]);

@@ -3,7 +3,7 @@ use std::time::Duration;
 use redbaton::{Client, ErrorKind};
 use redbaton_testkit::{Proxy, Server, within};
 
-use crate::{HOUR, assert_conflict, assert_invalid, connect, failure};
+use crate::{HOUR, assert_conflict, assert_invalid, connect, failure, start};
 
 #[tokio::test]
 async fn a_hold_is_one_string_on_the_bare_key() {
@@ -36,8 +36,7 @@ async fn any_string_is_another_librarys_hold() {
 
 #[tokio::test]
 async fn release_and_renewal_leave_another_value_alone() {
-    let server = Server::start();
-    let client = connect(server.url()).await;
+    let (server, client) = start().await;
     for lock in [client.simple_lock("job"), client.simple_lock("job").value("mine")] {
         for renews in [false, true] {
             let guard = lock.lock().await.unwrap();
@@ -53,8 +52,7 @@ async fn release_and_renewal_leave_another_value_alone() {
 
 #[tokio::test]
 async fn other_types_are_conflicts() {
-    let server = Server::start();
-    let client = connect(server.url()).await;
+    let (server, client) = start().await;
     server.run(&["RPUSH", "list", "item"]);
     server.run(&["HSET", "hash", "field", "1"]);
     for key in ["list", "hash"] {
@@ -120,8 +118,7 @@ async fn a_waiter_asks_again_only_after_its_interval_or_the_expiry() {
 
 #[tokio::test]
 async fn bad_settings_are_refused_by_name() {
-    let server = Server::start();
-    let client = connect(server.url()).await;
+    let (server, client) = start().await;
     let lock = || client.simple_lock("job");
     for (lock, cause) in [
         (lock().retry_interval(Duration::ZERO), "retry_interval"),

@@ -12,9 +12,8 @@ use crate::common::*;
 async fn a_wrong_password_is_denied_and_never_shown() {
     let server = Server::builder().password("hunter2").start();
     let wrong = format!("redis://:hunter3@{}", server.addr());
-    let error = patient(&wrong).connect().await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Denied);
-    assert!(error.to_string().contains(&server.addr().to_string()), "{error}");
+    let refused = patient(&wrong).connect().await;
+    let error = assert_fails(refused, ErrorKind::Denied, &[&server.addr().to_string()]);
 
     let (builder, client) = (patient(&server.url()), connect(&server.url()).await);
     let lock = client.mutex("x");
@@ -25,14 +24,11 @@ async fn a_wrong_password_is_denied_and_never_shown() {
 
 #[timed_test]
 async fn lock_and_unlock_are_two_round_trips() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    let client = connect(&proxy.url()).await;
+    let Proxied { server, proxy, a: client, .. } = proxied_and_quiet().await;
     let cycle = async || {
         client.mutex("x").lock().await.unwrap().unlock().await.unwrap();
         client.fair_lock("x").lock().await.unwrap().unlock().await.unwrap();
     };
-    await_inbox(&client, &connect(&server.url()).await).await;
     cycle().await;
 
     let checks = || server.query::<usize>(&["HGET", "redbaton:master", "serial"]);

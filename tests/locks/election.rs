@@ -4,7 +4,7 @@ use std::{future::pending, thread};
 
 use futures::{FutureExt, future::join_all};
 use redbaton::{Client, EntryKind, ErrorKind, Leaders, Token};
-use redbaton_testkit::{Cluster, Proxy, Server, eventually, eventually_blocking};
+use redbaton_testkit::{Cluster, Proxy, Server, eventually_blocking};
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinHandle,
@@ -39,9 +39,7 @@ async fn candidates_lead_in_order_and_watchers_follow(url: &str) {
 
     let mut candidates = Vec::new();
     for (election, value) in [(&b, ""), (&a, "third")] {
-        candidates.push(tokio::spawn(election.campaign(value)));
-        let queued = async || c.status().await.unwrap().waiters().len() == candidates.len();
-        eventually("the candidate has queued", queued).await;
+        candidates.push(queue(&c, election.campaign(value)).await);
     }
     first.proclaim("changed").await.unwrap();
     assert_eq!(next_value(&mut leaders).await.unwrap(), "changed");

@@ -45,32 +45,37 @@ async fn a_command_that_fails_leaves_the_others_done() {
     let mut commands = pipe();
     commands.set("text", "a").lpush("text", "b").incr("n", 1);
 
-    let error = guard.execute::<()>(&commands).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Server);
-    assert!(error.to_string().contains("WRONGTYPE"), "{error}");
+    assert_fails(guard.execute::<()>(&commands).await, ErrorKind::Server, &["WRONGTYPE"]);
     let (_, second, n): (Value, Value, u32) =
         guard.execute(commands.ignore_errors()).await.unwrap();
     assert!(matches!(second, Value::ServerError(_)) && n == 2);
 
-    let error = guard.execute::<(u64,)>(pipe().incr("big", i64::MAX)).await.unwrap_err();
-    assert!(error.to_string().contains("2^53"), "{error}");
-    let error = guard.execute::<(u64,)>(pipe().get("text")).await.unwrap_err();
-    assert!(error.to_string().contains("do not fit"), "{error}");
+    assert_fails(
+        guard.execute::<(u64,)>(pipe().incr("big", i64::MAX)).await,
+        ErrorKind::Server,
+        &["2^53"],
+    );
+    assert_fails(
+        guard.execute::<(u64,)>(pipe().get("text")).await,
+        ErrorKind::Server,
+        &["do not fit"],
+    );
     assert_eq!(server.query::<i64>(&["GET", "big"]), i64::MAX);
     assert!(guard.is_held());
 }
 
 #[timed_test]
 async fn a_server_that_is_full_runs_none_of_the_commands() {
-    let server = Server::start();
-    let client = patient(&server.url()).outage_limit(SHORT / 10).connect().await.unwrap();
+    let (server, client) = solo(|url| patient(url).outage_limit(SHORT / 10)).await;
     let guard = client.mutex("x").lock().await.unwrap();
     increment(&guard, "n").await.unwrap();
     server.run(&["CONFIG", "SET", "maxmemory", "1"]);
 
-    let error = guard.execute::<()>(pipe().del("n").set("m", 1)).await.unwrap_err();
-
-    assert!(error.to_string().contains("OOM"), "{error}");
+    assert_fails(
+        guard.execute::<()>(pipe().del("n").set("m", 1)).await,
+        ErrorKind::Server,
+        &["OOM"],
+    );
     assert_eq!(server.keys(), ["n", "redbaton:{x}"]);
 }
 
@@ -189,12 +194,12 @@ async fn replies_past_the_limit_are_refused_and_every_write_still_runs_once() {
     server.run(&["CONFIG", "RESETSTAT"]);
 
     proxy.lose_reply_to("counter");
-    let error = guard.execute::<()>(gets(1000).incr("counter", 1)).await.unwrap_err();
-
-    assert_eq!(error.kind(), ErrorKind::Server);
-    assert!(error.to_string().contains("16 MiB"), "{error}");
-    let calls = server.query::<String>(&["INFO", "commandstats"]);
-    assert!(calls.contains("cmdstat_get:calls=17,"), "{calls}");
+    assert_fails(
+        guard.execute::<()>(gets(1000).incr("counter", 1)).await,
+        ErrorKind::Server,
+        &["16 MiB"],
+    );
+    assert_eq!(server.calls("get"), 17);
     assert_eq!(server.query::<u32>(&["GET", "counter"]), 1);
 }
 
@@ -218,8 +223,11 @@ async fn a_collection_past_the_limit_is_not_read() {
         &["ZRANGE", "zset", "0", "-1", "WITHSCORES"],
         &["ZRANGE", "zset", "0", "200000", "BYSCORE"],
     ] {
-        let error = guard.execute::<()>(&command(words)).await.unwrap_err();
-        assert!(error.to_string().contains("100000 values"), "{words:?}: {error}");
+        assert_fails(
+            guard.execute::<()>(&command(words)).await,
+            ErrorKind::Server,
+            &["100000 values"],
+        );
     }
     let calls = server.query::<String>(&["INFO", "commandstats"]);
     assert!(!["lrange", "smembers", "hgetall"].iter().any(|it| calls.contains(it)), "{calls}");
@@ -272,8 +280,7 @@ async fn reads_after_the_last_write_pass_by_the_script_and_are_made_again_if_los
         assert_eq!([before.unwrap_or(0) + 1, added, after], [count; 3]);
         assert_eq!(large.len(), 2_000_001);
     }
-    let transactions = server.info("cmdstat_exec").unwrap();
-    assert!(!transactions.starts_with("calls=0,"), "{transactions}");
+    assert!(server.calls("exec") > 0);
 
     server.run(&["DEL", "redbaton:{x}"]);
     assert_eq!(failure(guard.execute::<()>(&commands).await), ErrorKind::Lost);
@@ -318,8 +325,11 @@ async fn an_ignored_reply_meets_no_limit_but_an_ignored_error_is_reported() {
     commands.incr("big", i64::MAX).ignore().get_del("large").ignore().get("big");
     assert_eq!(guard.execute::<(i64,)>(&commands).await.unwrap(), (i64::MAX,));
 
-    let error = guard.execute::<()>(pipe().incr("big", 1).ignore()).await.unwrap_err();
-    assert!(error.to_string().contains("overflow"), "{error}");
+    assert_fails(
+        guard.execute::<()>(pipe().incr("big", 1).ignore()).await,
+        ErrorKind::Server,
+        &["overflow"],
+    );
 }
 
 #[timed_test]
@@ -488,9 +498,7 @@ async fn replies_too_large_to_keep_are_given_once_and_their_commands_not_repeate
     assert_eq!(guard.execute::<(Vec<u8>,)>(&commands).await.unwrap().0.len(), 2_000_001);
 
     proxy.lose_reply_to("counter");
-    let error = guard.execute::<()>(&commands).await.unwrap_err();
-
-    assert!(error.to_string().contains("the commands ran"), "{error}");
+    assert_fails(guard.execute::<()>(&commands).await, ErrorKind::Server, &["the commands ran"]);
     assert_eq!(server.query::<u32>(&["GET", "counter"]), 2);
 }
 

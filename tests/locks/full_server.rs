@@ -34,8 +34,7 @@ async fn a_waiter_claims_permits_whose_message_it_missed() {
     // It learns by its heartbeat. A new subscription cannot prompt it: Redis 8 refuses one when full.
     let b = patient(&server.url()).waiter_timeout(SHORT).connect().await.unwrap();
     let permit = a.semaphore("x", 1).acquire().await.unwrap();
-    let waiter = tokio::spawn(b.semaphore("x", 1).acquire());
-    await_waiters(a.semaphore("x", 1), 1).await;
+    let waiter = queue(a.semaphore("x", 1), b.semaphore("x", 1).acquire()).await;
     fill(&server);
     server.run(&["ACL", "SETUSER", "default", "-publish"]);
 

@@ -8,7 +8,7 @@ use std::sync::{
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use redbaton::Client;
-use redbaton_testkit::{Occupancy, Proxy, Server, eventually};
+use redbaton_testkit::{Occupancy, eventually};
 use tokio::task::yield_now;
 
 use crate::common::*;
@@ -53,9 +53,8 @@ async fn the_release_itself_grants_so_nobody_can_barge() {
 #[timed_test]
 async fn the_tasks_of_one_client_share_round_trips_on_a_mutex() {
     const HOLDS: usize = 16 * 100;
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    let lock = connect(&proxy.url()).await.mutex("x");
+    let Proxied { server: _server, proxy, a, .. } = proxied().await;
+    let lock = a.mutex("x");
     let (room, tokens) = (Occupancy::default(), Mutex::new(Vec::new()));
 
     let task = async || {

@@ -9,10 +9,8 @@ use crate::common::*;
 async fn status_describes_the_holder_and_the_waiters_in_order() {
     let Pair { a, b, server: _server } = pair().await;
     let guard = a.fair_lock("x").lock().label("billing").await.unwrap();
-    let _writer = tokio::spawn(b.fair_lock("x").lock().label("first"));
-    await_waiters(a.fair_lock("x"), 1).await;
-    let _reader = tokio::spawn(b.read_write_lock("x").read());
-    await_waiters(a.fair_lock("x"), 2).await;
+    let _writer = queue(a.fair_lock("x"), b.fair_lock("x").lock().label("first")).await;
+    let _reader = queue(a.fair_lock("x"), b.read_write_lock("x").read()).await;
 
     let status = b.fair_lock("x").status().await.unwrap();
 

@@ -103,9 +103,8 @@ async fn a_release_skips_dead_waiters_and_grants_to_readers_in_steps() {
 
 #[timed_test]
 async fn waiters_go_on_with_a_release_whose_client_stopped() {
-    let server = Server::start();
-    let proxy = Proxy::start(&server);
-    let lock = connect(&proxy.url()).await.read_write_lock("x");
+    let Proxied { server, proxy, a, .. } = proxied().await;
+    let lock = a.read_write_lock("x");
     // The server must have the script, since the client will not hear that it lacks it.
     lock.write().await.unwrap().unlock().await.unwrap();
     let writing = lock.write().await.unwrap();

@@ -97,10 +97,9 @@ async fn run_gives_the_result_unless_a_loss_interrupts_the_work() {
 
 #[timed_test]
 async fn a_release_is_tried_for_as_long_as_the_server_may_keep_the_lock() {
-    let Pair { b, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let builder = patient(&proxy.url()).waiter_timeout(SHORT / 20).lease(SHORT);
-    let (a, mut owner) = (builder.connect().await.unwrap(), redbaton::Owner::new());
+    let Proxied { server: _server, proxy, a, b } =
+        proxied_with(|it| it.waiter_timeout(SHORT / 20).lease(SHORT)).await;
+    let mut owner = redbaton::Owner::new();
     let extended = a.mutex("extended").lock().await.unwrap();
     extended.extend(NEVER).await.unwrap();
     let outer = a.reentrant_lock("entered").lock(&mut owner).await.unwrap();

@@ -42,8 +42,7 @@ async fn what_is_in_use_is_listed_with_its_kind_and_status() {
 
 #[timed_test]
 async fn a_pattern_matches_names_as_users_spell_them() {
-    let server = Server::start();
-    let client = patient(&server.url()).prefix("a[p]p*").connect().await.unwrap();
+    let (server, client) = solo(|url| patient(url).prefix("a[p]p*")).await;
     let all = ["a*", "a[1]", "ab", "a{%7B}", "aé", "b\n"];
     let _held = client.multi_lock(all).lock().await.unwrap();
     assert_eq!(names(&client, "*").await, all);

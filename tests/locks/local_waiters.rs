@@ -60,9 +60,7 @@ async fn a_waiter_that_polls_rarely_holds_up_no_other() {
 
 #[timed_test]
 async fn idle_waiters_of_a_latch_and_a_condition_share_their_polling() {
-    let server = Server::start();
-    let builder = Client::builder(server.url()).waiter_timeout(SHORT / 2);
-    let client = builder.connect().await.unwrap();
+    let (server, client) = solo(|url| Client::builder(url).waiter_timeout(SHORT / 2)).await;
     let (latch, lock) = (client.count_down_latch("latch"), client.mutex("lock"));
     latch.try_set_count(1).await.unwrap();
     let mut waiters = Vec::new();

@@ -109,8 +109,7 @@ async fn a_try_a_timeout_or_a_cancellation_gives_back_what_it_took() {
     others_come_free().await;
 
     await_waiters(b.mutex("y"), 0).await;
-    let waiter = tokio::spawn(multi.lock());
-    await_waiters(b.mutex("y"), 1).await;
+    let waiter = queue(b.mutex("y"), multi.lock()).await;
     assert!(is_busy(b.mutex("x")).await);
     waiter.abort();
     others_come_free().await;

@@ -109,8 +109,7 @@ async fn it_runs_once_in_each_period_of_the_servers_clock() {
 
 #[timed_test]
 async fn it_is_forgotten_after_its_time_and_leaves_no_key() {
-    let server = Server::start();
-    let client = patient(&server.url()).retention(SHORT / 20).connect().await.unwrap();
+    let (server, client) = solo(|url| patient(url).retention(SHORT / 20)).await;
     let job = client.once("x").remember(SHORT / 2);
     assert_eq!(succeed(&job).await, Outcome::Ran(1));
 
@@ -174,9 +173,8 @@ on_topologies!(each_key_succeeds_once_in_any_order: Server; Cluster);
 
 #[timed_test]
 async fn a_reset_forgets_one_key_or_everything_and_leaves_no_key() {
-    let server = Server::start();
-    let builder = patient(&server.url()).retention(SHORT / 20).response_timeout(SHORT / 2);
-    let client = builder.connect().await.unwrap();
+    let (server, client) =
+        solo(|url| patient(url).retention(SHORT / 20).response_timeout(SHORT / 2)).await;
     let job = client.once("x");
     let [one, two] = ["1", "2"].map(|key| job.clone().key(key));
     for job in [&job, &one, &two] {
@@ -231,30 +229,22 @@ async fn a_full_server_takes_the_mark() {
     assert_eq!(succeed(&b.once("x")).await, Outcome::Done);
 }
 
-#[test]
-fn a_run_while_the_clock_was_a_year_ahead_blocks_nothing() {
+#[timed_test]
+async fn a_run_while_the_clock_was_a_year_ahead_blocks_nothing() {
     const YEAR: i64 = 365 * 24 * 3_600_000;
     let clock = ServerClock::new();
     let server = clock.server().start();
-    run(async {
-        let client = connect(&server.url()).await;
-        let keyed = client.once("z").key("monday").remember(72 * NEVER);
-        let jobs = [client.once("x").every(720 * NEVER), client.once("y"), keyed];
-        for step in [YEAR, -YEAR] {
-            clock.step(step, &[&server]);
-            for job in &jobs {
-                assert_eq!(
-                    [succeed(job).await, succeed(job).await],
-                    [Outcome::Ran(1), Outcome::Done]
-                );
-            }
+    let client = connect(&server.url()).await;
+    let keyed = client.once("z").key("monday").remember(72 * NEVER);
+    let jobs = [client.once("x").every(720 * NEVER), client.once("y"), keyed];
+    for step in [YEAR, -YEAR] {
+        clock.step(step, &[&server]);
+        for job in &jobs {
+            assert_eq!([succeed(job).await, succeed(job).await], [Outcome::Ran(1), Outcome::Done]);
         }
-        clock.step(-3_600_000, &[&server]);
-        assert_eq!(
-            [succeed(&jobs[1]).await, succeed(&jobs[2]).await],
-            [Outcome::Done, Outcome::Done]
-        );
-    });
+    }
+    clock.step(-3_600_000, &[&server]);
+    assert_eq!([succeed(&jobs[1]).await, succeed(&jobs[2]).await], [Outcome::Done, Outcome::Done]);
 }
 
 #[timed_test]

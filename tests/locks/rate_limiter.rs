@@ -114,19 +114,17 @@ async fn an_admission_says_what_is_left_and_a_reset_refills_once() {
     assert_eq!(limiter.available().await.unwrap(), 6);
 }
 
-#[test]
-fn a_clock_that_steps_back_neither_refills_nor_blocks() {
+#[timed_test]
+async fn a_clock_that_steps_back_neither_refills_nor_blocks() {
     let clock = ServerClock::new();
     let server = clock.server().start();
-    run(async {
-        let limiter = connect(&server.url()).await.rate_limiter("x", 5, NEVER);
-        limiter.acquire_many(5).await.unwrap();
+    let limiter = connect(&server.url()).await.rate_limiter("x", 5, NEVER);
+    limiter.acquire_many(5).await.unwrap();
 
-        clock.step(-365 * 24 * 3_600_000, &[&server]);
+    clock.step(-365 * 24 * 3_600_000, &[&server]);
 
-        let delay = limiter.try_acquire().await.unwrap().retry_after().unwrap();
-        assert!((NEVER..NEVER * 102 / 100).contains(&delay), "{delay:?}");
-    });
+    let delay = limiter.try_acquire().await.unwrap().retry_after().unwrap();
+    assert!((NEVER..NEVER * 102 / 100).contains(&delay), "{delay:?}");
 }
 
 #[timed_test]
@@ -153,9 +151,8 @@ async fn waiters_whose_thread_was_blocked_do_not_all_go_at_once() {
 
 #[timed_test]
 async fn its_state_stays_small_and_goes_when_it_is_idle() {
-    let server = Server::start();
-    let builder = Client::builder(server.url()).retention(SHORT / 20);
-    let client = builder.response_timeout(SHORT / 2).connect().await.unwrap();
+    let (server, client) =
+        solo(|url| Client::builder(url).retention(SHORT / 20).response_timeout(SHORT / 2)).await;
     let limiter = client.rate_limiter("x", 1000, SHORT);
     for _ in 0..200 {
         limiter.acquire().await.unwrap();

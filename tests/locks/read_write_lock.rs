@@ -2,7 +2,7 @@
 
 use futures::future::{join_all, try_join_all};
 use redbaton::{ErrorKind, Guard, Mode, Owner};
-use redbaton_testkit::{Occupancy, Proxy, eventually};
+use redbaton_testkit::{Occupancy, eventually};
 use tokio::{task::yield_now, time::sleep};
 
 use crate::common::*;
@@ -78,10 +78,9 @@ async fn a_writer_is_always_alone() {
 
 #[timed_test]
 async fn a_dead_reader_is_not_kept_alive_by_a_live_one() {
-    let Pair { a, b, server } = pair().await;
-    let proxy = Proxy::start(&server);
-    let doomed = connect(&proxy.url()).await.read_write_lock("x");
-    let _dead = doomed.read().lease(SHORT).await.unwrap();
+    let Proxied { server, proxy, a: doomed, b } = proxied().await;
+    let a = connect(&server.url()).await;
+    let _dead = doomed.read_write_lock("x").read().lease(SHORT).await.unwrap();
     proxy.refuse();
     let live = a.read_write_lock("x").read().lease(SHORT).await.unwrap();
     sleep(2 * SHORT).await;

@@ -125,10 +125,8 @@ async fn shrinking_below_a_waiters_request_refuses_it_and_blocks_nobody() {
     let b = patient(&server.url()).waiter_timeout(2 * SHORT).connect().await.unwrap();
     let semaphore = a.semaphore("x", 3);
     let _one = semaphore.acquire().await.unwrap();
-    let large = tokio::spawn(b.semaphore("x", 3).acquire_many(3));
-    await_waiters(semaphore.clone(), 1).await;
-    let small = tokio::spawn(b.semaphore("x", 3).acquire());
-    await_waiters(semaphore.clone(), 2).await;
+    let large = queue(semaphore.clone(), b.semaphore("x", 3).acquire_many(3)).await;
+    let small = queue(semaphore.clone(), b.semaphore("x", 3).acquire()).await;
 
     semaphore.set_permits(2).await.unwrap();
 
@@ -194,10 +192,9 @@ async fn a_size_of_zero_pauses_the_work() {
 
 #[timed_test]
 async fn a_size_that_was_set_outlasts_idleness_until_it_is_reset() {
-    let server = Server::start();
     // A change of size is remembered for three response timeouts.
-    let builder = patient(&server.url()).retention(SHORT / 10).response_timeout(SHORT);
-    let client = builder.connect().await.unwrap();
+    let (server, client) =
+        solo(|url| patient(url).retention(SHORT / 10).response_timeout(SHORT)).await;
     let (set, unset) = (client.semaphore("set", 2), client.semaphore("unset", 2));
     set.set_permits(5).await.unwrap();
     for semaphore in [&set, &unset] {
@@ -257,8 +254,7 @@ async fn assert_size_stays(handles: &[&redbaton::Semaphore], span: std::time::Du
 
 #[timed_test]
 async fn a_lower_size_applies_under_traffic_once_the_old_handles_have_gone() {
-    let server = Server::start();
-    let client = patient(&server.url()).retention(SHORT).connect().await.unwrap();
+    let (server, client) = solo(|url| patient(url).retention(SHORT)).await;
     let (old, new) = (client.semaphore("x", 10), client.semaphore("x", 3));
     old.acquire().await.unwrap().unlock().await.unwrap();
     let _never_idle = new.acquire().await.unwrap();
@@ -272,9 +268,7 @@ async fn a_lower_size_applies_under_traffic_once_the_old_handles_have_gone() {
 
 #[timed_test]
 async fn a_greater_size_waits_for_the_holders_that_came_with_the_old_one() {
-    let server = Server::start();
-    let builder = patient(&server.url()).lease(SHORT).retention(SHORT / 10);
-    let client = builder.connect().await.unwrap();
+    let (server, client) = solo(|url| patient(url).lease(SHORT).retention(SHORT / 10)).await;
     let (old, new) = (client.semaphore("x", 2), client.semaphore("x", 5));
     let held = old.acquire().await.unwrap();
     let _never_idle = new.acquire().await.unwrap();
@@ -287,8 +281,7 @@ async fn a_greater_size_waits_for_the_holders_that_came_with_the_old_one() {
 
 #[timed_test]
 async fn a_size_that_was_set_outlasts_the_handles_of_that_size() {
-    let server = Server::start();
-    let client = patient(&server.url()).retention(SHORT / 10).connect().await.unwrap();
+    let (server, client) = solo(|url| patient(url).retention(SHORT / 10)).await;
     let semaphore = client.semaphore("x", 3);
     semaphore.set_permits(10).await.unwrap();
 

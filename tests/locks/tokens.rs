@@ -7,9 +7,7 @@ use crate::common::*;
 
 #[timed_test]
 async fn tokens_rise_across_a_restart_that_loses_all_data() {
-    let server = Server::start();
-    let a = patient(&server.url()).lease(SHORT).failover_protection(false);
-    let a = a.connect().await.unwrap();
+    let (server, a) = solo(|url| patient(url).lease(SHORT).failover_protection(false)).await;
     let old = a.mutex("x").lock().await.unwrap();
 
     server.restart_empty();

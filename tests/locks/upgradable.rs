@@ -53,10 +53,8 @@ async fn a_waiting_upgrade_stops_new_readers_until_it_gives_up() {
 
     assert_eq!(failure(reading.upgrade().timeout(SHORT / 20).await), ErrorKind::Busy);
     assert!(!is_busy(theirs.reader()).await);
-    let upgrade = tokio::spawn(reading.upgrade());
-    await_waiters(ours.writer(), 1).await;
-    let newcomer = tokio::spawn(theirs.read());
-    await_waiters(ours.writer(), 2).await;
+    let upgrade = queue(ours.writer(), reading.upgrade()).await;
+    let newcomer = queue(ours.writer(), theirs.read()).await;
     upgrade.abort();
 
     newcomer.await.unwrap().unwrap().unlock().await.unwrap();

@@ -1,7 +1,7 @@
 use redbaton::{Client, ErrorKind, Quorum};
 use redbaton_testkit::{Proxy, Server, eventually};
 
-use crate::{Masters, NAME};
+use crate::{Masters, NAME, assert_fails, assert_invalid};
 
 #[tokio::test]
 async fn a_minority_that_is_down_is_taken_up_later() {
@@ -39,9 +39,10 @@ async fn one_server_under_any_alias_is_refused() {
         proxy.url(),
     ] {
         let builder = Quorum::builder().node_timeout(crate::NEVER);
-        let error = builder.connect([twice.url(), masters.0[1].url(), alias]).await.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
-        assert!(error.to_string().contains("same server"), "{error}");
+        assert_invalid(
+            builder.connect([twice.url(), masters.0[1].url(), alias]).await,
+            "same server",
+        );
     }
 }
 
@@ -54,14 +55,6 @@ async fn an_alias_in_a_lazy_quorum_never_makes_a_majority() {
     let quorum = Quorum::new(urls.map(|url| Client::connect_lazy(url).unwrap())).unwrap();
     let error = quorum.red_lock(NAME).try_lock().await.unwrap_err();
     assert!(error.to_string().contains("same server"), "{error}");
-}
-
-#[tokio::test]
-async fn a_wrong_password_is_denied_and_not_shown() {
-    let server = Server::builder().password("right").start();
-    let error = Quorum::connect([format!("redis://:hunter2@{}", server.addr())]).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Denied);
-    assert!(!format!("{error} {error:?}").contains("hunter2"));
 }
 
 #[tokio::test]
@@ -88,18 +81,20 @@ async fn every_script_call_declares_a_key() {
 #[tokio::test]
 async fn a_user_who_may_touch_only_the_locks_key_can_lock() {
     let masters = Masters::start(3);
-    let only_the_lock = ["ACL", "SETUSER", "default", "resetkeys", "~redbaton:{payroll}"];
-    masters.0.iter().for_each(|master| master.run(&only_the_lock));
+    masters.run(&["ACL", "SETUSER", "default", "resetkeys", "~redbaton:{payroll}"]);
     let quorum = Quorum::connect(masters.0.iter().map(Server::url)).await.unwrap();
     quorum.red_lock(NAME).try_lock().await.unwrap().unwrap().unlock().await.unwrap();
 }
 
 #[tokio::test]
-async fn a_wrong_password_is_denied_whatever_the_node_is_called() {
+async fn a_wrong_password_is_denied_and_not_shown_whatever_the_node_is_called() {
     let server = Server::builder().password("right").start();
     let directory = tempfile::tempdir().unwrap();
     let socket = directory.path().join("valkey-0");
     std::os::unix::fs::symlink(server.unix_socket(), &socket).unwrap();
-    let url = format!("unix://{}?pass=wrong", socket.display());
-    assert_eq!(Quorum::connect([url]).await.unwrap_err().kind(), ErrorKind::Denied);
+    let by_socket = format!("unix://{}?pass=hunter2", socket.display());
+    for url in [by_socket, format!("redis://:hunter2@{}", server.addr())] {
+        let error = assert_fails(Quorum::connect([url]).await, ErrorKind::Denied, &[]);
+        assert!(!format!("{error} {error:?}").contains("hunter2"));
+    }
 }

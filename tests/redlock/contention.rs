@@ -55,7 +55,7 @@ async fn local_waiters_follow_each_other_as_their_leases_lapse() {
 #[tokio::test]
 async fn many_clients_take_turns_on_nodes_that_refuse_info() {
     let masters = Masters::start(3);
-    masters.0.iter().for_each(|master| master.run(&["ACL", "SETUSER", "default", "-info"]));
+    masters.run(&["ACL", "SETUSER", "default", "-info"]);
     let peers: Vec<_> = (0..8).map(|_| masters.peer(&[], NEVER)).collect();
     let occupancy = Occupancy::default();
     join_all(peers.iter().map(async |peer| {

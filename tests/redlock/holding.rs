@@ -1,7 +1,8 @@
 use redbaton::ErrorKind;
 use redbaton_testkit::{eventually, within};
+use test_case::test_case;
 
-use crate::{Masters, NEVER, SHORT};
+use crate::{Masters, NEVER, SHORT, assert_invalid};
 
 #[tokio::test]
 async fn renewal_brings_the_hold_to_nodes_that_were_missed() {
@@ -35,10 +36,9 @@ async fn a_minority_cannot_renew() {
 async fn a_hold_that_a_majority_has_forgotten_is_not_revived() {
     let masters = Masters::start(5);
     // A late subscription brings a renewal, and one between the flushes would rightly mend a minority.
-    masters.0.iter().for_each(|master| master.run(&["ACL", "SETUSER", "default", "-subscribe"]));
+    masters.run(&["ACL", "SETUSER", "default", "-subscribe"]);
     let a = masters.peer(&[], NEVER);
-    let guard = a.take().await;
-    masters.await_holding(&[0, 1, 2, 3, 4]).await;
+    let guard = masters.take_everywhere(&a).await;
     masters.0[..3].iter().for_each(|master| master.run(&["FLUSHALL"]));
 
     assert_eq!(guard.extend(SHORT).await.unwrap_err().kind(), ErrorKind::Lost);
@@ -49,8 +49,7 @@ async fn a_hold_that_a_majority_has_forgotten_is_not_revived() {
 async fn a_release_that_the_nodes_get_twice_is_no_loss() {
     let masters = Masters::start(3);
     let a = masters.peer(&[], NEVER);
-    let guard = a.take().await;
-    masters.await_holding(&[0, 1, 2]).await;
+    let guard = masters.take_everywhere(&a).await;
     a.links.iter().for_each(|link| link.lose_reply_to("\r\nrelease\r\n"));
 
     // A busy caller looks only after each node has been asked again, and has answered that it has no such hold.
@@ -70,16 +69,10 @@ async fn nothing_may_outlast_the_longest_lease() {
     let masters = Masters::start(3);
     let a = masters.peer(&[], NEVER);
     let (guard, longer) = (a.take().await, 2 * NEVER);
-    for outcome in [
-        a.lock.lock().lease(longer).await.map(drop),
-        a.lock.lock().fixed_lease(longer).await.map(drop),
-        a.lock.lock().min_hold(longer).await.map(drop),
-        guard.extend(longer).await,
-    ] {
-        let error = outcome.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::InvalidInput);
-        assert!(error.to_string().contains("max_lease"), "{error}");
-    }
+    assert_invalid(a.lock.lock().lease(longer).await, "max_lease");
+    assert_invalid(a.lock.lock().fixed_lease(longer).await, "max_lease");
+    assert_invalid(a.lock.lock().min_hold(longer).await, "max_lease");
+    assert_invalid(guard.extend(longer).await, "max_lease");
     assert_eq!(guard.detach(SHORT).await.unwrap_err().kind(), ErrorKind::InvalidInput);
     guard.unlock().await.unwrap();
 }
@@ -93,29 +86,22 @@ async fn a_minimum_hold_outlasts_the_release() {
 }
 
 /// A's address for node 1 comes to lead to node 0, and it is cut off from node 2.
-async fn assert_one_server_renews_once(masters: &Masters) {
+#[test_case(true; "with info")]
+#[test_case(false; "without info")]
+#[tokio::test]
+async fn one_server_under_two_addresses_renews_once(has_info: bool) {
+    let masters = Masters::start(3);
+    match has_info {
+        true => masters.await_mature(SHORT).await,
+        false => masters.run(&["ACL", "SETUSER", "default", "-info"]),
+    }
     let a = masters.peer(&[], SHORT);
-    let guard = a.take().await;
-    masters.await_holding(&[0, 1, 2]).await;
+    let guard = masters.take_everywhere(&a).await;
     a.links[1].lead_to(&masters.0[0]);
     a.links[2].refuse();
 
     let _next = masters.peer(&[0], SHORT).take().await;
     assert!(!guard.is_held());
-}
-
-#[tokio::test]
-async fn one_server_under_two_addresses_renews_once() {
-    let masters = Masters::start(3);
-    masters.await_mature(SHORT).await;
-    assert_one_server_renews_once(&masters).await;
-}
-
-#[tokio::test]
-async fn one_server_that_refuses_info_renews_once_too() {
-    let masters = Masters::start(3);
-    masters.0.iter().for_each(|master| master.run(&["ACL", "SETUSER", "default", "-info"]));
-    assert_one_server_renews_once(&masters).await;
 }
 
 #[tokio::test]

@@ -6,19 +6,18 @@ mod holding;
 mod pauses;
 mod refusals;
 mod restarts;
+#[path = "../shared/mod.rs"]
+mod shared;
 mod voting;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use redbaton::{
     Client, ClientBuilder, Error, ErrorKind, Guard, NodeCause, NodeFailure, Quorum, RedLock,
 };
-use redbaton_testkit::{Proxy, Server, eventually, eventually_blocking, within};
+use redbaton_testkit::{Proxy, Server, eventually, within};
 
-/// Longer than any test, so that whatever is set to it cannot be why a test ends.
-const NEVER: Duration = Duration::from_secs(3600);
-/// A lease that a test sits out, yet that a busy machine can keep up with.
-const SHORT: Duration = Duration::from_secs(2);
+use self::shared::{NEVER, SHORT, assert_fails, assert_invalid};
 
 const NAME: &str = "payroll";
 const KEY: &str = "redbaton:{payroll}";
@@ -43,6 +42,23 @@ impl Masters {
         let links: Vec<_> = self.0.iter().map(Proxy::start).collect();
         down.iter().for_each(|node| links[*node].refuse());
         Peer::new(links, lease, |builder| builder)
+    }
+
+    fn run(&self, command: &[&str]) {
+        self.0.iter().for_each(|master| master.run(command));
+    }
+
+    /// Has `peer` take the lock, and waits until every node has its hold.
+    async fn take_everywhere(&self, peer: &Peer) -> Guard {
+        let guard = peer.take().await;
+        self.await_holding(&Vec::from_iter(0..self.0.len())).await;
+        guard
+    }
+
+    /// Releases, and waits until no node has a holder.
+    async fn release_everywhere(&self, guard: Guard) {
+        guard.unlock().await.unwrap();
+        self.await_holding(&[]).await;
     }
 
     /// Whether a node's roster names the process that is now another node.
@@ -109,12 +125,14 @@ impl Peer {
 /// As after a save that has failed. Redis 6.2 applies no other such setting to scripts.
 fn refuse_writes(server: &Server, refuses: bool) {
     if refuses {
-        let [_, directory]: [String; 2] = server.query(&["CONFIG", "GET", "dir"]);
-        std::fs::create_dir(format!("{directory}/dump.rdb")).unwrap();
-        server.run(&["BGSAVE"]);
-        eventually_blocking("saving fails", || {
-            server.info("rdb_last_bgsave_status").unwrap() == "err"
-        });
+        server.fail_to_save();
     }
     server.run(&["CONFIG", "SET", "save", if refuses { "3600 1" } else { "" }]);
+}
+
+/// Leaves these nodes with a last token that is ahead of the clock, and gives it.
+fn store_token(nodes: &[Server], ahead_by: Duration) -> u64 {
+    let token = (SystemTime::UNIX_EPOCH.elapsed().unwrap() + ahead_by).as_micros() as u64;
+    nodes.iter().for_each(|node| node.run_line(&format!("HSET {KEY} format red/1 token {token}")));
+    token
 }

@@ -11,8 +11,7 @@ use crate::{Masters, NEVER, Peer, SHORT, refuse_writes};
 async fn paused(masters: &Masters) -> [Peer; 2] {
     let peers = [masters.peer(&[], NEVER), masters.peer(&[], NEVER)];
     for peer in &peers {
-        peer.take().await.unlock().await.unwrap();
-        masters.await_holding(&[]).await;
+        masters.release_everywhere(peer.take().await).await;
     }
     masters.0[..2].iter().for_each(Server::restart_empty);
     for peer in &peers {
@@ -22,37 +21,25 @@ async fn paused(masters: &Masters) -> [Peer; 2] {
     peers
 }
 
-/// Leaves the peer's votes on every node, as it waits for a reply that does not come.
-async fn cast_doomed_votes(masters: &Masters, peer: &Peer) {
-    peer.links[2].silence_replies_at("acquire");
-    tokio::spawn(peer.lock.lock());
+#[tokio::test]
+async fn doomed_votes_are_no_holder_and_do_not_make_the_lock_busy() {
+    let masters = Masters::start(3);
+    let [a, b] = paused(&masters).await;
+    // A's votes stay on every node, as it waits for a reply that does not come.
+    a.links[2].silence_replies_at("acquire");
+    tokio::spawn(a.lock.lock());
     masters.await_holding(&[0, 1, 2]).await;
-}
-
-#[tokio::test]
-async fn doomed_votes_do_not_make_the_lock_busy() {
-    let masters = Masters::start(3);
-    let [a, b] = paused(&masters).await;
-    cast_doomed_votes(&masters, &a).await;
-    assert_eq!(b.attempt().await.unwrap_err(), ErrorKind::NoQuorum);
-}
-
-#[tokio::test]
-async fn doomed_votes_are_no_holder() {
-    let masters = Masters::start(3);
-    let [a, b] = paused(&masters).await;
-    cast_doomed_votes(&masters, &a).await;
-    for observer in [b, masters.peer(&[], NEVER)] {
+    for observer in [&b, &masters.peer(&[], NEVER)] {
         assert!(observer.lock.status().await.unwrap().holders().is_empty());
     }
+    assert_eq!(b.attempt().await.unwrap_err(), ErrorKind::NoQuorum);
 }
 
 #[tokio::test]
 async fn a_holder_that_outlives_the_restarts_is_shown() {
     let masters = Masters::start(3);
     let a = masters.peer(&[], NEVER);
-    let guard = a.take().await;
-    masters.await_holding(&[0, 1, 2]).await;
+    let guard = masters.take_everywhere(&a).await;
     guard.extend(NEVER).await.unwrap();
     masters.0[..2].iter().for_each(Server::restart);
 

@@ -10,9 +10,7 @@ use crate::{KEY, Masters, NAME, NEVER, refuse_writes};
 
 /// Each try at a release reads its record first.
 fn tries(server: &Server) -> u64 {
-    let statistics: String = server.query(&["INFO", "commandstats"]);
-    let (_, rest) = statistics.split_once("cmdstat_hmget:calls=").unwrap();
-    rest.split(',').next().unwrap().parse().unwrap()
+    server.calls("hmget")
 }
 
 #[tokio::test]
@@ -26,8 +24,7 @@ async fn a_refused_vote_needs_no_release() {
     refuse_writes(&masters.0[2], false);
 
     // Any release that was kept for the node would go before this vote, and leave a tombstone.
-    let _guard = a.take().await;
-    masters.await_holding(&[0, 1, 2]).await;
+    let _guard = masters.take_everywhere(&a).await;
     assert!(!masters.0[2].query::<bool>(&["HEXISTS", KEY, "gone"]));
 }
 

@@ -1,12 +1,12 @@
 //! Nodes that come back empty. With a `max_lease` of `NEVER` every node is young throughout, as it
 //! is in a new deployment and in a quick rolling restart.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use redbaton::{ErrorKind, Guard};
 use redbaton_testkit::{Direction, Proxy, Server, ServerClock, eventually, within};
 
-use crate::{KEY, Masters, NEVER, Peer, ROSTER, SHORT};
+use crate::{KEY, Masters, NEVER, Peer, ROSTER, SHORT, store_token};
 
 /// A holder on nodes 0 to 2 that can reach no node any more, so it neither renews nor tells.
 async fn cut_off_holder(masters: &Masters) -> (Peer, Guard) {
@@ -55,8 +55,8 @@ async fn slow_nodes_that_have_the_holder_outweigh_a_young_majority() {
     let (_a, guard) = cut_off_holder(&masters).await;
     masters.0[2].restart_empty();
     // As if the holder had met no young node, and so kept no roster.
-    masters.0.iter().for_each(|master| master.run(&["DEL", ROSTER]));
-    masters.0.iter().for_each(|master| master.run(&["HDEL", KEY, "young"]));
+    masters.run(&["DEL", ROSTER]);
+    masters.run(&["HDEL", KEY, "young"]);
 
     let links: Vec<_> = masters.0.iter().map(Proxy::start).collect();
     links[..2].iter().for_each(|link| link.delay(Direction::Replies, Duration::from_millis(150)));
@@ -112,8 +112,7 @@ async fn a_holder_keeps_the_roster_past_the_retention_and_no_longer() {
 async fn a_new_deployment_locks_on_past_a_restart_and_a_missed_release() {
     let masters = Masters::start(5);
     let a = masters.peer(&[], NEVER);
-    let guard = a.take().await;
-    masters.await_holding(&[0, 1, 2, 3, 4]).await;
+    let guard = masters.take_everywhere(&a).await;
     a.links[0].refuse();
     guard.unlock().await.unwrap();
     masters.await_holding(&[0]).await;
@@ -125,13 +124,11 @@ async fn a_new_deployment_locks_on_past_a_restart_and_a_missed_release() {
 #[tokio::test]
 async fn a_token_that_only_a_minority_remembers_is_passed() {
     let masters = Masters::start(5);
-    let ahead = (SystemTime::UNIX_EPOCH.elapsed().unwrap() + NEVER).as_micros();
-    let store = ["HSET", KEY, "format", "red/1", "token", &ahead.to_string()];
-    masters.0[..2].iter().for_each(|master| master.run(&store));
+    let ahead = store_token(&masters.0[..2], NEVER);
     let b = masters.peer(&[], NEVER);
     b.links[..2].iter().for_each(|link| link.delay(Direction::Replies, Duration::from_millis(5)));
 
-    assert!(u128::from(u64::from(b.take().await.token().unwrap())) > ahead);
+    assert!(u64::from(b.take().await.token().unwrap()) > ahead);
 }
 
 #[tokio::test]
@@ -156,8 +153,7 @@ async fn a_slow_round_does_not_win_with_a_vote_that_a_restart_has_lost() {
     let masters = Masters::start(3);
     let (a, b) = (masters.peer(&[], NEVER), masters.peer(&[], NEVER));
     for peer in [&a, &b] {
-        peer.take().await.unlock().await.unwrap();
-        masters.await_holding(&[]).await;
+        masters.release_everywhere(peer.take().await).await;
     }
     a.links[2].refuse();
     let guard = a.lock.lock().fixed_lease(3 * SHORT).await.unwrap();
@@ -236,16 +232,13 @@ async fn tokens_rise_past_a_fast_clients_when_all_nodes_restart() {
     for rights in ["+info", "-info"] {
         // One node, since the restart has to be over before the clock catches up.
         let masters = Masters::start(1);
-        let set_rights = |master: &Server| master.run(&["ACL", "SETUSER", "default", rights]);
-        masters.0.iter().for_each(set_rights);
+        masters.run(&["ACL", "SETUSER", "default", rights]);
         // What the nodes would take from a client whose clock is fast.
-        let fast = SystemTime::UNIX_EPOCH.elapsed().unwrap() + Duration::from_millis(900);
-        let store = ["HSET", KEY, "format", "red/1", "token", &fast.as_micros().to_string()];
-        masters.0.iter().for_each(|master| master.run(&store));
+        store_token(&masters.0, Duration::from_millis(900));
         let first = masters.peer(&[], NEVER).take().await.token();
 
         masters.0.iter().for_each(Server::restart_empty);
-        masters.0.iter().for_each(set_rights);
+        masters.run(&["ACL", "SETUSER", "default", rights]);
         assert!(masters.peer(&[], NEVER).take().await.token() > first, "{rights}");
     }
 }

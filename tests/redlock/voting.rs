@@ -1,9 +1,7 @@
-use std::time::SystemTime;
-
 use redbaton::ErrorKind;
 use redbaton_testkit::{Direction, eventually, within};
 
-use crate::{KEY, Masters, NEVER};
+use crate::{KEY, Masters, NEVER, store_token};
 
 #[tokio::test]
 async fn every_minority_may_fail_and_no_majority() {
@@ -34,10 +32,7 @@ async fn every_minority_may_fail_and_no_majority() {
 async fn frozen_nodes_are_not_waited_for_and_their_late_grants_are_undone() {
     let masters = Masters::start(5);
     let a = masters.peer(&[], NEVER);
-    let guard = a.take().await;
-    masters.await_holding(&[0, 1, 2, 3, 4]).await;
-    guard.unlock().await.unwrap();
-    masters.await_holding(&[]).await;
+    masters.release_everywhere(masters.take_everywhere(&a).await).await;
 
     masters.0[3..].iter().for_each(|master| master.freeze());
     let mut last = None;
@@ -58,10 +53,7 @@ async fn frozen_nodes_are_not_waited_for_and_their_late_grants_are_undone() {
 async fn a_failed_round_is_undone_where_its_grant_comes_late() {
     let masters = Masters::start(5);
     let (a, b) = (masters.peer(&[3, 4], NEVER), masters.peer(&[], NEVER));
-    let guard = b.take().await;
-    masters.await_holding(&[0, 1, 2, 3, 4]).await;
-    guard.unlock().await.unwrap();
-    masters.await_holding(&[]).await;
+    masters.release_everywhere(masters.take_everywhere(&b).await).await;
     let _held = a.take().await;
 
     b.links[4].silence_replies_at("acquire");
@@ -92,8 +84,7 @@ async fn a_tie_of_two_against_two_ends() {
 async fn a_release_wakes_a_waiter() {
     let masters = Masters::start(5);
     let (a, b) = (masters.peer(&[], NEVER), masters.peer(&[], NEVER));
-    let guard = a.take().await;
-    masters.await_holding(&[0, 1, 2, 3, 4]).await;
+    let guard = masters.take_everywhere(&a).await;
     let waiter = tokio::spawn(b.lock.lock());
     let is_known = |node: usize| masters.0[node].query::<bool>(&["HEXISTS", KEY, "waiters"]);
     eventually("it waits", async || (0..5).filter(|node| is_known(*node)).count() >= 3).await;
@@ -106,9 +97,7 @@ async fn a_release_wakes_a_waiter() {
 #[tokio::test]
 async fn tokens_rise_across_majorities_after_one_nodes_clock_ran_ahead() {
     let masters = Masters::start(5);
-    let ahead = (SystemTime::UNIX_EPOCH.elapsed().unwrap() + NEVER).as_micros();
-    masters.0[0].run(&["HSET", KEY, "format", "red/1", "token", &ahead.to_string()]);
-    let mut last = u64::try_from(ahead).unwrap();
+    let mut last = store_token(&masters.0[..1], NEVER);
     // The second majority shares one node with the first, and it is not that one.
     for down in [[3, 4], [0, 1], [2, 4], [0, 3], [1, 4]].iter().map(|down| &down[..]) {
         let peer = masters.peer(down, NEVER);
@@ -123,17 +112,12 @@ async fn tokens_rise_across_majorities_after_one_nodes_clock_ran_ahead() {
 #[tokio::test]
 async fn a_clients_tokens_rise_after_the_nodes_lose_one_that_ran_ahead() {
     let masters = Masters::start(3);
-    let ahead = (SystemTime::UNIX_EPOCH.elapsed().unwrap() + NEVER).as_micros().to_string();
-    masters
-        .0
-        .iter()
-        .for_each(|master| master.run(&["HSET", KEY, "format", "red/1", "token", &ahead]));
+    store_token(&masters.0, NEVER);
     let a = masters.peer(&[], NEVER);
     let guard = a.take().await;
     let first = guard.token();
-    guard.unlock().await.unwrap();
-    masters.await_holding(&[]).await;
-    masters.0.iter().for_each(|master| master.run(&["FLUSHALL"]));
+    masters.release_everywhere(guard).await;
+    masters.run(&["FLUSHALL"]);
 
     let guard = a.take().await;
     let second = guard.token();

@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use redbaton::{Error, ErrorKind, Lock};
-use redbaton_testkit::eventually;
+use redbaton::{Client, ClientBuilder, Error, ErrorKind, Lock};
+use redbaton_testkit::{Server, eventually};
 use tokio::task::JoinHandle;
 
 /// Longer than any test, so that whatever is set to it cannot be why a test ends.
@@ -13,6 +13,18 @@ pub const NEVER: Duration = Duration::from_secs(3600);
 
 /// A lease, heartbeat timeout or wait that a test sits out, yet that a busy machine can keep up with.
 pub const SHORT: Duration = Duration::from_secs(2);
+
+/// A new server, and a client that is set up from its URL.
+pub async fn solo(builder: impl FnOnce(&str) -> ClientBuilder) -> (Server, Client) {
+    let server = Server::start();
+    let client = builder(&server.url()).connect().await.unwrap();
+    (server, client)
+}
+
+pub async fn await_free(lock: impl Into<Lock>) {
+    let lock = lock.into();
+    eventually("nobody holds it", async || lock.status().await.unwrap().holders().is_empty()).await;
+}
 
 pub async fn is_busy(lock: impl Into<Lock>) -> bool {
     match lock.into().try_lock().await.unwrap() {
