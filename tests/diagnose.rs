@@ -252,11 +252,7 @@ async fn a_replica_that_has_gone_still_counts() {
 #[mark::slow]
 async fn the_lease_is_compared_with_the_time_that_a_failover_takes() {
     let sentinel = Sentinel::start();
-    for each in sentinel.sentinels() {
-        let names: Vec<std::collections::HashMap<String, String>> =
-            each.query(&["SENTINEL", "MASTERS"]);
-        each.run(&["SENTINEL", "SET", &names[0]["name"], "down-after-milliseconds", "25000"]);
-    }
+    sentinel.set("down-after-milliseconds", "25000");
     let cluster = Cluster::start();
     for master in cluster.masters() {
         master.server.run(&["CONFIG", "SET", "cluster-node-timeout", "25000"]);

@@ -4,6 +4,7 @@ use std::{thread, time::Duration};
 
 use redbaton::{Client, ErrorKind};
 use redbaton_testkit::{Proxy, Server, eventually, within};
+use test_case::test_case;
 
 use crate::helpers::*;
 
@@ -12,7 +13,18 @@ fn errors_given(server: &Server) -> u64 {
 }
 
 /// `setting` makes the server refuse writes with `code` while it has the value `on`.
-async fn ride_out(server: &Server, code: &str, [setting, on, off]: [&str; 3]) {
+#[test_case("MISCONF", "save", "3600 1", ""; "a server that cannot save")]
+#[test_case("NOREPLICAS", "min-replicas-to-write", "1", "0"; "missing replicas")]
+#[test_case("OOM", "maxmemory", "1", "0"; "a full server")]
+#[tokio::test]
+async fn waits_and_releases_ride_out(code: &str, setting: &str, on: &str, off: &str) {
+    let server = &Server::start();
+    match code {
+        "MISCONF" => server.fail_to_save(),
+        // Redis 6.2 does not apply this setting to scripts.
+        "NOREPLICAS" if server.info("redis_version").unwrap().starts_with("6.") => return,
+        _ => {}
+    }
     let connect = || patient(&server.url()).outage_limit(NEVER).lease(NEVER).connect();
     let (a, b) = (connect().await.unwrap(), connect().await.unwrap());
     let [unlocked, dropped] = ["unlocked", "dropped"].map(|name| a.fair_lock(name));
@@ -58,27 +70,6 @@ async fn a_full_server_refuses_new_locks_but_renews_releases_and_hands_off() {
     for name in ["alone", "wanted", "new"] {
         assert!(b.mutex(name).try_lock().await.unwrap().is_some(), "{name}");
     }
-}
-
-#[tokio::test]
-async fn waits_and_releases_ride_out_a_server_that_cannot_save() {
-    let server = Server::start();
-    server.fail_to_save();
-    ride_out(&server, "MISCONF", ["save", "3600 1", ""]).await;
-}
-
-#[tokio::test]
-async fn waits_and_releases_ride_out_missing_replicas() {
-    let server = Server::start();
-    // Redis 6.2 does not apply this setting to scripts.
-    if !server.info("redis_version").unwrap().starts_with("6.") {
-        ride_out(&server, "NOREPLICAS", ["min-replicas-to-write", "1", "0"]).await;
-    }
-}
-
-#[tokio::test]
-async fn waits_and_releases_ride_out_a_full_server() {
-    ride_out(&Server::start(), "OOM", ["maxmemory", "1", "0"]).await;
 }
 
 /// A lazy client's try must fail in the server's words, and both a wait and `connect` must last

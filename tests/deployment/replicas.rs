@@ -19,11 +19,7 @@ impl Replicated {
         let master = Server::builder().config(documented_rule() + " +wait").start();
         let replica = Server::builder().config(format!("replicaof 127.0.0.1 {}", master.port()));
         let replicas = [replica.clone().start(), replica.start()];
-        eventually_blocking("both replicas acknowledge", || {
-            let mut probe = redis::pipe();
-            probe.set("probe", 1).ignore().cmd("WAIT").arg(2).arg(100);
-            probe.query(&mut master.connection().unwrap()) == Ok((2,))
-        });
+        eventually_blocking("both replicas acknowledge", || master.is_acknowledged_by(2));
         Self { master, replicas }
     }
 

@@ -32,17 +32,6 @@ async fn waiters_leave_and_a_holder_finishes() {
 }
 
 #[timed_test]
-async fn a_holder_that_overstays_is_closed() {
-    let Pair { a, b, server: _server } = pair().await;
-    let guard = a.mutex("x").lock().await.unwrap();
-
-    assert_eq!(failure(a.drain(SHORT / 20).await), ErrorKind::Busy);
-
-    assert_eq!(guard.loss(), Some(Loss::Closed));
-    assert!(!is_busy(b.mutex("x")).await);
-}
-
-#[timed_test]
 async fn an_idle_client_needs_no_time() {
     let Pair { a, server: _server, .. } = pair().await;
     a.mutex("x").lock().await.unwrap().unlock().await.unwrap();
@@ -162,7 +151,7 @@ async fn an_owner_whose_holds_have_ended_is_refused() {
 }
 
 #[timed_test]
-async fn the_deadline_ends_an_owners_wait() {
+async fn the_deadline_ends_an_owners_wait_and_frees_what_it_holds() {
     let Pair { a, b, server: _server } = pair().await;
     let mut owner = Owner::new();
     let guard = a.mutex("order").lock().owner(&mut owner).await.unwrap();
@@ -176,6 +165,7 @@ async fn the_deadline_ends_an_owners_wait() {
 
     assert_eq!(ended, (ErrorKind::Closed, Some(Loss::Closed)));
     assert_eq!(failure(drained), ErrorKind::Busy);
+    assert!(!is_busy(b.mutex("order")).await);
     await_waiters(b.mutex("account"), 0).await;
 }
 

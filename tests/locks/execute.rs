@@ -13,6 +13,11 @@ fn command(words: &[&str]) -> Pipeline {
     pipe().cmd(words[0]).arg(&words[1..]).clone()
 }
 
+#[track_caller]
+fn assert_server_says<T>(result: redbaton::Result<T>, phrase: &str) {
+    assert_fails(result, ErrorKind::Server, &[phrase]);
+}
+
 async fn increment(guard: &Guard, key: &str) -> redbaton::Result<u64> {
     guard.execute(pipe().incr(key, 1)).await.map(|(count,)| count)
 }
@@ -45,21 +50,13 @@ async fn a_command_that_fails_leaves_the_others_done() {
     let mut commands = pipe();
     commands.set("text", "a").lpush("text", "b").incr("n", 1);
 
-    assert_fails(guard.execute::<()>(&commands).await, ErrorKind::Server, &["WRONGTYPE"]);
+    assert_server_says(guard.execute::<()>(&commands).await, "WRONGTYPE");
     let (_, second, n): (Value, Value, u32) =
         guard.execute(commands.ignore_errors()).await.unwrap();
     assert!(matches!(second, Value::ServerError(_)) && n == 2);
 
-    assert_fails(
-        guard.execute::<(u64,)>(pipe().incr("big", i64::MAX)).await,
-        ErrorKind::Server,
-        &["2^53"],
-    );
-    assert_fails(
-        guard.execute::<(u64,)>(pipe().get("text")).await,
-        ErrorKind::Server,
-        &["do not fit"],
-    );
+    assert_server_says(guard.execute::<(u64,)>(pipe().incr("big", i64::MAX)).await, "2^53");
+    assert_server_says(guard.execute::<(u64,)>(pipe().get("text")).await, "do not fit");
     assert_eq!(server.query::<i64>(&["GET", "big"]), i64::MAX);
     assert!(guard.is_held());
 }
@@ -71,11 +68,7 @@ async fn a_server_that_is_full_runs_none_of_the_commands() {
     increment(&guard, "n").await.unwrap();
     server.run(&["CONFIG", "SET", "maxmemory", "1"]);
 
-    assert_fails(
-        guard.execute::<()>(pipe().del("n").set("m", 1)).await,
-        ErrorKind::Server,
-        &["OOM"],
-    );
+    assert_server_says(guard.execute::<()>(pipe().del("n").set("m", 1)).await, "OOM");
     assert_eq!(server.keys(), ["n", "redbaton:{x}"]);
 }
 
@@ -194,11 +187,7 @@ async fn replies_past_the_limit_are_refused_and_every_write_still_runs_once() {
     server.run(&["CONFIG", "RESETSTAT"]);
 
     proxy.lose_reply_to("counter");
-    assert_fails(
-        guard.execute::<()>(gets(1000).incr("counter", 1)).await,
-        ErrorKind::Server,
-        &["16 MiB"],
-    );
+    assert_server_says(guard.execute::<()>(gets(1000).incr("counter", 1)).await, "16 MiB");
     assert_eq!(server.calls("get"), 17);
     assert_eq!(server.query::<u32>(&["GET", "counter"]), 1);
 }
@@ -223,11 +212,7 @@ async fn a_collection_past_the_limit_is_not_read() {
         &["ZRANGE", "zset", "0", "-1", "WITHSCORES"],
         &["ZRANGE", "zset", "0", "200000", "BYSCORE"],
     ] {
-        assert_fails(
-            guard.execute::<()>(&command(words)).await,
-            ErrorKind::Server,
-            &["100000 values"],
-        );
+        assert_server_says(guard.execute::<()>(&command(words)).await, "100000 values");
     }
     let calls = server.query::<String>(&["INFO", "commandstats"]);
     assert!(!["lrange", "smembers", "hgetall"].iter().any(|it| calls.contains(it)), "{calls}");
@@ -325,11 +310,7 @@ async fn an_ignored_reply_meets_no_limit_but_an_ignored_error_is_reported() {
     commands.incr("big", i64::MAX).ignore().get_del("large").ignore().get("big");
     assert_eq!(guard.execute::<(i64,)>(&commands).await.unwrap(), (i64::MAX,));
 
-    assert_fails(
-        guard.execute::<()>(pipe().incr("big", 1).ignore()).await,
-        ErrorKind::Server,
-        &["overflow"],
-    );
+    assert_server_says(guard.execute::<()>(pipe().incr("big", 1).ignore()).await, "overflow");
 }
 
 #[timed_test]
@@ -498,7 +479,7 @@ async fn replies_too_large_to_keep_are_given_once_and_their_commands_not_repeate
     assert_eq!(guard.execute::<(Vec<u8>,)>(&commands).await.unwrap().0.len(), 2_000_001);
 
     proxy.lose_reply_to("counter");
-    assert_fails(guard.execute::<()>(&commands).await, ErrorKind::Server, &["the commands ran"]);
+    assert_server_says(guard.execute::<()>(&commands).await, "the commands ran");
     assert_eq!(server.query::<u32>(&["GET", "counter"]), 2);
 }
 

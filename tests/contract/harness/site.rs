@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
+use derive_more::Deref;
 use parking_lot::Mutex;
 use redbaton::{Client, Guard, Lock, Token};
 use redbaton_testkit::{Cluster, Hosted, Proxy, Route, Rules, Sentinel, Server, Twemproxy};
@@ -42,10 +43,12 @@ pub struct Site {
 }
 
 /// A client with a network of its own.
+#[derive(Deref)]
 pub struct Peer {
     /// The scenario's lock.
     pub lock: Lock,
     name: &'static str,
+    #[deref]
     locks: Locks,
     pub route: Route,
 }
@@ -128,10 +131,6 @@ impl Site {
 }
 
 impl Peer {
-    pub fn client(&self) -> &Client {
-        self.locks.client()
-    }
-
     /// Another lock of the same kind.
     pub fn numbered(&self, number: usize) -> Lock {
         self.locks.get(&format!("{}#{number}", self.name))
@@ -140,10 +139,6 @@ impl Peer {
     /// Opens connections and loads scripts, so that a fault strikes the request that it is meant for.
     pub async fn warm_up(&self) {
         self.lock.lock().await.unwrap().unlock().await.unwrap();
-    }
-
-    pub async fn close(&self) {
-        self.locks.close().await;
     }
 }
 
@@ -166,9 +161,7 @@ fn share<T>(slot: &Mutex<Weak<T>>, start: fn() -> T) -> Arc<T> {
 
 fn steady_sentinel() -> Sentinel {
     let topology = Sentinel::start();
-    for sentinel in topology.sentinels() {
-        sentinel.run(&["SENTINEL", "SET", Sentinel::SERVICE, "down-after-milliseconds", "60000"]);
-    }
+    topology.set("down-after-milliseconds", "60000");
     topology
 }
 

@@ -146,12 +146,7 @@ impl Environment for Machine {
         }
     }
 
-    fn access<'a>(
-        &'a self,
-        name: &'a str,
-        token: u64,
-        value: Option<u64>,
-    ) -> BoxFuture<'a, Option<u64>> {
+    fn access(&self, name: &str, token: u64, value: Option<u64>) -> BoxFuture<'_, Option<u64>> {
         let mut counters = self.shared.counters.lock();
         let counter = counters.entry(name.into()).or_default();
         let before = (counter.fence <= token).then_some(counter.value);

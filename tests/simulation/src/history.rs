@@ -9,10 +9,7 @@ use redbaton_torture::{
     workload::Witness,
 };
 
-use crate::{
-    plan::FaultKind,
-    world::{Gap, Pause},
-};
+use crate::{plan::FaultKind, world::Gap};
 
 /// Clones share it.
 #[derive(Clone, Default)]
@@ -74,8 +71,8 @@ impl Recorder {
         self.push(None, Item::Gap(why, Span { from: time(from), to: time(to) }));
     }
 
-    pub fn pause(&self, Pause { from, to }: Pause) {
-        self.push(None, Item::Pause(Span { from: time(from), to: time(to) }));
+    pub fn pause(&self, span: Span) {
+        self.push(None, Item::Pause(span));
     }
 
     pub fn anomaly(&self, text: String) {

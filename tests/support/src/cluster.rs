@@ -44,7 +44,8 @@ impl Cluster {
         }
         masters.iter().zip(replicas).for_each(|(master, replica)| replicate(replica, master));
         eventually_blocking("the cluster has formed", || {
-            nodes.iter().all(knows_everyone) && masters.iter().all(|m| m.is_acknowledged_by(1))
+            nodes.iter().all(knows_everyone)
+                && masters.iter().all(|m| m.server.is_acknowledged_by(1))
         });
         Self { nodes }
     }

@@ -39,18 +39,6 @@ impl Node {
             && self.server.info("master_link_status").as_deref() == Some("up")
     }
 
-    /// Whether `count` replicas acknowledge a write, which leaves no key behind.
-    pub(crate) fn is_acknowledged_by(&self, count: usize) -> bool {
-        let mut probe = redis::pipe();
-        probe.publish("testkit", "").ignore().cmd("WAIT").arg(count).arg(100);
-        let reply = self.server.connection().and_then(|mut server| probe.query(&mut server));
-        let online = |index| {
-            let replica = self.server.info(&format!("slave{index}"));
-            replica.is_some_and(|replica| replica.contains("state=online"))
-        };
-        reply.is_ok_and(|(acknowledged,): (usize,)| acknowledged >= count) && (0..count).all(online)
-    }
-
     pub(crate) fn announced_port(&self) -> String {
         self.proxy.port().to_string()
     }

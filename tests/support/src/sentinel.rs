@@ -33,7 +33,7 @@ impl Sentinel {
         let replica = data.clone().config(format!("replicaof 127.0.0.1 {port}"));
         nodes.extend((0..2).map(|_| Node::start(replica.clone())));
         // A sentinel that misses a replica at its first look takes ten seconds to look again.
-        eventually_blocking("the replicas are in step", || nodes[0].is_acknowledged_by(2));
+        eventually_blocking("the replicas are in step", || nodes[0].server.is_acknowledged_by(2));
 
         sentinel.sentinel = true;
         sentinel = sentinel
@@ -67,6 +67,13 @@ impl Sentinel {
     pub fn url(&self) -> String {
         let hosts: Vec<_> = self.sentinels.iter().map(Server::addr).collect();
         format!("{}/{}", self.nodes[0].server.settings.url("+sentinel", &hosts), Self::SERVICE)
+    }
+
+    /// Changes a setting of the service on every sentinel.
+    pub fn set(&self, setting: &str, value: &str) {
+        self.sentinels
+            .iter()
+            .for_each(|it| it.run(&["SENTINEL", "SET", Self::SERVICE, setting, value]));
     }
 
     /// The three sentinels.

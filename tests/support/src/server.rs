@@ -311,6 +311,18 @@ impl Server {
         replica
     }
 
+    /// Whether `count` replicas acknowledge a write, which leaves no key behind.
+    pub fn is_acknowledged_by(&self, count: usize) -> bool {
+        let mut probe = redis::pipe();
+        probe.publish("testkit", "").ignore().cmd("WAIT").arg(count).arg(100);
+        let reply = self.connection().and_then(|mut server| probe.query(&mut server));
+        let online = |index| {
+            let replica = self.info(&format!("slave{index}"));
+            replica.is_some_and(|replica| replica.contains("state=online"))
+        };
+        reply.is_ok_and(|(acknowledged,): (usize,)| acknowledged >= count) && (0..count).all(online)
+    }
+
     /// Has a save fail. While the setting `save` is not empty, the server then refuses writes.
     pub fn fail_to_save(&self) {
         fs::create_dir(self.dir.path().join("data/dump.rdb")).expect("cannot block the snapshot");

@@ -45,11 +45,8 @@ impl Deployment {
             }
             Topology::Sentinel => {
                 let topology = Sentinel::start_with(clocks[0].server(), Server::builder());
-                for sentinel in topology.sentinels() {
-                    for setting in ["down-after-milliseconds", "failover-timeout"] {
-                        sentinel.run(&["SENTINEL", "SET", Sentinel::SERVICE, setting, "600000"]);
-                    }
-                }
+                topology.set("down-after-milliseconds", "600000");
+                topology.set("failover-timeout", "600000");
                 Shape::Sentinel(topology)
             }
             Topology::Cluster => {

@@ -16,10 +16,11 @@
 use std::time::Duration;
 
 use redbaton::testing::unstable::{Bytes, Instance, Value};
-use redbaton_torture::workload::is_marker;
+use redbaton_torture::{clock::Span, workload::is_marker};
 
 use super::{ClientId, Direction, NodeId, Partition, World};
 use crate::clock::{TICK, ms};
+use crate::history::time;
 
 /// How long a client goes on accepting grants after a check.
 pub const FRESH: Duration = ms(1_000);
@@ -53,16 +54,11 @@ pub struct Gap {
     pub to: Duration,
 }
 
-pub struct Pause {
-    pub from: Duration,
-    pub to: Duration,
-}
-
 #[derive(Default)]
 pub struct Losses {
     losses: Vec<Loss>,
     pub gaps: Vec<Gap>,
-    pub pauses: Vec<Pause>,
+    pub pauses: Vec<Span>,
     /// Whether a marker was ever made while a replica was away.
     has_uncounted_replica: bool,
 }
@@ -165,7 +161,7 @@ impl World {
         }
         let node = &mut self.nodes[node];
         if !left.is_zero() && check.before.is_none_or(|it| it.paused_until != after.paused_until) {
-            self.losses.pauses.push(Pause { from: now, to: now + left });
+            self.losses.pauses.push(Span { from: time(now), to: time(now + left) });
         }
 
         let is_short = after.replicas < self.topology.replicas() as u64;

@@ -15,7 +15,7 @@ use redbaton::testing::unstable::{Address, Bytes, Instance, Keyspace, SessionId}
 
 pub use self::{
     deployment::Shard,
-    losses::{FAILOVER_PAUSE, FRESH, Gap, LossKind, Losses, Pause},
+    losses::{FAILOVER_PAUSE, FRESH, Gap, LossKind, Losses},
     network::{Direction, Link, Misroute, Partition},
     stream::connect,
 };

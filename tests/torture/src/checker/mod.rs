@@ -104,12 +104,17 @@ impl Verdict {
     }
 }
 
+/// What the checks go by.
+struct Evidence<'a> {
+    holds: Holds<'a>,
+    excuses: Excuses<'a>,
+    rules: Rules,
+}
+
 /// Checks the events of all workers. Each worker's own events must be in order.
 pub fn check(events: &[Event], faults: &[Fault], rules: Rules) -> Verdict {
-    let holds = Holds::collect(events);
-    let excuses = Excuses::new(faults, rules);
+    let (holds, excuses) = (Holds::collect(events), Excuses::new(faults, rules));
     let mut verdict = Verdict::default();
-
     for hold in holds.outermost() {
         let kind = hold.grant.name.split('-').next().unwrap_or_default();
         *verdict.grants.entry(kind.to_owned()).or_default() += 1;
@@ -119,76 +124,60 @@ pub fn check(events: &[Event], faults: &[Fault], rules: Rules) -> Verdict {
         exclusion::check(of_name, &excuses, rules, &mut verdict);
         fencing::check_tokens(of_name, &excuses, rules, &mut verdict);
     }
+    let evidence = Evidence { holds, excuses, rules };
     for event in events {
-        match *event {
-            Event::Granted(_) | Event::Renewed { .. } | Event::Ended { .. } => {}
-            Event::Queued { ref name, at, ref ids } => {
-                order::check(holds.of_name(name), at, ids, &holds, &excuses, rules, &mut verdict);
-            }
-            Event::LostEarly { id, at, until } => {
-                let is_too_late =
-                    until.since(at) < RESTORE_MARGIN && excuses.cover(Harm::Pause, Span::at(at));
-                let from = holds.get(id).map_or(at, |hold| hold.grant.asked);
-                if !is_too_late && !excuses.expose(Span { from, to: at }) {
-                    verdict.flag(
-                        Rule::Once,
-                        format!("lost at {at}, while still valid: {:?}", holds.get(id)),
-                    );
-                }
-            }
-            Event::Forgotten { id, at } => {
-                if !excuses.cover(Harm::Holds, Span::at(at)) {
-                    verdict.flag(
-                        Rule::Once,
-                        format!("gone at {at}, while still valid: {:?}", holds.get(id)),
-                    );
-                }
-            }
-            Event::Counted { life, seen, least, most } => {
-                if !excuses.touch(Harm::Unacknowledged, life) {
-                    verdict.counts += 1;
-                    if !(least..=most).contains(&seen) {
-                        verdict.flag(
-                            Rule::Once,
-                            format!("a count was {seen}, not {least} to {most}: {life:?}"),
-                        );
-                    }
-                }
-            }
-            Event::Broken { life, ref what } => {
-                if !excuses.touch(Harm::Unacknowledged, life) {
-                    verdict.flag(Rule::Reference, what.clone());
-                }
-            }
-            Event::Overslept { life } => {
-                if !excuses.touch(Harm::Holds, life) {
-                    verdict.flag(Rule::Once, format!("a notification was lost: {life:?}"));
-                }
-            }
-            Event::Wrote { id, at, read, replaced } => {
-                verdict.writes += 1;
-                // Two masters know nothing of each other's tokens, and can both issue the same one.
-                let twinned =
-                    || excuses.cover(Harm::TwoMasters, Span::at(at)) && holds.has_twin(id);
-                if read != replaced && !twinned() {
-                    verdict.flag(
-                        Rule::Store,
-                        format!("read {read} but overwrote {replaced}: {:?}", holds.get(id)),
-                    );
-                }
-            }
-            Event::Refused { id, at } => {
-                verdict.refusals += 1;
-                if let Some(hold) = holds.get(id)
-                    && at <= hold.end
-                    && !excuses.touch(Harm::Holds, Span { from: hold.grant.at, to: at })
-                {
-                    verdict
-                        .flag(Rule::Store, format!("refused at {at}, while still valid: {hold:?}"));
-                }
-            }
-            Event::Anomaly(ref text) => verdict.flag(Rule::Anomaly, text.clone()),
+        if let Some((rule, detail)) = breach(event, &evidence, &mut verdict) {
+            verdict.flag(rule, detail);
         }
     }
     verdict
+}
+
+/// The rule that an event shows to be broken, and how, unless a fault excuses that.
+fn breach(event: &Event, evidence: &Evidence, verdict: &mut Verdict) -> Option<(Rule, String)> {
+    let Evidence { holds, excuses, .. } = evidence;
+    let while_valid =
+        |what, id, at| format!("{what} at {at}, while still valid: {:?}", holds.get(id));
+    match *event {
+        Event::Granted(_) | Event::Renewed { .. } | Event::Ended { .. } => None,
+        Event::Queued { ref name, at, ref ids } => {
+            order::check(name, at, ids, evidence, verdict);
+            None
+        }
+        Event::LostEarly { id, at, until } => {
+            let is_too_late =
+                until.since(at) < RESTORE_MARGIN && excuses.cover(Harm::Pause, Span::at(at));
+            let from = holds.get(id).map_or(at, |hold| hold.grant.asked);
+            let is_excused = is_too_late || excuses.expose(Span { from, to: at });
+            (!is_excused).then(|| (Rule::Once, while_valid("lost", id, at)))
+        }
+        Event::Forgotten { at, .. } if excuses.cover(Harm::Holds, Span::at(at)) => None,
+        Event::Forgotten { id, at } => Some((Rule::Once, while_valid("gone", id, at))),
+        Event::Counted { life, .. } if excuses.touch(Harm::Unacknowledged, life) => None,
+        Event::Counted { life, seen, least, most } => {
+            verdict.counts += 1;
+            let detail = || format!("a count was {seen}, not {least} to {most}: {life:?}");
+            (!(least..=most).contains(&seen)).then(|| (Rule::Once, detail()))
+        }
+        Event::Broken { life, .. } if excuses.touch(Harm::Unacknowledged, life) => None,
+        Event::Broken { ref what, .. } => Some((Rule::Reference, what.clone())),
+        Event::Overslept { life } if excuses.touch(Harm::Holds, life) => None,
+        Event::Overslept { life } => {
+            Some((Rule::Once, format!("a notification was lost: {life:?}")))
+        }
+        Event::Wrote { id, at, read, replaced } => {
+            verdict.writes += 1;
+            // Two masters know nothing of each other's tokens, and can both issue the same one.
+            let twinned = || excuses.cover(Harm::TwoMasters, Span::at(at)) && holds.has_twin(id);
+            let detail = || format!("read {read} but overwrote {replaced}: {:?}", holds.get(id));
+            (read != replaced && !twinned()).then(|| (Rule::Store, detail()))
+        }
+        Event::Refused { id, at } => {
+            verdict.refusals += 1;
+            let hold = holds.get(id).filter(|hold| at <= hold.end)?;
+            let is_excused = excuses.touch(Harm::Holds, Span { from: hold.grant.at, to: at });
+            (!is_excused).then(|| (Rule::Store, while_valid("refused", id, at)))
+        }
+        Event::Anomaly(ref text) => Some((Rule::Anomaly, text.clone())),
+    }
 }

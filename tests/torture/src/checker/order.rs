@@ -2,26 +2,16 @@
 //!
 //! From outside, only a sight of the queue proves that one request arrived before another.
 
-use super::{
-    Rule, Rules, Verdict,
-    excuses::Excuses,
-    holds::{Hold, Holds},
-};
+use super::{Evidence, Rule, Rules, Verdict, excuses::Excuses, holds::Hold};
 use crate::{
     clock::{Span, Time},
     history::{Entry, Harm, HoldId},
 };
 
 /// Checks one sight of a name's queue against the grants of that name.
-pub fn check(
-    of_name: &[Hold],
-    seen_at: Time,
-    queue: &[HoldId],
-    holds: &Holds,
-    excuses: &Excuses,
-    rules: Rules,
-    verdict: &mut Verdict,
-) {
+pub fn check(name: &str, seen_at: Time, queue: &[HoldId], all: &Evidence, verdict: &mut Verdict) {
+    let Evidence { ref holds, ref excuses, rules } = *all;
+    let of_name = holds.of_name(name);
     let queue: Vec<&Hold> = queue.iter().filter_map(|&id| holds.get(id)).collect();
     let since = &of_name[of_name.partition_point(|hold| hold.grant.at <= seen_at)..];
     for (place, waiter) in

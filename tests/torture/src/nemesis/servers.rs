@@ -4,6 +4,7 @@ use std::{collections::HashSet, thread, time::Duration};
 
 use redbaton_testkit::{Cluster, Server, await_some, eventually_blocking};
 
+use self::Trouble::*;
 use super::{Lane, addresses, failover, secrets};
 use crate::{
     clock::{Span, Time},
@@ -55,39 +56,26 @@ enum Trouble {
 impl Trouble {
     fn choices(plan: &Plan) -> Vec<Self> {
         if plan.cache.is_some() {
-            return vec![
-                Self::FillCache,
-                Self::FillCache,
-                Self::FillCache,
-                Self::FreezeServer,
-                Self::RestartWithData,
-            ];
+            return vec![FillCache, FillCache, FillCache, FreezeServer, RestartWithData];
         }
-        let mut all =
-            vec![Self::FreezeServer, Self::FlushScripts, Self::FillMemory, Self::RestartWithData];
-        all.extend([Self::ClockBack, Self::ClockForward, Self::RotateSecret]);
+        let mut all = vec![FreezeServer, FlushScripts, FillMemory, RestartWithData];
+        all.extend([ClockBack, ClockForward, RotateSecret]);
         all.extend_from_slice(match plan.topology {
-            Topology::Standalone => {
-                &[Self::RestartEmpty, Self::RestartFromSnapshot, Self::FlushData, Self::MoveName]
+            Topology::Standalone => &[RestartEmpty, RestartFromSnapshot, FlushData, MoveName],
+            Topology::Quorum => &[RestartEmpty, RestartMinorityEmpty],
+            Topology::Sentinel => {
+                &[RestartEmpty, RestartFromSnapshot, CrashFailover, SplitFailover, ReplaceSentinel]
             }
-            Topology::Quorum => &[Self::RestartEmpty, Self::RestartMinorityEmpty],
-            Topology::Sentinel => &[
-                Self::RestartEmpty,
-                Self::RestartFromSnapshot,
-                Self::CrashFailover,
-                Self::SplitFailover,
-                Self::ReplaceSentinel,
-            ],
             Topology::Cluster => &[
-                Self::FlushData,
-                Self::RestartFromSnapshot,
-                Self::Reshard,
-                Self::Reshard,
-                Self::SwapRoles,
-                Self::ScaleIn,
-                Self::ReuseAddress,
-                Self::CrashFailover,
-                Self::SplitFailover,
+                FlushData,
+                RestartFromSnapshot,
+                Reshard,
+                Reshard,
+                SwapRoles,
+                ScaleIn,
+                ReuseAddress,
+                CrashFailover,
+                SplitFailover,
             ],
         });
         let tolerated = match plan.regime {
@@ -106,42 +94,27 @@ impl Trouble {
         let remembers = matches!(plan.topology, Topology::Standalone | Topology::Sentinel)
             && !newcomers.iter().any(|newcomer| newcomer.touches(lease));
         match self {
-            Self::CrashFailover | Self::SplitFailover if plan.regime == Regime::Lossy => {
-                Exposure::Reservations
-            }
-            Self::RestartEmpty if remembers => Exposure::Nothing,
-            Self::FlushData if remembers => {
+            CrashFailover | SplitFailover if plan.regime == Regime::Lossy => Exposure::Reservations,
+            RestartEmpty if remembers => Exposure::Nothing,
+            FlushData if remembers => {
                 Exposure::Grants(Span { from: span.from, to: lease.to.min(span.to + NEXT_CHECK) })
             }
             // The steps are too small to be seen, and the name moves back to a server that was never demoted.
-            Self::FlushData | Self::RestartEmpty | Self::ClockForward | Self::MoveName => {
-                Exposure::Grants(lease)
-            }
+            FlushData | RestartEmpty | ClockForward | MoveName => Exposure::Grants(lease),
             _ => Exposure::Nothing,
         }
     }
 
     fn harm(self, regime: Regime) -> Harm {
         match self {
-            Self::CrashFailover | Self::SplitFailover if regime == Regime::Acked => {
-                Harm::Unacknowledged
+            CrashFailover | SplitFailover if regime == Regime::Acked => Harm::Unacknowledged,
+            SplitFailover | MoveName => Harm::TwoMasters,
+            CrashFailover | ClockForward | RestartEmpty | RestartFromSnapshot | FlushData => {
+                Harm::Holds
             }
-            Self::SplitFailover | Self::MoveName => Harm::TwoMasters,
-            Self::CrashFailover
-            | Self::ClockForward
-            | Self::RestartEmpty
-            | Self::RestartFromSnapshot
-            | Self::FlushData => Harm::Holds,
-            Self::RestartWithData | Self::Reshard | Self::ScaleIn | Self::SwapRoles => Harm::Pause,
-            Self::FreezeServer
-            | Self::FlushScripts
-            | Self::FillMemory
-            | Self::FillCache
-            | Self::ClockBack
-            | Self::RestartMinorityEmpty
-            | Self::ReuseAddress
-            | Self::ReplaceSentinel
-            | Self::RotateSecret => Harm::Nothing,
+            RestartWithData | Reshard | ScaleIn | SwapRoles => Harm::Pause,
+            FreezeServer | FlushScripts | FillMemory | FillCache | ClockBack
+            | RestartMinorityEmpty | ReuseAddress | ReplaceSentinel | RotateSecret => Harm::Nothing,
         }
     }
 }
@@ -155,7 +128,7 @@ pub(super) fn torment(mut lane: Lane, deployment: &Deployment, crew: &Crew) {
         let trouble = lane.draw(&mut deck, &choices);
         let mut masters = deployment.masters();
         lane.rng.shuffle(&mut masters);
-        if trouble == Trouble::ReuseAddress {
+        if trouble == ReuseAddress {
             // A worker that starts while most seeds are out of reach has to believe the one that answers.
             masters.retain(|master| !deployment.is_seed(master));
             if masters.is_empty() {
@@ -163,22 +136,19 @@ pub(super) fn torment(mut lane: Lane, deployment: &Deployment, crew: &Crew) {
             }
         }
         masters.truncate(match (plan.topology, trouble) {
-            (Topology::Quorum, Trouble::RestartEmpty) => lane.rng.usize(3..=5),
-            (Topology::Quorum, Trouble::RestartMinorityEmpty) => 2,
+            (Topology::Quorum, RestartEmpty) => lane.rng.usize(3..=5),
+            (Topology::Quorum, RestartMinorityEmpty) => 2,
             (Topology::Quorum, _) => lane.rng.usize(1..=5),
             _ => 1,
         });
         let restarts = matches!(
             trouble,
-            Trouble::RestartWithData
-                | Trouble::RestartEmpty
-                | Trouble::RestartFromSnapshot
-                | Trouble::RestartMinorityEmpty
+            RestartWithData | RestartEmpty | RestartFromSnapshot | RestartMinorityEmpty
         );
         if restarts && plan.topology == Topology::Quorum {
             await_maturity(deployment);
         }
-        let swaps_roles = matches!(trouble, Trouble::SwapRoles | Trouble::ScaleIn);
+        let swaps_roles = matches!(trouble, SwapRoles | ScaleIn);
         // A replica that has just won an election cannot stand again for some time.
         if let (true, Shape::Cluster(cluster)) = (swaps_roles, &deployment.shape)
             && !elected
@@ -186,9 +156,8 @@ pub(super) fn torment(mut lane: Lane, deployment: &Deployment, crew: &Crew) {
         {
             continue;
         }
-        let changes_roles =
-            swaps_roles || matches!(trouble, Trouble::CrashFailover | Trouble::SplitFailover);
-        let needs_network = (restarts || changes_roles || trouble == Trouble::ReuseAddress)
+        let changes_roles = swaps_roles || matches!(trouble, CrashFailover | SplitFailover);
+        let needs_network = (restarts || changes_roles || trouble == ReuseAddress)
             && !deployment.nodes().is_empty();
         let _whole = needs_network.then(|| lane.shared.network.write());
         let from = Time::now();
@@ -215,30 +184,30 @@ fn inflict(lane: &mut Lane, trouble: Trouble, deployment: &Deployment, masters: 
         _ => unreachable!("only a cluster has slots"),
     };
     match trouble {
-        Trouble::FreezeServer => {
+        FreezeServer => {
             masters.iter().for_each(|master| master.freeze());
             lane.linger();
             masters.iter().for_each(|master| master.thaw());
         }
-        Trouble::FlushScripts => run(&["SCRIPT", "FLUSH"]),
-        Trouble::FlushData => run(&["FLUSHALL"]),
-        Trouble::FillMemory => {
+        FlushScripts => run(&["SCRIPT", "FLUSH"]),
+        FlushData => run(&["FLUSHALL"]),
+        FillMemory => {
             run(&["CONFIG", "SET", "maxmemory", "1"]);
             lane.linger();
             run(&["CONFIG", "SET", "maxmemory", "0"]);
         }
-        Trouble::FillCache => crate::cache::fill(masters, || lane.linger()),
-        Trouble::ClockBack => {
+        FillCache => crate::cache::fill(masters, || lane.linger()),
+        ClockBack => {
             let millis = lane.rng.u64(50..=SKEW_MILLIS);
             step_clock(deployment, -(millis as i64));
             // The next fault may lose the data, and the last token with it.
             thread::sleep(Duration::from_millis(millis));
         }
-        Trouble::ClockForward => {
+        ClockForward => {
             let most = if deployment.clocks.len() > 1 { SKEW_MILLIS } else { 1000 };
             step_clock(deployment, lane.rng.u64(50..=most) as i64);
         }
-        Trouble::RestartWithData => {
+        RestartWithData => {
             // Only the independent servers keep a log. The others save as they shut down.
             let stop = if deployment.nodes().is_empty() { Server::kill } else { Server::stop };
             masters.iter().copied().for_each(stop);
@@ -246,15 +215,15 @@ fn inflict(lane: &mut Lane, trouble: Trouble, deployment: &Deployment, masters: 
             masters.iter().for_each(|master| master.restart());
             failover::await_replication(deployment);
         }
-        Trouble::RestartEmpty | Trouble::RestartMinorityEmpty => {
+        RestartEmpty | RestartMinorityEmpty => {
             masters.iter().for_each(|master| master.kill());
-            if trouble == Trouble::RestartEmpty && deployment.clocks.len() > 1 {
+            if trouble == RestartEmpty && deployment.clocks.len() > 1 {
                 thread::sleep(Duration::from_millis(SKEW_MILLIS));
             }
             masters.iter().for_each(|master| master.restart_empty());
             failover::await_replication(deployment);
         }
-        Trouble::RestartFromSnapshot => {
+        RestartFromSnapshot => {
             // A server with a log starts from that, and one without from its dump.
             run(&["CONFIG", "SET", "appendonly", "no"]);
             run(&["SAVE"]);
@@ -263,25 +232,25 @@ fn inflict(lane: &mut Lane, trouble: Trouble, deployment: &Deployment, masters: 
             masters.iter().for_each(|master| master.restart());
             failover::await_replication(deployment);
         }
-        Trouble::Reshard => reshard(lane, cluster()),
-        Trouble::ScaleIn => {
+        Reshard => reshard(lane, cluster()),
+        ScaleIn => {
             let node = failover::node_of(deployment, masters[0]);
             addresses::scale_in(lane, deployment, cluster(), node);
         }
-        Trouble::SwapRoles => failover::swap_roles(deployment, masters[0]),
-        Trouble::CrashFailover => {
+        SwapRoles => failover::swap_roles(deployment, masters[0]),
+        CrashFailover => {
             failover::cut_replication(deployment, masters[0]);
             lane.linger();
             failover::crash(deployment, masters[0]);
         }
-        Trouble::SplitFailover => failover::split(deployment, masters[0]),
-        Trouble::RotateSecret => secrets::rotate(lane, deployment),
-        Trouble::MoveName => addresses::move_name(deployment),
-        Trouble::ReuseAddress => {
+        SplitFailover => failover::split(deployment, masters[0]),
+        RotateSecret => secrets::rotate(lane, deployment),
+        MoveName => addresses::move_name(deployment),
+        ReuseAddress => {
             let node = failover::node_of(deployment, masters[0]);
             addresses::reuse_address(lane, deployment, node, &deployment.outsiders.lock()[0]);
         }
-        Trouble::ReplaceSentinel => {
+        ReplaceSentinel => {
             let Shape::Sentinel(topology) = &deployment.shape else {
                 unreachable!("only one topology has sentinels")
             };

@@ -6,7 +6,7 @@ use std::{
     panic,
     path::Path,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Instant,
@@ -14,8 +14,8 @@ use std::{
 
 use futures::future::BoxFuture;
 use redbaton::{Error, ErrorKind};
+use redis::{AsyncConnectionConfig, Script, aio::MultiplexedConnection};
 
-use super::store::Store;
 use crate::{
     clock::Time,
     history::{Event, HoldId, IDS_PER_WORKER, Note},
@@ -27,18 +27,24 @@ pub struct Worker {
     /// Not buffered: a killed worker must leave all that it did.
     history: File,
     next_id: AtomicU64,
-    store: Store,
+    /// The resource behind the locks: counters that holders read and write back in two separate steps.
+    store: MultiplexedConnection,
 }
 
 impl Worker {
     /// It records the panics of the whole process, the library's own threads and tasks among them.
-    pub fn new(history: &Path, serial: u64, store: Store) -> Arc<Self> {
+    pub async fn new(history: &Path, serial: u64, store_url: &str) -> Arc<Self> {
+        // A frozen worker would mistake its own pause for a timeout.
+        let config =
+            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        let store = redis::Client::open(store_url).expect("the store's URL is valid");
+        let store = store.get_multiplexed_async_connection_with_config(&config).await;
         let history = File::options().append(true).create_new(true).open(history);
         let worker = Arc::new(Self {
             is_finishing: false.into(),
             history: history.expect("cannot create the history"),
             next_id: AtomicU64::new(serial * IDS_PER_WORKER),
-            store,
+            store: store.expect("cannot reach the store"),
         });
         let recorder = worker.clone();
         let report = panic::take_hook();
@@ -86,12 +92,10 @@ impl Environment for Worker {
         }
     }
 
-    fn access<'a>(
-        &'a self,
-        name: &'a str,
-        token: u64,
-        value: Option<u64>,
-    ) -> BoxFuture<'a, Option<u64>> {
-        Box::pin(self.store.access(name, token, value))
+    fn access(&self, name: &str, token: u64, value: Option<u64>) -> BoxFuture<'_, Option<u64>> {
+        static ACCESS: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("store.lua")));
+        let (mut call, mut store) = (ACCESS.key(name), self.store.clone());
+        call.arg(token).arg(value);
+        Box::pin(async move { call.invoke_async(&mut store).await.expect("the store failed") })
     }
 }

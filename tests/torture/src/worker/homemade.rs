@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redis::{RedisResult, aio::MultiplexedConnection};
+use redis::{RedisResult, Script, aio::MultiplexedConnection};
 use tokio::time::sleep;
 
 use crate::{
@@ -44,13 +44,7 @@ async fn cycle(task: &mut Task, connection: &mut MultiplexedConnection) -> Redis
         if task.kind == Kind::UncheckedDelete {
             redis::cmd("DEL").arg(&name).exec_async(connection).await?;
         } else {
-            redis::cmd("EVAL")
-                .arg(CHECKED_DELETE)
-                .arg(1)
-                .arg(&name)
-                .arg(id)
-                .exec_async(connection)
-                .await?;
+            Script::new(CHECKED_DELETE).key(&name).arg(id).invoke_async::<()>(connection).await?;
         }
     }
     task.pause(ms(5), true).await;

@@ -4,7 +4,6 @@
 
 mod environment;
 mod homemade;
-mod store;
 mod usage;
 
 use std::{
@@ -22,7 +21,7 @@ use redbaton_testkit::Dns;
 use serde::{Deserialize, Serialize};
 use tokio::{runtime::Builder, task::JoinHandle};
 
-use self::{environment::Worker, store::Store, usage::Usage};
+use self::{environment::Worker, usage::Usage};
 use crate::{
     clock::ms,
     plan::{RETENTION, RULES, WORKERS},
@@ -63,8 +62,7 @@ pub fn run(settings: Settings) {
         .worker_threads(if settings.seat == 2 { 2 } else { 1 })
         .thread_keep_alive(Duration::from_millis(100));
     let runtime = builder.enable_all().build().expect("cannot start a runtime");
-    let store = runtime.block_on(Store::connect(&settings.store));
-    let worker = Worker::new(&settings.history, settings.serial, store);
+    let worker = runtime.block_on(Worker::new(&settings.history, settings.serial, &settings.store));
     let baseline = Usage::measure(runtime.handle());
 
     let service = runtime.block_on(async { connect(&settings) });

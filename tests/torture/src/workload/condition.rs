@@ -88,7 +88,7 @@ async fn wait(task: &mut Task, target: &Target, held: Held) -> Option<Held> {
     let waiting = target.lock.condition(&awake.0.condition).wait(held.end());
     let woken = async {
         match limit {
-            Some(limit) => witness.on_time(limit, waiting.timeout(limit)).await,
+            Some(limit) => witness.on_time(Some(limit), waiting.timeout(limit)).await,
             None => waiting.await,
         }
     };
@@ -96,18 +96,10 @@ async fn wait(task: &mut Task, target: &Target, held: Held) -> Option<Held> {
         // Nobody may be left to notify it.
         loop {
             sleep(ms(300)).await;
-            let notified = if let Sleep::Notified(call, _) = *awake.0.state.lock() {
-                Some(call)
-            } else {
-                None
-            };
-            match notified {
-                None => return,
-                Some(_) if !witness.is_finishing() => {}
-                Some(life) => {
-                    patiently(witness.settings().grace, pending::<()>()).await;
-                    return witness.record(Event::Overslept { life });
-                }
+            let Sleep::Notified(life, _) = *awake.0.state.lock() else { return };
+            if witness.is_finishing() {
+                patiently(witness.settings().grace, pending::<()>()).await;
+                return witness.record(Event::Overslept { life });
             }
         }
     };

@@ -108,7 +108,7 @@ async fn delete(task: &mut Task, round: &Round) -> Option<()> {
 
 async fn wait(task: &mut Task, round: &Round) -> bool {
     let (witness, limit, asked) = (task.witness.clone(), task.up_to(ms(600)), task.now());
-    let waiting = witness.on_time(limit, round.latch(task).wait().timeout(limit));
+    let waiting = witness.on_time(Some(limit), round.latch(task).wait().timeout(limit));
     let Some(result) = task.maybe_cancel(waiting).await else { return false };
     let (progress, to) = (*round.progress.lock(), witness.now());
     let failure = result.as_ref().err().map(|error| error.kind());

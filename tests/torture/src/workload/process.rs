@@ -42,12 +42,7 @@ pub trait Environment: Send + Sync {
 
     /// Reads a counter in a store that checks fencing tokens, and replaces it if a value is given. `None` when the
     /// token is stale.
-    fn access<'a>(
-        &'a self,
-        name: &'a str,
-        token: u64,
-        value: Option<u64>,
-    ) -> BoxFuture<'a, Option<u64>>;
+    fn access(&self, name: &str, token: u64, value: Option<u64>) -> BoxFuture<'_, Option<u64>>;
 
     /// How many times the process has been stopped, if that is known.
     fn pauses(&self) -> u32 {

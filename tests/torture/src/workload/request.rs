@@ -218,13 +218,7 @@ pub async fn attempt<T>(
     asking.limit = terms.limit.or(asking.limit);
     witness.note(Note::Remark(describe(asking.id, terms)));
     let waiting = Presence::new(&witness, Role::Waiter);
-    let timed = async {
-        match terms.timeout {
-            Some(limit) => witness.on_time(limit, call).await,
-            None => call.await,
-        }
-    };
-    let result = task.maybe_cancel(timed).await?;
+    let result = task.maybe_cancel(witness.on_time(terms.timeout, call)).await?;
     let is_busy = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy);
     if is_busy && terms.is_try {
         waiting.was_refused();

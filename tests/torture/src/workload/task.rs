@@ -1,14 +1,8 @@
 //! What every task has, and the ways that it can wait and give up.
 
-use std::{
-    future::poll_fn,
-    ops::{Deref, RangeInclusive},
-    pin::pin,
-    sync::Arc,
-    task::Poll,
-    time::Duration,
-};
+use std::{future::poll_fn, ops::RangeInclusive, pin::pin, sync::Arc, task::Poll, time::Duration};
 
+use derive_more::Deref;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use redbaton::{ErrorKind, Result};
@@ -35,11 +29,13 @@ pub(super) const SLACK: Duration = ms(3);
 /// How far past its timeout a call may run in real time.
 const OVERRUN: Duration = ms(750);
 
+#[derive(Deref)]
 pub struct Task {
     pub rng: Rng,
     pub(super) habits: Habits,
     /// Whether this turn's hold is one of the long ones.
     pub(super) is_long_turn: bool,
+    #[deref]
     pub(super) witness: Witness,
 }
 
@@ -64,14 +60,6 @@ pub struct Witness {
     pub name: Arc<str>,
     pub(super) state: Arc<Mutex<Name>>,
     pub who: Arc<str>,
-}
-
-impl Deref for Task {
-    type Target = Witness;
-
-    fn deref(&self) -> &Witness {
-        &self.witness
-    }
 }
 
 impl Witness {
@@ -177,12 +165,13 @@ impl Witness {
             || kind == ErrorKind::Unavailable && self.settings().outlasts_outages
     }
 
-    /// Awaits a call that was given `limit` as its timeout. It must neither overrun that, nor give up any sooner.
+    /// Awaits a call that was given `limit` as its timeout, if any. It must neither overrun that, nor give up any sooner.
     pub async fn on_time<T>(
         &self,
-        limit: Duration,
+        limit: Option<Duration>,
         call: impl Future<Output = Result<T>>,
     ) -> Result<T> {
+        let Some(limit) = limit else { return call.await };
         let start = Instant::now();
         let pauses = self.process.env.pauses();
         let mut call = pin!(call);
