@@ -2,8 +2,6 @@
 
 use std::fs;
 
-use redbaton_testkit::{Server, Tls, eventually_blocking};
-
 use crate::support::*;
 
 #[test]

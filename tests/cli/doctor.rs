@@ -1,7 +1,5 @@
 //! `doctor`. The checks themselves are tested through the library.
 
-use redbaton_testkit::Server;
-
 use crate::support::*;
 
 #[test]

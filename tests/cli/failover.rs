@@ -1,7 +1,5 @@
 //! The command while its server restarts, or lacks a replica.
 
-use redbaton_testkit::{Server, eventually_blocking};
-
 use crate::support::*;
 
 #[test]

@@ -1,7 +1,6 @@
 //! A lock that is not where the command looked is never called free.
 
 use redbaton::Client;
-use redbaton_testkit::Server;
 
 use crate::support::*;
 

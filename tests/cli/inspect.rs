@@ -3,7 +3,6 @@
 use std::{process, time::Duration};
 
 use redbaton::Client;
-use redbaton_testkit::{Cluster, Process, Server, eventually};
 use serde_json::{Value, json};
 
 use crate::shared::{await_free, queue};
@@ -287,7 +286,7 @@ async fn a_task_that_waits_for_its_own_mutex_shows_where_and_for_how_long() {
     let _guard = mutex.lock().await.unwrap();
     let _waiters = [tokio::spawn(mutex.lock()), tokio::spawn(mutex.lock())];
 
-    redbaton_testkit::eventually("both have waited for a while", async || {
+    eventually("both have waited for a while", async || {
         let queue = &cli.json("status job")["local_queues"][0];
         queue["tasks"] == 2 && queue["waited_ms"].as_u64() > Some(500)
     })

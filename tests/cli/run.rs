@@ -6,7 +6,6 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use redbaton_testkit::{Process, Server, Tls, eventually_blocking};
 
 use crate::support::*;
 

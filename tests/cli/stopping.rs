@@ -6,7 +6,6 @@ use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
-use redbaton_testkit::{Direction, Process, Proxy, Server, eventually_blocking};
 
 use crate::support::*;
 
@@ -22,8 +21,7 @@ struct Stubborn {
 }
 
 impl Stubborn {
-    fn start(cli: &Cli, options: &str) -> Self {
-        let redbaton = cli.start(options, STUBBORN);
+    fn of(redbaton: Process) -> Self {
         let leader = pid_after(&redbaton, "leader");
         let worker = pid_after(&redbaton, "worker");
         Self { redbaton, leader, worker }
@@ -43,7 +41,7 @@ impl Stubborn {
 #[test]
 fn a_forced_unlock_brings_term_then_kill() {
     let cli = CliWithServer::new();
-    let job = Stubborn::start(&cli, "--lease 10 job");
+    let job = Stubborn::of(cli.start("--lease 10 job", STUBBORN));
     assert_eq!(cli.call("unlock job --force").code, 0);
     job.redbaton.expect_line("got TERM");
     assert_eq!(job.redbaton.wait().code(), Some(75));
@@ -54,7 +52,7 @@ fn a_forced_unlock_brings_term_then_kill() {
 fn a_holder_that_is_cut_off_stops_within_its_lease() {
     let server = Server::start();
     let proxy = Proxy::start(&server);
-    let job = Stubborn::start(&Cli(proxy.url()), "--lease 5 job");
+    let job = Stubborn::of(Cli(proxy.url()).start("--lease 5 job", STUBBORN));
     proxy.silence(Direction::Both);
     job.assert_dies_before_a_successor_enters(&Cli(server.url()));
     assert_eq!(job.redbaton.wait().code(), Some(75));
@@ -79,7 +77,7 @@ fn a_short_outage_does_not_stop_the_command() {
 #[test]
 fn the_group_dies_with_redbaton() {
     let cli = CliWithServer::new();
-    let job = Stubborn::start(&cli, "--lease 1h job");
+    let job = Stubborn::of(cli.start("--lease 1h job", STUBBORN));
     job.redbaton.kill();
     eventually_blocking("the group is dead", || job.is_dead());
     assert_eq!(cli.count("job", "holders"), 1);
@@ -88,7 +86,7 @@ fn the_group_dies_with_redbaton() {
 #[test]
 fn the_group_dies_within_the_lease_if_redbaton_is_frozen() {
     let cli = CliWithServer::new();
-    let job = Stubborn::start(&cli, "--lease 5 job");
+    let job = Stubborn::of(cli.start("--lease 5 job", STUBBORN));
     job.redbaton.freeze();
     job.assert_dies_before_a_successor_enters(&cli);
     job.redbaton.thaw();
@@ -98,7 +96,7 @@ fn the_group_dies_within_the_lease_if_redbaton_is_frozen() {
 #[test]
 fn the_command_is_stopped_if_the_watchdog_dies() {
     let server = Server::start();
-    let job = Stubborn::start(&Cli(server.url()), "--lease 5 job");
+    let job = Stubborn::of(Cli(server.url()).start("--lease 5 job", STUBBORN));
     let children = format!("/proc/{0}/task/{0}/children", job.redbaton.pid());
     let children = fs::read_to_string(children).unwrap();
     let watchdog = children.split_whitespace().find(|pid| {
@@ -112,7 +110,7 @@ fn the_command_is_stopped_if_the_watchdog_dies() {
 #[test]
 fn a_terminated_job_keeps_the_lock_until_its_group_is_gone() {
     let cli = CliWithServer::new();
-    let job = Stubborn::start(&cli, "--lease 10 job");
+    let job = Stubborn::of(cli.start("--lease 10 job", STUBBORN));
     signal(job.redbaton.pid(), Signal::SIGTERM);
     job.assert_dies_before_a_successor_enters(&cli);
     assert_eq!(job.redbaton.wait().code(), Some(143));
@@ -136,16 +134,14 @@ fn signalled(cli: &Cli, trap: &str, sent: Signal, recipient: Recipient) -> Stubb
             until read line <&3; do sleep 0.01; done; echo finished' &
         wait"#
     );
-    let redbaton = cli.start("--lease 1h job", &script);
-    let leader = pid_after(&redbaton, "leader");
-    let worker = pid_after(&redbaton, "worker");
+    let job = Stubborn::of(cli.start("--lease 1h job", &script));
     match recipient {
-        Recipient::Redbaton => signal(redbaton.pid(), sent),
-        Recipient::Group => killpg(Pid::from_raw(leader.cast_signed()), sent).unwrap(),
-        Recipient::Leader => signal(leader, sent),
+        Recipient::Redbaton => signal(job.redbaton.pid(), sent),
+        Recipient::Group => killpg(Pid::from_raw(job.leader.cast_signed()), sent).unwrap(),
+        Recipient::Leader => signal(job.leader, sent),
     }
-    eventually_blocking("the script is reaped", || state(leader).is_none());
-    Stubborn { redbaton, leader, worker }
+    eventually_blocking("the script is reaped", || state(job.leader).is_none());
+    job
 }
 
 #[test]

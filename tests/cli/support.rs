@@ -7,7 +7,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use redbaton_testkit::{Direction, Process, Proxy, Server, eventually_blocking};
+pub use redbaton_testkit::*;
 use serde_json::Value;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_redbaton");

@@ -1,7 +1,5 @@
 //! `run` on a host that sleeps.
 
-use redbaton_testkit::{Process, Server, Suspend, eventually_blocking};
-
 use crate::support::*;
 
 /// A job with a lease of an hour, on a host whose suspends the test decides.

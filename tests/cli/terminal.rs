@@ -1,7 +1,5 @@
 //! The command at an interactive shell, on a real pseudo-terminal.
 
-use redbaton_testkit::{Process, Server, eventually_blocking};
-
 use crate::support::*;
 
 const INTERRUPT: &str = "\x03";

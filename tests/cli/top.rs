@@ -1,7 +1,5 @@
 //! `top`.
 
-use redbaton_testkit::Process;
-
 use crate::support::*;
 
 #[test]

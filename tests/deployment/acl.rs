@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, fs, time::Duration};
 
 use redbaton::{ErrorKind, Owner};
-use redbaton_testkit::{Server, eventually};
 
 use crate::helpers::*;
 

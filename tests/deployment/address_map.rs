@@ -1,7 +1,6 @@
 //! Servers that are not reachable at the addresses that they announce.
 
 use redbaton::{ClientBuilder, ErrorKind};
-use redbaton_testkit::{Cluster, Node, Port, Proxy, Sentinel, Server};
 
 use crate::helpers::*;
 

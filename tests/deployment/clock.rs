@@ -1,7 +1,6 @@
 //! A server whose clock steps.
 
 use redbaton::Client;
-use redbaton_testkit::{Server, ServerClock, Twemproxy};
 
 use crate::helpers::*;
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
 use redbaton::{Client, ErrorKind, Guard};
-use redbaton_testkit::{Cluster, Server, eventually, within};
 use test_case::test_case;
 
 use crate::{acl::documented_rule, helpers::*, load::Load};

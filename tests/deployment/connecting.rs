@@ -2,7 +2,6 @@
 
 use deadpool_redis::{Config, ConnectionAddr, ConnectionInfo, RedisConnectionInfo};
 use redbaton::{Client, ClientBuilder, ErrorKind};
-use redbaton_testkit::{Port, Server};
 
 use crate::helpers::*;
 

@@ -13,7 +13,6 @@ use std::{
 
 use parking_lot::Mutex;
 use redbaton::{Client, ClientBuilder, Credentials, Error, ErrorKind, Quorum};
-use redbaton_testkit::{Cluster, Sentinel, Server, eventually, within};
 
 use crate::helpers::*;
 

@@ -4,9 +4,6 @@ use std::{env, time::Duration};
 
 use futures::future::try_join_all;
 use redbaton::{Client, ClientBuilder, ErrorKind, Lock, Outcome, Pipeline, Quorum};
-use redbaton_testkit::{
-    Cluster, Process, Proxy, Server, ServerClock, Twemproxy, eventually, eventually_blocking,
-};
 
 use crate::{acl::documented_rule, helpers::*};
 

@@ -6,9 +6,6 @@ use futures::future::join_all;
 use redbaton::{
     Client, ClientBuilder, ErrorKind, Guard, Lock, Loss, Mode, Owner, PauseCause, Request, Token,
 };
-use redbaton_testkit::{
-    Cluster, Direction, Dns, Proxy, Route, Sentinel, Server, ServerClock, eventually, within,
-};
 use test_case::test_case;
 use tokio::time::sleep;
 
@@ -401,7 +398,7 @@ async fn a_holder_that_stays_with_the_old_master_has_ended_before_the_next_begin
 
     master.proxy.refuse();
     let old = holder.mutex("job").lock().await.unwrap();
-    route.sentinel_proxies().iter().for_each(|proxy| proxy.silence(Direction::Both));
+    route.proxies()[..3].iter().for_each(|proxy| proxy.silence(Direction::Both));
     sentinel.await_new_master(master);
 
     let rival = Client::connect(sentinel.url()).await.unwrap();
@@ -480,7 +477,7 @@ async fn a_hold_that_the_replica_lacks_outlasts_the_move_of_its_masters_marker()
 
 #[tokio::test]
 async fn a_short_extension_after_an_idle_spell_shows_at_once() {
-    let (server, client) = solo(|url| patient(url)).await;
+    let (_server, client) = solo(patient).await;
     let guard = client.mutex("job").lock().fixed_lease(LEASE).await.unwrap();
     // By then the last proof is too old to cover the extension.
     sleep(LEASE / 2).await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use redbaton::{Client, ClientBuilder, Error, FairLock, Guard};
-use redbaton_testkit::{PATIENCE, Server, eventually, within};
+pub use redbaton_testkit::*;
 use tokio::task::JoinHandle;
 
 pub use crate::{log::Log, shared::*};

@@ -1,12 +1,9 @@
 //! What a client that does nothing costs its servers.
 
-use std::{
-    cell::RefCell,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use redbaton::Client;
-use redbaton_testkit::{Cluster, Route, Sentinel, Server, eventually_blocking};
+use redbaton_testkit::{Cluster, Proxy, Route, Sentinel, Server, eventually_blocking};
 use tokio::runtime::Runtime;
 
 const WINDOW: Duration = Duration::from_secs(10);
@@ -15,12 +12,11 @@ const HANDSHAKE: usize = 3;
 
 /// For each server, the commands that it got outside handshakes.
 fn commands(route: &Route) -> Vec<isize> {
-    let counts = RefCell::new(Vec::new());
-    route.each(|proxy| {
+    let count = |proxy: &Proxy| {
         let greetings = proxy.commands().get("HELLO").copied().unwrap_or(0);
-        counts.borrow_mut().push(proxy.requests() as isize - (HANDSHAKE * greetings) as isize);
-    });
-    counts.into_inner()
+        proxy.requests() as isize - (HANDSHAKE * greetings) as isize
+    };
+    route.proxies().iter().map(count).collect()
 }
 
 /// Uses one client from three runtimes, and then leaves it alone.

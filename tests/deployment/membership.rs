@@ -3,7 +3,6 @@
 use std::{net::SocketAddr, time::Duration};
 
 use redbaton::{Client, ErrorKind};
-use redbaton_testkit::{Cluster, Direction, Node, Proxy, Sentinel, Server, eventually, within};
 
 use crate::helpers::*;
 

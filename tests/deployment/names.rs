@@ -1,7 +1,6 @@
 //! A name that comes to lead to another server.
 
 use redbaton::{Client, ClientBuilder, Guard};
-use redbaton_testkit::{Cluster, Dns, Proxy, Server, eventually, within};
 use test_case::test_case;
 
 use crate::helpers::*;

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use redbaton::{Client, ErrorKind};
-use redbaton_testkit::{Port, Proxy, Server, eventually};
 
 use crate::helpers::*;
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use redbaton::{Client, ErrorKind, Guard};
-use redbaton_testkit::{Proxy, Server, Twemproxy, eventually};
 
 use crate::helpers::*;
 

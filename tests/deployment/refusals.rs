@@ -3,7 +3,6 @@
 use std::{thread, time::Duration};
 
 use redbaton::{Client, ErrorKind};
-use redbaton_testkit::{Proxy, Server, eventually, within};
 use test_case::test_case;
 
 use crate::helpers::*;

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use redbaton::{Client, ErrorKind};
-use redbaton_testkit::{Server, eventually, eventually_blocking, within};
 
 use crate::{acl::documented_rule, helpers::*};
 

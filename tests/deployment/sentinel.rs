@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use redbaton::{Client, ClientBuilder, ErrorKind};
-use redbaton_testkit::{Node, Sentinel, Server, eventually};
 use test_case::test_case;
 
 use crate::{helpers::*, load::Load};

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use redbaton::{Credentials, ErrorKind, Guard, Quorum, Severity};
-use redbaton_testkit::{Hosted, Proxy, Rules, Server, Twemproxy, eventually};
 
 use crate::helpers::*;
 
@@ -135,8 +134,7 @@ async fn a_pipeline_at_its_limit_fits_in_a_request_of_the_strictest_service() {
 
 #[tokio::test]
 async fn every_connection_is_named() {
-    let server = Server::start();
-    let client = connect(&server.url()).await;
+    let (server, client) = solo(patient).await;
     hand_over(&client, &client, "job").await;
     let ending = format!(":{} ", std::process::id());
     eventually("the subscriber is among them", async || {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use redbaton::{Client, Lock};
-use redbaton_testkit::{Cluster, Node, Server, eventually, within};
 
 use crate::helpers::*;
 

@@ -1,7 +1,6 @@
 //! TLS with a private CA or a self-signed certificate, under other names, and client certificates.
 
 use redbaton::{ClientBuilder, ErrorKind};
-use redbaton_testkit::{Cluster, Sentinel, Server, Tls};
 
 use crate::helpers::*;
 
@@ -102,7 +101,7 @@ async fn a_servers_own_certificate_is_trusted_without_its_ca() {
 
 #[test]
 fn unusable_certificates_are_refused_before_any_connection() {
-    let (tls, port) = (Tls::generate(), redbaton_testkit::Port::reserve());
+    let (tls, port) = (Tls::generate(), Port::reserve());
     let secure = || patient(&format!("rediss://{}", port.addr()));
     let (certificate, key) = (tls.client_cert_pem(), tls.client_key_pem());
     let other_key = Tls::generate().client_key_pem();

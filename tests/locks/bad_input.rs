@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use redbaton::{Client, ErrorKind, Lock, MultiLock};
-use redbaton_testkit::{Port, Server};
 
 use crate::common::*;
 
@@ -60,9 +59,8 @@ async fn options_out_of_range_are_refused() {
 
 #[timed_test]
 async fn the_limits_themselves_are_accepted() {
-    let server = redbaton_testkit::Server::start();
     // A check that came after a `FLUSHALL` would pause locking for a lease.
-    let a = patient(&server.url()).failover_protection(false).connect().await.unwrap();
+    let (server, a) = solo(|url| patient(url).failover_protection(false)).await;
     for lock in every_lock(&a, &"é".repeat(512)) {
         server.run(&["FLUSHALL"]);
         let request = lock.lock().lease(MONTH).max_hold(MONTH).label("x".repeat(256));

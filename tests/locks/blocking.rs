@@ -3,7 +3,6 @@
 use std::thread;
 
 use redbaton::{Client, ErrorKind, Outcome, block_on};
-use redbaton_testkit::{Occupancy, PATIENCE, Server};
 
 use crate::common::*;
 

@@ -4,7 +4,6 @@ use std::env;
 
 use futures::future::try_join_all;
 use redbaton::ErrorKind;
-use redbaton_testkit::{Process, Proxy, Server, eventually};
 
 use crate::common::*;
 

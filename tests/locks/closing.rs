@@ -1,7 +1,6 @@
 //! `close` against other calls.
 
 use redbaton::ErrorKind;
-use redbaton_testkit::{Direction, eventually};
 
 use crate::common::*;
 

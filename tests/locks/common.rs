@@ -4,7 +4,7 @@ use std::time::Duration;
 
 pub use mark::timed_test;
 use redbaton::{Client, ClientBuilder};
-use redbaton_testkit::{Proxy, Server, eventually, within};
+pub use redbaton_testkit::*;
 
 pub use crate::shared::*;
 
@@ -95,12 +95,17 @@ pub async fn await_inbox(client: &Client, other: &Client) {
         let latch = other.count_down_latch(name);
         latch.try_set_count(1).await.unwrap();
         let waiter = tokio::spawn(client.count_down_latch(name).wait());
-        eventually("it waits", async || {
-            let entry = other.list(name).next().await.unwrap().unwrap();
-            !entry.status().waiters().is_empty()
-        })
-        .await;
+        await_watchers(other, name, 1).await;
         latch.count_down().await.unwrap();
         waiter.await.unwrap().unwrap();
     }
+}
+
+/// Waits until this many clients have told the server that they wait for the latch.
+pub async fn await_watchers(client: &Client, name: &str, count: usize) {
+    eventually("the clients wait", async || {
+        let entry = client.list(name).next().await.transpose().unwrap();
+        entry.is_some_and(|entry| entry.status().waiters().len() == count)
+    })
+    .await;
 }

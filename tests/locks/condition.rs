@@ -7,8 +7,7 @@ use futures::{
     FutureExt,
     future::{join, join_all},
 };
-use redbaton::{Client, ErrorKind, Owner};
-use redbaton_testkit::{Cluster, Direction, Sentinel, Server, eventually};
+use redbaton::{ErrorKind, Owner};
 
 use crate::common::*;
 
@@ -138,8 +137,7 @@ async fn a_wait_that_is_dropped_while_it_takes_the_lock_again_leaves_the_queue()
 
 #[timed_test]
 async fn a_wait_that_could_never_end_is_refused() {
-    let server = Server::start();
-    let client: Client = connect(&server.url()).await;
+    let (_server, client) = solo(patient).await;
     let (lock, mut owner) = (client.reentrant_lock("table"), Owner::new());
     let wait = |guard| lock.condition("changed").wait(guard).timeout(Duration::MAX);
 

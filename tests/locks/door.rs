@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use redbaton::{ClientBuilder, ErrorKind};
-use redbaton_testkit::{Direction, Proxy, Server};
 
 use crate::{
     calls::{Call, calls},

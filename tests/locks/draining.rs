@@ -115,12 +115,12 @@ async fn scoped_work_and_a_job_can_take_more_locks() {
 
 #[test]
 fn blocking_work_can_take_more_locks() {
-    let server = redbaton_testkit::Server::start();
+    let server = Server::start();
     let client = Client::connect_blocking(server.url()).unwrap();
     std::thread::scope(|scope| {
         let work = |_: &_| {
             scope.spawn(|| run(async { client.drain(NEVER).await.unwrap() }));
-            redbaton_testkit::eventually_blocking("it drains", || client.is_draining());
+            eventually_blocking("it drains", || client.is_draining());
             client.mutex("inner").lock().wait()?.unlock_blocking()
         };
 

@@ -4,7 +4,6 @@ use std::{future::pending, thread};
 
 use futures::{FutureExt, future::join_all};
 use redbaton::{Client, EntryKind, ErrorKind, Leaders, Token};
-use redbaton_testkit::{Cluster, Proxy, Server, eventually_blocking};
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinHandle,
@@ -78,20 +77,17 @@ async fn a_vacancy_by_expiry_is_seen_by_every_watcher_with_one_poll_for_all() {
 
 #[timed_test]
 async fn a_watcher_reports_an_outage_once_and_catches_up() {
-    let Pair { a, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let builder = patient(&proxy.url()).waiter_timeout(SHORT / 2).outage_limit(SHORT / 4);
-    let client = builder.connect().await.unwrap();
-    let mut leaders = client.election("x").watch();
+    let Proxied { server: _server, proxy, a, b } =
+        proxied_with(|it| it.waiter_timeout(SHORT / 2).outage_limit(SHORT / 4)).await;
+    let mut leaders = a.election("x").watch();
     assert_eq!(next_value(&mut leaders).await, None);
-
     proxy.refuse();
     assert_eq!(failure(leaders.next().await.unwrap()), ErrorKind::Unavailable);
-    let _leadership = a.election("x").campaign("a").await.unwrap();
+    let _leadership = b.election("x").campaign("a").await.unwrap();
     proxy.heal();
 
     assert_eq!(next_value(&mut leaders).await.unwrap(), "a");
-    client.close().await.unwrap();
+    a.close().await.unwrap();
     assert_eq!(failure(leaders.next().await.unwrap()), ErrorKind::Closed);
     assert!(leaders.next().await.is_none());
 }
@@ -194,7 +190,7 @@ async fn a_member_of_a_multi_lock_leads() {
 
 #[timed_test]
 async fn a_watch_shows_a_leader_whose_token_fell_with_the_servers_clock() {
-    let clock = redbaton_testkit::ServerClock::new();
+    let clock = ServerClock::new();
     let server = clock.server().start();
     let [a, b] = [connect(&server.url()).await, connect(&server.url()).await];
     let mut leaders = a.election("x").watch();

@@ -3,7 +3,6 @@
 use std::{error::Error as _, io, time::Duration};
 
 use redbaton::{Client, ErrorKind, Guard, Loss, NodeCause, Quorum};
-use redbaton_testkit::{Proxy, Server};
 
 use crate::common::*;
 

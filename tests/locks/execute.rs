@@ -4,7 +4,6 @@ use std::{env, io};
 
 use futures::future::try_join_all;
 use redbaton::{ErrorKind, Guard, Owner, Pipeline};
-use redbaton_testkit::{Cluster, Process, Sentinel, Server, Twemproxy, eventually};
 use redis::{Value, pipe};
 
 use crate::common::*;

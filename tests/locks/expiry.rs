@@ -48,7 +48,7 @@ async fn tickets_that_lapse_follow_each_other(lock: fn(&Client) -> Lock) {
 async fn a_waiter_follows_a_short_lease_whose_holder_has_died() {
     let Pair { a, server, .. } = pair().await;
     let first = a.fair_lock("x").lock().await.unwrap();
-    let proxy = redbaton_testkit::Proxy::start(&server);
+    let proxy = Proxy::start(&server);
     let doomed = queue_new_client(&proxy.url(), fair, |request| request.lease(SHORT)).await;
     let next = queue_new_client(&server.url(), fair, |request| request).await;
 

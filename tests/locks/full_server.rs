@@ -1,7 +1,6 @@
 //! A server that is out of memory lets the waiters that it has take their turns.
 
 use redbaton::{Client, Request};
-use redbaton_testkit::Server;
 
 use crate::common::*;
 

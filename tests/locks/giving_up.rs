@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use redbaton::{ErrorKind, Lock};
-use redbaton_testkit::Direction;
 
 use crate::common::*;
 

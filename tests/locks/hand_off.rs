@@ -8,7 +8,6 @@ use std::sync::{
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use redbaton::Client;
-use redbaton_testkit::{Occupancy, eventually};
 use tokio::task::yield_now;
 
 use crate::common::*;
@@ -119,7 +118,7 @@ async fn local_hand_offs_between_threads_exclude_and_fence() {
             }
         })
     });
-    redbaton_testkit::within("the tasks finish", try_join_all(tasks)).await.unwrap();
+    within("the tasks finish", try_join_all(tasks)).await.unwrap();
 
     assert_eq!((room.peak(), room.entries()), (1, 16 * 200));
     assert!(tokens.lock().is_sorted_by(|a, b| a < b));

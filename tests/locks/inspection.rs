@@ -1,7 +1,6 @@
 //! `status` and `force_unlock`.
 
 use redbaton::{ErrorKind, Mode};
-use redbaton_testkit::eventually;
 
 use crate::common::*;
 

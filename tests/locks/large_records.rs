@@ -2,7 +2,6 @@
 
 use futures::future::{join_all, try_join_all};
 use redbaton::{Client, Guard, Lock, Result};
-use redbaton_testkit::{Direction, Proxy, Server, eventually};
 use tokio::task::JoinSet;
 
 use crate::common::*;

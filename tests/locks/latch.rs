@@ -2,18 +2,8 @@ use std::time::Duration;
 
 use futures::{FutureExt, future::try_join_all};
 use redbaton::{Client, ErrorKind};
-use redbaton_testkit::{Cluster, Sentinel, Server, eventually};
 
 use crate::common::*;
-
-/// Waits until this many clients have told the server that they wait for the latch.
-async fn await_watchers(client: &Client, name: &str, count: usize) {
-    eventually("the clients wait", async || {
-        let entry = client.list(name).next().await.transpose().unwrap();
-        entry.is_some_and(|entry| entry.status().waiters().len() == count)
-    })
-    .await;
-}
 
 async fn ten_waiters_and_a_latecomer_all_return(url: &str) {
     let (a, b) = (connect(url).await, connect(url).await);

@@ -3,7 +3,6 @@
 use std::{future::pending, time::Instant};
 
 use redbaton::{ErrorKind, Lock};
-use redbaton_testkit::{Direction, Proxy, Server};
 use tokio::time::{sleep, sleep_until};
 
 use crate::common::*;
@@ -118,7 +117,7 @@ async fn run_reports_a_loss_during_the_last_poll_of_the_work() {
     let Pair { a, server: _server, .. } = pair().await;
     let guard = a.mutex("x").lock().fixed_lease(SHORT).await.unwrap();
 
-    let work = async { redbaton_testkit::eventually_blocking("it ends", || !guard.is_held()) };
+    let work = async { eventually_blocking("it ends", || !guard.is_held()) };
 
     assert_eq!(failure(guard.run(work).await), ErrorKind::Lost);
 }

@@ -1,6 +1,5 @@
 use futures::{StreamExt, future::try_join_all};
 use redbaton::{Client, Entry, EntryKind, Quorum};
-use redbaton_testkit::{Cluster, Server};
 
 use crate::common::*;
 
@@ -42,7 +41,7 @@ async fn what_is_in_use_is_listed_with_its_kind_and_status() {
 
 #[timed_test]
 async fn a_pattern_matches_names_as_users_spell_them() {
-    let (server, client) = solo(|url| patient(url).prefix("a[p]p*")).await;
+    let (_server, client) = solo(|url| patient(url).prefix("a[p]p*")).await;
     let all = ["a*", "a[1]", "ab", "a{%7B}", "aé", "b\n"];
     let _held = client.multi_lock(all).lock().await.unwrap();
     assert_eq!(names(&client, "*").await, all);

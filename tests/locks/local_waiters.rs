@@ -2,7 +2,6 @@
 
 use futures::future::try_join_all;
 use redbaton::{Client, Lock, Quorum};
-use redbaton_testkit::{Occupancy, Server, eventually};
 use tokio::{task::yield_now, time::sleep};
 
 use crate::common::*;

@@ -5,7 +5,6 @@ use std::time::Instant;
 use futures::FutureExt;
 use futures::future::join_all;
 use redbaton::{Client, Guard, Lock, Owner, Quorum};
-use redbaton_testkit::{Direction, Proxy, eventually};
 
 use crate::common::*;
 

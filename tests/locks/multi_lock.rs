@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use futures::future::join_all;
 use redbaton::{ErrorKind, Lock, MultiLock};
-use redbaton_testkit::{Direction, Occupancy, Proxy, Server};
 use tokio::{task::yield_now, time::sleep};
 
 use crate::common::*;

@@ -8,7 +8,6 @@ use std::{
 
 use futures::future::try_join_all;
 use redbaton::{EntryKind, ErrorKind, Once, Outcome, Turn};
-use redbaton_testkit::{Cluster, Proxy, Server, ServerClock, eventually};
 use tokio::{
     sync::oneshot,
     task::{JoinHandle, yield_now},

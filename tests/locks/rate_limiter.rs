@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use redbaton::{Client, ErrorKind};
-use redbaton_testkit::{Cluster, Proxy, Server, ServerClock, eventually};
 
 use crate::common::*;
 

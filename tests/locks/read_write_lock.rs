@@ -2,7 +2,6 @@
 
 use futures::future::{join_all, try_join_all};
 use redbaton::{ErrorKind, Guard, Mode, Owner};
-use redbaton_testkit::{Occupancy, eventually};
 use tokio::{task::yield_now, time::sleep};
 
 use crate::common::*;

@@ -3,7 +3,6 @@
 use std::{collections::HashMap, time::Instant};
 
 use redbaton::Owner;
-use redbaton_testkit::{Server, eventually};
 
 use crate::common::*;
 

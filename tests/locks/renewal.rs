@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use redbaton::ErrorKind;
-use redbaton_testkit::{Direction, PATIENCE, Server, eventually};
 use test_case::test_case;
 use tokio::time::sleep_until;
 

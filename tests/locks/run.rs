@@ -3,7 +3,6 @@
 use std::future::pending;
 
 use redbaton::{ErrorKind, Loss, MultiLock, Owner, Run};
-use redbaton_testkit::{Proxy, Server, eventually_blocking};
 
 use crate::common::*;
 
@@ -119,12 +118,10 @@ async fn work_that_detaches_its_guard_finishes_with_the_ticket() {
 
 #[timed_test]
 async fn one_members_failed_release_does_not_hide_anothers_loss() {
-    let Pair { a, server, .. } = pair().await;
-    let proxy = Proxy::start(&server);
-    let cut_off = patient(&proxy.url()).outage_limit(SHORT / 100).connect().await.unwrap();
-    let both = MultiLock::new([cut_off.mutex("x"), a.mutex("y")]);
+    let Proxied { server, proxy, a, b } = proxied_with(|it| it.outage_limit(SHORT / 100)).await;
+    let both = MultiLock::new([a.mutex("x"), b.mutex("y")]);
     // Once subscribed, the client has no reason to look at its hold before the release.
-    await_inbox(&a, &connect(&server.url()).await).await;
+    await_inbox(&b, &connect(&server.url()).await).await;
 
     let run = both.lock().run(async |_| {
         proxy.refuse();

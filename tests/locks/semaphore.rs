@@ -2,7 +2,6 @@
 
 use futures::future::join_all;
 use redbaton::{ErrorKind, Mode};
-use redbaton_testkit::{Occupancy, Proxy, Server, eventually};
 use tokio::time::sleep;
 
 use crate::common::*;
@@ -73,10 +72,9 @@ async fn a_request_for_none_or_above_the_size_is_refused_and_blocks_nobody() {
 
 #[timed_test]
 async fn a_dead_holders_permit_returns_and_a_new_client_mints_none() {
-    let Pair { a, b, server } = pair().await;
-    let proxy = Proxy::start(&server);
-    let dead = connect(&proxy.url()).await.semaphore("x", 2).acquire().lease(SHORT).await.unwrap();
-    let live = a.semaphore("x", 2).acquire().await.unwrap();
+    let Proxied { server, proxy, a, b } = proxied().await;
+    let dead = a.semaphore("x", 2).acquire().lease(SHORT).await.unwrap();
+    let live = connect(&server.url()).await.semaphore("x", 2).acquire().await.unwrap();
     proxy.refuse();
 
     let _returned = b.semaphore("x", 2).acquire().await.unwrap();
@@ -87,8 +85,7 @@ async fn a_dead_holders_permit_returns_and_a_new_client_mints_none() {
 
 #[timed_test]
 async fn the_servers_size_rules_until_the_semaphore_has_been_idle() {
-    let Pair { server, .. } = pair().await;
-    let client = patient(&server.url()).retention(SHORT).connect().await.unwrap();
+    let (server, client) = solo(|url| patient(url).retention(SHORT)).await;
     let (old, new) = (client.semaphore("x", 2), client.semaphore("x", 4));
     let permits = (old.acquire().await.unwrap(), new.acquire().await.unwrap());
     assert!(new.try_acquire().await.unwrap().is_none());
@@ -254,7 +251,7 @@ async fn assert_size_stays(handles: &[&redbaton::Semaphore], span: std::time::Du
 
 #[timed_test]
 async fn a_lower_size_applies_under_traffic_once_the_old_handles_have_gone() {
-    let (server, client) = solo(|url| patient(url).retention(SHORT)).await;
+    let (_server, client) = solo(|url| patient(url).retention(SHORT)).await;
     let (old, new) = (client.semaphore("x", 10), client.semaphore("x", 3));
     old.acquire().await.unwrap().unlock().await.unwrap();
     let _never_idle = new.acquire().await.unwrap();
@@ -268,7 +265,7 @@ async fn a_lower_size_applies_under_traffic_once_the_old_handles_have_gone() {
 
 #[timed_test]
 async fn a_greater_size_waits_for_the_holders_that_came_with_the_old_one() {
-    let (server, client) = solo(|url| patient(url).lease(SHORT).retention(SHORT / 10)).await;
+    let (_server, client) = solo(|url| patient(url).lease(SHORT).retention(SHORT / 10)).await;
     let (old, new) = (client.semaphore("x", 2), client.semaphore("x", 5));
     let held = old.acquire().await.unwrap();
     let _never_idle = new.acquire().await.unwrap();
@@ -281,7 +278,7 @@ async fn a_greater_size_waits_for_the_holders_that_came_with_the_old_one() {
 
 #[timed_test]
 async fn a_size_that_was_set_outlasts_the_handles_of_that_size() {
-    let (server, client) = solo(|url| patient(url).retention(SHORT / 10)).await;
+    let (_server, client) = solo(|url| patient(url).retention(SHORT / 10)).await;
     let semaphore = client.semaphore("x", 3);
     semaphore.set_permits(10).await.unwrap();
 

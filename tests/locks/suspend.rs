@@ -3,7 +3,6 @@
 use std::{env, future::pending, io, time::Instant};
 
 use redbaton::{Guard, Loss};
-use redbaton_testkit::{Process, Server, Suspend};
 
 use crate::common::*;
 

@@ -2,7 +2,6 @@
 
 use futures::FutureExt;
 use redbaton::{ErrorKind, Guard, Lock, Owner, Ticket};
-use redbaton_testkit::Direction;
 use tokio::time::sleep;
 
 use crate::common::*;

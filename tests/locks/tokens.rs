@@ -1,7 +1,6 @@
 //! Fencing tokens, when the server's data or clock cannot be relied on.
 
 use redbaton::Token;
-use redbaton_testkit::Server;
 
 use crate::common::*;
 

@@ -2,7 +2,6 @@
 
 use futures::future::try_join_all;
 use redbaton::{ErrorKind, Mode, Owner, Pipeline};
-use redbaton_testkit::{Cluster, Server};
 
 use crate::common::*;
 

@@ -38,32 +38,22 @@ impl Child {
     }
 }
 
-pub(super) struct Orders {
-    name: String,
-    timing: Timing,
-    urls: Vec<String>,
+/// What this process is to do, if it is a child.
+pub(super) fn orders() -> Option<String> {
+    env::var(ORDERS).ok()
 }
 
-impl Orders {
-    pub fn received() -> Option<Self> {
-        let orders = env::var(ORDERS).ok()?;
-        let mut words = orders.split(' ').map(str::to_owned);
-        let name = words.next()?;
-        let mut duration = || Duration::from_millis(words.next().unwrap().parse().unwrap());
-        let timing = Timing { lease: duration(), waiter_timeout: duration(), ..Timing::PATIENT };
-        Some(Self { name, timing, urls: words.collect() })
-    }
+pub(super) async fn carry_out(orders: &str, kind: Kind) {
+    let mut words = orders.split(' ');
+    let name = words.next().unwrap();
+    let mut duration = || Duration::from_millis(words.next().unwrap().parse().unwrap());
+    let timing = Timing { lease: duration(), waiter_timeout: duration(), ..Timing::PATIENT };
+    let locks = Locks::connect(kind, words.map(Client::builder).collect(), timing).await;
 
-    pub async fn carry_out(self, kind: Kind) {
-        let locks =
-            Locks::connect(kind, self.urls.iter().map(Client::builder).collect(), self.timing)
-                .await;
-        let guard = locks.get(&self.name).lock().await.unwrap();
-        let token = kind.token(&self.name, &guard).map(|token| token.to_string());
-        println!("holding {}", token.unwrap_or_default());
-
-        io::stdin().read_line(&mut String::new()).unwrap();
-        println!("is_held {}", guard.is_held());
-        println!("unlock {:?}", failure(guard.unlock().await));
-    }
+    let guard = locks.get(name).lock().await.unwrap();
+    let token = kind.token(name, &guard).map(|token| token.to_string());
+    println!("holding {}", token.unwrap_or_default());
+    io::stdin().read_line(&mut String::new()).unwrap();
+    println!("is_held {}", guard.is_held());
+    println!("unlock {:?}", failure(guard.unlock().await));
 }

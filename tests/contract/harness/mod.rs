@@ -20,8 +20,8 @@ pub use crate::shared::{NEVER, SHORT, await_waiters, failure, is_busy, queue};
 pub fn run(test: &'static str, kind: Kind, topology: Topology, scenario: impl AsyncFnOnce(&Site)) {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().start_paused(topology == Topology::Paused).build().unwrap();
-    match child::Orders::received() {
-        Some(orders) => runtime.block_on(orders.carry_out(kind)),
+    match child::orders() {
+        Some(orders) => runtime.block_on(child::carry_out(&orders, kind)),
         None => {
             let site = Site::start(test, kind, topology);
             runtime.block_on(within("the scenario ends", scenario(&site)));

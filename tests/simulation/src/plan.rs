@@ -18,8 +18,9 @@ pub const FIRST_RECOVERY_SEED: u64 = 1_000_000_000;
 /// From here on they are brief.
 pub const FIRST_BRIEF_SEED: u64 = 2_000_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topology {
+    #[default]
     Standalone,
     /// A master, two replicas and three sentinels.
     Sentinel,

@@ -54,9 +54,9 @@ async fn a_node_that_is_promoted_again_is_checked_before_it_grants() {
     };
     // The rival's check of the node fails while that is a replica, or it has stopped checking by then.
     for idle_time in [Duration::ZERO, ms(3_000)] {
-        fastrand::seed(0);
         unstable::simulate(EPOCH);
         let world = Arc::new(Mutex::new(World::new(&plan, Rng::with_seed(0))));
+        fastrand::seed(0);
         let running = tokio::spawn(keep_running(world.clone()));
         let lock_of = |id| {
             let Service::Client(client) = connect(id, &world, &plan) else { unreachable!() };

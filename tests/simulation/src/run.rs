@@ -45,10 +45,11 @@ pub fn run_and_capture(plan: &Plan) -> Vec<Command> {
 fn simulate(plan: &Plan, capture: &mut Option<Vec<Command>>) -> Outcome {
     note_panics();
     let mut rng = Rng::with_seed(!plan.seed);
-    // This is the generator that the library draws from.
-    fastrand::seed(rng.u64(..));
+    let library_seed = rng.u64(..);
     let recorder = Recorder::default();
     let mut world = World::new(plan, rng.fork());
+    // This is the generator that the library draws from. A new world has drawn from it too.
+    fastrand::seed(library_seed);
     world.capture = capture.take();
     world.set_eviction_policy(plan, false);
     let shared = Arc::new(Shared::new(plan.clone(), recorder.clone()));

@@ -59,9 +59,9 @@ impl Route {
         &self.urls
     }
 
-    /// On a route [to sentinels](Self::to_sentinel), the proxies in front of those.
-    pub fn sentinel_proxies(&self) -> &[Proxy] {
-        &self.proxies[..3]
+    /// On a route [to sentinels](Self::to_sentinel), the first three lead to those.
+    pub fn proxies(&self) -> &[Proxy] {
+        &self.proxies
     }
 
     /// Applies a fault to every proxy: `route.each(Proxy::refuse)`.

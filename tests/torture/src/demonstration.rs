@@ -7,7 +7,7 @@ use redbaton_testkit::eventually_blocking;
 use tempfile::TempDir;
 
 use crate::{
-    checker::{self, Rule, Rules, Verdict},
+    checker::{self, Rule, Rules, Verdict, Violation},
     clock::{Span, Time},
     crew::Crew,
     deployment::Deployment,
@@ -33,15 +33,11 @@ pub enum Demonstration {
 /// Whether the checker caught the overlap.
 pub fn run(demonstration: Demonstration, seed: u64) -> bool {
     print!("{} ", spelling(demonstration));
-    let verdict = match demonstration {
+    let caught = match demonstration {
         Demonstration::UncheckedDelete => broken_lock(Kind::UncheckedDelete, seed),
         Demonstration::IgnoredExpiry => broken_lock(Kind::IgnoredExpiry, seed),
-        Demonstration::LostFailover => Some(lost_failover(seed)),
+        Demonstration::LostFailover => overlap(lost_failover(seed)),
     };
-    let caught = verdict
-        .into_iter()
-        .flat_map(|verdict| verdict.violations)
-        .find(|it| it.rule == Rule::Exclusion);
     match &caught {
         Some(violation) => println!(" caught: two holders {}", violation.detail),
         None => println!(" NOT CAUGHT"),
@@ -49,10 +45,13 @@ pub fn run(demonstration: Demonstration, seed: u64) -> bool {
     caught.is_some()
 }
 
-fn broken_lock(kind: Kind, seed: u64) -> Option<Verdict> {
+fn overlap(verdict: Verdict) -> Option<Violation> {
+    verdict.violations.into_iter().find(|violation| violation.rule == Rule::Exclusion)
+}
+
+fn broken_lock(kind: Kind, seed: u64) -> Option<Violation> {
     let plan = |round| Plan::new(vec![kind], seed.wrapping_add(round));
-    let mut verdicts = (0..MOST_ROUNDS).map(|round| round::run(&plan(round)).verdict);
-    verdicts.find(|verdict| verdict.broke(Rule::Exclusion))
+    (0..MOST_ROUNDS).find_map(|round| overlap(round::run(&plan(round)).verdict))
 }
 
 /// The library's own lock without its failover protection, judged as if it had that.

@@ -10,7 +10,7 @@ use redbaton::testing::unstable::{
     Address, ClusterView, Instance, Monitor, Role, SlotRange, Snapshot,
 };
 
-use super::{ClientId, Losses, Node, NodeId, World};
+use super::{ClientId, Node, NodeId, World};
 use crate::{
     clock::{EPOCH, Rate, WallClock, up_to},
     plan::{FaultKind, Plan, Topology},
@@ -88,30 +88,16 @@ impl World {
             }
         };
         let mut world = Self {
-            now: Duration::ZERO,
             topology: plan.topology,
             nodes: (0..masters * size + sentinels).map(node).collect(),
             shards: (0..masters).map(shard).collect(),
             sentinels: (masters * size..masters * size + sentinels).collect(),
-            moved_slots: BTreeMap::new(),
-            links: BTreeMap::new(),
-            partitions: Vec::new(),
-            misroutes: Vec::new(),
             has_balancer: plan.faults.contains(&FaultKind::StaleSentinel),
             has_resets: plan.faults.contains(&FaultKind::Reset),
-            isolated_sentinel: None,
-            anomalies: Vec::new(),
-            losses: Losses::default(),
-            ambush_until: Duration::ZERO,
             lease: plan.lease.mul_f64(1.02),
-            last_script: Duration::ZERO,
-            newest_masters: BTreeMap::new(),
-            capture: None,
-            commands: 0,
-            in_flight: BTreeMap::new(),
-            serial: 0,
             latency: plan.latency,
             rng,
+            ..Self::default()
         };
         for node in 0..world.nodes.len() {
             world.inform(node);

@@ -33,6 +33,7 @@ pub type ClientId = usize;
 /// An index into [`World::nodes`].
 pub type NodeId = usize;
 
+#[derive(Default)]
 pub struct World {
     pub now: Duration,
     pub topology: Topology,

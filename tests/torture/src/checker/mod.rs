@@ -80,10 +80,6 @@ impl Verdict {
         self.grants.values().sum()
     }
 
-    pub fn broke(&self, rule: Rule) -> bool {
-        self.violations.iter().any(|violation| violation.rule == rule)
-    }
-
     pub fn absorb(&mut self, other: Self) {
         self.violations.extend(other.violations);
         for (kind, count) in other.grants {

@@ -1,3 +1,5 @@
+use test_case::test_case;
+
 use super::{
     super::{
         search::{assert_breaks, assert_sound},
@@ -18,22 +20,16 @@ const PAIR: Bounds = Bounds {
 const MATURE: Bounds = Bounds { may_restart: true, ..PAIR };
 const YOUNG: Bounds = Bounds { is_young: true, ..MATURE };
 
-fn larger(bounds: Bounds) -> [Bounds; 3] {
-    [
+#[test_case(MATURE; "mature nodes")]
+#[test_case(YOUNG; "young nodes")]
+#[ignore = "slow: run by scripts/test --all"]
+fn a_restart_among(bounds: Bounds) {
+    let larger = [
         Bounds { clients: 3, ..bounds },
         Bounds { faults: 1, ..bounds },
         Bounds { may_renew: true, ticks: 2, ..bounds },
-    ]
-}
-
-#[mark::slow]
-fn a_restart_among_mature_nodes() {
-    assert_sound(RedLock::new, &[MATURE], &larger(MATURE));
-}
-
-#[mark::slow]
-fn a_restart_among_young_nodes() {
-    assert_sound(RedLock::new, &[YOUNG], &larger(YOUNG));
+    ];
+    assert_sound(RedLock::new, &[bounds], &larger);
 }
 
 #[mark::slow]
