@@ -155,8 +155,7 @@ impl Process {
 }
 
 pub(crate) fn is_in_runtime() -> bool {
-    // A task has one, and asking that way touches no count that the runtime's threads share.
-    tokio::task::try_id().is_some() || Handle::try_current().is_ok()
+    Handle::try_current().is_ok()
 }
 
 /// Runs `work` on the caller's runtime.

@@ -28,6 +28,15 @@ fn plain_threads_exclude_each_other() {
 }
 
 #[test]
+fn a_local_task_needs_no_runtime() {
+    let server = Server::start();
+    let client = Client::connect_blocking(server.url()).unwrap();
+    let tasks = tokio::task::LocalSet::new();
+    let task = tasks.spawn_local(async move { client.mutex("x").lock().await?.unlock().await });
+    futures::executor::block_on(tasks.run_until(task)).unwrap().unwrap();
+}
+
+#[test]
 fn a_hold_is_renewed_while_a_blocking_wait_times_out() {
     let server = Server::start();
     let (a, b) = (Client::connect_blocking(server.url()), Client::connect_blocking(server.url()));
