@@ -199,20 +199,28 @@ impl Batcher {
         let mut abandoned = Vec::new();
         let mut backlogs = self.backlogs.lock();
         let backlog = backlogs.entry(procedure).or_default();
-        while let Some(first) = backlog.pending.front() {
-            // A batch is refused or sent as one, so its operations must agree on the connections.
-            let agrees = |it: &&QueuedOperation| it.operation.only_on == first.operation.only_on;
-            let count = backlog.pending.iter().take(BATCH).take_while(agrees).count();
-            let mut batch: Vec<_> = backlog.pending.drain(..count).collect();
-            abandoned.extend(batch.extract_if(.., |pending| pending.caller.is_closed()));
-            if !batch.is_empty() {
-                batch.iter_mut().for_each(|pending| pending.operation.mark_sent());
-                return Some(batch);
+        let mut batch = Vec::with_capacity(backlog.pending.len().min(BATCH));
+        // A batch is refused or sent as one, so its operations must agree on the connections.
+        let only_on = |pending: &QueuedOperation| pending.operation.only_on;
+        while batch.len() < BATCH
+            && batch
+                .first()
+                .is_none_or(|first| backlog.pending.front().map(only_on) == Some(only_on(first)))
+            && let Some(mut pending) = backlog.pending.pop_front()
+        {
+            if pending.caller.is_closed() {
+                abandoned.push(pending);
+            } else {
+                pending.operation.mark_sent();
+                batch.push(pending);
             }
         }
-        backlog.senders -= 1;
-        backlog.pending.shrink_to(BATCH);
-        None
+        if batch.is_empty() {
+            backlog.senders -= 1;
+            backlog.pending.shrink_to(BATCH);
+            return None;
+        }
+        Some(batch)
     }
 
     /// Spares the operations behind a failed call from timing out one batch at a time.

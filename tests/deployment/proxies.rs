@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::{FutureExt, future::try_join_all};
 use redbaton::{Client, ErrorKind, Guard};
 
 use crate::helpers::*;
@@ -73,4 +73,25 @@ async fn only_a_server_that_shows_itself_to_be_one_gets_batches() {
         let calls = proxy.commands()["EVALSHA"];
         assert_eq!(calls < names().count(), is_batched, "{calls} calls");
     }
+}
+
+#[tokio::test]
+async fn dropped_calls_take_no_room_in_a_batch() {
+    let server = Server::start();
+    let latch = connect(&server.url()).await.count_down_latch("x");
+    latch.count().await.unwrap();
+    let before = server.calls("evalsha");
+
+    let mut kept = Vec::new();
+    for number in 0..8192 {
+        let mut call = Box::pin(latch.count());
+        assert!(call.as_mut().now_or_never().is_none());
+        if number % 128 == 0 {
+            kept.push(call);
+        }
+    }
+    try_join_all(kept).await.unwrap();
+
+    let calls = server.calls("evalsha") - before;
+    assert!(calls < 16, "{calls} calls");
 }
