@@ -190,6 +190,7 @@ impl Waiters {
     fn pop(&mut self) -> Option<oneshot::Sender<Handoff>> {
         let sender = iter::from_fn(|| self.tasks.pop_front()).find_map(|task| task.sender)?;
         self.count -= 1;
+        self.shrink();
         Some(sender)
     }
 
@@ -199,8 +200,18 @@ impl Waiters {
         self.count -= 1;
         if self.count < self.tasks.len() / 2 {
             self.tasks.retain(|task| task.sender.is_some());
+            self.shrink();
         }
         Some(sender)
+    }
+
+    /// A busy lock's queue can last as long as the process, and must not keep the room of a burst.
+    fn shrink(&mut self) {
+        const SMALL: usize = 64;
+        let room = 2 * self.tasks.len().max(SMALL);
+        if self.tasks.capacity() > 2 * room {
+            self.tasks.shrink_to(room);
+        }
     }
 }
 
@@ -267,5 +278,22 @@ impl Drop for LocalWaiter {
         let Some(number) = self.number else { return };
         // Dropping the sender wakes its task, which must not happen under the mutex.
         let _sender = self.queue.waiters.lock().as_mut().and_then(|all| all.remove(number));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_room_of_a_burst_is_given_back_however_it_leaves() {
+        for leave in [Waiters::remove, |waiters: &mut Waiters, _| waiters.pop()] {
+            let mut waiters = Waiters::default();
+            for _ in 0..10_000 {
+                waiters.push(oneshot::channel().0);
+            }
+            assert!((2..=10_000).all(|number| leave(&mut waiters, number).is_some()));
+            assert!(waiters.tasks.capacity() < 300);
+        }
     }
 }
