@@ -398,7 +398,7 @@ async fn a_holder_that_stays_with_the_old_master_has_ended_before_the_next_begin
 
     master.proxy.refuse();
     let old = holder.mutex("job").lock().await.unwrap();
-    route.proxies()[..3].iter().for_each(|proxy| proxy.silence(Direction::Both));
+    route.sentinel_proxies().iter().for_each(|proxy| proxy.silence(Direction::Both));
     sentinel.await_new_master(master);
 
     let rival = Client::connect(sentinel.url()).await.unwrap();

@@ -106,13 +106,14 @@ async fn a_client_follows_its_seeds_name_to_another_cluster_and_back() {
     let [blue, green] = Cluster::lone_nodes();
     let dns = Dns::new(blue.addr());
     let a = client("redis+cluster://", &dns).await;
-    for cluster in [&green, &blue] {
+    // Blue still has the first hold's record.
+    for (cluster, free_name) in [(&green, "job"), (&blue, "other")] {
         let guard = a.mutex("job").lock().await.unwrap();
         dns.point_to(cluster.addr());
         within("the hold is lost", guard.lost()).await;
         await_use_of(&a, cluster).await;
         let b = connect(&format!("redis+cluster://{}", cluster.addr())).await;
-        hand_over(&b, &a, "other").await;
+        hand_over(&b, &a, free_name).await;
     }
 }
 

@@ -32,6 +32,17 @@ async fn waiters_leave_and_a_holder_finishes() {
 }
 
 #[timed_test]
+async fn a_holder_that_overstays_is_closed() {
+    let Pair { a, b, server: _server } = pair().await;
+    let guard = a.mutex("x").lock().await.unwrap();
+
+    assert_eq!(failure(a.drain(SHORT / 20).await), ErrorKind::Busy);
+
+    assert_eq!(guard.loss(), Some(Loss::Closed));
+    assert!(!is_busy(b.mutex("x")).await);
+}
+
+#[timed_test]
 async fn an_idle_client_needs_no_time() {
     let Pair { a, server: _server, .. } = pair().await;
     a.mutex("x").lock().await.unwrap().unlock().await.unwrap();

@@ -81,6 +81,7 @@ async fn a_watcher_reports_an_outage_once_and_catches_up() {
         proxied_with(|it| it.waiter_timeout(SHORT / 2).outage_limit(SHORT / 4)).await;
     let mut leaders = a.election("x").watch();
     assert_eq!(next_value(&mut leaders).await, None);
+
     proxy.refuse();
     assert_eq!(failure(leaders.next().await.unwrap()), ErrorKind::Unavailable);
     let _leadership = b.election("x").campaign("a").await.unwrap();

@@ -211,7 +211,8 @@ async fn a_collection_past_the_limit_is_not_read() {
         &["ZRANGE", "zset", "0", "-1", "WITHSCORES"],
         &["ZRANGE", "zset", "0", "200000", "BYSCORE"],
     ] {
-        assert_server_says(guard.execute::<()>(&command(words)).await, "100000 values");
+        let error = guard.execute::<()>(&command(words)).await.unwrap_err();
+        assert!(error.to_string().contains("100000 values"), "{words:?}: {error}");
     }
     let calls = server.query::<String>(&["INFO", "commandstats"]);
     assert!(!["lrange", "smembers", "hgetall"].iter().any(|it| calls.contains(it)), "{calls}");

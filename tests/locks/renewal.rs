@@ -41,8 +41,10 @@ async fn a_hold_is_renewed_with_no_new_connection(
     let builder = if waits { builder.replicas(1, PATIENCE) } else { builder };
     let client = builder.connect().await.unwrap();
     client.mutex("x").lock().await.unwrap().unlock().await.unwrap();
+
     change(&server);
     let guard = client.mutex("x").lock().await.unwrap();
+
     sleep_until((guard.valid_until() + SHORT / 8).into()).await;
     assert!(guard.is_held());
 }

@@ -29,10 +29,10 @@ async fn doomed_votes_are_no_holder_and_do_not_make_the_lock_busy() {
     a.links[2].silence_replies_at("acquire");
     tokio::spawn(a.lock.lock());
     masters.await_holding(&[0, 1, 2]).await;
-    for observer in [&b, &masters.peer(&[], NEVER)] {
+    assert_eq!(b.attempt().await.unwrap_err(), ErrorKind::NoQuorum);
+    for observer in [b, masters.peer(&[], NEVER)] {
         assert!(observer.lock.status().await.unwrap().holders().is_empty());
     }
-    assert_eq!(b.attempt().await.unwrap_err(), ErrorKind::NoQuorum);
 }
 
 #[tokio::test]

@@ -56,6 +56,7 @@ async fn a_node_that_is_promoted_again_is_checked_before_it_grants() {
     for idle_time in [Duration::ZERO, ms(3_000)] {
         unstable::simulate(EPOCH);
         let world = Arc::new(Mutex::new(World::new(&plan, Rng::with_seed(0))));
+        // After the world, which draws from the same generator.
         fastrand::seed(0);
         let running = tokio::spawn(keep_running(world.clone()));
         let lock_of = |id| {

@@ -206,8 +206,10 @@ impl Shared {
                 _ = client.shutdown(Shutdown::Both);
             });
             let (mut requests, mut login) = (Parser::new(), self.logins.load(SeqCst));
-            while let Ok(request) = requests.parse_value(client) {
-                let mut words: Words = redis::from_redis_value(request).expect("it is a command");
+            while let Ok(request) = requests.parse_value(client)
+                && let Ok(mut words) = redis::from_redis_value::<Words>(request)
+                && !words.is_empty()
+            {
                 if self.expiry_before.lock().take_if(|it| words[0] == it.as_bytes()).is_some() {
                     self.logins.fetch_add(1, SeqCst);
                 }

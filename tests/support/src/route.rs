@@ -59,9 +59,14 @@ impl Route {
         &self.urls
     }
 
-    /// On a route [to sentinels](Self::to_sentinel), the first three lead to those.
+    /// Every proxy on the route.
     pub fn proxies(&self) -> &[Proxy] {
         &self.proxies
+    }
+
+    /// On a route [to sentinels](Self::to_sentinel), the proxies in front of those.
+    pub fn sentinel_proxies(&self) -> &[Proxy] {
+        &self.proxies[..3]
     }
 
     /// Applies a fault to every proxy: `route.each(Proxy::refuse)`.

@@ -34,8 +34,17 @@ impl Totals {
     }
 
     pub fn print(&self) {
-        let Verdict { tokens, turns, counts, writes, refusals, .. } = self.verdict;
-        let Verdict { local, excused_overlaps, unprotected, .. } = self.verdict;
+        let Verdict {
+            local,
+            unprotected,
+            excused_overlaps,
+            tokens,
+            turns,
+            counts,
+            writes,
+            refusals,
+            ..
+        } = self.verdict;
         println!("\nNo violation in {} grants under {} faults.", self.grants(), self.faults());
         println!("Grants:  {}", list(&self.verdict.grants));
         println!("Local:   {local} of the grants were hand-offs within a client");

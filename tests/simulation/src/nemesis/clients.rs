@@ -86,7 +86,8 @@ impl Nemesis {
             FaultKind::PauseClient => host.pause(until),
             FaultKind::SuspendClient => host.suspend(self.now, until),
             FaultKind::DrainClient => host.drain(),
-            _ => host.close(),
+            FaultKind::CloseClient => host.close(),
+            _ => unreachable!("{kind:?} stops no client"),
         }
         if matches!(kind, FaultKind::DrainClient | FaultKind::CloseClient) {
             self.replace(host.id, until);
