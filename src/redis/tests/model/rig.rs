@@ -125,7 +125,16 @@ impl Rig {
             Some(lua) => lua.eval(&mut self.connection, &rigged.source, &keys, &args),
             None => rigged.script.key(keys).arg(args).invoke(&mut self.connection).unwrap(),
         };
-        let (mut replies, messages): (Vec<Value>, _) = redis::from_redis_value(output).unwrap();
+        let (values, messages): (Vec<Value>, _) = redis::from_redis_value(output).unwrap();
+        let mut replies: Vec<Value> = Vec::new();
+        for value in values {
+            match (value, replies.last().cloned()) {
+                (Value::Int(repeats @ ..0), Some(last)) => {
+                    replies.extend((repeats..0).map(|_| last.clone()));
+                }
+                (value, _) => replies.push(value),
+            }
+        }
         // The server's time may follow.
         replies.truncate(operations.len());
         Output { replies: T::from_redis_values(replies).unwrap(), messages }
