@@ -316,6 +316,14 @@ impl Server {
         Err(self.unsettled("keeps changing"))
     }
 
+    /// Checks the master of `keys` from now on. It gives `None` if that fails or protection is off.
+    pub(super) async fn check_master(self: &Arc<Self>, keys: &Keys) -> Option<Arc<Generation>> {
+        if !self.settings.failover_protection {
+            return None;
+        }
+        self.master(keys).ok()?.check().await.ok()
+    }
+
     /// Whether a hold's master has failed over, and is still paused. If it lacks the hold, nobody else has
     /// had the lock. After a loss of data, somebody may have come before the pause.
     pub(super) async fn has_forgotten(
@@ -323,12 +331,7 @@ impl Server {
         keys: &Keys,
         last: &LastGeneration,
     ) -> bool {
-        if !self.settings.failover_protection {
-            return false;
-        }
-        let Ok(master) = self.master(keys) else { return false };
-        let generation = Box::pin(master.check()).await;
-        generation.is_ok_and(|now| {
+        Box::pin(self.check_master(keys)).await.is_some_and(|now| {
             now.serial != last.0.load(SeqCst)
                 && now.pause.is_some_and(|end| end.cause == PauseCause::Failover)
         })

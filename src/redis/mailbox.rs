@@ -34,6 +34,8 @@ pub(super) struct Offer {
 /// What reached a waiting claim.
 pub(super) enum News {
     Offer(Offer),
+    /// A heartbeat did not find it in the queue. It was granted or dropped, or the server has lost data.
+    Missing,
     Other(Wake),
 }
 

@@ -206,6 +206,23 @@ async fn and_for_a_user_who_may_use_neither_wait_nor_info() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_waiter_whose_queue_is_gone_starts_the_pause_before_it_asks_again() {
+    let server = Server::start();
+    let holder = patient(&server.url()).lease(NEVER).connect().await.unwrap();
+    let _held = holder.fair_lock("job").lock().await.unwrap();
+    // Its heartbeat is then the first to reach the emptied server.
+    let rival = patient(&server.url()).lease(NEVER).waiter_timeout(Duration::from_secs(1));
+    let lock = rival.connect().await.unwrap().fair_lock("job");
+    let waiter = queue_for(&lock).await;
+
+    server.run(&["FLUSHALL"]);
+
+    eventually("locking is paused", async || lock.status().await.unwrap().pause().is_some()).await;
+    assert!(!waiter.is_finished(), "two holders");
+    assert!(!server.keys().contains(&key("job")), "a grant was made, and would displace the hold");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_new_client_is_paused_by_a_restart_from_an_old_snapshot() {
     let server = Server::start();
     let proxy = Proxy::start(&server);

@@ -8,7 +8,10 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Fuse, FusedFuture},
+};
 use parking_lot::Mutex;
 
 use super::{
@@ -202,11 +205,24 @@ impl NativeClaim {
     /// Waits in the queue. An offer lasts one waiter timeout from its heartbeat, so it can be used as
     /// it is when that leaves time to renew it, and the terms need nothing more of the server.
     async fn wait(self: Arc<Self>, membership: Membership, subscriptions: u64) -> Wake {
-        let offer = match self.mailbox.news().await {
-            News::Offer(offer) => offer,
-            News::Other(wake) => return wake,
-        };
         let server = self.lock.server();
+        let mut check = Fuse::terminated();
+        let offer = loop {
+            let news = tokio::select! {
+                biased;
+                news = self.mailbox.news() => news,
+                _ = &mut check => return Wake::AskAgain,
+            };
+            match news {
+                News::Offer(offer) => break offer,
+                // If the holder was lost with the queue, asking before a check would take its lock.
+                News::Missing if check.is_terminated() => {
+                    check = server.check_master(&membership.keys).boxed().fuse();
+                }
+                News::Missing => {}
+                News::Other(wake) => return wake,
+            }
+        };
         let lasts = server.settings.waiter_timeout;
         // An upgrade is offered only when its read has gone, which asking again finds out.
         if self.terms.is_plain()

@@ -144,9 +144,10 @@ async fn keep_alive(native: Arc<Native>, keys: Keys, earlier: Arc<Notify>, watch
             known.filter(|waiter| !is_queued(waiter.place)).cloned().collect()
         });
         for waiter in woken.iter().flatten() {
-            let wake =
-                queue.as_ref().map_or_else(|error| Wake::Failed(error.clone()), |_| Wake::AskAgain);
-            waiter.claim.mailbox.deliver(News::Other(wake));
+            waiter.claim.mailbox.deliver(match &queue {
+                Ok(_) => News::Missing,
+                Err(error) => News::Other(Wake::Failed(error.clone())),
+            });
         }
         if let Ok(queue) = &queue
             && queue.last > 0
