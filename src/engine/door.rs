@@ -14,6 +14,7 @@ use std::{mem, time::Duration};
 
 use super::{
     background::{Background, Engine},
+    release::WITHDRAWAL_GRACE,
     wait::{Awaited, Reachability, Wait},
 };
 use crate::{
@@ -99,6 +100,12 @@ impl Engine {
         reply: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         self.host(wait.bound(&self.background, Awaited::Reply, Some(identity), server, reply)).await
+    }
+
+    /// Lets the server hear that `wait` has given up, so that the caller's next call does not meet it.
+    pub async fn await_withdrawal(&self, wait: Wait, withdrawal: impl Future) -> Result<()> {
+        let patience = wait.time_left().saturating_add(WITHDRAWAL_GRACE);
+        self.host(async { env::timeout(patience, withdrawal).map(|_| Ok(())).await }).await
     }
 
     /// Sleeps as part of a call, unless the client closes first.

@@ -269,8 +269,15 @@ impl RateLimiter {
         let forecast = Arc::new(Forecast::default());
         loop {
             let (outcome, granted) = oneshot::channel();
-            let waiter =
-                PermitWaiter { count, wait, forecast: forecast.clone(), outcome, has_place: false };
+            let (_withdrawn, withdrawal) = oneshot::channel();
+            let waiter = PermitWaiter {
+                count,
+                wait,
+                forecast: forecast.clone(),
+                outcome,
+                has_place: false,
+                _withdrawn,
+            };
             self.queues.join(&self.record, self.limit, waiter);
             let age = async { granted.await.map_err(|_| ErrorKind::Closed)?.map(env::since) };
             match engine.await_reply(identity, wait, &forecast.server, age).await {
@@ -279,6 +286,7 @@ impl RateLimiter {
                 // always late gets through.
                 Ok(_) => lateness *= 2,
                 Err(error) if error.kind() == ErrorKind::Busy => {
+                    engine.await_withdrawal(wait, withdrawal).await?;
                     return Err(self.not_due(*forecast.due_in.lock()));
                 }
                 Err(error) => return Err(error),

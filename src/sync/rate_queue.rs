@@ -3,7 +3,9 @@
 //! One task in the background asks for them all, and takes permits only once they are there. It gives
 //! them to whoever still waits, and gives the rest back. So a wait that ends early has cost nothing.
 
-use std::{collections::VecDeque, iter, mem, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque, future::poll_fn, iter, mem, sync::Arc, task::Poll, time::Duration,
+};
 
 use foldhash::HashMap;
 use tokio::sync::{mpsc, oneshot};
@@ -39,6 +41,8 @@ pub(super) struct PermitWaiter {
     /// Whether the client's place on the server is for this waiter. Later ones queue there anew, so
     /// that clients are served in order of arrival.
     pub has_place: bool,
+    /// If it gives up, this is dropped once the server has been told.
+    pub _withdrawn: oneshot::Sender<()>,
 }
 
 struct Dispenser {
@@ -48,6 +52,8 @@ struct Dispenser {
     limit: Limit,
     arrivals: mpsc::UnboundedReceiver<PermitWaiter>,
     waiters: VecDeque<PermitWaiter>,
+    /// Those that have given up, and whose permits the server keeps from others until the next call.
+    leavers: Vec<PermitWaiter>,
 }
 
 impl RateQueues {
@@ -62,6 +68,7 @@ impl RateQueues {
                 limit,
                 arrivals,
                 waiters: VecDeque::new(),
+                leavers: Vec::new(),
             };
             record.engine.spawner().spawn(dispenser.run());
             queue
@@ -88,6 +95,7 @@ impl Dispenser {
             self.prepare(&mut take);
             let sent = env::now();
             let reply = server.call(&self.keys, &take).await;
+            self.leavers.clear();
             if is_last {
                 return;
             }
@@ -123,7 +131,10 @@ impl Dispenser {
     fn gather(&mut self) -> bool {
         loop {
             self.waiters.extend(iter::from_fn(|| self.arrivals.try_recv().ok()));
-            self.waiters.retain(|waiter| !waiter.outcome.is_closed());
+            let (gone, waiting): (VecDeque<_>, _) =
+                self.waiters.drain(..).partition(|waiter| waiter.outcome.is_closed());
+            self.waiters = waiting;
+            self.leavers.extend(gone);
             if !self.waiters.is_empty() {
                 return true;
             }
@@ -151,11 +162,12 @@ impl Dispenser {
     fn hand_out(&mut self, mut permits: u64, time: Instant) -> u64 {
         while let Some(waiter) = self.waiters.pop_front() {
             let count = u64::from(waiter.count);
-            if count > permits && !waiter.outcome.is_closed() {
+            if waiter.outcome.is_closed() {
+                self.leavers.push(waiter);
+            } else if count > permits {
                 self.waiters.push_front(waiter);
                 break;
-            }
-            if waiter.outcome.send(Ok(time)).is_ok() {
+            } else if waiter.outcome.send(Ok(time)).is_ok() {
                 permits -= count;
             }
         }
@@ -188,13 +200,19 @@ impl Dispenser {
         has_refused
     }
 
-    /// Sleeps until `end`, unless a waiter comes or the first one goes.
+    /// Sleeps until `end`, unless a waiter comes or goes.
     async fn pause(&mut self, end: Instant) {
-        let Some(first) = self.waiters.front_mut() else { return };
+        if self.waiters.is_empty() || !self.leavers.is_empty() {
+            return;
+        }
+        let departure = poll_fn(|context| {
+            let has_gone = |it: &mut PermitWaiter| it.outcome.poll_closed(context).is_ready();
+            if self.waiters.iter_mut().any(has_gone) { Poll::Ready(()) } else { Poll::Pending }
+        });
         tokio::select! {
             biased;
             Some(waiter) = self.arrivals.recv() => self.waiters.push_back(waiter),
-            () = first.outcome.closed() => {}
+            () = departure => {}
             () = env::sleep_until(end) => {}
         }
     }

@@ -32,6 +32,18 @@ async fn a_wait_that_times_out_has_left_the_queue() {
 }
 
 #[timed_test]
+async fn a_refused_wait_for_a_rate_limiter_claims_no_permits() {
+    let Proxied { server: _server, proxy, a, b } = proxied().await;
+    let [own, other] = [&a, &b].map(|client| client.rate_limiter("x", 10, NEVER));
+    own.acquire_many(5).await.unwrap();
+    proxy.delay(Direction::Requests, GRACE * 2);
+
+    assert_eq!(failure(own.acquire_many(10).timeout(NEVER / 4).await), ErrorKind::Busy);
+
+    assert_eq!(other.available().await.unwrap(), 5);
+}
+
+#[timed_test]
 async fn a_try_of_a_multi_lock_has_given_back_what_it_took() {
     let Proxied { server: _server, proxy, a, b } = proxied().await;
     let lock = a.multi_lock(["x", "y", "z"]);
