@@ -33,6 +33,12 @@ struct QueuedClaim {
     since: Instant,
 }
 
+struct Beat {
+    sent: Instant,
+    /// The kind of record.
+    kind: Mode,
+}
+
 /// Keeps a claim among the waiters of its name's heartbeat.
 pub(super) struct Membership {
     claim: Arc<NativeClaim>,
@@ -49,16 +55,18 @@ impl Heartbeats {
         self.0.lock().get_mut(keys).map(action)
     }
 
-    /// Schedules the next beat and gives the kind of record, or ends the heartbeat if it has none.
-    fn begin_beat(&self, keys: &Keys, next_beat: Instant) -> Option<Mode> {
+    /// Schedules the beat after this one, or ends the heartbeat if it has no waiter.
+    fn begin_beat(&self, keys: &Keys, interval: Duration) -> Option<Beat> {
         let mut heartbeats = self.0.lock();
         let heartbeat = heartbeats.get_mut(keys)?;
-        heartbeat.next_beat = next_beat;
-        let mode = heartbeat.waiters.values().next().map(|waiter| waiter.claim.lock.kind());
-        if mode.is_none() {
+        // Read under the mutex: this beat replaces any that a waiter has asked for, so it must cover them all.
+        let sent = env::now();
+        heartbeat.next_beat = sent + interval;
+        let kind = heartbeat.waiters.values().next().map(|waiter| waiter.claim.lock.kind());
+        if kind.is_none() {
             heartbeats.remove(keys);
         }
-        mode
+        Some(Beat { sent, kind: kind? })
     }
 }
 
@@ -128,8 +136,8 @@ async fn keep_alive(native: Arc<Native>, keys: Keys, earlier: Arc<Notify>, watch
             () = earlier.notified() => continue,
             () = env::sleep_until(due) => {}
         }
-        let sent = env::now();
-        let Some(kind) = heartbeats.begin_beat(&keys, sent + server.settings.heartbeat()) else {
+        let Some(Beat { sent, kind }) = heartbeats.begin_beat(&keys, server.settings.heartbeat())
+        else {
             return;
         };
         let beat =
