@@ -294,6 +294,11 @@ impl Master {
         state.ended = state.begun;
         state.is_in_doubt = outcome.is_err();
         state.failure = outcome.as_ref().err().cloned();
+        // The check may have been asked for on a sign of loss, which the last proof does not answer.
+        if let (Err(_), Some(generation)) = (&outcome, &mut state.generation) {
+            let generation = Arc::make_mut(generation);
+            generation.fresh_until = generation.fresh_until.min(env::now());
+        }
         let new_pause = outcome.ok().and_then(|proof| state.take_in(topology, proof));
         drop(state);
         self.checked.notify_waiters();

@@ -223,6 +223,23 @@ async fn a_waiter_whose_queue_is_gone_starts_the_pause_before_it_asks_again() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn and_does_not_go_by_its_last_check_if_that_one_fails() {
+    let server = Server::start();
+    let holder = patient(&server.url()).lease(NEVER).connect().await.unwrap();
+    let _held = holder.fair_lock("job").lock().await.unwrap();
+    let rival = patient(&server.url()).lease(NEVER).waiter_timeout(Duration::from_secs(1));
+    let lock = rival.connect().await.unwrap().fair_lock("job");
+    let waiter = queue_for(&lock).await;
+
+    // That leaves out the master's marker.
+    server.run_line("ACL SETUSER default resetkeys ~*job*");
+    server.run(&["FLUSHALL"]);
+
+    eventually("the wait ends", async || waiter.is_finished()).await;
+    assert_eq!(server.keys(), [""; 0], "a grant was made");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_new_client_is_paused_by_a_restart_from_an_old_snapshot() {
     let server = Server::start();
     let proxy = Proxy::start(&server);
