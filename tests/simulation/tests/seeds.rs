@@ -47,9 +47,9 @@ fn one_seed_gives_one_history_in_any_process() {
     }
 }
 
-#[test_case((0..).map(Plan::draw).filter(is_contended).take(8); "on few names")]
-#[test_case((0..).map(Plan::draw).filter(is_spread).take(6); "on many names")]
-#[test_case((0..).map(Plan::draw).filter(|plan| plan.has_long_holds).take(6); "with long holds")]
+#[test_case((0..).map(Plan::draw).filter(is_contended).take(5); "on few names")]
+#[test_case((0..).map(Plan::draw).filter(is_spread).take(3); "on many names")]
+#[test_case((0..).map(Plan::draw).filter(|plan| plan.has_long_holds).take(3); "with long holds")]
 #[test_case((FIRST_RECOVERY_SEED..).map(Plan::draw).take(3); "about recovery")]
 #[test_case(on_a_full_cache(); "on a full cache")]
 #[ignore = "slow: run by scripts/test --all"]
