@@ -26,7 +26,8 @@ fn durable() -> Server {
 }
 
 async fn diagnose(url: &str) -> Vec<Finding> {
-    Client::connect_lazy(url).unwrap().diagnose().await.unwrap()
+    let builder = Client::builder(url).response_timeout(redbaton_testkit::PATIENCE / 4);
+    builder.connect_lazy().unwrap().diagnose().await.unwrap()
 }
 
 /// As a user who may do everything but what `rules` take away.
@@ -269,8 +270,10 @@ async fn the_lease_is_compared_with_the_time_that_a_failover_takes() {
 async fn a_slow_link_is_flagged() {
     let server = durable();
     let proxy = Proxy::start(&server);
+    // Slow means a tenth of the response timeout.
     proxy.delay(Direction::Both, Duration::from_millis(60));
-    assert_eq!(get(&diagnose(&proxy.url()).await, "latency").severity(), Warning);
+    let findings = Client::connect_lazy(proxy.url()).unwrap().diagnose().await.unwrap();
+    assert_eq!(get(&findings, "latency").severity(), Warning);
 }
 
 #[tokio::test]

@@ -139,7 +139,7 @@ async fn with_acknowledgement_a_failover_under_load_lets_no_holders_overlap() {
 
 #[mark::slow(flavor = "multi_thread")]
 async fn a_frozen_shard_stalls_no_other() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start_steady();
     // A call to the frozen shard outlasts the test, and so would anything queued behind it.
     let connect = || Client::builder(cluster.url()).response_timeout(NEVER).connect();
     let client = connect().await.unwrap();
@@ -165,15 +165,16 @@ async fn a_frozen_shard_stalls_no_other() {
 
 #[mark::slow(flavor = "multi_thread")]
 async fn a_backlog_of_renewals_on_a_frozen_shard_stalls_no_other() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start_steady();
     let client = Client::builder(cluster.url()).response_timeout(NEVER).connect().await.unwrap();
     let lease = Duration::from_secs(4);
-    let safe = client.mutex(NAMES[1]).lock().lease(lease).await.unwrap();
     // More than are renewed at once, and each renewal waits for longer than the safe lease lasts.
     let crowd = (0..600).map(|number| client.simple_lock(format!("{{{}}}{number}", NAMES[0])));
     let crowd = try_join_all(crowd.map(|lock| lock.lock().lease(6 * lease))).await.unwrap();
     // Or they would all be lost before their first renewal.
     join_all(crowd.iter().map(await_trust)).await;
+    // Only now, as a client's first subscription has all its holds renewed at once, which is no backlog.
+    let safe = client.mutex(NAMES[1]).lock().lease(lease).await.unwrap();
 
     let master = cluster.owner(&key(NAMES[0]));
     cluster.replica_of(master).server.freeze();

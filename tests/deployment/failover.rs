@@ -208,7 +208,9 @@ async fn and_for_a_user_who_may_use_neither_wait_nor_info() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_waiter_whose_queue_is_gone_starts_the_pause_before_it_asks_again() {
     let server = Server::start();
-    let holder = patient(&server.url()).lease(NEVER).connect().await.unwrap();
+    // Its own checks would start the pause, and put the record back.
+    let holder = patient(&server.url()).lease(NEVER).failover_protection(false);
+    let holder = holder.connect().await.unwrap();
     let _held = holder.fair_lock("job").lock().await.unwrap();
     // Its heartbeat is then the first to reach the emptied server.
     let rival = patient(&server.url()).lease(NEVER).waiter_timeout(Duration::from_secs(1));

@@ -38,8 +38,10 @@ async fn pipelined_calls_do_not_each_send_the_script() {
         .await
         .unwrap();
 
-    // A check of the holds may have loaded a script of its own, and the sweep its two.
-    assert!(proxy.commands()["EVAL"] <= 5, "{:?}", proxy.commands());
+    // Checks, renewals and the sweep load scripts too, and one may be on its way.
+    let cached =
+        || hosted.server.info("number_of_cached_scripts").unwrap().parse::<usize>().unwrap();
+    eventually("each script was sent once", async || proxy.commands()["EVAL"] == cached()).await;
 }
 
 #[test]

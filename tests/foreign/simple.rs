@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use redbaton::{Client, ErrorKind};
-use redbaton_testkit::{Proxy, Server, within};
+use redbaton_testkit::{Proxy, Server, eventually, within};
 
 use crate::{HOUR, assert_conflict, assert_invalid, connect, failure, start};
 
@@ -109,8 +109,11 @@ async fn a_waiter_asks_again_only_after_its_interval_or_the_expiry() {
     let server = Server::start();
     let lock = connect(server.url()).await.simple_lock("job").retry_interval(HOUR);
     server.run(&["SET", "job", "theirs"]);
-    assert_eq!(failure(lock.lock().timeout(Duration::from_millis(300)).await), ErrorKind::Busy);
+    let mut waiter = tokio::spawn(lock.lock());
+    eventually("it has asked", async || server.calls("get") > 0).await;
+    assert!(tokio::time::timeout(Duration::from_millis(300), &mut waiter).await.is_err());
     assert_eq!(server.calls("get"), 1);
+    waiter.abort();
 
     server.run(&["PEXPIRE", "job", "500"]);
     drop(within("the holder expires", lock.lock()).await.unwrap());

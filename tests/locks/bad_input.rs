@@ -124,6 +124,8 @@ async fn a_key_that_holds_something_else_is_left_untouched() {
         let before: Vec<u8> = server.query(&["DUMP", key]);
         for lock in every_lock(&a, "x") {
             assert_eq!(failure(lock.lock().await), ErrorKind::Conflict);
+            // A multi-lock gives back its other member in the background.
+            await_free(a.mutex("fine")).await;
             assert_eq!(failure(lock.try_lock().await), ErrorKind::Conflict);
             assert_eq!(failure(lock.status().await), ErrorKind::Conflict);
             assert_eq!(failure(lock.force_unlock().await), ErrorKind::Conflict);

@@ -60,7 +60,14 @@ async fn a_closed_client_refuses_every_call() {
 async fn a_connection_that_died_unnoticed_is_replaced_even_with_no_patience() {
     let impatient = |it: ClientBuilder| it.outage_limit(Duration::ZERO).response_timeout(SHORT);
     let silence = async |_: &_, proxy: &Proxy| proxy.lose_replies();
-    assert_all(outcomes(calls(), impatient, 3 * SHORT, silence).await, None);
+    // A call may meet two dead connections in turn, so only the one that needs a deadline to end has one.
+    let needs_deadline = |call: &Call| call.takes_timeout && call.text.contains("condition");
+    let (timed, untimed) = calls().into_iter().partition(needs_deadline);
+    let (timed, untimed) = tokio::join!(
+        outcomes(timed, impatient, 3 * SHORT, silence),
+        outcomes(untimed, impatient, NEVER, silence)
+    );
+    assert_all([timed, untimed].concat(), None);
 }
 
 #[timed_test]

@@ -14,6 +14,8 @@ const GRACE: Duration = Duration::from_millis(200);
 async fn a_wait_that_times_out_has_left_the_queue() {
     let Proxied { server: _server, proxy, a, b } = proxied().await;
     let _guard = b.read_write_lock("x").read().await.unwrap();
+    // The timeout is for the wait, and not for connecting.
+    a.mutex("w").lock().await.unwrap().unlock().await.unwrap();
     proxy.delay(Direction::Requests, LATENCY);
     let locks: [Lock; 3] =
         [a.mutex("x").into(), a.fair_lock("x").into(), a.multi_lock(["w", "x"]).into()];

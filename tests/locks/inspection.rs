@@ -135,9 +135,10 @@ async fn a_local_hand_off_makes_another_holder() {
         new.unlock().await.unwrap();
     };
 
-    assert!(!operator.evict(&old).await.unwrap());
-
+    // The server has now heard of it. The simulation has the eviction that comes before that.
     new.extend(NEVER).await.unwrap();
+
+    assert!(!operator.evict(&old).await.unwrap());
     let present = operator.status().await.unwrap().holders()[0].clone();
     assert_eq!(present.token(), new.token());
     assert!(operator.evict(&present).await.unwrap());

@@ -132,7 +132,13 @@ async fn a_release_that_went_unanswered_reports_a_loss_to_an_earlier_rival() {
     // Any other would pause, if a check came first.
     let rival = patient(&server.url()).failover_protection(false).connect().await.unwrap();
     let _new = rival.mutex("x").lock().await.unwrap();
-    tokio::time::sleep(SHORT / 10).await;
+    // A rival counts as earlier only by more than the time that its status takes to arrive.
+    let key = "redbaton:{x}";
+    let field = format!("holder:{}", server.query::<String>(&["HGET", key, "state"]));
+    let holder: String = server.query(&["HGET", key, &field]);
+    let mut words: Vec<_> = holder.split(' ').map(str::to_owned).collect();
+    words[3] = (words[3].parse::<u64>().unwrap() - 60_000).to_string();
+    server.run(&["HSET", key, &field, &words.join(" ")]);
 
     assert_eq!(failure(old.unlock().await), ErrorKind::Lost);
 }

@@ -171,7 +171,9 @@ async fn a_write_held_twice_excludes_until_both_holds_give_it_up() {
 
 #[timed_test]
 async fn a_reader_costs_the_server_the_same_among_ten_or_a_thousand() {
-    let Pair { a, server, .. } = pair().await;
+    // Checks of the master, and the renewals that a late subscription brings, would be counted too.
+    let (server, a) = solo(|url| patient(url).failover_protection(false)).await;
+    await_inbox(&a, &a).await;
     let lock = a.read_write_lock("x");
     let (mut readers, mut costs) = (Vec::new(), Vec::new());
     for crowd in [10, 1000] {

@@ -60,7 +60,7 @@ async fn work_that_finishes_after_a_loss_keeps_its_output() {
     let loss = Some(Loss::Expired);
     assert_eq!(expired.await.unwrap(), Run::Finished { output: "paid", loss });
 
-    let forgotten = a.mutex("y").lock().run(async |_| server.run(&["FLUSHALL"]));
+    let forgotten = a.mutex("y").lock().run(async |_| server.run(&["DEL", "redbaton:{y}"]));
     let loss = Some(Loss::Revoked);
     assert_eq!(forgotten.await.unwrap(), Run::Finished { output: (), loss });
 }
@@ -83,7 +83,7 @@ fn blocking_work_has_the_same_results() {
     let lock = patient(&server.url()).connect_blocking().unwrap().mutex("x");
 
     let nested = lock.lock().run_blocking(|_| lock.try_lock().run_blocking(|_| ()).unwrap());
-    let forgotten = lock.lock().run_blocking(|_| server.run(&["FLUSHALL"]));
+    let forgotten = lock.lock().run_blocking(|_| server.run(&["DEL", "redbaton:{x}"]));
 
     assert_eq!(nested.unwrap(), Run::Finished { output: None, loss: None });
     assert_eq!(forgotten.unwrap(), Run::Finished { output: (), loss: Some(Loss::Revoked) });

@@ -44,14 +44,26 @@ async fn it_shares_with_readers_only() {
     assert!(next.await.unwrap().unwrap().is_held() && reader.is_held());
 }
 
+/// On a paused clock, the server always answers within the timeout and the grace.
+#[cfg(feature = "testing")]
+#[tokio::test(start_paused = true)]
+async fn an_upgrade_that_times_out_stops_no_reader() {
+    let server = redbaton::testing::Server::new();
+    let (a, b) = (server.client(), server.client());
+    let (ours, theirs) = (a.read_write_lock("x"), b.read_write_lock("x"));
+    let (reading, _reader) = (ours.upgradable_read().await.unwrap(), theirs.read().await.unwrap());
+
+    assert_eq!(failure(reading.upgrade().timeout(SHORT / 20).await), ErrorKind::Busy);
+
+    assert!(!is_busy(theirs.reader()).await);
+}
+
 #[timed_test]
 async fn a_waiting_upgrade_stops_new_readers_until_it_gives_up() {
     let Pair { a, b, server: _server } = pair().await;
     let (ours, theirs) = (a.read_write_lock("x"), b.read_write_lock("x"));
     let (reading, reader) = (ours.upgradable_read().await.unwrap(), theirs.read().await.unwrap());
 
-    assert_eq!(failure(reading.upgrade().timeout(SHORT / 20).await), ErrorKind::Busy);
-    assert!(!is_busy(theirs.reader()).await);
     let upgrade = queue(ours.writer(), reading.upgrade()).await;
     let newcomer = queue(ours.writer(), theirs.read()).await;
     upgrade.abort();

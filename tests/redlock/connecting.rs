@@ -1,7 +1,7 @@
 use redbaton::{Client, ErrorKind, Quorum};
 use redbaton_testkit::{Proxy, Server, eventually};
 
-use crate::{Masters, NAME, assert_fails, assert_invalid};
+use crate::{Masters, NAME, NEVER, assert_fails, assert_invalid};
 
 #[tokio::test]
 async fn a_minority_that_is_down_is_taken_up_later() {
@@ -52,7 +52,8 @@ async fn an_alias_in_a_lazy_quorum_never_makes_a_majority() {
     let proxy = Proxy::start(&masters.0[0]);
     masters.0[1].kill();
     let urls = [masters.0[0].url(), masters.0[1].url(), proxy.url()];
-    let quorum = Quorum::new(urls.map(|url| Client::connect_lazy(url).unwrap())).unwrap();
+    let client = |url| Client::builder(url).response_timeout(NEVER).connect_lazy().unwrap();
+    let quorum = Quorum::new(urls.map(client)).unwrap();
     let error = quorum.red_lock(NAME).try_lock().await.unwrap_err();
     assert!(error.to_string().contains("same server"), "{error}");
 }

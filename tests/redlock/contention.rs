@@ -1,9 +1,17 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use redbaton_testkit::{Direction, Occupancy, Proxy, within};
+use redbaton_testkit::{Direction, Occupancy, Proxy, Server, eventually, within};
 
 use crate::{KEY, Masters, NEVER};
+
+/// Changes the time of the holder's grant, in ms.
+fn date_grant(master: &Server, time: &str) {
+    let holder: String = master.query(&["HGET", KEY, "holder"]);
+    let mut words: Vec<_> = holder.split(' ').collect();
+    words[3] = time;
+    master.run(&["HSET", KEY, "holder", &words.join(" ")]);
+}
 
 #[tokio::test]
 async fn of_two_tries_that_split_the_vote_one_wins() {
@@ -18,6 +26,8 @@ async fn of_two_tries_that_split_the_vote_one_wins() {
         slow().for_each(|link| link.silence(Direction::Requests));
         let (first, second, ()) = tokio::join!(a.attempt(), b.attempt(), async {
             masters.await_holding(&[0, 1, 2, 3]).await;
+            // However long that took, the split must look like a race.
+            masters.0.iter().for_each(|master| date_grant(master, "9999999999999"));
             slow().for_each(Proxy::heal);
         });
         assert_eq!([first, second].into_iter().flatten().flatten().count(), 1);
@@ -31,12 +41,7 @@ async fn a_waiter_comes_in_when_the_time_of_a_holder_with_nodes_down_ends() {
     let _lapses = a.lock.lock().fixed_lease(Duration::from_secs(1)).await.unwrap();
     a.links.iter().for_each(Proxy::refuse);
     // A waiter that sees no majority polls at half the holder's age, which this makes decades.
-    for master in &masters.0[..3] {
-        let holder: String = master.query(&["HGET", KEY, "holder"]);
-        let mut words: Vec<_> = holder.split(' ').collect();
-        words[3] = "1";
-        master.run(&["HSET", KEY, "holder", &words.join(" ")]);
-    }
+    masters.0[..3].iter().for_each(|master| date_grant(master, "1"));
     b.links[4].refuse();
 
     assert!(b.take().await.is_held());
@@ -83,9 +88,10 @@ async fn a_record_keeps_a_bounded_number_of_waiters_and_tombstones() {
     let gone = list(&|number| format!("{number:032x}-1"), "ended");
     masters.0[0].run(&["HSET", KEY, "waiters", &waiters, "gone", &gone]);
 
-    b.lock.lock().timeout(Duration::from_millis(1)).await.unwrap_err();
-    b.lock.status().await.unwrap();
     let length = |field| masters.0[0].query::<usize>(&["HSTRLEN", KEY, field]);
+    let waiter = tokio::spawn(b.lock.lock());
+    eventually("B has asked", async || length("waiters") != waiters.len()).await;
+    waiter.abort();
     assert!((1..2_000).contains(&length("waiters")));
     b.lock.force_unlock().await.unwrap();
     assert!((1..20_000).contains(&length("gone")));

@@ -31,6 +31,8 @@ async fn a_refused_vote_needs_no_release() {
 #[tokio::test]
 async fn refused_releases_are_tried_seldom_and_arrive_in_the_end() {
     let masters = Masters::start(3);
+    // A late subscription brings renewals, which would be counted as tries.
+    masters.run(&["ACL", "SETUSER", "default", "-subscribe"]);
     let node = &masters.0[2];
     let a = masters.peer(&[], NEVER);
     let locks = (0..100).map(|number| a.quorum.red_lock(number.to_string()).lock());

@@ -22,7 +22,10 @@ async fn every_minority_may_fail_and_no_majority() {
             assert!(a.links.iter().all(|link| text.contains(&link.addr().to_string())), "{text}");
             assert!(text.matches("refused").count() >= 3, "{text}");
         }
-        // Dropping them flushes their releases.
+        // Every node answers this after the releases, for which a drop waits only a second.
+        for peer in [&a, &b] {
+            within("every node has answered", peer.quorum.health()).await.unwrap();
+        }
         drop((a, b));
         masters.await_holding(&[]).await;
     }
@@ -57,7 +60,13 @@ async fn a_failed_round_is_undone_where_its_grant_comes_late() {
     let _held = a.take().await;
 
     b.links[4].silence_replies_at("acquire");
-    assert!(b.attempt().await.unwrap().is_none());
+    // A round that has ended sends no more requests, so it must last until that node has voted.
+    b.links[..3].iter().for_each(|link| link.silence(Direction::Requests));
+    let (outcome, ()) = tokio::join!(b.attempt(), async {
+        masters.await_holding(&[0, 1, 2, 3, 4]).await;
+        b.links[..3].iter().for_each(|link| link.heal());
+    });
+    assert!(outcome.unwrap().is_none());
     masters.await_holding(&[0, 1, 2, 4]).await;
     b.links[4].heal();
     masters.await_holding(&[0, 1, 2]).await;

@@ -24,7 +24,8 @@ impl Log {
 
     /// How many lines have all of `phrases`.
     pub fn count(&self, phrases: &[&str]) -> usize {
-        let log = LOG.lock().unwrap();
+        // A copy, since every client's thread waits for this lock to log.
+        let log = LOG.lock().unwrap().clone();
         let matches = |line: &&str| phrases.iter().all(|phrase| line.contains(phrase));
         String::from_utf8_lossy(&log).lines().filter(matches).count()
     }

@@ -65,7 +65,7 @@ impl Site {
             Topology::Standalone => own_servers(1),
             Topology::Quorum => own_servers(3),
             Topology::Sentinel => Deployment::Sentinel(share(&SENTINEL, steady_sentinel)),
-            Topology::Cluster => Deployment::Cluster(share(&CLUSTER, steady_cluster)),
+            Topology::Cluster => Deployment::Cluster(share(&CLUSTER, Cluster::start_steady)),
             Topology::Twemproxy => Deployment::Twemproxy(Twemproxy::start().into()),
             Topology::Memory | Topology::Paused => {
                 Deployment::Memory(Memory::start(kind, topology))
@@ -157,18 +157,9 @@ fn share<T>(slot: &Mutex<Weak<T>>, start: fn() -> T) -> Arc<T> {
     deployment
 }
 
-// The guarantees assume no lossy failover, so a busy machine must not set one off.
-
+/// The guarantees assume no lossy failover, so a busy machine must not set one off.
 fn steady_sentinel() -> Sentinel {
     let topology = Sentinel::start();
     topology.set("down-after-milliseconds", "60000");
     topology
-}
-
-fn steady_cluster() -> Cluster {
-    let cluster = Cluster::start();
-    for node in cluster.nodes() {
-        node.server.run(&["CONFIG", "SET", "cluster-node-timeout", "60000"]);
-    }
-    cluster
 }

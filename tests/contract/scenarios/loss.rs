@@ -159,7 +159,9 @@ pub async fn a_release_that_fails_after_the_work_is_not_retryable(site: &Site) {
 }
 
 pub async fn a_hold_needs_no_new_connection_to_be_renewed(site: &Site) {
-    let (a, b) = (site.peer(Timing::BRISK).await, site.peer(Timing::PATIENT).await);
+    // A renewal that takes a quarter of the lease gives up its connection, and would need a new one.
+    let a = site.peer(Timing { lease: 3 * SHORT, ..Timing::BRISK }).await;
+    let b = site.peer(Timing::PATIENT).await;
     a.warm_up().await;
     a.route.each(|proxy| proxy.turn_away("ERR max number of clients reached"));
 

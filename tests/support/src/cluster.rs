@@ -50,6 +50,15 @@ impl Cluster {
         Self { nodes }
     }
 
+    /// Starts a cluster in which no node counts as failed for a minute, however busy the machine is.
+    pub fn start_steady() -> Self {
+        let cluster = Self::start();
+        for node in &cluster.nodes {
+            node.server.run(&["CONFIG", "SET", "cluster-node-timeout", "60000"]);
+        }
+        cluster
+    }
+
     /// Unrelated clusters of one node each.
     pub fn lone_nodes<const N: usize>() -> [Server; N] {
         let settings = Server::builder().config("cluster-enabled yes");
