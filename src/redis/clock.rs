@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fmt::Display, mem, time::Duration};
 use crate::env::Instant;
 use parking_lot::Mutex;
 
-/// A smaller difference passes for noise, in seconds.
-const LEAST_STEP: f64 = 1.0;
+/// A smaller difference passes for noise.
+pub(super) const LEAST_STEP: Duration = Duration::from_secs(1);
 /// How much the rates of two clocks may differ.
 const DRIFT: f64 = 0.01;
 /// Behind a proxy, servers that disagree look like one that steps all the time.
@@ -88,6 +88,11 @@ impl ServerClock {
 }
 
 impl ClockReading {
+    /// The most that the server's clock can show `now`, unless it has stepped.
+    pub fn latest_at(self, now: Instant) -> Duration {
+        self.time + (now - self.sent) + LEAST_STEP
+    }
+
     /// In seconds, and negative for a step back. Replies may be read out of order.
     pub fn step_since(self, last: Self) -> Option<f64> {
         let between = |from: Instant, to: Instant| {
@@ -98,7 +103,7 @@ impl ClockReading {
         let most = between(last.sent, self.received);
         let passed = self.time.as_secs_f64() - last.time.as_secs_f64();
         let step = passed - passed.max(least).min(most);
-        (step.abs() > LEAST_STEP + DRIFT * most.abs()).then_some(step)
+        (step.abs() > LEAST_STEP.as_secs_f64() + DRIFT * most.abs()).then_some(step)
     }
 }
 

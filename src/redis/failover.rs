@@ -11,6 +11,7 @@
 //! - **A grant is accepted only on a fresh proof that showed no pause.** A check is a *proof* if every
 //!   replica acknowledged it, or else the sentinels, the Cluster or DNS still name that master. So a
 //!   master that has been replaced stops granting within a second.
+//! - **A grant whose token shows that the clock has stepped forward waits for a new check.**
 //! - **A hold that the replicas lack is trusted only until a new master's pause could end.** So every
 //!   hold is on the new master already, is put back during the pause, or has ended.
 //! - **A hold moves to a new master only while the old one cannot yet grant it again.**
@@ -37,7 +38,7 @@ use super::{
 use crate::{
     env::{self, Instant},
     store::{Confirmation, Grant, InFlight, TRUST, Trust, Update, Validity, valid_until},
-    values::{Error, ErrorKind, Pause, PauseCause, Result},
+    values::{Error, ErrorKind, Pause, PauseCause, Result, Token},
 };
 
 /// A request is made again after a check of its connection, or on a new generation.
@@ -180,8 +181,8 @@ impl Server {
                 }
                 Ok(reply) => {
                     request.may_run = true;
-                    let trust =
-                        self.accept(&master, &generation).await.map_err(Error::spending_claim)?;
+                    let accepted = self.accept(&master, &generation, reply.token()).await;
+                    let trust = accepted.map_err(Error::spending_claim)?;
                     // The request stays in doubt meanwhile, so that a caller who gives up releases it.
                     if outlives_client {
                         self.await_replicas(keys).await;
@@ -194,8 +195,16 @@ impl Server {
         Err(self.unsettled("keeps changing"))
     }
 
-    async fn accept(&self, master: &Master, generation: &Generation) -> Result<Trust> {
+    async fn accept(
+        &self,
+        master: &Master,
+        generation: &Generation,
+        token: Option<Token>,
+    ) -> Result<Trust> {
         let received = env::now();
+        if let Some(token) = token.filter(|token| master.doubts(generation, *token, received)) {
+            Box::pin(master.check_after(token)).await?;
+        }
         if !generation.is_fresh_at(received) {
             // The check went beside the request, so this is seldom a further round trip.
             Box::pin(master.check_until(|current| current.is_fresh_at(received))).await?;
@@ -225,7 +234,8 @@ impl Server {
             None => Box::pin(master.check_until(is_fresh)).await.ok()?,
         };
         let is_sound = generation.serial == last.0.load(SeqCst)
-            && generation.open_since.is_some_and(|open| open <= heartbeat);
+            && generation.open_since.is_some_and(|open| open <= heartbeat)
+            && offered.token.is_none_or(|token| !master.doubts(&generation, token, now));
         let trust = Trust { proofs: generation.proofs.clone(), confirmation: Confirmation::None };
         is_sound.then_some(Grant { trust: Some(trust), ..offered })
     }

@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 
 use super::{
     batcher::Batcher,
+    clock::{ClockReading, LEAST_STEP},
     inbox::Inbox,
     master_check::{Checker, DNS_CACHE, FRESH, Proof},
 };
@@ -25,7 +26,7 @@ use crate::{
     store::{Confirmation, Proofs, SharedProofs, Trust},
     telemetry,
     transport::{CheckedLinks, Replicas, ShardAddress, Topology},
-    values::{Error, PauseCause, Result, Settings},
+    values::{Error, PauseCause, Result, Settings, Token},
 };
 
 /// How often a client checks while it takes locks, or has holds that the replicas lack.
@@ -62,6 +63,8 @@ struct MasterState {
     is_in_doubt: bool,
     last_lock: Option<Instant>,
     last_confirmation: Option<Instant>,
+    /// The last token that was ahead of the clock, and after which the master was checked.
+    token_ahead: Duration,
 }
 
 #[derive(PartialEq)]
@@ -78,6 +81,7 @@ pub(super) struct Generation {
     pub serial: u64,
     pub proofs: SharedProofs,
     fresh_until: Instant,
+    clock: ClockReading,
     pub links: CheckedLinks,
     pub pause: Option<PauseEnd>,
     /// When the first proof came that showed no pause.
@@ -184,6 +188,21 @@ impl Master {
             drop(state);
             self.wanted.notify_one();
         }
+    }
+
+    /// Whether the clock may have stepped forward before `token` was read from it. That would have
+    /// expired holds which their holders still rely on.
+    pub fn doubts(&self, generation: &Generation, token: Token, now: Instant) -> bool {
+        // After a step back, or behind a proxy, tokens can be ahead for hours. Each must not cost a check.
+        token.time() > generation.clock.latest_at(now)
+            && token.time() > self.state.lock().token_ahead + LEAST_STEP
+    }
+
+    /// Makes the check that a token in [doubt](Self::doubts) calls for. A step ends the generation.
+    pub async fn check_after(&self, token: Token) -> Result<()> {
+        self.check().await?;
+        self.state.lock().token_ahead = token.time();
+        Ok(())
     }
 
     /// The generation as a check finds it that begins from now on.
@@ -313,7 +332,8 @@ impl Master {
 impl MasterState {
     /// Gives the pause that a new generation begins with.
     fn take_in(&mut self, topology: &Topology, proof: Proof) -> Option<PauseEnd> {
-        let Proof { key, marker, sent, links, replicated_at, lacks_replica } = proof;
+        let Proof { key, marker, clock, links, replicated_at, lacks_replica } = proof;
+        let sent = clock.sent;
         let now = env::now();
         let pause = (marker.paused_until > marker.written).then(|| PauseEnd {
             cause: marker.cause,
@@ -331,6 +351,7 @@ impl MasterState {
             let earlier = proofs.replicated_at.min(Some(sent));
             *proofs = Proofs { proved_at: sent, replicated_at: earlier.max(replicated_at) };
             current.fresh_until = sent + FRESH;
+            current.clock = clock;
             current.links = links;
             current.pause = pause;
             current.replicas = marker.replicas;
@@ -344,6 +365,7 @@ impl MasterState {
             serial: GENERATIONS.fetch_add(1, Ordering::Relaxed) + 1,
             proofs: Arc::new(Mutex::new(Proofs { proved_at: sent, replicated_at })),
             fresh_until: sent + FRESH,
+            clock,
             links,
             pause,
             open_since: pause.is_none().then_some(now),

@@ -69,7 +69,7 @@ reply! {
 pub(super) struct Proof {
     pub key: String,
     pub marker: Marker,
-    pub sent: Instant,
+    pub clock: ClockReading,
     pub links: CheckedLinks,
     /// The replicas have all that the master confirmed before then.
     pub replicated_at: Option<Instant>,
@@ -196,12 +196,11 @@ impl Checker {
                 }
             }
             let lacks_replica = marker.replicas > 0 && marker.least_offset.is_none();
-            let Answered { sent, links, .. } = answer;
             return Ok(Proof {
                 key: at.clone(),
                 marker,
-                sent,
-                links,
+                clock,
+                links: answer.links,
                 replicated_at,
                 lacks_replica,
             });

@@ -76,6 +76,11 @@ pub(crate) trait FromReply: Sized + Send {
     fn if_unfinished(&self) -> Unfinished {
         Unfinished::Await
     }
+
+    /// That of a grant, if it has one.
+    fn token(&self) -> Option<Token> {
+        None
+    }
 }
 
 /// What a call does while the work that its script left unfinished goes on in the background.

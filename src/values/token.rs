@@ -1,6 +1,6 @@
 //! Fencing tokens.
 
-use std::str::FromStr;
+use std::{str::FromStr, time::Duration};
 
 use derive_more::{Display, Into};
 
@@ -45,6 +45,11 @@ impl Token {
 
     pub(crate) fn checked(number: u64) -> Option<Self> {
         (number < Self::LIMIT).then_some(Self(number))
+    }
+
+    /// The server's time at its grant, or later.
+    pub(crate) fn time(self) -> Duration {
+        Duration::from_micros(self.0)
     }
 
     /// The token of the `turn`-th local hand-off of this grant.

@@ -1,6 +1,8 @@
 //! A server whose clock steps.
 
-use redbaton::Client;
+use std::time::Duration;
+
+use redbaton::{Client, PauseCause};
 
 use crate::helpers::*;
 
@@ -31,6 +33,44 @@ async fn a_step_either_way_draws_a_warning() {
         }
         assert_eq!(log.count(&["WARN", direction, &address, "seconds=3600"]), 1);
     }
+}
+
+/// One that has just checked the master, so that the next check is not yet due.
+async fn protected(server: &Server) -> Client {
+    let builder = patient(&server.url()).lease(NEVER).waiter_timeout(NEVER);
+    let client = builder.connect().await.unwrap();
+    client.mutex("other").lock().await.unwrap().unlock().await.unwrap();
+    client
+}
+
+#[tokio::test]
+async fn a_grant_that_a_step_made_possible_is_not_accepted() {
+    let clock = ServerClock::new();
+    let server = clock.server().start();
+    let _held = connect(&server).await.mutex("job").lock().await.unwrap();
+    let rival = protected(&server).await;
+
+    clock.step(2 * HOUR, &[&server]);
+
+    let error = rival.mutex("job").try_lock().await.expect_err("two holders");
+    assert_eq!(error.pause().unwrap().cause(), PauseCause::ClockStep);
+}
+
+#[tokio::test]
+async fn nor_is_such_a_hand_off() {
+    let clock = ServerClock::new();
+    let server = clock.server().start();
+    let holder = connect(&server).await.fair_lock("job");
+    let _held = holder.lock().lease(Duration::from_secs(300)).await.unwrap();
+    let lock = protected(&server).await.fair_lock("job");
+    let waiter = queue_for(&lock).await;
+
+    clock.step(HOUR / 6, &[&server]);
+    // It finds the hold expired, and passes the lock to the waiter.
+    drop(holder.try_lock().await.unwrap());
+
+    eventually("locking is paused", async || lock.status().await.unwrap().pause().is_some()).await;
+    assert!(!waiter.is_finished(), "two holders");
 }
 
 #[tokio::test]

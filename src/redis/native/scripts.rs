@@ -129,6 +129,10 @@ reply! {
         !matches!(self, Self::Granted { .. })
     }
 
+    fn token(&self) -> Option<Token> {
+        if let Self::Granted { token, .. } = self { Some(*token) } else { None }
+    }
+
     /// Those in the way of a claim that was turned away may all have expired.
     fn if_unfinished(&self) -> Unfinished {
         if let Self::Busy = self { Unfinished::Repeat } else { Unfinished::Return }
