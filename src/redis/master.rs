@@ -63,7 +63,7 @@ struct MasterState {
     is_in_doubt: bool,
     last_lock: Option<Instant>,
     last_confirmation: Option<Instant>,
-    /// The last token that was ahead of the clock, and after which the master was checked.
+    /// The last token that a check has found to be ahead of the clock.
     token_ahead: Duration,
 }
 
@@ -193,15 +193,16 @@ impl Master {
     /// Whether the clock may have stepped forward before `token` was read from it. That would have
     /// expired holds which their holders still rely on.
     pub fn doubts(&self, generation: &Generation, token: Token, now: Instant) -> bool {
-        // After a step back, or behind a proxy, tokens can be ahead for hours. Each must not cost a check.
+        // After a step back, or behind a proxy, tokens can be ahead for hours. That costs a check a second at most.
         token.time() > generation.clock.latest_at(now)
             && token.time() > self.state.lock().token_ahead + LEAST_STEP
     }
 
     /// Makes the check that a token in [doubt](Self::doubts) calls for. A step ends the generation.
     pub async fn check_after(&self, token: Token) -> Result<()> {
-        self.check().await?;
-        self.state.lock().token_ahead = token.time();
+        if token.time() > self.check().await?.clock.latest_at(env::now()) {
+            self.state.lock().token_ahead = token.time();
+        }
         Ok(())
     }
 

@@ -210,7 +210,7 @@ impl RateLimiter {
     /// # Errors
     ///
     /// [`Busy`](ErrorKind::Busy), with nothing taken, if they do not come within the timeout. It comes
-    /// at once if that is certain. [`Error::retry_after`] says when they are expected.
+    /// without a wait if that is certain. [`Error::retry_after`] says when they are expected.
     ///
     /// # Cancel safety
     ///
