@@ -103,9 +103,15 @@ impl Engine {
     }
 
     /// Lets the server hear that `wait` has given up, so that the caller's next call does not meet it.
-    pub async fn await_withdrawal(&self, wait: Wait, withdrawal: impl Future) -> Result<()> {
+    pub async fn await_withdrawal(
+        &self,
+        identity: &Identity,
+        wait: Wait,
+        withdrawal: impl Future,
+    ) -> Result<()> {
         let patience = wait.time_left().saturating_add(WITHDRAWAL_GRACE);
-        self.host(async { env::timeout(patience, withdrawal).map(|_| Ok(())).await }).await
+        let heard = async { env::timeout(patience, withdrawal).map(|_| Ok(())).await };
+        self.await_reply(identity, Wait::new(None), &Reachability::default(), heard).await
     }
 
     /// Sleeps as part of a call, unless the client closes first.

@@ -286,7 +286,7 @@ impl RateLimiter {
                 // always late gets through.
                 Ok(_) => lateness *= 2,
                 Err(error) if error.kind() == ErrorKind::Busy => {
-                    engine.await_withdrawal(wait, withdrawal).await?;
+                    engine.await_withdrawal(identity, wait, withdrawal).await?;
                     return Err(self.not_due(*forecast.due_in.lock()));
                 }
                 Err(error) => return Err(error),

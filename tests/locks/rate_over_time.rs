@@ -186,6 +186,25 @@ async fn a_timeout_ends_on_time_and_at_once_if_it_is_hopeless() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_close_ends_a_refused_wait_that_is_being_withdrawn() {
+    let server = Server::new();
+    let client = server.client();
+    let limiter = client.rate_limiter("x", 10, MINUTE);
+    limiter.acquire_many(5).await.unwrap();
+    limiter.available().await.unwrap();
+    server.set_latency(100 * MILLI);
+    let start = Instant::now();
+    limiter.available().await.unwrap();
+    let round_trip = start.elapsed();
+    let hopeless = tokio::spawn(limiter.acquire_many(10).timeout(MINUTE / 4));
+    sleep(round_trip * 3 / 2).await;
+
+    client.close().await.unwrap();
+
+    assert_eq!(hopeless.await.unwrap().unwrap_err().kind(), ErrorKind::Closed);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lost_reply_and_a_long_outage_charge_once_and_from_the_use() {
     let server = Server::new();
     let client = server.client_builder().outage_limit(MINUTE).connect().await.unwrap();
