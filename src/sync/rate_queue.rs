@@ -131,10 +131,13 @@ impl Dispenser {
     fn gather(&mut self) -> bool {
         loop {
             self.waiters.extend(iter::from_fn(|| self.arrivals.try_recv().ok()));
-            let (gone, waiting): (VecDeque<_>, _) =
-                self.waiters.drain(..).partition(|waiter| waiter.outcome.is_closed());
-            self.waiters = waiting;
-            self.leavers.extend(gone);
+            // In place, so that the queue keeps its room from one call to the next.
+            for _ in 0..self.waiters.len() {
+                match self.waiters.pop_front() {
+                    Some(waiter) if waiter.outcome.is_closed() => self.leavers.push(waiter),
+                    waiter => self.waiters.extend(waiter),
+                }
+            }
             if !self.waiters.is_empty() {
                 return true;
             }
