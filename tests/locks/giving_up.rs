@@ -34,6 +34,18 @@ async fn a_wait_that_times_out_has_left_the_queue() {
 }
 
 #[timed_test]
+async fn an_upgrade_that_times_out_has_left_the_queue() {
+    let Pair { a, b, server: _server } = pair().await;
+    let (ours, theirs) = (a.read_write_lock("x"), b.read_write_lock("x"));
+    let (reading, _reader) = (ours.upgradable_read().await.unwrap(), theirs.read().await.unwrap());
+
+    let start = Instant::now();
+    assert_eq!(failure(reading.upgrade().timeout(SHORT).await), ErrorKind::Busy);
+
+    assert!(start.elapsed() >= SHORT + GRACE || !is_busy(theirs.reader()).await);
+}
+
+#[timed_test]
 async fn a_refused_wait_for_a_rate_limiter_claims_no_permits() {
     let Proxied { server: _server, proxy, a, b } = proxied().await;
     let [own, other] = [&a, &b].map(|client| client.rate_limiter("x", 10, NEVER));
