@@ -4,6 +4,7 @@ use std::{cell::RefCell, future::ready, time::Duration};
 
 use futures::future::{join_all, try_join_all};
 use redbaton::{Client, ErrorKind, Once, Outcome, Turn, testing::Server};
+use test_case::test_matrix;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -177,14 +178,16 @@ async fn a_call_that_is_sent_again_after_another_of_its_kind_takes_effect_once()
     assert!(!runs(&same).await);
 }
 
+/// The server reads the smaller record whole.
+#[test_matrix([60, 140], [true, false])]
 #[tokio::test(start_paused = true)]
-async fn many_resets_that_are_sent_again_together_take_effect_once() {
+async fn many_resets_that_are_sent_again_together_take_effect_once(count: usize, was_done: bool) {
     let server = Server::new();
     let client = server.client();
-    let keys = |once: Once| Vec::from_iter((0..100).map(|key| once.clone().key(key.to_string())));
+    let keys = |once: Once| Vec::from_iter((0..count).map(|key| once.clone().key(key.to_string())));
     let ours = keys(client.once("x"));
     let theirs = keys(server.client().once("x"));
-    for job in &ours {
+    for job in ours.iter().filter(|_| was_done) {
         assert!(runs(job).await);
     }
     // So that the script is cached.
@@ -201,5 +204,5 @@ async fn many_resets_that_are_sent_again_together_take_effect_once() {
     for job in &theirs {
         assert!(!runs(job).await);
     }
-    assert_eq!(were_done.unwrap(), [true; 100]);
+    assert_eq!(were_done.unwrap(), vec![was_done; count]);
 }
