@@ -4,18 +4,19 @@
 -- proposal  the token that the client would like: its time in microseconds
 -- lease     in ms
 -- min_hold  how long the grant outlasts a release or a crash, in ms
--- min_hold_kept    'wait' to be told of the next release, else 'try'
+-- ask       'wait' to be told of the next release, else 'try'
 -- young     the run ids of the young nodes that the client had met before this round, separated by commas
 -- info      '<pid> <host> <label>'
--- Replies   'granted <token>', 'busy <last token> <holder's id> <ms held> <ms left> <holder's young>'
+-- Replies   'granted <token>', or only 'granted' for the proposal,
+--           'busy <last token> <holder's id> <ms held> <ms left> <holder's young>'
 
 local call = require('call')
 local text = call.text
 
-return function(record, id, proposal, lease, min_hold, min_hold_kept, young, info)
+return function(record, id, proposal, lease, min_hold, ask, young, info)
   local now, micros = call.now()
   local holder = record.holder
-  if holder and min_hold_kept == 'wait' then
+  if holder and ask == 'wait' then
     record:add_waiter(string.match(id, '^%x+'))
   end
   if holder or record:tombstone(id) then

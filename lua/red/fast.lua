@@ -5,14 +5,15 @@ local call = require('call')
 local text = call.text
 
 local function acquire(key, id, proposal, lease, min_hold, _, young, info)
-  local format, last, holder, gone = unpack(redis.pcall('HMGET', key, 'format', 'token', 'holder', 'gone'))
+  local head = redis.pcall('HMGET', key, 'format', 'token', 'holder', 'gone')
+  local format, last, holder, gone = head[1], head[2], head[3], head[4]
   if holder or min_hold ~= '0' or (gone and string.find(gone, id, 1, true))
     or (format ~= layout.FORMAT and redis.call('EXISTS', key) == 1) then
     return nil
   end
   local now, micros = call.now()
   local wanted = proposal + 0
-  if math.abs(wanted - micros) > layout.TOLERANCE or wanted <= (last or 0) + 0 then
+  if wanted > micros + layout.TOLERANCE or wanted < micros - layout.TOLERANCE or wanted <= (last or 0) + 0 then
     return nil
   end
   local deadline = now + lease
@@ -24,14 +25,16 @@ local function acquire(key, id, proposal, lease, min_hold, _, young, info)
       'young', id .. ' ' .. young)
   end
   call.expire(key, math.max(deadline, math.ceil((wanted + layout.TOLERANCE) / 1000)), call.retention)
-  return 'granted ' .. proposal
+  return 'granted'
 end
 
 local function release(key, id, _, doubt)
-  local format, token, holder, waiters = unpack(redis.pcall('HMGET', key, 'format', 'token', 'holder', 'waiters'))
-  local its_id, deadline = string.match(holder or '', layout.PLAIN_HOLDER_PATTERN)
+  -- A record that has this id is of this format.
+  local head = redis.pcall('HMGET', key, 'holder', 'token', 'waiters')
+  local holder, token, waiters = head[1] or '', head[2], head[3]
   local now = call.now()
-  if format ~= layout.FORMAT or its_id ~= id or waiters or doubt ~= '0' or deadline + 0 <= now then
+  local deadline = string.sub(holder, 1, #id) == id and string.match(holder, layout.PLAIN_HOLDER_PATTERN, #id + 1)
+  if not deadline or waiters or doubt ~= '0' or deadline + 0 <= now then
     return nil
   end
   redis.call('HDEL', key, 'holder', layout.HOLDS .. id)

@@ -11,8 +11,8 @@ layout.holder = function(id, deadline, token, since, kept_until, revision, phase
     .. phase .. ' ' .. info
 end
 layout.HOLDER_PATTERN = '^(%S+) (%d+) (%d+) (%d+) (%d+) (%d+) (%l+) (.*)$'
--- The id and the deadline of a holder that has no minimum hold.
-layout.PLAIN_HOLDER_PATTERN = '^([^ ]+) (%d+) %d+ %d+ 0 '
+-- From the end of its id, the deadline of a holder that has no minimum hold.
+layout.PLAIN_HOLDER_PATTERN = '^ (%d+) %d+ %d+ 0 '
 -- How far from the node's clock a proposed token may be, in microseconds. Every client must agree on it.
 layout.TOLERANCE = 1000000
 

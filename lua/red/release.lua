@@ -1,9 +1,9 @@
 -- Ends a hold, or undoes a round, and wakes the waiters.
 --
--- id       as given to acquire
+-- id             as given to acquire
 -- min_hold_kept  'unlock' keeps the minimum hold, a number keeps that many more ms of it at most, and 'cancel' none
--- doubt    '1' when a request that can grant to this id went unanswered and may yet arrive, else '0'
--- Replies  'released', 'absent', 'forced' (evicted earlier)
+-- doubt          '1' when a request that can grant to this id went unanswered and may yet arrive, else '0'
+-- Replies        'released', 'absent', 'forced' (evicted earlier)
 
 local call = require('call')
 

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Result,
     env::{self, Instant},
-    redis::{clock::ClockReading, eviction::Eviction, master_check::Checker, reply::malformed},
+    redis::{clock::ClockReading, eviction::Eviction, master_check::Checker, raw_reply::RawReply},
     transport::{Call, ConnectionId, Delivery, Fault, ShardAddress, Transport},
     values::Settings,
 };
@@ -143,8 +143,9 @@ impl<'a> Caller<'a> {
             Some(expiry) => expiry.as_micros().to_string(),
             None => "1".into(),
         };
-        let mut args = Vec::with_capacity(3 + 11 * batch.len());
-        args.extend(self.nodes.header.iter().chain([&info_from]).map(String::as_bytes));
+        let mut args = Vec::with_capacity(16 + 2 * batch.len());
+        args.extend(self.nodes.header.iter().map(String::as_bytes));
+        args.extend([b"", info_from.as_bytes()]);
         let mut sent = Vec::new();
         let mut model = 0..0;
         for request in batch {
@@ -165,16 +166,16 @@ impl<'a> Caller<'a> {
             let response = self.transport.eval(call, None, began + timeout).await?;
             let mut replies = response.reply.into_sequence().unwrap_or_else(|other| vec![other]);
             self.eviction.take_report(keys[0], began, &mut replies);
-            if replies.len() != sent.len() + 1 {
-                return Err(Fault::unknown(malformed(&replies)));
-            }
+            let replies =
+                RawReply::split(replies, 1 + sent.len(), 0, began).map_err(Fault::unknown)?;
             let mut process = None;
             if asks_info {
-                let identified = self.identify(&replies[0], response.connection, began, known);
+                let identified =
+                    self.identify(&replies[0].value, response.connection, began, known);
                 process = Some(identified.await.map_err(Fault::unknown)?);
             }
             for (request, reply) in sent.iter().zip(&replies[1..]) {
-                let vote = Vote::parse(reply, &request.key);
+                let vote = request.operation.vote(&reply.value, &request.key);
                 if vote.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict) {
                     // What is in the way may be a dead client's, and the next request then succeeds.
                     let _ = Box::pin(self.eviction.sweep_record(&request.key)).await;

@@ -2,6 +2,8 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
+use redis::Value;
+
 use super::{
     protocol::Vote,
     round::{HoldStage, VoteRound},
@@ -10,12 +12,12 @@ use crate::{
     redis::script::{Arg, millis},
     store::{Ask, ReleaseArgs, Update},
     transport::Delivery,
-    values::{Terms, Token},
+    values::{Result, Terms, Token},
 };
 
 /// Numbers are written out once, for all the nodes.
 pub(in crate::redis) enum RedOperation {
-    Acquire { round: Arc<VoteRound>, args: [String; 4] },
+    Acquire { round: Arc<VoteRound>, proposal: Token, args: [String; 4] },
     Renew { round: Arc<VoteRound>, args: [String; 6], may_grant: bool },
     Release { round: Arc<VoteRound>, min_hold_kept: String },
     Evict { id: String },
@@ -31,12 +33,13 @@ impl RedOperation {
             millis(terms.min_hold.unwrap_or_default()).to_string(),
             if ask == Ask::Wait { "wait" } else { "try" }.into(),
         ];
-        Self::Acquire { round: round.clone(), args }
+        Self::Acquire { round: round.clone(), proposal: Token::new(proposal), args }
     }
 
     /// An acquire that shows whether a node would vote, and whose grant expires at once.
     pub fn probe(round: VoteRound) -> Self {
-        Self::Acquire { round: Arc::new(round), args: ["0", "1", "0", "try"].map(String::from) }
+        let args = ["0", "1", "0", "try"].map(String::from);
+        Self::Acquire { round: Arc::new(round), proposal: Token::new(0), args }
     }
 
     /// One that extends the lease also brings the hold to the free nodes that missed it.
@@ -78,10 +81,10 @@ impl RedOperation {
     pub fn encode<'a>(&'a self, node: usize, call: &mut Vec<&'a [u8]>) -> bool {
         let mut push = |words: &[&'a str]| call.extend(words.iter().map(|word| word.as_bytes()));
         match self {
-            Self::Acquire { round, args } => {
+            Self::Acquire { round, args, .. } => {
                 let Some(mut state) = round.unless_ended(node) else { return false };
                 state.stage = HoldStage::Asked;
-                push(&["acquire", "7", &round.id]);
+                push(&["acquire", &round.id]);
                 push(&args.each_ref().map(String::as_str));
                 push(&[&round.roster.young, &round.info]);
             }
@@ -92,7 +95,7 @@ impl RedOperation {
                 if grants {
                     state.stage = HoldStage::Asked;
                 }
-                push(&["renew", "9", &round.id]);
+                push(&["renew", &round.id]);
                 push(&args.each_ref().map(String::as_str));
                 push(&[&round.roster.young, if grants { &round.info } else { "" }]);
             }
@@ -103,17 +106,26 @@ impl RedOperation {
                 }
                 push(&[
                     "release",
-                    "3",
                     &round.id,
                     min_hold_kept,
                     if state.in_doubt { "1" } else { "0" },
                 ]);
             }
-            Self::Evict { id } => push(&["evict", "1", id]),
-            Self::Status => push(&["status", "0"]),
-            Self::Roster { entries } => push(&["roster", "1", entries]),
+            Self::Evict { id } => push(&["evict", id]),
+            Self::Status => push(&["status"]),
+            Self::Roster { entries } => push(&["roster", entries]),
         }
         true
+    }
+
+    /// Reads a node's reply to it.
+    pub fn vote(&self, reply: &Value, key: &str) -> Result<Vote> {
+        match (self, reply) {
+            (Self::Acquire { proposal, .. }, Value::BulkString(line)) if line == b"granted" => {
+                Ok(Vote::Granted(*proposal))
+            }
+            _ => Vote::parse(reply, key),
+        }
     }
 
     /// Notes the outcome of sending it to `node`.
@@ -146,11 +158,11 @@ impl RedOperation {
 /// those of `model`. Otherwise it becomes the model.
 pub(in crate::redis) fn abbreviate(call: &mut Vec<&[u8]>, start: usize, model: &mut Range<usize>) {
     match (&call[model.clone()], &call[start..]) {
-        ([name, _, _, _, rest @ ..], &[same_name, _, first, second, ref same_rest @ ..])
+        ([name, _, _, rest @ ..], &[same_name, first, second, ref same_rest @ ..])
             if *name == same_name && rest == same_rest =>
         {
             call.truncate(start);
-            call.extend([b"same", first, second]);
+            call.extend([first, second]);
         }
         _ => *model = start..call.len(),
     }

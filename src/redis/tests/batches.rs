@@ -57,7 +57,7 @@ fn with_letters(batch: &[Operation]) -> Vec<String> {
 }
 
 fn abbreviated(batch: &[Operation]) -> Vec<String> {
-    let mut call = vec![&b"0"[..]];
+    let mut call = vec![&b""[..], b"0"];
     let mut model = 0..0;
     for operation in batch {
         let start = call.len();
@@ -166,7 +166,6 @@ fn a_batch_of_takes_does_what_each_would() {
 fn a_node_reads_abbreviated_operations_as_whole_ones() {
     let acquire: &[&[&str]] = &[
         &["acquire"],
-        &["7"],
         &["a-#"],
         &["410244480000000#"],
         &["9000", "9000", "200"],
@@ -175,8 +174,8 @@ fn a_node_reads_abbreviated_operations_as_whole_ones() {
         &[""],
         &["1 host "],
     ];
-    let release: &[&[&str]] = &[&["release"], &["3"], &["a-#"], &["unlock"], &["0", "0", "1"]];
-    let evict: &[&[&str]] = &[&["evict"], &["1"], &["a-#"]];
+    let release: &[&[&str]] = &[&["release"], &["a-#"], &["unlock"], &["0", "0", "1"]];
+    let evict: &[&[&str]] = &[&["evict"], &["a-#"]];
     let operation = prop_oneof![
         4 => operation(&[""], acquire),
         3 => operation(&[""], release),

@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+use redis::Value;
+
 use super::super::server::{Data, KEY, Ran, Server, TICK, claim_id, ticks};
 use crate::{
     redis::quorum::{
@@ -121,14 +123,14 @@ impl Client {
     pub fn receive(&mut self, node: usize, call: &Call, ran: Option<&Ran>) {
         let vote = ran.ok_or(ErrorKind::Unavailable.into()).map(|ran| {
             let process = process(ran);
-            let parse = |reply| Vote::parse(reply, KEY).unwrap();
             if call.request != Request::Release && !self.progress.has_ended {
                 self.roster.observe(node, &process);
-                if let Vote::Roster(entries) = parse(&ran.replies[1]) {
+                if let Vote::Roster(entries) = Vote::parse(&ran.replies[1], KEY).unwrap() {
                     self.roster.merge(&entries);
                 }
             }
-            let vote = parse(ran.replies.last().unwrap());
+            let vote =
+                self.with_operation(call.request, |it| it.vote(call.reply(ran), KEY)).unwrap();
             // Only these count by who gave them, and the rest would multiply the states.
             let matters = matches!(vote, Vote::Granted(_) | Vote::Busy(_) | Vote::Renewed);
             Ballot { vote, process: matters.then_some(process) }
@@ -202,7 +204,7 @@ impl Call {
     pub fn run(&self, server: &Server, data: &Data, now: Duration) -> Ran {
         let retention = ticks(1);
         let (mut keys, mut args) =
-            (vec![KEY], vec![retention.as_bytes(), retention.as_bytes(), b"1"]);
+            (vec![KEY], vec![retention.as_bytes(), retention.as_bytes(), b"", b"1"]);
         let roster = self.entries.clone().map(|entries| RedOperation::Roster { entries });
         if let Some(roster) = &roster {
             keys.insert(0, "p:roster");
@@ -210,6 +212,11 @@ impl Call {
         }
         args.extend(self.args.iter().map(Vec::as_slice));
         server.run(data, now, "red/batch", &keys, &args)
+    }
+
+    /// It follows the node's identity, and the roster if that was sent.
+    pub fn reply<'a>(&self, ran: &'a Ran) -> &'a Value {
+        &ran.replies[1 + usize::from(self.entries.is_some())]
     }
 }
 

@@ -145,10 +145,12 @@ impl RedLock {
         let receiver = client.map(|client| &state.seats[client].client);
         let delivered = self.deliveries.get((server, now, data, call, receiver), || {
             let ran = call.run(&self.servers[server], data, now);
-            let grants = |line: &[u8]| line.starts_with(b"granted") || line == b"renewed" || line == b"duplicate";
+            let grants = |line: &[u8]| {
+                line.starts_with(b"granted") || line == b"renewed" || line == b"duplicate"
+            };
             Delivered {
                 client: receiver.map(|it| changed(it, |it| it.receive(node, call, Some(&ran)))),
-                has_granted: matches!(ran.replies.last(), Some(Value::BulkString(line)) if grants(line)),
+                has_granted: matches!(call.reply(&ran), Value::BulkString(line) if grants(line)),
                 data: ran.data,
             }
         });
@@ -339,7 +341,7 @@ impl Model for RedLock {
 }
 
 fn meet(server: &Server, now: Duration) -> NodeProcess {
-    let (empty, args) = (Shared::new(Default::default()), ["1", "1", "1", "status", "0"]);
+    let (empty, args) = (Shared::new(Default::default()), ["1", "1", "", "1", "status"]);
     process(&server.run(&empty, now, "red/batch", &[KEY], &args.map(str::as_bytes)))
 }
 
