@@ -42,7 +42,8 @@ return function(key, list, id, mode, stamp, info, seen)
 
   local old_deadline, old_stamp = string.match(heartbeat or layout.NO_HEARTBEAT, layout.HEARTBEAT_PATTERN)
   local deadline, latest = old_deadline + 0, last_deadline + 0
-  if deadline < now + call.waiter_timeout * (1 - FRESH) or deadline > latest then
+  local is_stale = deadline < now + call.waiter_timeout * (1 - FRESH) or deadline > latest
+  if is_stale then
     deadline = math.max(deadline, now + call.waiter_timeout)
     latest = math.max(latest, deadline)
     stamp = stamp + 0 > old_stamp + 0 and stamp or old_stamp
@@ -55,6 +56,8 @@ return function(key, list, id, mode, stamp, info, seen)
   first = waiting == 0 and place or first
   redis.call('HSET', key, entry, layout.waiter(place, mode, info), 'token', seen + 0 > token + 0 and seen or token,
     'state', layout.state(held_as, used, text(waiting + 1), first, place, expiry, purge, last_deadline))
-  call.expire(list, latest, call.retention)
+  if is_stale or waiting == 0 then
+    call.expire(list, latest, call.retention)
+  end
   return 'queued ' .. place .. ' ' .. text(time_left)
 end
