@@ -33,10 +33,13 @@ use crate::{
     values::{Error, ErrorKind, Result, Settings},
 };
 
+/// A batch takes half of the backlog, within these bounds. Several small ones keep the client and the
+/// server at work together, where with one large one they would take turns.
+const SMALL_BATCH: usize = 48;
 /// Large enough to spread a call's cost, small enough that the server's other clients hardly wait.
-const BATCH: usize = 128;
-/// With two calls in flight the server works on one while the client reads the other.
-const SENDERS: usize = 2;
+const LARGE_BATCH: usize = 128;
+/// With several calls in flight the server works on one while the client reads another.
+const SENDERS: usize = 3;
 /// A call that waits for replicas mostly idles, so more of them run together.
 const REPLICATED_SENDERS: usize = 16;
 
@@ -199,10 +202,11 @@ impl Batcher {
         let mut abandoned = Vec::new();
         let mut backlogs = self.backlogs.lock();
         let backlog = backlogs.entry(procedure).or_default();
-        let mut batch = Vec::with_capacity(backlog.pending.len().min(BATCH));
+        let room = (backlog.pending.len() / 2).clamp(SMALL_BATCH, LARGE_BATCH);
+        let mut batch = Vec::with_capacity(backlog.pending.len().min(room));
         // A batch is refused or sent as one, so its operations must agree on the connections.
         let only_on = |pending: &QueuedOperation| pending.operation.only_on;
-        while batch.len() < BATCH
+        while batch.len() < room
             && batch
                 .first()
                 .is_none_or(|first| backlog.pending.front().map(only_on) == Some(only_on(first)))
@@ -217,7 +221,7 @@ impl Batcher {
         }
         if batch.is_empty() {
             backlog.senders -= 1;
-            backlog.pending.shrink_to(BATCH);
+            backlog.pending.shrink_to(LARGE_BATCH);
             return None;
         }
         Some(batch)

@@ -7,9 +7,10 @@ use redis::Script;
 use redis::aio::MultiplexedConnection;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-/// The size of redbaton's batches, and how many it has in flight.
-const BATCH: usize = 128;
-const SENDERS: usize = 2;
+/// The sizes of redbaton's batches, and how many it has in flight.
+const SMALL_BATCH: usize = 48;
+const LARGE_BATCH: usize = 128;
+const SENDERS: usize = 3;
 
 #[derive(Clone)]
 pub struct Calls {
@@ -55,7 +56,13 @@ impl Calls {
 
     async fn send_batches(mut self, waiting: Arc<Mutex<mpsc::UnboundedReceiver<Waiting>>>) {
         let mut batch = Vec::new();
-        while waiting.lock().await.recv_many(&mut batch, BATCH).await > 0 {
+        loop {
+            let mut backlog = waiting.lock().await;
+            let room = (backlog.len() / 2).clamp(SMALL_BATCH, LARGE_BATCH);
+            if backlog.recv_many(&mut batch, room).await == 0 {
+                return;
+            }
+            drop(backlog);
             let mut call = self.script.prepare_invoke();
             for Waiting { claim, .. } in &batch {
                 call.key(&*claim.key).arg(&*claim.id);
