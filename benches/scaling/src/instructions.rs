@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;
-use redbaton::Client;
+use redbaton::{Client, Guard, Request};
 use redbaton_testkit::Server;
 
 /// A multiple of every row's tasks.
@@ -57,7 +57,14 @@ pub fn compare(names: &[&str]) -> Result<()> {
             each(|counts| counts.bytes),
         );
     }
+    println!("\n| Future, without what it allocates | Bytes |\n|---|--:|");
+    println!("| `lock()` | {} |", size_of::<Request<'_>>());
+    println!("| `unlock()` | {} |", size_of_output(Guard::unlock));
     Ok(())
+}
+
+fn size_of_output<T>(_: fn(Guard) -> T) -> usize {
+    size_of::<T>()
 }
 
 /// The profiles stay beside this program, for `callgrind_annotate`.
