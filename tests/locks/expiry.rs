@@ -88,3 +88,23 @@ async fn the_next_waiter_is_told_when_the_one_that_knew_gives_up() {
 
     assert!(next.await.unwrap().is_held());
 }
+
+#[timed_test]
+async fn a_queue_outlasts_a_heartbeat_that_is_older_than_it() {
+    const MINUTE: Duration = Duration::from_secs(60);
+    let Pair { a, b, server } = pair().await;
+    let hasty = patient(&server.url()).waiter_timeout(MINUTE).retention(MINUTE);
+    let hasty = hasty.connect().await.unwrap();
+    let first = fair(&a).lock().await.unwrap();
+    let earlier = queue(fair(&b), fair(&b).lock()).await;
+    first.unlock().await.unwrap();
+    earlier.await.unwrap().unwrap().unlock().await.unwrap();
+
+    let second = fair(&a).lock().lease(MINUTE).await.unwrap();
+    let _ahead = queue(fair(&hasty), fair(&hasty).lock()).await;
+    second.extend(2 * NEVER).await.unwrap();
+    let _behind = queue(fair(&b), fair(&b).lock()).await;
+
+    let time_left = Duration::from_millis(server.query(&["PTTL", "redbaton:{x}:queue"]));
+    assert!(time_left > NEVER, "{time_left:?}");
+}

@@ -42,8 +42,7 @@ return function(key, list, id, mode, stamp, info, seen)
 
   local old_deadline, old_stamp = string.match(heartbeat or layout.NO_HEARTBEAT, layout.HEARTBEAT_PATTERN)
   local deadline, latest = old_deadline + 0, last_deadline + 0
-  local is_stale = deadline < now + call.waiter_timeout * (1 - FRESH) or deadline > latest
-  if is_stale then
+  if deadline < now + call.waiter_timeout * (1 - FRESH) or deadline > latest then
     deadline = math.max(deadline, now + call.waiter_timeout)
     latest = math.max(latest, deadline)
     stamp = stamp + 0 > old_stamp + 0 and stamp or old_stamp
@@ -56,8 +55,7 @@ return function(key, list, id, mode, stamp, info, seen)
   first = waiting == 0 and place or first
   redis.call('HSET', key, entry, layout.waiter(place, mode, info), 'token', seen + 0 > token + 0 and seen or token,
     'state', layout.state(held_as, used, text(waiting + 1), first, place, expiry, purge, last_deadline))
-  if is_stale or waiting == 0 then
-    call.expire(list, latest, call.retention)
-  end
+  -- Also after a fresh heartbeat, which may be older than this list and outlast it.
+  call.expire(list, latest, call.retention)
   return 'queued ' .. place .. ' ' .. text(time_left)
 end
