@@ -196,7 +196,10 @@ pub async fn a_release_that_could_not_connect_still_reports_a_loss(site: &Site) 
     eventually("no request is on its way", async || a.route.total(Proxy::held_requests) == 0).await;
     a.route.each(Proxy::refuse);
     for master in site.masters() {
-        master.run(&["FLUSHALL"]);
+        // The marker stays. Without it, a node that has no run id would be kept out of a quorum.
+        for key in master.keys() {
+            master.run(&["DEL", &key]);
+        }
     }
     let new = take(&b.lock).await;
     sleep(SHORT / 20).await;
