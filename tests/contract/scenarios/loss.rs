@@ -11,7 +11,7 @@ use redbaton::{ErrorKind, Owner};
 use redbaton_testkit::{Direction, Proxy, eventually};
 use tokio::time::{sleep, sleep_until, timeout};
 
-use crate::harness::{Child, NEVER, SHORT, Site, Timing, failure, is_busy, queue, take};
+use crate::harness::{Child, Kind, NEVER, SHORT, Site, Timing, failure, is_busy, queue, take};
 
 pub async fn a_hold_outlives_three_leases_of_a_blocked_runtime(site: &Site) {
     let (a, b) = (site.peer(Timing::BRISK).await, site.peer(Timing::PATIENT).await);
@@ -80,16 +80,18 @@ pub async fn a_late_release_is_lost_and_spares_the_next_holder(site: &Site) {
 }
 
 pub async fn a_renewal_that_races_a_release_is_no_loss(site: &Site) {
-    const HOLDS: u32 = 300;
+    // Every request goes to every node, and singly to one that may be a proxy. With more, the leases
+    // would run out behind them on a busy machine.
+    let holds = if site.kind == Kind::Red { 75 } else { 300 };
     let lease = 3 * SHORT;
     let a = site.peer(Timing { lease, ..Timing::PATIENT }).await;
 
     // The releases are spread across the time at which the holds are first renewed.
     #[expect(clippy::async_yields_async, reason = "the alarms must not ring, so are not awaited")]
-    let alarms = join_all((0..HOLDS).map(async |index| {
+    let alarms = join_all((0..holds).map(async |index| {
         let guard = take(&a.numbered(index as usize)).await;
         let renewal = guard.lease_end() - lease * 2 / 3;
-        let offset = Duration::from_micros(500) * index;
+        let offset = Duration::from_millis(150) * index / holds;
         sleep_until((renewal - Duration::from_millis(50) + offset).into()).await;
         let lost = guard.lost();
         guard.unlock().await.unwrap();
