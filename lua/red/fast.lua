@@ -5,15 +5,14 @@ local call = require('call')
 local text = call.text
 
 local function acquire(key, id, proposal, lease, min_hold, _, young, info)
-  local head = redis.pcall('HMGET', key, 'format', 'token', 'holder', 'gone')
-  local format, last, holder, gone = head[1], head[2], head[3], head[4]
+  local format, last, holder, gone = unpack(redis.pcall('HMGET', key, 'format', 'token', 'holder', 'gone'))
   if holder or min_hold ~= '0' or (gone and string.find(gone, id, 1, true))
     or (format ~= layout.FORMAT and redis.call('EXISTS', key) == 1) then
     return nil
   end
   local now, micros = call.now()
   local wanted = proposal + 0
-  if wanted > micros + layout.TOLERANCE or wanted < micros - layout.TOLERANCE or wanted <= (last or 0) + 0 then
+  if math.abs(wanted - micros) > layout.TOLERANCE or wanted <= (last or 0) + 0 then
     return nil
   end
   local deadline = now + lease
@@ -29,11 +28,10 @@ local function acquire(key, id, proposal, lease, min_hold, _, young, info)
 end
 
 local function release(key, id, _, doubt)
-  -- A record that has this id is of this format.
-  local head = redis.pcall('HMGET', key, 'holder', 'token', 'waiters')
-  local holder, token, waiters = head[1] or '', head[2], head[3]
+  local format, token, holder, waiters = unpack(redis.pcall('HMGET', key, 'format', 'token', 'holder', 'waiters'))
+  local is_ours = format == layout.FORMAT and holder and string.sub(holder, 1, #id) == id
+  local deadline = is_ours and string.match(holder, layout.PLAIN_HOLDER_PATTERN, #id + 1)
   local now = call.now()
-  local deadline = string.sub(holder, 1, #id) == id and string.match(holder, layout.PLAIN_HOLDER_PATTERN, #id + 1)
   if not deadline or waiters or doubt ~= '0' or deadline + 0 <= now then
     return nil
   end
