@@ -18,10 +18,8 @@ local text = call.text
 
 -- If none of a batch's keys exists, the records that it has met so far. The others need not be read.
 local met = #KEYS > 2 and redis.call('EXISTS', KEYS[1]) == 0 and redis.call('EXISTS', unpack(KEYS)) == 0 and {}
--- The last grant of an idle lock that took its token from the clock. Those of a batch mostly differ only in their ids.
+-- The last grant of an idle lock. Those of a batch mostly differ only in their ids.
 local last
--- That clock's reading, in microseconds.
-local clock
 
 -- The common case, without the cost of loading the queue: a lock that nobody holds or waits for.
 -- `head` is nil if the record is known not to exist.
@@ -29,23 +27,20 @@ local function take_idle(key, head, id, mode, lease, info, seen)
   if head and (head[3] or head.err or (head[1] ~= layout.LOCK and redis.call('EXISTS', key) == 1)) then
     return nil
   end
-  local stored, grant = (head and head[2] or 0) + 0, last
-  if not (grant and stored < clock and grant.seen == seen and grant.mode == mode and grant.lease == lease
-    and grant.info == info) then
-    local now, micros = call.now()
-    local number = math.max(micros, stored + 1, seen + 1)
+  local now, micros = call.now()
+  local number = math.max(micros, (head and head[2] or 0) + 1, seen + 1)
+  if not (last and last.number == number and last.mode == mode and last.lease == lease and last.info == info) then
     local token, deadline = text(number), now + lease
-    grant = {
-      seen = seen, mode = mode, lease = lease, info = info, token = token, deadline = deadline,
+    last = {
+      number = number, mode = mode, lease = lease, info = info, token = token, deadline = deadline,
       holder = layout.holder(text(deadline), mode, token, text(now), '0', '0', 'held', info),
       reply = 'granted ' .. token .. ' ' .. lease,
     }
-    last, clock = number == micros and grant, micros
   end
-  redis.call('HSET', key, 'format', layout.LOCK, 'token', grant.token, 'state', id, layout.HOLDS .. id, '1',
-    layout.HOLDER .. id, grant.holder)
-  call.expire(key, grant.deadline, call.retention)
-  return grant.reply
+  redis.call('HSET', key, 'format', layout.LOCK, 'token', last.token, 'state', id, layout.HOLDS .. id, '1',
+    layout.HOLDER .. id, last.holder)
+  call.expire(key, last.deadline, call.retention)
+  return last.reply
 end
 
 local function decide(queue, claim, stamp)
