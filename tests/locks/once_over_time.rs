@@ -178,8 +178,8 @@ async fn a_call_that_is_sent_again_after_another_of_its_kind_takes_effect_once()
     assert!(!runs(&same).await);
 }
 
-/// The server reads the smaller record whole.
-#[test_matrix([60, 140], [true, false])]
+/// The server reads the smaller records whole.
+#[test_matrix([60, 100, 140], [true, false])]
 #[tokio::test(start_paused = true)]
 async fn many_resets_that_are_sent_again_together_take_effect_once(count: usize, was_done: bool) {
     let server = Server::new();

@@ -80,24 +80,28 @@ pub async fn a_late_release_is_lost_and_spares_the_next_holder(site: &Site) {
 }
 
 pub async fn a_renewal_that_races_a_release_is_no_loss(site: &Site) {
-    // Every request goes to every node, and singly to one that may be a proxy. With more, the leases
-    // would run out behind them on a busy machine.
-    let holds = if site.kind == Kind::Red { 75 } else { 300 };
+    const HOLDS: u32 = 300;
+    // A quorum sends every request to every node, and singly to one that may be a proxy. With all at
+    // once, the leases would run out behind them on a busy machine.
+    let at_once = if site.kind == Kind::Red { HOLDS / 4 } else { HOLDS };
     let lease = 3 * SHORT;
     let a = site.peer(Timing { lease, ..Timing::PATIENT }).await;
 
     // The releases are spread across the time at which the holds are first renewed.
     #[expect(clippy::async_yields_async, reason = "the alarms must not ring, so are not awaited")]
-    let alarms = join_all((0..holds).map(async |index| {
+    let race = async |index: u32| {
         let guard = take(&a.numbered(index as usize)).await;
         let renewal = guard.lease_end() - lease * 2 / 3;
-        let offset = Duration::from_millis(150) * index / holds;
+        let offset = Duration::from_millis(150) * (index % at_once) / at_once;
         sleep_until((renewal - Duration::from_millis(50) + offset).into()).await;
         let lost = guard.lost();
         guard.unlock().await.unwrap();
         lost
-    }))
-    .await;
+    };
+    let mut alarms = Vec::new();
+    for first in (0..HOLDS).step_by(at_once as usize) {
+        alarms.extend(join_all((first..first + at_once).map(&race)).await);
+    }
 
     sleep(SHORT / 2).await;
     assert_eq!(alarms.into_iter().filter_map(FutureExt::now_or_never).count(), 0);
@@ -198,9 +202,13 @@ pub async fn a_release_that_could_not_connect_still_reports_a_loss(site: &Site) 
     eventually("no request is on its way", async || a.route.total(Proxy::held_requests) == 0).await;
     a.route.each(Proxy::refuse);
     for master in site.masters() {
-        // The marker stays. Without it, a node that has no run id would be kept out of a quorum.
-        for key in master.keys() {
-            master.run(&["DEL", &key]);
+        if site.kind == Kind::Red {
+            // The marker stays. Without it, a node that has no run id would be kept out.
+            for key in master.keys() {
+                master.run(&["DEL", &key]);
+            }
+        } else {
+            master.run(&["FLUSHALL"]);
         }
     }
     let new = take(&b.lock).await;
