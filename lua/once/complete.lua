@@ -22,10 +22,10 @@ local function record_success(key, id, run, period, span, began)
   local deadline = from + period + span
   -- A clock that is set back by less than the span still finds the job done.
   local valid_from = text(math.max(from - span, 0))
-  local is_repeat = mark.earlier_reply(signal, 'calls:complete', id)
+  local is_repeat = mark.has_completed(signal, id)
   local is_outdated = last and last > time or not last and done_until > deadline
   signal:keep_until(math.max(deadline, now) + call.retention)
-  mark.note_reply(signal, 'calls:complete', id, 'done')
+  mark.note_completion(signal, id)
   if run ~= '' and not is_repeat then
     local latest = math.max(deadline, tonumber(signal:get('keys:latest') or 0))
     signal:put('key:' .. run, deadline, valid_from .. ' ' .. text(deadline))

@@ -11,7 +11,7 @@ use super::{guard::Guard, lock::Lock, named_record::NamedRecord, request::Reques
 use crate::{
     engine::{NamedLock, SCOPED_WORK, Wait, block_on},
     redis::{
-        keys::ONCE,
+        keys::{Keys, ONCE},
         reply::{Done, reply},
         script::{millis, script},
     },
@@ -48,7 +48,7 @@ script! {
 
 script! {
     struct ForgetMark<'a> { id: ClaimId, run: &'a str, memory: Duration }
-    runs "once/reset" on Record and replicas -> Forgotten;
+    runs "once/reset" on BothKeys and replicas -> Forgotten;
 }
 
 reply! {
@@ -289,7 +289,8 @@ impl Once {
         let server = &self.record.server;
         let memory = server.settings.repeat_window();
         let forget = ForgetMark { id: server.client.next_id(), run: self.run_key(), memory };
-        Ok(self.mark.call_durably(forget).await?.marks > 0)
+        let keys = Keys::pair("", self.mark.keys.record(), ":resets");
+        Ok(NamedRecord { keys, ..self.mark.clone() }.call_durably(forget).await?.marks > 0)
     }
 
     /// When the next period begins, if a call at `time` is early for that one.

@@ -179,9 +179,13 @@ async fn a_call_that_is_sent_again_after_another_of_its_kind_takes_effect_once()
 }
 
 /// The server reads the smaller records whole.
-#[test_matrix([60, 100, 140], [true, false])]
+#[test_matrix([60, 100, 140], [true, false], [true, false])]
 #[tokio::test(start_paused = true)]
-async fn many_resets_that_are_sent_again_together_take_effect_once(count: usize, was_done: bool) {
+async fn many_resets_that_are_sent_again_together_take_effect_once(
+    count: usize,
+    was_done: bool,
+    is_cleared_meanwhile: bool,
+) {
     let server = Server::new();
     let client = server.client();
     let keys = |once: Once| Vec::from_iter((0..count).map(|key| once.clone().key(key.to_string())));
@@ -196,6 +200,9 @@ async fn many_resets_that_are_sent_again_together_take_effect_once(count: usize,
     server.lose_next_reply(&client);
     let (were_done, ()) = tokio::join!(try_join_all(ours.iter().map(Once::reset)), async {
         sleep(SECOND / 10).await;
+        if is_cleared_meanwhile {
+            server.client().once("x").reset().await.unwrap();
+        }
         for job in &theirs {
             assert!(runs(job).await);
         }

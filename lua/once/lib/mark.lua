@@ -5,8 +5,7 @@
 --              counts only while the state is the same, and callers apply their own period or span to it
 -- key:<text>   '<valid from> <done until>' for that key
 -- keys:latest  the latest time until which a key is done, for `status`
--- calls:complete, calls:reset  ';<id> <reply>' for the latest calls of that script, which turns away their repeats
--- reset:<id>   the reply to that reset, since more than those can be under way at once
+-- calls:complete  ';<id>' for each of the latest successes, and a last ';'. It turns away their repeats
 --
 -- A mark is ignored if it is valid from over a minute ahead, since the clock was then wrong. Without 'run:last', that
 -- time is 30 days before the state.
@@ -18,7 +17,7 @@ local SLACK = 60000
 -- No mark that lacks `run:last` was ever made for longer.
 local THIRTY_DAYS = 30 * 24 * 3600 * 1000
 
--- Some forty calls. One field holds them, so that a reset can keep them without reading a large record.
+-- Some fifty calls. One field holds them, so that a reset can keep them without reading a large record.
 local CALL_BYTES = 2048
 
 local mark = {}
@@ -51,17 +50,14 @@ function mark.key_done_until(signal, run)
   return is_from_future(from) and 0 or tonumber(done_until)
 end
 
--- What this call was answered before, if it is a repeat.
-function mark.earlier_reply(signal, field, id)
-  local calls = signal:get(field) or ''
-  local _, id_end = string.find(calls, ';' .. id .. ' ', 1, true)
-  return id_end and string.match(calls, '^([^;]*);', id_end + 1)
+function mark.has_completed(signal, id)
+  return string.find(signal:get('calls:complete') or '', ';' .. id .. ';', 1, true) ~= nil
 end
 
--- Remembers a call for as long as the record stays.
-function mark.note_reply(signal, field, id, reply)
-  local calls = ';' .. id .. ' ' .. reply .. (signal:get(field) or ';')
-  signal:put(field, signal.expires, string.sub(calls, 1, CALL_BYTES))
+-- Remembers a success for as long as the record stays.
+function mark.note_completion(signal, id)
+  local calls = ';' .. id .. (signal:get('calls:complete') or ';')
+  signal:put('calls:complete', signal.expires, string.sub(calls, 1, CALL_BYTES))
 end
 
 return mark
