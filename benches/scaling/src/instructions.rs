@@ -113,11 +113,21 @@ pub fn run_cycles(name: &str, url: &str, cycles: u64) -> Result<()> {
         let builder = Client::builder(url).response_timeout(PATIENCE).waiter_timeout(PATIENCE);
         // With a shorter lease than the waiter timeout, every waiter would ask a second time.
         let client = builder.lease(PATIENCE).connect().await?;
+        warm_up(&client).await?;
         let each = 1 + cycles / row.tasks;
         let tasks =
             (0..row.tasks).map(|task| tokio::spawn(work(client.clone(), row.name, task, each)));
         try_join_all(tasks).await?.into_iter().collect()
     })
+}
+
+/// A client's first lock opens its subscription, and every hold is then checked. That, and linking the
+/// script that renews, would fall in only one of the two runs.
+async fn warm_up(client: &Client) -> Result<()> {
+    let guard = client.mutex("first").lock().await?;
+    guard.extend(PATIENCE).await?;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    Ok(guard.unlock().await?)
 }
 
 async fn work(client: Client, row: &str, task: u64, cycles: u64) -> Result<()> {
