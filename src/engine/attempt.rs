@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{background::Background, registry::EntryId, release::Release};
+use super::{background::Background, release::Release, timers::EntryId};
 use crate::{
     store::{Claim, Doubt, ReleaseArgs},
     values::Result,

@@ -37,7 +37,7 @@ impl Hold {
         self.check()?;
         // The lease ends in the next step, and a drain that saw none would close the client under us.
         let _detaching = lease.background.registry.begin_detach();
-        let Changed { value, release } = lease.change(|state, now| {
+        let Changed { value, release, .. } = lease.change(|state, now| {
             if state.has_other_holds(self.id) {
                 let message =
                     format!("{} cannot be detached while it is held twice", self.identity());

@@ -52,7 +52,7 @@ impl Hold {
         };
         executor.check_commands(pipeline)?;
         self.check()?;
-        let executions = Arc::clone(lease.state.lock().executions.get_or_insert_default());
+        let executions = Arc::clone(lease.state.lock().extras().executions.get_or_insert_default());
         let mut serial = executions.serial.lock().await;
         *serial += 1;
         let doubt = executions.begin();

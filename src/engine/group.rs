@@ -29,7 +29,11 @@ impl Group {
         });
         let group = Arc::new(Self { lose_members, cause: OnceLock::new() });
         for hold in holds {
-            hold.lease.state.lock().holds.update(hold.id, |it| it.group = Some(group.clone()));
+            hold.lease
+                .state
+                .lock()
+                .holds
+                .update(hold.id, |it| it.extras().group = Some(group.clone()));
             // Checked after the tie, since a loss from before it has told no other member.
             hold.check()?;
         }

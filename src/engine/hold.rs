@@ -118,7 +118,7 @@ impl Hold {
             Expiry::Fixed(end) => end.max(now).min(valid_until),
             Expiry::Renewed(_) => valid_until,
         };
-        match (hold.loss, hold.limit) {
+        match (hold.loss, hold.limit()) {
             (Some(loss), _) => Err(loss),
             _ if state.end() <= now => Err(Loss::Expired),
             (_, Some(limit)) if limit <= now => Err(Loss::MaxHold),
@@ -161,7 +161,9 @@ impl Hold {
             if !state.stands(self.id) {
                 return None;
             }
-            state.holds.update(self.id, |hold| hold.signal.get_or_insert_default().subscribe())
+            state
+                .holds
+                .update(self.id, |hold| hold.extras().signal.get_or_insert_default().subscribe())
         };
         let signal =
             self.engine.check_process().ok().and_then(|()| self.lease.change(subscribe).value);
@@ -194,7 +196,7 @@ impl Hold {
         self.mode = mode;
         self.lease.change(|state, _| {
             state.holds.update(self.id, |hold| hold.mode = mode);
-            if let Some(min_hold) = &mut state.min_hold {
+            if let Some(min_hold) = state.min_hold_mut() {
                 min_hold.write_until = None;
             }
             state.recount();
@@ -226,7 +228,7 @@ impl Hold {
     /// The caller is about to get the hold, so its minimum hold now binds.
     pub(super) fn confirm(&self, terms: &Terms) {
         if terms.min_hold.is_some()
-            && let Some(kept) = &mut self.lease.state.lock().min_hold
+            && let Some(kept) = self.lease.state.lock().min_hold_mut()
         {
             kept.confirm(self.id, terms.mode);
         }
@@ -236,7 +238,7 @@ impl Hold {
     pub fn waive_min_hold(&self) {
         if !self.lease.background.has_forked() {
             self.lease.change(|state, now| {
-                if let Some(min_hold) = &mut state.min_hold {
+                if let Some(min_hold) = state.min_hold_mut() {
                     min_hold.waive(now);
                 }
             });
@@ -245,7 +247,7 @@ impl Hold {
 
     pub async fn unlock(mut self) -> Result<()> {
         self.engine.check_process()?;
-        let Changed { value: departure, release } = self.leave(Messenger::Caller);
+        let Changed { value: departure, release, now } = self.leave(Messenger::Caller);
         // While other holds stay, a drop of this future must still have the server told.
         self.is_done = release.is_some() || !matches!(departure, Departure::Left);
         match (departure, release) {
@@ -255,7 +257,7 @@ impl Hold {
                 Ok(())
             }
             (Departure::Left, Some(release)) => {
-                let released = self.engine.host(pin!(release.send())).await;
+                let released = self.engine.host(pin!(release.send(now))).await;
                 match released.map_err(|error| error.about(&self.identity().name))? {
                     Released::Yes => Ok(()),
                     Released::Absent | Released::Forced => Err(self.lease.error(Loss::Revoked)),
@@ -276,11 +278,11 @@ impl Hold {
     pub async fn unlock_with(&self, call: LastCall) -> Result<()> {
         self.engine.admit(Some(self.identity()))?;
         let Lease { background, claim, .. } = &*self.lease;
-        let release = self.leave(Messenger::LastCall).release;
+        let Changed { release, now, .. } = self.leave(Messenger::LastCall);
         let mut release =
             release.unwrap_or_else(|| Release::new(background, claim.clone(), Default::default()));
         release.replace_with(call);
-        let released = self.engine.host(Box::pin(release.send())).await;
+        let released = self.engine.host(Box::pin(release.send(now))).await;
         released.map(drop).map_err(|error| error.about(&self.identity().name))
     }
 
@@ -316,14 +318,11 @@ impl Hold {
 
     /// The local task that gets this lease next, if the run may go on.
     fn successor(&self, state: &LeaseState, now: Instant) -> Option<oneshot::Sender<Handoff>> {
-        // A minimum hold, or commands that may yet arrive, belong to this holder. Only a release on
-        // the server keeps them from the next.
         let may_go_on = state.holds.is_empty()
             && state.run < RUN_HOLDS
             && now - self.lease.granted < HAND_OFF_TIME
             && state.mode == Mode::Exclusive
-            && state.min_hold.is_none()
-            && state.executions.as_ref().is_none_or(|calls| !calls.is_in_doubt());
+            && !state.is_bound_to_holder();
         state.turn.as_ref().filter(|_| may_go_on)?.next()
     }
 

@@ -45,9 +45,15 @@ pub(super) struct HoldState {
     pub mode: Mode,
     pub expiry: Expiry,
     pub stopwatch: Stopwatch,
-    /// When its maximum hold ends it.
-    pub limit: Option<Instant>,
     pub loss: Option<Loss>,
+    pub extras: Option<Box<HoldExtras>>,
+}
+
+/// What few holds have.
+#[derive(Default)]
+pub(super) struct HoldExtras {
+    /// When its maximum hold ends it.
+    limit: Option<Instant>,
     /// Made when someone first waits for the loss.
     pub signal: Option<watch::Sender<bool>>,
     /// The multi-lock that it is a member of.
@@ -85,7 +91,18 @@ impl HoldState {
     /// Puts it on new terms, which count from now.
     pub fn set_terms(&mut self, terms: &Terms, now: Instant) {
         self.expiry = Expiry::of(terms, now);
-        self.limit = terms.max_hold.map(|span| now + span);
+        let limit = terms.max_hold.map(|span| now + span);
+        if limit != self.limit() {
+            self.extras().limit = limit;
+        }
+    }
+
+    pub fn extras(&mut self) -> &mut HoldExtras {
+        self.extras.get_or_insert_default()
+    }
+
+    pub fn limit(&self) -> Option<Instant> {
+        self.extras.as_ref()?.limit
     }
 
     /// The server has confirmed that the lease lasts until then.
@@ -99,7 +116,7 @@ impl HoldState {
         if self.loss.is_some() {
             return Needs::default();
         }
-        let limit = self.limit.map(|at| Limit { at, hold: self.id });
+        let limit = self.limit().map(|at| Limit { at, hold: self.id });
         let needs = Needs { holds: 1, limit, mode: Some(self.mode), ..Needs::default() };
         match self.expiry {
             Expiry::Renewed(lease) => Needs { renewed_lease: Some(lease), ..needs },
@@ -160,10 +177,10 @@ impl HoldTable {
             mode: terms.mode,
             expiry: Expiry::of(terms, now),
             stopwatch: Stopwatch::start(now),
-            limit: terms.max_hold.map(|span| now + span),
             loss: None,
-            signal: None,
-            group: None,
+            extras: terms.max_hold.map(|span| {
+                Box::new(HoldExtras { limit: Some(now + span), ..HoldExtras::default() })
+            }),
         });
         self.sum_up_from(slot as usize);
         id
@@ -183,7 +200,8 @@ impl HoldTable {
                 tree.vacant.push(id.slot);
                 self.sum_up_from(id.slot as usize);
             }
-            _ => *self = Self { last_serial: self.last_serial, ..Self::default() },
+            None => self.slots.clear(),
+            Some(_) => *self = Self { last_serial: self.last_serial, ..Self::default() },
         }
         Some(hold)
     }

@@ -15,8 +15,8 @@ use super::{
     lease_state::LeaseState,
     local_queue::LocalTurn,
     named_lock::NamedLock,
-    registry::EntryId,
     release::Release,
+    timers::EntryId,
 };
 use crate::{
     env::{Instant, Mutex},
@@ -48,6 +48,8 @@ pub(super) struct Lease {
 pub(super) struct Changed<T> {
     pub value: T,
     pub release: Option<Release>,
+    /// When it was made.
+    pub now: Instant,
 }
 
 impl Attempt<'_> {
@@ -69,7 +71,7 @@ impl Attempt<'_> {
         let timer = state.next_event();
         state.timer = Some(timer);
         if let Some(span) = terms.min_hold.max(grant.min_hold_left) {
-            state.min_hold.get_or_insert_default().promise(now + span, terms.mode);
+            state.extras().min_hold.get_or_insert_default().promise(now + span, terms.mode);
         }
         let lease = Arc::new(Lease {
             background: self.background.clone(),
@@ -121,7 +123,10 @@ impl Lease {
                 self.background.registry.set_timer(self.id, old, state.timer);
             }
         }
-        let notices = std::mem::take(&mut state.notices);
+        let notices = match &mut state.extras {
+            Some(extras) => std::mem::take(&mut extras.notices),
+            None => Vec::new(),
+        };
         let has_ended = was_live && state.timer.is_none();
         // A waker can run any code, even the drop of a guard, so none is woken under the mutex.
         drop(state);
@@ -143,12 +148,12 @@ impl Lease {
         if let Some((release, turn)) = release.as_mut().zip(turn) {
             release.attach(turn);
         }
-        Changed { value, release }
+        Changed { value, release, now }
     }
 
     fn release(&self, state: &LeaseState, now: Instant) -> Option<Release> {
         // The server is about to expire it, and a release would cut a fixed lease short.
-        if now >= state.lease_end && state.renewal.longest.is_zero() && !self.in_doubt {
+        if now >= state.lease_end && state.renewal.longest_millis == 0 && !self.in_doubt {
             return None;
         }
         let min_hold = self.min_hold(state, now);
@@ -159,12 +164,12 @@ impl Lease {
             ..ReleaseArgs::default()
         };
         let mut release = Release::new(&self.background, self.claim.clone(), args);
-        release.outlast(state.renewal.longest);
+        release.outlast(Duration::from_millis(state.renewal.longest_millis.into()));
         Some(release)
     }
 
     pub fn min_hold(&self, state: &LeaseState, now: Instant) -> MinHold {
-        state.min_hold.as_ref().map_or(MinHold::Honoured, |kept| kept.binding(self.granted, now))
+        state.min_hold().map_or(MinHold::Honoured, |kept| kept.binding(self.granted, now))
     }
 
     /// Ends every hold.
@@ -186,7 +191,7 @@ impl Lease {
 
     /// The error for a lost hold. In a multi-lock it names the member that was lost first.
     pub fn error_of(&self, hold: Option<&HoldState>, loss: Loss) -> Error {
-        let cause = hold.and_then(|hold| hold.group.as_ref()?.cause.get());
+        let cause = hold.and_then(|hold| hold.extras.as_ref()?.group.as_ref()?.cause.get());
         cause.cloned().unwrap_or_else(|| self.error(loss))
     }
 

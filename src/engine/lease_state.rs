@@ -1,6 +1,6 @@
 //! What changes in a lease: its holds, its deadline, and how far the server is behind.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use tokio::sync::watch;
 
@@ -30,12 +30,18 @@ pub(super) struct LeaseState {
     pub turn: Option<LocalTurn>,
     /// What the holds need, which is less than was granted after a downgrade.
     pub mode: Mode,
-    pub min_hold: Option<Box<MinHoldState>>,
-    /// Made when a hold first runs commands.
-    pub executions: Option<Arc<Executions>>,
+    pub extras: Option<Box<LeaseExtras>>,
     pub renewal: RenewalState,
     /// Its timer in the registry, until it ends.
     pub timer: Option<Instant>,
+}
+
+/// What few leases have.
+#[derive(Default)]
+pub(super) struct LeaseExtras {
+    pub min_hold: Option<MinHoldState>,
+    /// Made when a hold first runs commands.
+    pub executions: Option<Arc<Executions>>,
     /// To be delivered once the mutex is free.
     pub notices: Vec<LossNotice>,
 }
@@ -50,8 +56,8 @@ pub(super) struct RenewalState {
     pub in_background: bool,
     /// The least mode that the server has confirmed.
     pub mode: Mode,
-    /// The most time that a renewal has asked for, which the server may have granted.
-    pub longest: Duration,
+    /// The most time that a renewal has asked for, which the server may have granted. 30 days fit.
+    pub longest_millis: u32,
 }
 
 /// Who must hear that a hold was lost.
@@ -73,19 +79,37 @@ impl LeaseState {
             run: 0,
             turn,
             mode: terms.mode,
-            min_hold: None,
-            executions: None,
+            extras: None,
             renewal: RenewalState {
                 revision: 0,
                 acknowledged: 0,
                 due: Self::renewal_time(grant.valid_until, now),
                 in_background: false,
                 mode: terms.mode,
-                longest: Duration::ZERO,
+                longest_millis: 0,
             },
             timer: None,
-            notices: Vec::new(),
         }
+    }
+
+    pub fn extras(&mut self) -> &mut LeaseExtras {
+        self.extras.get_or_insert_default()
+    }
+
+    pub fn min_hold(&self) -> Option<&MinHoldState> {
+        self.extras.as_ref()?.min_hold.as_ref()
+    }
+
+    pub fn min_hold_mut(&mut self) -> Option<&mut MinHoldState> {
+        self.extras.as_mut()?.min_hold.as_mut()
+    }
+
+    /// A minimum hold, or commands that may yet arrive, belong to the present holder. Only a release on
+    /// the server keeps them from the next.
+    pub fn is_bound_to_holder(&self) -> bool {
+        self.extras.as_deref().is_some_and(|LeaseExtras { min_hold, executions, .. }| {
+            min_hold.is_some() || executions.as_ref().is_some_and(|calls| calls.is_in_doubt())
+        })
     }
 
     /// Takes in what has been proved of its master. It comes before every reading of `valid_until`, so
@@ -133,9 +157,12 @@ impl LeaseState {
     fn mark_lost(&mut self, id: HoldId, loss: Loss) {
         let notice = self.holds.update(id, |hold| {
             hold.loss = Some(loss);
-            LossNotice { loss, signal: hold.signal.take(), group: hold.group.clone() }
+            let extras = hold.extras.as_mut()?;
+            Some(LossNotice { loss, signal: extras.signal.take(), group: extras.group.clone() })
         });
-        self.notices.extend(notice);
+        if let Some(notice) = notice.flatten() {
+            self.extras().notices.push(notice);
+        }
     }
 
     /// Says whether any hold was still live.
@@ -195,7 +222,7 @@ impl LeaseState {
     /// Has the next renewal ask for the minimum hold of `terms`, on behalf of `hold`.
     pub fn ask_min_hold(&mut self, hold: HoldId, terms: &Terms, now: Instant) {
         if let Some(span) = terms.min_hold {
-            self.min_hold.get_or_insert_default().ask(hold, now + span);
+            self.extras().min_hold.get_or_insert_default().ask(hold, now + span);
         }
     }
 
@@ -214,7 +241,7 @@ impl LeaseState {
 
     /// The end of a writer's minimum hold, if that is all that keeps the lease exclusive.
     fn write_kept_until(&self) -> Option<Instant> {
-        let until = self.min_hold.as_ref()?.write_until?;
+        let until = self.min_hold()?.write_until?;
         let only_reads = self.holds.needs().mode == Some(Mode::Shared);
         (self.mode == Mode::Exclusive && only_reads).then_some(until)
     }

@@ -47,8 +47,8 @@ struct Queues {
 pub(super) enum Sharing {
     /// Any of them could use another's lease. The turn lasts as long as that lease.
     Lease(Arc<Terms>),
-    /// They would all poll the server at this interval. The turn ends with the grant.
-    Polling(Duration),
+    /// They would all poll the server at the same interval. The turn ends with the grant.
+    Polling,
 }
 
 pub(super) struct LocalQueue {
@@ -115,17 +115,21 @@ impl LocalQueues {
         ask: Ask,
         background: &Background,
     ) -> Option<Position> {
-        if ask == Ask::Try && matches!(sharing, Sharing::Polling(_)) {
+        if ask == Ask::Try && sharing == Sharing::Polling {
             return None;
         }
         let identity = store.identity();
         let label = match &sharing {
             Sharing::Lease(terms) => terms.label.as_deref(),
-            Sharing::Polling(_) => None,
+            Sharing::Polling => None,
         };
         let hash = self.hasher.hash_one((&identity.name, label));
         let is_ours = |queue: &Arc<LocalQueue>| {
-            queue.store.identity() == identity && queue.sharing == sharing
+            let is_alike = || {
+                queue.store.identity() == identity
+                    && queue.store.poll_interval() == store.poll_interval()
+            };
+            queue.sharing == sharing && (Arc::ptr_eq(&queue.store, store) || is_alike())
         };
         let mut queues = self.tables.lock();
         let queue = match queues.all.entry(hash, is_ours, |queue| queue.hash) {

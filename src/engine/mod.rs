@@ -49,6 +49,7 @@ mod renewal;
 mod renewal_queue;
 #[cfg(test)]
 mod tests;
+mod timers;
 mod wait;
 
 pub(crate) use self::{

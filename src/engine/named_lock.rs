@@ -58,7 +58,7 @@ impl NamedLock {
         if self.kind.hands_off_locally() && terms.is_plain() {
             return Some(Sharing::Lease(terms.clone()));
         }
-        self.store.poll_interval().map(Sharing::Polling)
+        self.store.poll_interval().map(|_| Sharing::Polling)
     }
 
     /// Checks a request's options before any I/O.

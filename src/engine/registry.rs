@@ -1,7 +1,7 @@
 //! The list of a client's claims, and the timers of those that are leases.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     hash::{BuildHasher, RandomState},
     sync::{
         Arc,
@@ -14,7 +14,10 @@ use foldhash::fast::FixedState;
 use futures::future::BoxFuture;
 use tokio::sync::Notify;
 
-use super::lease::HAND_OFF_TIME;
+use super::{
+    lease::HAND_OFF_TIME,
+    timers::{EntryId, Timer, Timers},
+};
 use crate::{
     env::{self, Instant, Mutex, Ticker},
     store::{Claim, Identity},
@@ -70,16 +73,13 @@ pub(super) enum Phase {
     Closed = 2,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct EntryId(u64);
-
 #[derive(Default)]
 struct Entries {
     last: EntryId,
     /// The claims that are not yet leases. A fixed hash keeps their order the same in each simulation.
     attempts: HashMap<EntryId, Arc<dyn Claim>, FixedState>,
     /// Every lease has one timer here until it ends.
-    timers: BTreeMap<Timer, Arc<dyn Timed>>,
+    timers: Timers<Arc<dyn Timed>>,
     /// When the timers' task wakes next by itself.
     wake_at: Option<Instant>,
     /// The timer of the latest hand-off, which has most likely gone with its lease.
@@ -103,12 +103,6 @@ impl Entries {
     fn is_drained(&self) -> bool {
         self.timers.is_empty() && self.detaching == 0
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Timer {
-    due: Instant,
-    id: EntryId,
 }
 
 /// What was left when the registry closed.
@@ -187,7 +181,7 @@ impl Registry {
             return OpenClaims::default();
         }
         let attempts = std::mem::take(&mut entries.attempts).into_values().collect();
-        let leases = entries.timers.values().cloned().collect();
+        let leases = entries.timers.in_order().values().cloned().collect();
         drop(entries);
         self.announce_phase();
         OpenClaims { attempts, leases }
@@ -220,7 +214,7 @@ impl Registry {
     /// Moves a lease's timer, or removes the lease.
     pub fn set_timer(&self, id: EntryId, old: Instant, new: Option<Instant>) {
         let mut entries = self.entries.lock();
-        if let Some((lease, due)) = entries.timers.remove(&Timer { due: old, id }).zip(new) {
+        if let Some((lease, due)) = entries.timers.remove(Timer { due: old, id }).zip(new) {
             self.start_timer(&mut entries, Timer { due, id }, lease);
         }
     }
@@ -244,7 +238,7 @@ impl Registry {
         if *taken <= Some(end) {
             *taken = Some(env::now());
             oldest.clear();
-            for lease in timers.values() {
+            for lease in timers.in_order().values() {
                 let lock = self.hasher.hash_one(lease.claim().store().identity());
                 let granted = oldest.entry(lock).or_insert(lease.granted());
                 *granted = lease.granted().min(*granted);
@@ -296,13 +290,14 @@ impl Registry {
     fn due(&self) -> Due {
         let mut entries = self.entries.lock();
         let now = env::now();
-        let due = entries.timers.iter().take_while(|(timer, _)| timer.due <= now).take(BURST);
+        let timers = entries.timers.in_order();
+        let due = timers.iter().take_while(|(timer, _)| timer.due <= now).take(BURST);
         let leases: Vec<_> = due.map(|(_, lease)| lease.clone()).collect();
         if !leases.is_empty() {
             return Due::Now(leases);
         }
         // A time whose timer has gone is kept, or the next lock would wake the task again.
-        let first = entries.timers.first_key_value().map(|(timer, _)| timer.due);
+        let first = timers.first_key_value().map(|(timer, _)| timer.due);
         let kept =
             [entries.last_hand_off, entries.wake_at].into_iter().flatten().find(|time| *time > now);
         entries.wake_at = first.into_iter().chain(kept).min();

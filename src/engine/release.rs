@@ -18,7 +18,7 @@ use super::{
     wait::Reachability,
 };
 use crate::{
-    env::{self, Mutex},
+    env::{self, Instant, Mutex},
     store::{Claim, Doubt, Identity, ReleaseArgs, Released},
     values::Result,
 };
@@ -167,13 +167,13 @@ impl Release {
     }
 
     /// Sends it on the caller's runtime. After an outage error it goes on in the background.
-    pub async fn send(mut self) -> Result<Released> {
+    pub async fn send(mut self, now: Instant) -> Result<Released> {
         let Some(pending) = &mut self.0 else { return Ok(Released::Absent) };
         let limit = match pending.last_call {
             Some(_) => pending.longest_lease,
             None => pending.background.call_limit(),
         };
-        let outcome = pending.run(limit).await;
+        let outcome = pending.run(limit, now).await;
         if !outcome.as_ref().is_err_and(|error| error.is_outage()) {
             self.0 = None;
         }
@@ -195,7 +195,7 @@ impl Drop for Release {
         pending.serial = Some(serial);
         pending.mark_unattended();
         background.spawner.spawn(async move {
-            if let Err(error) = pending.run(pending.longest_lease).await {
+            if let Err(error) = pending.run(pending.longest_lease, env::now()).await {
                 if pending.background.registry.check_open().is_err() {
                     pending.background.releases.unconfirmed.store(true, Ordering::SeqCst);
                 }
@@ -207,14 +207,13 @@ impl Drop for Release {
 }
 
 impl OwedRelease {
-    async fn run(&mut self, limit: Duration) -> Result<Released> {
+    async fn run(&mut self, limit: Duration, mut sent: Instant) -> Result<Released> {
         let server = Reachability::default();
         let mut retries = Retries::new(&server, limit);
         loop {
             if self.only_in.as_ref().is_some_and(|doubt| !doubt.is_raised()) {
                 return Ok(Released::Absent);
             }
-            let sent = env::now();
             let outcome = match &self.last_call {
                 Some(call) => call(self.args).await.map(|()| Released::Yes),
                 None => self.claim.release(self.args).await,
@@ -226,6 +225,7 @@ impl OwedRelease {
                 self.args.unanswered_since.get_or_insert(sent);
             }
             retries.after(sent, error).await?;
+            sent = env::now();
         }
     }
 

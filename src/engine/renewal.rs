@@ -50,7 +50,8 @@ impl Lease {
             let update = self.update(state, at_least, now);
             // Noted before it is sent: the server may grant this though no answer comes.
             let asked = update.lease.max(update.min_hold.unwrap_or_default());
-            state.renewal.longest = state.renewal.longest.max(asked);
+            let asked = u32::try_from(asked.as_micros().div_ceil(1000)).unwrap_or(u32::MAX);
+            state.renewal.longest_millis = state.renewal.longest_millis.max(asked);
             Some(update)
         });
         let Some(update) = update.value else { return Ok(()) };
@@ -86,10 +87,7 @@ impl Lease {
         Update {
             token: self.token,
             lease: needs.renewed_lease.unwrap_or_default().max(at_least),
-            min_hold: state
-                .min_hold
-                .as_ref()
-                .and_then(|kept| kept.left(now, |id| state.stands(id))),
+            min_hold: state.min_hold().and_then(|kept| kept.left(now, |id| state.stands(id))),
             holds: needs.holds,
             tokens_used: state.run,
             revision: state.renewal.revision,

@@ -9,7 +9,7 @@ use std::{
 
 /// Nanoseconds, in half the room of std's type and with no call to add or compare them. Each hold and
 /// each request has many. A sum stops at either end of the range, which is centuries away.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Instant(NonZeroU64);
 
 /// One moment, both ways. It leaves room before it, since a paused clock may be behind.

@@ -46,7 +46,6 @@ pub(super) struct Mailbox(Mutex<Mail>);
 struct Mail {
     /// Boxed, as a held claim has none and there may be very many of those.
     slot: Option<Box<Slot>>,
-    needs_recheck: bool,
     watcher: Option<Weak<dyn Watcher>>,
 }
 
@@ -54,6 +53,8 @@ struct Mail {
 struct Slot {
     news: Option<News>,
     waker: Option<Waker>,
+    /// A suspicion that came before the watcher.
+    needs_recheck: bool,
 }
 
 impl Mailbox {
@@ -61,7 +62,7 @@ impl Mailbox {
     pub fn watch(&self, watcher: Weak<dyn Watcher>) {
         let mut mail = self.0.lock();
         mail.watcher = Some(watcher);
-        if mail.needs_recheck {
+        if mail.slot.as_ref().is_some_and(|slot| slot.needs_recheck) {
             drop(mail);
             self.recheck();
         }
@@ -70,7 +71,9 @@ impl Mailbox {
     /// There is reason to think that the server no longer has the claim.
     pub fn recheck(&self) {
         let mut mail = self.0.lock();
-        mail.needs_recheck = true;
+        if mail.watcher.is_none() {
+            mail.slot.get_or_insert_default().needs_recheck = true;
+        }
         let watcher = mail.watcher.as_ref().and_then(Weak::upgrade);
         drop(mail);
         if let Some(watcher) = watcher {
@@ -99,6 +102,7 @@ impl Mailbox {
             let news = slot.news.take();
             // Dropping a waker can drop a task, and its guards with it.
             let _old_waker = match news {
+                Some(_) if slot.needs_recheck => slot.waker.take(),
                 Some(_) => mail.slot.take().and_then(|slot| slot.waker),
                 None => slot.waker.replace(context.waker().clone()),
             };
@@ -106,5 +110,32 @@ impl Mailbox {
             news.map_or(Poll::Pending, Poll::Ready)
         })
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::SeqCst},
+    };
+
+    use super::*;
+
+    impl Watcher for AtomicU32 {
+        fn recheck(self: Arc<Self>) {
+            self.fetch_add(1, SeqCst);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_suspicion_outlasts_the_wait_and_reaches_the_watcher() {
+        let mailbox = Mailbox::default();
+        mailbox.recheck();
+        mailbox.deliver(News::Missing);
+        mailbox.news().await;
+        let rechecks = Arc::new(AtomicU32::new(0));
+        mailbox.watch(Arc::downgrade(&rechecks) as _);
+        assert_eq!(rechecks.load(SeqCst), 1);
     }
 }
