@@ -191,12 +191,11 @@ impl Client {
     ///
     /// As for [`Lock::status`].
     pub async fn describe(&self, name: impl AsRef<str>) -> Result<Option<Entry>> {
-        let server = &self.stores.server;
-        let identity = server.identity(name.as_ref());
+        let NamedRecord { server, identity, keys, .. } = self.record(name.as_ref());
         let read = async || {
             let mut entry = describe(&self.stores.native, &identity.name).await?;
-            if let Some(Entry { name, status, .. }) = &mut entry {
-                status.pause = server.read_pause(&Keys::new(&server.settings.prefix, name)).await?;
+            if let Some(Entry { status, .. }) = &mut entry {
+                status.pause = server.read_pause(&keys).await?;
             }
             Ok(entry)
         };
@@ -281,6 +280,11 @@ impl Client {
     fn record(&self, name: &str) -> NamedRecord {
         let server = self.stores.server.clone();
         let keys = Keys::new(&server.settings.prefix, name);
-        NamedRecord { engine: self.engine.clone(), identity: server.identity(name), keys, server }
+        NamedRecord {
+            engine: self.engine.clone(),
+            identity: server.identity(name, &keys),
+            keys,
+            server,
+        }
     }
 }

@@ -33,7 +33,8 @@ pub(super) async fn contend(
     loop {
         let mut began = env::now();
         // After an outage the same claim asks again, and so finds its place or its grant.
-        let granted = match attempt.claim.clone().acquire(wait.ask, attempt.doubt.request()).await {
+        let request = attempt.doubt.request();
+        let granted = match attempt.claim.clone().acquire(wait.ask, request, began).await {
             Ok(Answer::Granted(grant)) => {
                 attempt.stage = AttemptStage::Placed;
                 Ok(grant)

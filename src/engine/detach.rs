@@ -8,6 +8,7 @@ use super::{
     lease::Changed,
 };
 use crate::{
+    env,
     store::{Answer, Ask, MinHold, Update},
     values::{
         Error, ErrorKind, GrantId, LEASES, Loss, Mode, Renewal, Result, Terms, Ticket,
@@ -69,7 +70,7 @@ impl Hold {
         // Under our own id, a late renewal or release of this client could still reach the ticket's hold.
         let claim = source.unowned_successor(terms.into(), min_hold);
         let mut attempt = Attempt::new(&lease.background, claim.clone())?;
-        let take_over = || claim.clone().acquire(Ask::Try, attempt.doubt.request());
+        let take_over = || claim.clone().acquire(Ask::Try, attempt.doubt.request(), env::now());
         let grant = match self.engine.call(self.identity(), take_over).await {
             Ok(Answer::Granted(grant)) => grant,
             Err(error) if error.kind() != ErrorKind::Lost => return Err(error),

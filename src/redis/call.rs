@@ -2,20 +2,20 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
-use redis::Value;
+use futures::TryFutureExt;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    batcher::Operation,
+    backlog::{Arrival, Operation},
+    batcher::Sending,
     eviction::{SweepRecord, evictable},
     keys::Keys,
-    raw_reply::RawReply,
-    reply::{Done, FromReply, Unfinished, conflict, reply},
+    reply::{Done, FromReply, Unfinished, Verdict, conflict, reply},
     script::ScriptCall,
     server::Server,
 };
 use crate::{
-    env,
+    env::{self, Instant},
     redis::script::script,
     store::InFlight,
     transport::{CheckedLinks, Replicas},
@@ -50,6 +50,12 @@ pub(super) struct CallOptions {
     pub only_on: Option<CheckedLinks>,
 }
 
+pub(super) struct TimedReply<R> {
+    pub reply: R,
+    /// When it reached the client, which may be well before its caller runs.
+    pub received: Instant,
+}
+
 impl Server {
     /// Makes one attempt at a script.
     pub fn call<S: ScriptCall>(
@@ -60,21 +66,30 @@ impl Server {
         self.call_with(keys, script, CallOptions::default())
     }
 
-    pub(super) async fn call_with<S: ScriptCall>(
+    pub(super) fn call_with<S: ScriptCall>(
         self: &Arc<Self>,
         keys: &Keys,
         script: &S,
         options: CallOptions,
-    ) -> Result<S::Reply> {
+    ) -> impl Future<Output = Result<S::Reply>> {
+        self.call_timed(keys, script, options).map_ok(|timed| timed.reply)
+    }
+
+    pub(super) async fn call_timed<S: ScriptCall>(
+        self: &Arc<Self>,
+        keys: &Keys,
+        script: &S,
+        options: CallOptions,
+    ) -> Result<TimedReply<S::Reply>> {
         let mut may_repeat = true;
         loop {
-            let sending = self.batcher()?.start(self.operation(keys, script, &options));
-            let raw = sending.await?;
-            if let Some(reading) = &raw.clock {
+            let arrival = self.start(keys, script, &options)?.await?;
+            if let Some(reading) = &arrival.clock {
                 self.with_clock(keys, |clock| clock.observe(&self.target, **reading));
             }
-            let finished = raw.is_unfinished.then(|| self.finish(keys));
-            let reply = match self.interpret::<S>(keys, raw) {
+            let finished = arrival.reply.is_unfinished.then(|| self.finish(keys));
+            let received = arrival.received;
+            let reply = match self.interpret::<S>(keys, arrival) {
                 Err(error) if error.kind() == ErrorKind::Conflict => {
                     if mem::take(&mut may_repeat) && Box::pin(self.sweep_conflict(keys)).await {
                         continue;
@@ -85,47 +100,47 @@ impl Server {
             };
             let then = reply.if_unfinished();
             let Some(finished) = finished.filter(|_| then != Unfinished::Return) else {
-                return Ok(reply);
+                return Ok(TimedReply { reply, received });
             };
             let limit = self.settings.response_timeout / 2;
             let _ = Box::pin(env::timeout(limit, finished.cancelled())).await;
             if then == Unfinished::Await || !mem::take(&mut may_repeat) {
-                return Ok(reply);
+                return Ok(TimedReply { reply, received });
             }
         }
     }
 
-    fn operation<S: ScriptCall>(
-        &self,
+    fn start<S: ScriptCall>(
+        self: &Arc<Self>,
         keys: &Keys,
         script: &S,
         options: &CallOptions,
-    ) -> Operation {
-        Operation {
-            procedure: S::procedure(),
+    ) -> Result<Sending> {
+        let batcher = self.batcher()?;
+        let operation = Operation {
             keys: keys.clone(),
-            args: script.args(),
             timeout: options.timeout.unwrap_or(self.settings.response_timeout),
             only_on: options.only_on,
             request: options.request.as_ref().map(InFlight::another),
-        }
+        };
+        Ok(batcher.start(S::procedure(), operation, script))
     }
 
     /// A request stays in doubt if its reply cannot be read or relied on. Whatever it may have been
     /// granted is then released.
-    fn interpret<S: ScriptCall>(&self, keys: &Keys, raw: RawReply) -> Result<S::Reply> {
-        let outcome = match &*raw.value {
-            Value::BulkString(line) if line == b"conflict" => Err(conflict(keys.record(), "")),
-            Value::BulkString(line) if line == b"evictable" => Err(evictable()),
-            value => {
-                let reply = S::Reply::from_reply(value)?;
+    fn interpret<S: ScriptCall>(&self, keys: &Keys, arrival: Arrival) -> Result<S::Reply> {
+        let outcome = match arrival.reply.value.verdict::<S::Reply>() {
+            Verdict::Conflict => Err(conflict(keys.record(), "")),
+            Verdict::Evictable => Err(evictable()),
+            Verdict::Reply(reply) => {
+                let reply = reply?;
                 if S::procedure().is_replicated && !reply.is_refusal() {
-                    self.check_acknowledged(raw.acknowledged)?;
+                    self.check_acknowledged(arrival.acknowledged)?;
                 }
                 Ok(reply)
             }
         };
-        if let Some(request) = raw.request {
+        if let Some(request) = arrival.request {
             request.answered();
         }
         outcome
@@ -149,8 +164,7 @@ impl Server {
 
     /// For a script that meets no conflict and leaves nothing unfinished.
     async fn ask<S: ScriptCall>(self: &Arc<Self>, keys: &Keys, script: &S) -> Result<S::Reply> {
-        let operation = self.operation(keys, script, &CallOptions::default());
-        S::Reply::from_reply(&self.batcher()?.start(operation).await?.value)
+        self.interpret::<S>(keys, self.start(keys, script, &CallOptions::default())?.await?)
     }
 
     /// Goes on with unfinished work in the background. The result is cancelled when none is left.
@@ -159,16 +173,15 @@ impl Server {
         let of_record = keys.clone();
         self.continuations.start(&self.background, keys, move || {
             let options = CallOptions::default();
-            let operation = match of_record.has_queue() {
-                true => server.operation(&of_record, &Advance {}, &options),
+            let sending = match of_record.has_queue() {
+                true => server.start(&of_record, &Advance {}, &options),
                 false => {
-                    server.operation(&Keys::single(of_record.second()), &WakeWatchers {}, &options)
+                    server.start(&Keys::single(of_record.second()), &WakeWatchers {}, &options)
                 }
             };
-            let sending = server.batcher().map(|batcher| batcher.start(operation));
             async move {
                 let Ok(sending) = sending else { return false };
-                sending.await.is_ok_and(|reply| reply.is_unfinished)
+                sending.await.is_ok_and(|arrival| arrival.reply.is_unfinished)
             }
         })
     }

@@ -1,21 +1,18 @@
 //! How a client and its requests are known on the server.
 
-use std::{
-    fmt,
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use arcstr::ArcStr;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::script::Arg;
 use crate::{env, values::ClaimId};
 
 pub(crate) struct ClientId {
     pub uuid: Uuid,
     serial: AtomicU64,
     /// `<pid> <host> `
-    process: String,
+    process: ArcStr,
     slots: Mutex<Slots>,
 }
 
@@ -38,16 +35,10 @@ impl Drop for RequestSlot<'_> {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Info<'a> {
-    process: &'a str,
-    label: &'a str,
-}
-
 impl ClientId {
     pub fn new() -> Self {
         let host = gethostname::gethostname().to_string_lossy().replace(' ', "_");
-        let process = format!("{} {host} ", std::process::id());
+        let process = arcstr::format!("{} {host} ", std::process::id());
         Self { uuid: env::unique_id(), serial: AtomicU64::new(1), process, slots: Mutex::default() }
     }
 
@@ -70,20 +61,7 @@ impl ClientId {
     }
 
     /// Who is asking, for operators: `<pid> <host> <label>`.
-    pub fn info<'a>(&'a self, label: Option<&'a str>) -> Info<'a> {
-        Info { process: &self.process, label: label.unwrap_or_default() }
-    }
-}
-
-impl fmt::Display for Info<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.process).and_then(|()| f.write_str(self.label))
-    }
-}
-
-impl Arg for Info<'_> {
-    fn write(&self, text: &mut String) {
-        text.push_str(self.process);
-        text.push_str(self.label);
+    pub fn info(&self, label: Option<&str>) -> ArcStr {
+        label.map_or_else(|| self.process.clone(), |label| [&self.process, label].concat().into())
     }
 }

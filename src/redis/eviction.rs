@@ -305,7 +305,7 @@ impl Eviction {
     async fn call<S: ScriptCall>(self: &Arc<Self>, keys: &[&[u8]], script: S) -> Result<S::Reply> {
         let sent = env::now();
         let retention = millis(self.settings.retention).to_string();
-        let own = script.args();
+        let own = script.encode();
         let mut args = vec![retention.as_bytes(), b"0", b""];
         args.extend(own.iter().chain([self.argument(keys[0], sent)]));
         let call = Call::new(&S::procedure().script, keys, &args);

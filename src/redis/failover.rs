@@ -21,13 +21,13 @@ use std::{
     borrow::Cow,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicU32, Ordering::SeqCst},
     },
     time::Duration,
 };
 
 use super::{
-    call::CallOptions,
+    call::{CallOptions, TimedReply},
     keys::Keys,
     master::{Generation, Master, PauseEnd},
     master_check::marker_keys,
@@ -77,7 +77,7 @@ reply! {
 
 /// The serial of the generation that a claim last asked or was last confirmed by.
 #[derive(Default)]
-pub(super) struct LastGeneration(AtomicU64);
+pub(super) struct LastGeneration(AtomicU32);
 
 /// The outcome of a script that can grant.
 pub(super) struct GrantReply<R> {
@@ -170,18 +170,18 @@ impl Server {
             }
             let only_on = Some(generation.links);
             let options = CallOptions { request: Some(request.another()), timeout: None, only_on };
-            match self.call_with(keys, script, options).await {
+            match self.call_timed(keys, script, options).await {
                 Err(error) if error.is_unchecked_connection() => {
                     needs_check = true;
                     now = env::now();
                 }
                 Err(error) => return Err(error),
-                Ok(reply) if reply.is_refusal() => {
+                Ok(TimedReply { reply, .. }) if reply.is_refusal() => {
                     return Ok(GrantReply { reply, sent, trust: None });
                 }
-                Ok(reply) => {
+                Ok(TimedReply { reply, received }) => {
                     request.may_run = true;
-                    let accepted = self.accept(&master, &generation, reply.token()).await;
+                    let accepted = self.accept(&master, &generation, reply.token(), received).await;
                     let trust = accepted.map_err(Error::spending_claim)?;
                     // The request stays in doubt meanwhile, so that a caller who gives up releases it.
                     if outlives_client {
@@ -200,8 +200,8 @@ impl Server {
         master: &Master,
         generation: &Generation,
         token: Option<Token>,
+        received: Instant,
     ) -> Result<Trust> {
-        let received = env::now();
         if let Some(token) = token.filter(|token| master.doubts(generation, *token, received)) {
             Box::pin(master.check_after(token)).await?;
         }

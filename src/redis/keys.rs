@@ -1,7 +1,6 @@
 //! The keys behind a name.
 
-use std::sync::Arc;
-
+use arcstr::{ArcStr, Substr};
 use percent_encoding::percent_decode_str;
 
 const QUEUE: &str = ":queue";
@@ -28,7 +27,7 @@ fn literal(text: &str) -> String {
 /// A record, and a second key in the same cluster slot whose name contains the record's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Keys {
-    second: Arc<str>,
+    second: ArcStr,
     /// How many bytes of the second key come before the record's, and how many after.
     before: u32,
     after: u32,
@@ -114,6 +113,16 @@ impl Keys {
     pub fn record(&self) -> &str {
         let end = self.second.len() - self.after as usize;
         self.second.get(self.before as usize..end).unwrap_or_default()
+    }
+
+    /// `name`, which shares the key's memory if the record is that or has it as its tag.
+    pub fn share(&self, name: &str) -> Substr {
+        let record = self.record();
+        let untagged = record.strip_suffix('}').filter(|_| record != name).unwrap_or(record);
+        match untagged.strip_suffix(name) {
+            Some(start) => self.second.substr_from(&untagged[start.len()..]),
+            None => name.into(),
+        }
     }
 
     pub fn second(&self) -> &str {

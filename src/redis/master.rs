@@ -7,7 +7,7 @@ use std::{
     pin::pin,
     sync::{
         Arc, OnceLock, Weak,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU32, Ordering},
     },
     time::Duration,
 };
@@ -33,7 +33,7 @@ use crate::{
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Counts the generations of all masters.
-static GENERATIONS: AtomicU64 = AtomicU64::new(0);
+static GENERATIONS: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Default)]
 pub(super) struct Masters {
@@ -78,7 +78,7 @@ struct GenerationId {
 #[derive(Clone)]
 pub(super) struct Generation {
     /// From 1. No other generation has it, of this master or another.
-    pub serial: u64,
+    pub serial: u32,
     pub proofs: SharedProofs,
     fresh_until: Instant,
     clock: ClockReading,
@@ -165,7 +165,7 @@ impl Master {
     /// has ended.
     pub fn confirm(
         &self,
-        serial: u64,
+        serial: u32,
         confirmed_at: Instant,
         acknowledged: Option<Replicas>,
     ) -> Option<Trust> {

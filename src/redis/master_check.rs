@@ -7,7 +7,7 @@ use futures::FutureExt;
 use super::{
     clock::ClockReading,
     reply::{FromReply, Words, conflict, malformed, reply},
-    script::{ScriptCall, millis, script},
+    script::{Arguments, ScriptCall, millis, script},
 };
 use crate::{
     env::{self, Instant},
@@ -47,7 +47,6 @@ script! {
 
 reply! {
     /// What a check has left in the marker, and what it saw of the replicas. Times are the server's.
-    #[derive(Clone)]
     pub(super) struct Marker = "checked" {
         created: u64,
         /// It changes with every sign of loss.
@@ -234,7 +233,7 @@ impl Checker {
             stepped,
             last: self.last.as_ref().map(|last| last.describe(key)).unwrap_or_default(),
         };
-        let args = script.args();
+        let args = script.encode();
         // It needs none of the settings that open every call.
         let args: Vec<_> = [&b"0"[..], b"0", b""].into_iter().chain(args.iter()).collect();
         let script = &CheckMaster::procedure().script;

@@ -13,6 +13,8 @@
 //! - **Only the server's clock is stored.** The client counts validity on its own, from before it sent
 //!   the request, so the two never need to agree on the time.
 
+pub(crate) mod argument;
+mod backlog;
 mod batcher;
 mod call;
 pub(crate) mod client_id;

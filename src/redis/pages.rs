@@ -19,6 +19,7 @@ use crate::{
 };
 
 /// Some lines of a record, which may repeat those of other pages.
+#[derive(Clone)]
 pub(crate) struct Page<L> {
     lines: Vec<L>,
     /// The cursor of the next page, as `lua/lib/scan.lua` describes, unless this is the last.

@@ -1,76 +1,61 @@
 //! Splitting a call's array into one reply for each operation, as `lua/lib/call.lua` describes it.
 
-use std::{sync::Arc, time::Duration};
+use std::{iter, time::Duration};
 
 use redis::Value;
 
-use super::{clock::ClockReading, reply::malformed};
-use crate::{
-    env::{self, Instant},
-    store::InFlight,
-    values::Result,
-};
+use super::reply::malformed;
+use crate::values::Result;
 
-pub(super) struct RawReply {
-    /// Most operations of a batch have the same.
-    pub value: Arc<Value>,
-    /// How many replicas have the result, when the operation asked.
-    pub acknowledged: u32,
-    /// Whether the script left work on the record for further calls.
-    pub is_unfinished: bool,
-    /// One reply of a call has it, if the script read the server's clock.
-    pub clock: Option<Box<ClockReading>>,
-    /// It stays in doubt if the reply is dropped on its way to the caller.
-    pub request: Option<InFlight>,
+pub(super) struct Replies<T> {
+    pub each: Vec<RawReply<T>>,
+    /// The server's time, if the script read it.
+    pub time: Option<Duration>,
 }
 
-impl RawReply {
-    fn new(mut value: Value, acknowledged: u32) -> Self {
-        const UNFINISHED: &[u8] = b"unfinished ";
-        let mut is_unfinished = false;
-        if let Value::BulkString(line) = &mut value
-            && line.starts_with(UNFINISHED)
-        {
-            line.drain(..UNFINISHED.len());
-            is_unfinished = true;
-        }
-        Self { value: value.into(), acknowledged, is_unfinished, clock: None, request: None }
-    }
+#[derive(Clone)]
+pub(super) struct RawReply<T> {
+    pub value: T,
+    /// Whether the script left work on the record for further calls.
+    pub is_unfinished: bool,
+}
 
-    fn repeated(&self) -> Self {
-        Self { value: self.value.clone(), clock: None, request: None, ..*self }
-    }
-
-    /// Those of a call of `count` operations that was `sent` then.
-    pub fn split(
-        values: Vec<Value>,
-        count: usize,
-        acknowledged: u32,
-        sent: Instant,
-    ) -> Result<Vec<Self>> {
-        let mut replies: Vec<Self> = Vec::with_capacity(count);
+impl<T: Clone> Replies<T> {
+    /// Those of a call of `count` operations. A reply that is repeated goes through `read` once.
+    pub fn split(values: Vec<Value>, count: usize, read: impl Fn(Value) -> T) -> Result<Self> {
+        let mut each: Vec<RawReply<T>> = Vec::with_capacity(count);
+        let mut time = None;
         for value in values {
-            let missing = (count - replies.len()) as u64;
-            match (value, replies.last_mut()) {
-                (Value::Int(millis @ 0..), Some(last)) if missing == 0 => {
-                    let time = Duration::from_millis(millis.unsigned_abs());
-                    last.clock = Some(Box::new(ClockReading { time, sent, received: env::now() }));
+            let missing = (count - each.len()) as u64;
+            match (value, each.last()) {
+                (Value::Int(millis @ 0..), Some(_)) if missing == 0 => {
+                    time = Some(Duration::from_millis(millis.unsigned_abs()));
                 }
                 (Value::Int(repeats @ ..0), Some(last)) if repeats.unsigned_abs() <= missing => {
-                    let model = last.repeated();
-                    replies.extend((repeats..0).map(|_| model.repeated()));
+                    each.extend(iter::repeat_n(last.clone(), repeats.unsigned_abs() as usize));
                 }
-                (value @ (Value::BulkString(_) | Value::Array(_)), _) if missing > 0 => {
-                    replies.push(Self::new(value, acknowledged));
+                (mut value @ (Value::BulkString(_) | Value::Array(_)), _) if missing > 0 => {
+                    let is_unfinished = strip_unfinished(&mut value);
+                    each.push(RawReply { value: read(value), is_unfinished });
                 }
                 (value, _) => return Err(malformed(&value)),
             }
         }
-        if replies.len() < count {
-            return Err(malformed(&format_args!("{} replies for {count}", replies.len())));
+        if each.len() < count {
+            return Err(malformed(&format_args!("{} replies for {count}", each.len())));
         }
-        Ok(replies)
+        Ok(Self { each, time })
     }
+}
+
+fn strip_unfinished(value: &mut Value) -> bool {
+    const UNFINISHED: &[u8] = b"unfinished ";
+    let Value::BulkString(line) = value else { return false };
+    let is_unfinished = line.starts_with(UNFINISHED);
+    if is_unfinished {
+        line.drain(..UNFINISHED.len());
+    }
+    is_unfinished
 }
 
 #[cfg(test)]
@@ -80,12 +65,12 @@ mod tests {
     /// Each reply's word, with `+` if it is unfinished.
     fn split(array: &str, count: usize) -> Option<String> {
         let value = |word: &str| word.parse().map_or(Value::BulkString(word.into()), Value::Int);
-        let replies = RawReply::split(array.split(',').map(value).collect(), count, 0, env::now());
-        let show = |reply: &RawReply| {
+        let replies = Replies::split(array.split(',').map(value).collect(), count, |it| it);
+        let show = |reply: &RawReply<Value>| {
             let word: String = redis::from_redis_value_ref(&reply.value).unwrap();
             word + if reply.is_unfinished { "+" } else { "" }
         };
-        Some(replies.ok()?.iter().map(show).collect())
+        Some(replies.ok()?.each.iter().map(show).collect())
     }
 
     #[test]

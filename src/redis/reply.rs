@@ -1,6 +1,6 @@
 //! Reading the scripts' replies, which are lines of words.
 
-use std::{str::FromStr, sync::Arc, time::Duration};
+use std::{any::Any, str::FromStr, sync::Arc, time::Duration};
 
 use redis::Value;
 
@@ -65,7 +65,7 @@ impl<'a> Words<'a> {
 }
 
 /// A script's whole reply.
-pub(crate) trait FromReply: Sized + Send {
+pub(crate) trait FromReply: Clone + Send + Sync + 'static {
     fn from_reply(reply: &Value) -> Result<Self>;
 
     /// Whether it says that nothing was gained, which is true whether or not the replicas have it.
@@ -80,6 +80,33 @@ pub(crate) trait FromReply: Sized + Send {
     /// That of a grant, if it has one.
     fn token(&self) -> Option<Token> {
         None
+    }
+}
+
+/// What a script answered one operation.
+#[derive(Clone)]
+pub(crate) enum Verdict<R> {
+    Conflict,
+    Evictable,
+    Reply(Result<R>),
+}
+
+/// The [`Verdict`] of any script. It is read once for all the operations of a batch that got the same.
+#[derive(Clone)]
+pub(crate) struct AnyReply(Arc<dyn Any + Send + Sync>);
+
+impl AnyReply {
+    pub fn read<R: FromReply>(reply: &Value) -> Self {
+        Self(Arc::new(match reply {
+            Value::BulkString(line) if line == b"conflict" => Verdict::Conflict,
+            Value::BulkString(line) if line == b"evictable" => Verdict::Evictable,
+            _ => Verdict::Reply(R::from_reply(reply)),
+        }))
+    }
+
+    pub fn verdict<R: FromReply>(&self) -> Verdict<R> {
+        let foreign = || Verdict::Reply(Err(malformed(&"that of another script")));
+        self.0.downcast_ref().cloned().unwrap_or_else(foreign)
     }
 }
 
@@ -138,6 +165,7 @@ macro_rules! reply {
         $(#[$doc:meta])* $($word:literal)|+ => $variant:ident $({ $($field:ident: $type:ty),* $(,)? })?
     ),* $(,)?} $($method:item)*) => {
         $(#[$meta])*
+        #[derive(Clone)]
         $vis enum $name { $($(#[$doc])* $variant $({ $($field: $type),* })?),* }
 
         reply!(@parse $name { $($($word)|+ => Self::$variant { $($($field),*)? }),* } $($method)*);
@@ -146,6 +174,7 @@ macro_rules! reply {
         $($(#[$doc:meta])* $field:ident: $type:ty),* $(,)?
     } $($method:item)*) => {
         $(#[$meta])*
+        #[derive(Clone)]
         $vis struct $name { $($(#[$doc])* pub $field: $type),* }
 
         reply!(@parse $name { $word => Self { $($field),* } } $($method)*);

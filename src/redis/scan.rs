@@ -14,6 +14,7 @@ use crate::{
 /// How many keys one `SCAN` looks at: few round trips, and under a millisecond of the server's time.
 pub(super) const PAGE: u32 = 500;
 
+#[derive(Clone)]
 pub(super) struct Scanned {
     /// The same key can come on more than one page.
     pub keys: Vec<String>,

@@ -1,38 +1,39 @@
 //! Declaring a script: its file, its named arguments and its reply.
 
-use std::{sync::LazyLock, time::Duration};
+use std::sync::LazyLock;
 
-use smallvec::SmallVec;
-use uuid::Uuid;
+use redis::Value;
 
+pub(crate) use super::argument::millis;
 use super::{
+    argument::{Argument, Encoded},
     linker::{Library, link},
-    reply::FromReply,
+    reply::{AnyReply, FromReply},
 };
-use crate::{
-    store::MinHold,
-    transport::Script,
-    values::{ClaimId, Mode, Token},
-};
+use crate::transport::Script;
 
-/// Room for those of a usual acquire, in the largest block that `malloc` frees without a lock.
-const CAPACITY: usize = 120;
-/// As many as any script takes that is called often.
-const MOST: usize = 10;
-
-/// The arguments of one call of a script. [`script!`] implements it.
-pub(crate) trait ScriptCall: Sync {
+/// One call of a script. [`script!`] implements it.
+pub(crate) trait ScriptCall: Arguments + Sync {
     type Reply: FromReply;
 
     fn procedure() -> &'static Procedure;
+}
 
-    fn args(&self) -> Args;
+pub(crate) trait Arguments {
+    fn append_to(&self, arguments: &mut Vec<Argument>);
+
+    fn encode(&self) -> Encoded {
+        let mut arguments = Vec::new();
+        self.append_to(&mut arguments);
+        Encoded::of(&arguments)
+    }
 }
 
 /// A linked script. It takes a batch, as `lua/lib/call.lua` describes.
 pub(crate) struct Procedure {
-    pub name: &'static str,
     pub script: LazyLock<Script>,
+    pub argument_count: usize,
+    pub read_reply: fn(&Value) -> AnyReply,
     pub declares: Declares,
     /// Whether it writes what a failover must not lose, and so waits for the client's `replicas`.
     pub is_replicated: bool,
@@ -64,7 +65,8 @@ macro_rules! script {
             fn procedure() -> &'static $crate::redis::script::Procedure {
                 use $crate::redis::{linker::lua, script::*};
                 static PROCEDURE: Procedure = Procedure {
-                    name: $path,
+                    argument_count: <[&str]>::len(&[$(stringify!($field)),*]),
+                    read_reply: $crate::redis::reply::AnyReply::read::<$reply>,
                     declares: Declares::$declares,
                     is_replicated: matches!(stringify!($($replicas)?).as_bytes(), b"replicas"),
                     script: std::sync::LazyLock::new(|| {
@@ -74,12 +76,11 @@ macro_rules! script {
                 };
                 &PROCEDURE
             }
+        }
 
-            fn args(&self) -> $crate::redis::script::Args {
-                #[allow(unused_mut)]
-                let mut args = $crate::redis::script::Args::default();
-                $(args.push(&self.$field);)*
-                args
+        impl $(<$life>)? $crate::redis::script::Arguments for $name $(<$life>)? {
+            fn append_to(&self, _all: &mut Vec<$crate::redis::argument::Argument>) {
+                $(_all.push($crate::redis::argument::ToArgument::to_argument(&self.$field));)*
             }
         }
     };
@@ -89,135 +90,4 @@ pub(crate) use script;
 pub(crate) fn load(library: Library, source: &str, parameters: &str) -> Script {
     debug_assert!(source.contains(parameters), "no function ends in {parameters:?}:\n{source}");
     Script::new(link(library, source))
-}
-
-/// A value as the scripts take it.
-pub(crate) trait Arg {
-    fn write(&self, text: &mut String);
-}
-
-macro_rules! number_args {
-    ($($type:ty),*) => {$(
-        impl Arg for $type {
-            fn write(&self, text: &mut String) {
-                text.push_str(itoa::Buffer::new().format(*self));
-            }
-        }
-    )*};
-}
-
-number_args!(u32, u64, u128, usize);
-
-impl Arg for &str {
-    fn write(&self, text: &mut String) {
-        text.push_str(self);
-    }
-}
-
-impl Arg for String {
-    fn write(&self, text: &mut String) {
-        text.push_str(self);
-    }
-}
-
-impl Arg for Token {
-    fn write(&self, text: &mut String) {
-        u64::from(*self).write(text);
-    }
-}
-
-impl Arg for ClaimId {
-    fn write(&self, text: &mut String) {
-        text.push_str(self.client.simple().encode_lower(&mut Uuid::encode_buffer()));
-        text.push('-');
-        self.serial.write(text);
-    }
-}
-
-impl Arg for Duration {
-    fn write(&self, text: &mut String) {
-        millis(*self).write(text);
-    }
-}
-
-impl Arg for bool {
-    fn write(&self, text: &mut String) {
-        text.push(if *self { '1' } else { '0' });
-    }
-}
-
-impl Arg for Mode {
-    fn write(&self, text: &mut String) {
-        text.push_str(&self.word());
-    }
-}
-
-impl Arg for MinHold {
-    fn write(&self, text: &mut String) {
-        match self {
-            Self::Waived => text.push_str("cancel"),
-            Self::Honoured => text.push_str("unlock"),
-            Self::AtMost(span) => span.write(text),
-        }
-    }
-}
-
-/// A number that is absent is 0.
-impl<T: Arg> Arg for Option<T> {
-    fn write(&self, text: &mut String) {
-        match self {
-            Some(number) => number.write(text),
-            None => text.push('0'),
-        }
-    }
-}
-
-/// The arguments of one operation, written into one buffer.
-pub(crate) struct Args {
-    text: String,
-    /// Where each ends in `text`.
-    ends: SmallVec<[u32; MOST]>,
-}
-
-impl Default for Args {
-    fn default() -> Self {
-        Self { text: String::with_capacity(CAPACITY), ends: SmallVec::new() }
-    }
-}
-
-impl Args {
-    pub fn push(&mut self, value: &impl Arg) {
-        value.write(&mut self.text);
-        self.ends.push(u32::try_from(self.text.len()).unwrap_or(u32::MAX));
-    }
-
-    /// The positions at which `other`, of the same script, has another value.
-    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = usize> + 'a {
-        // Neighbours in a batch mostly differ only in their ids, which come first.
-        let second = self.ends.first().map_or(0, |end| *end as usize);
-        let is_rest_alike =
-            self.ends == other.ends && self.text.get(second..) == other.text.get(second..);
-        let count = if is_rest_alike { 1 } else { self.count() };
-        (0..count).filter(|index| self.get(*index) != other.get(*index))
-    }
-
-    pub fn count(&self) -> usize {
-        self.ends.len()
-    }
-
-    #[inline]
-    pub fn get(&self, index: usize) -> &[u8] {
-        let end = |index: usize| self.ends.get(index).map_or(0, |end| *end as usize);
-        let start = index.checked_sub(1).map_or(0, end);
-        self.text.as_bytes().get(start..end(index)).unwrap_or_default()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        (0..self.count()).map(|index| self.get(index))
-    }
-}
-
-/// Rounds up, so that the server never gives less than was asked.
-pub(crate) fn millis(duration: Duration) -> u64 {
-    duration.as_secs() * 1000 + u64::from(duration.subsec_nanos().div_ceil(1_000_000))
 }

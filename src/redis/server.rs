@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use arcstr::ArcStr;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -31,7 +32,7 @@ pub(crate) struct Server {
     pub target: Arc<Target>,
     pub(super) topology: Arc<Topology>,
     pub replicas: Option<Replicas>,
-    place: Arc<str>,
+    place: ArcStr,
     pub client: ClientId,
     /// The client's own runtime.
     pub(super) background: Spawner,
@@ -126,8 +127,8 @@ impl Server {
     }
 
     /// The synchronizer of this name under the client's prefix.
-    pub fn identity(&self, name: &str) -> Identity {
-        Identity { name: name.into(), place: self.place.clone() }
+    pub fn identity(&self, name: &str, keys: &Keys) -> Identity {
+        Identity { name: keys.share(name), place: self.place.clone() }
     }
 
     /// The calling runtime's batcher.

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use arcstr::Substr;
 use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -10,20 +11,20 @@ use tokio::sync::Notify;
 /// Who waits for a hint about what. A topic is a key or a channel. A fixed hash keeps their order
 /// the same in each run of a simulation.
 #[derive(Default)]
-pub(crate) struct Watches(Mutex<HashMap<Arc<str>, Watching, FixedState>>);
+pub(crate) struct Watches(Mutex<HashMap<Substr, Watching, FixedState>>);
 
 type Watching = SmallVec<[Arc<Notify>; 1]>;
 
 /// Gets the hints about one topic, until it is dropped.
 pub(crate) struct Watch {
     watches: Arc<Watches>,
-    topic: Arc<str>,
+    topic: Substr,
     notify: Arc<Notify>,
 }
 
 impl Watches {
     /// Make the watch before the request whose answer a hint may outdate.
-    pub fn add(self: &Arc<Self>, topic: Arc<str>) -> Watch {
+    pub fn add(self: &Arc<Self>, topic: Substr) -> Watch {
         let notify = Arc::<Notify>::default();
         self.0.lock().entry(topic.clone()).or_default().push(notify.clone());
         Watch { watches: self.clone(), topic, notify }

@@ -1,18 +1,18 @@
 //! What makes two handles the same synchronizer.
 
-use std::{
-    hash::{Hash, Hasher},
-    sync::Arc,
-};
+use std::hash::{Hash, Hasher};
+
+use arcstr::{ArcStr, Substr};
 
 /// Its order is the one in which a multi-lock takes members.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 #[display("{name:?} on {place}")]
 pub(crate) struct Identity {
-    pub name: Arc<str>,
+    /// Mostly a part of its key, so that the two take one allocation.
+    pub name: Substr,
     /// The server or servers, and the namespace there, in words. Every release must spell it alike, or
     /// their multi-locks could deadlock each other.
-    pub place: Arc<str>,
+    pub place: ArcStr,
 }
 
 /// Nearly all of a client's locks are in one place, so hashing that would be wasted.

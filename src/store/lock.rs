@@ -61,7 +61,13 @@ pub(crate) trait Claim: Any + Send + Sync {
     /// Where its renewals go, or `None` while that is unknown. No I/O.
     fn shard(&self) -> Option<Shard>;
 
-    fn acquire(self: Arc<Self>, ask: Ask, request: InFlight) -> BoxFuture<'static, Result<Answer>>;
+    /// `now` was read just before, which spares the claim a reading of its own.
+    fn acquire(
+        self: Arc<Self>,
+        ask: Ask,
+        request: InFlight,
+        now: Instant,
+    ) -> BoxFuture<'static, Result<Answer>>;
 
     fn renew(&self, update: Update) -> BoxFuture<'_, Result<Validity>>;
 

@@ -3,7 +3,9 @@
 //! Each notification starts a round. A waiter reads the round before it releases the lock, so it misses
 //! no notification, and sleeps until it reads another.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
+
+use arcstr::Substr;
 
 use super::{
     fair::FairLock, guard::Guard, lock::Lock, mutex::Mutex, named_record::NamedRecord,
@@ -30,7 +32,7 @@ script! {
 }
 
 reply! {
-    #[derive(Clone, PartialEq)]
+    #[derive(PartialEq)]
     struct ConditionRound = "round" { number: u64 }
 }
 
@@ -61,7 +63,7 @@ reply! {
 #[derive(Clone, Debug)]
 pub struct Condition {
     lock: Lock,
-    name: Arc<str>,
+    name: Substr,
 }
 
 impl Condition {

@@ -49,7 +49,6 @@ script! {
 }
 
 reply! {
-    #[derive(Clone)]
     enum Leading {
         "leader" => Leader {
             token: Token,

@@ -37,7 +37,6 @@ script! {
 }
 
 reply! {
-    #[derive(Clone)]
     struct LatchState = "latch" {
         /// Every round from this one up to the present one reached zero.
         since: u64,

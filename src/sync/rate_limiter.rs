@@ -1,6 +1,6 @@
 //! The rate limiter: a sliding window or a token bucket on the server.
 
-use std::{fmt, fmt::Write, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::sync::oneshot;
 
@@ -13,8 +13,9 @@ use crate::{
     engine::Wait,
     env,
     redis::{
+        argument::{Argument, ToArgument},
         reply::{Done, reply},
-        script::{Arg, script},
+        script::script,
         server::Server,
     },
     store::Ask,
@@ -90,10 +91,10 @@ impl Limit {
     }
 }
 
-impl Arg for Limit {
-    fn write(&self, text: &mut String) {
+impl ToArgument for Limit {
+    fn to_argument(&self) -> Argument {
         let Self { permits, period, burst } = self;
-        let _infallible = write!(text, "{permits} {} {}", period.as_micros(), burst.unwrap_or(0));
+        Argument::Text(arcstr::format!("{permits} {} {}", period.as_micros(), burst.unwrap_or(0)))
     }
 }
 

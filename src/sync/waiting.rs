@@ -2,10 +2,11 @@
 
 use std::{
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
+
+use arcstr::Substr;
 
 use futures::{FutureExt, future::BoxFuture};
 
@@ -28,7 +29,7 @@ struct WaitPlan<T> {
 
 impl<T> Waiting<T> {
     pub(crate) fn new<F: Future<Output = Result<T>> + Send + 'static>(
-        name: &Arc<str>,
+        name: &Substr,
         kind: &'static str,
         start: impl FnOnce(Wait) -> F + Send + 'static,
     ) -> Self {

@@ -190,8 +190,8 @@ impl Error {
     }
 
     /// Names the synchronizer, unless a step that knew better has.
-    pub(crate) fn about(self, name: &Arc<str>) -> Self {
-        self.with(|details| _ = details.name.get_or_insert_with(|| name.clone()))
+    pub(crate) fn about(self, name: &str) -> Self {
+        self.with(|details| _ = details.name.get_or_insert_with(|| name.into()))
     }
 
     /// Another kind and message for the same details.

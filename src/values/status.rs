@@ -1,7 +1,8 @@
 //! What operators see of a synchronizer: its holders and its waiters.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
+use arcstr::{ArcStr, literal};
 use fieldwork::Fieldwork;
 
 use super::{pause::Pause, token::Token};
@@ -22,12 +23,12 @@ pub enum Mode {
 
 impl Mode {
     /// The mode as the scripts and tickets spell it.
-    pub(crate) fn word(self) -> Cow<'static, str> {
+    pub(crate) fn word(self) -> ArcStr {
         match self {
-            Self::Exclusive => "exclusive".into(),
-            Self::Shared => "shared".into(),
+            Self::Exclusive => literal!("exclusive"),
+            Self::Shared => literal!("shared"),
             Self::Permits(permits) => permits.to_string().into(),
-            Self::Upgradable => "upgradable".into(),
+            Self::Upgradable => literal!("upgradable"),
         }
     }
 

@@ -61,7 +61,7 @@ pub struct AcquireCall {
 
 pub struct RenewCall {
     pub claim: ClaimNumber,
-    pub name: Arc<str>,
+    pub name: arcstr::Substr,
     pub update: Update,
     pub reply: oneshot::Sender<Validity>,
 }
@@ -256,7 +256,12 @@ impl Claim for ScriptedClaim {
         Some(Shard::of(self.store.identity.name.chars().next()))
     }
 
-    fn acquire(self: Arc<Self>, _: Ask, request: InFlight) -> BoxFuture<'static, Result<Answer>> {
+    fn acquire(
+        self: Arc<Self>,
+        _: Ask,
+        request: InFlight,
+        _: env::Instant,
+    ) -> BoxFuture<'static, Result<Answer>> {
         self.store.call(|reply| Call::Acquire(AcquireCall { claim: self.number, request, reply }))
     }
 

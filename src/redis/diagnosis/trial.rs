@@ -36,14 +36,15 @@ async fn hand_off(
     patience: Duration,
 ) -> Result<Option<Duration>> {
     let wrong = |what: &str| Err(Error::new(ErrorKind::Server, what));
-    match holder.clone().acquire(Ask::Try, Doubt::default().request()).await? {
+    match holder.clone().acquire(Ask::Try, Doubt::default().request(), env::now()).await? {
         Answer::Granted(_) => {}
         _ => return wrong("a free lock was not granted"),
     }
-    let wake = match waiter.clone().acquire(Ask::Wait, Doubt::default().request()).await? {
-        Answer::Queued(wake) => wake,
-        _ => return wrong("a held lock did not make a second caller wait"),
-    };
+    let wake =
+        match waiter.clone().acquire(Ask::Wait, Doubt::default().request(), env::now()).await? {
+            Answer::Queued(wake) => wake,
+            _ => return wrong("a held lock did not make a second caller wait"),
+        };
     let start = env::now();
     holder.release(ReleaseArgs::default()).await?;
     match env::timeout(patience, wake).await {

@@ -9,12 +9,13 @@ use futures::{FutureExt, future::BoxFuture};
 
 use super::{
     Foreign, Format,
-    scripts::{ForeignAcquire, ForeignAcquired, ForeignRelease, ForeignRenew, Mark},
+    scripts::{ForeignAcquire, ForeignAcquired, ForeignRelease, ForeignRenew},
     time_left,
 };
 use crate::{
-    env,
+    env::{self, Instant},
     redis::{
+        argument::Argument,
         failover::{GrantReply, LastGeneration, RenewalPlan},
         keys::Keys,
         mailbox::{Mailbox, Recipient},
@@ -50,19 +51,21 @@ impl<F: Format> ForeignClaim<F> {
         claim
     }
 
-    fn mark(&self) -> Mark<'_> {
-        Mark { id: self.id, info: self.lock.server.client.info(self.terms.label.as_deref()) }
+    fn mark(&self) -> Argument {
+        Argument::Mark {
+            id: self.id,
+            info: self.lock.server.client.info(self.terms.label.as_deref()),
+        }
     }
 
-    async fn ask(self: Arc<Self>, request: InFlight) -> Result<Answer> {
+    async fn ask(self: Arc<Self>, request: InFlight, now: Instant) -> Result<Answer> {
         let Foreign { server, format, identity, keys } = &*self.lock;
         let lease = self.terms.lease;
         let value = format.value().unwrap_or_default();
         let acquire = ForeignAcquire { format: F::NAME, mark: self.mark(), lease, value };
         let watch = format.watch(&identity.name);
-        let GrantReply { reply, sent, trust } = server
-            .call_granting(keys, &acquire, request, &self.generation, false, env::now())
-            .await?;
+        let GrantReply { reply, sent, trust } =
+            server.call_granting(keys, &acquire, request, &self.generation, false, now).await?;
         match reply {
             ForeignAcquired::Granted { left } => {
                 let valid_until = valid_until(sent, left.min(lease));
@@ -109,8 +112,13 @@ impl<F: Format> Claim for ForeignClaim<F> {
         self.lock.server.shard(&self.lock.identity.name)
     }
 
-    fn acquire(self: Arc<Self>, _: Ask, request: InFlight) -> BoxFuture<'static, Result<Answer>> {
-        self.ask(request).boxed()
+    fn acquire(
+        self: Arc<Self>,
+        _: Ask,
+        request: InFlight,
+        now: Instant,
+    ) -> BoxFuture<'static, Result<Answer>> {
+        self.ask(request, now).boxed()
     }
 
     fn renew(&self, update: Update) -> BoxFuture<'_, Result<Validity>> {

@@ -9,6 +9,7 @@ mod simple;
 
 use std::{sync::Arc, time::Duration};
 
+use arcstr::{ArcStr, Substr};
 use futures::future::BoxFuture;
 
 #[cfg(feature = "redisson")]
@@ -26,7 +27,7 @@ use crate::{
 
 /// How a format differs on the client. `lua/foreign/lib/<NAME>.lua` is its side on the server.
 pub(super) trait Format: Send + Sync + 'static {
-    const NAME: &'static str;
+    const NAME: ArcStr;
 
     /// Refuses settings that are out of range.
     fn check(&self) -> Result<()> {
@@ -52,7 +53,7 @@ pub(super) trait Format: Send + Sync + 'static {
     }
 
     /// Hears of the releases of `key`, or some of them.
-    fn watch(&self, key: &Arc<str>) -> Watch;
+    fn watch(&self, key: &Substr) -> Watch;
 
     /// A caller is about to wait.
     fn begin_wait(&self) {}
@@ -77,9 +78,10 @@ fn time_left(pttl: i64) -> Option<Duration> {
 impl<F: Format> Foreign<F> {
     pub fn new(server: &Arc<Server>, key: &str, format: F) -> Self {
         let place = format!("{} as a {} lock", server.target, F::NAME).into();
+        let keys = metadata::keys(server, key);
         Self {
-            identity: Identity { name: key.into(), place },
-            keys: metadata::keys(server, key),
+            identity: Identity { name: keys.share(key), place },
+            keys,
             server: server.clone(),
             format,
         }

@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use arcstr::{ArcStr, Substr};
+
 use super::Format;
 use crate::{
     redis::{
@@ -28,7 +30,7 @@ pub(in crate::redis) struct Channels {
 }
 
 impl Format for Redisson {
-    const NAME: &'static str = "redisson";
+    const NAME: ArcStr = arcstr::literal!("redisson");
 
     fn channel(&self) -> Option<&str> {
         Some(&self.channel)
@@ -39,7 +41,7 @@ impl Format for Redisson {
         server.settings.heartbeat()
     }
 
-    fn watch(&self, _: &Arc<str>) -> Watch {
+    fn watch(&self, _: &Substr) -> Watch {
         self.channels.watches.add(self.channel.as_str().into())
     }
 

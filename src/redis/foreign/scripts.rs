@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use crate::{
-    redis::{
-        client_id::Info,
-        failover::Renewed,
-        linker::{Library, library},
-        native::Ended,
-        reply::{Rest, reply},
-        script::{Arg, script},
-    },
-    values::ClaimId,
+use arcstr::ArcStr;
+
+use crate::redis::{
+    argument::Argument,
+    failover::Renewed,
+    linker::{Library, library},
+    native::Ended,
+    reply::{Rest, reply},
+    script::script,
 };
 
 pub(in crate::redis) const FOREIGN_LIBRARY: Library = library!(
@@ -19,29 +18,15 @@ pub(in crate::redis) const FOREIGN_LIBRARY: Library = library!(
     "lib/policy",
 );
 
-/// What the server knows a claim by.
-pub(super) struct Mark<'a> {
-    pub id: ClaimId,
-    pub info: Info<'a>,
-}
-
-impl Arg for Mark<'_> {
-    fn write(&self, text: &mut String) {
-        self.id.write(text);
-        text.push(' ');
-        self.info.write(text);
-    }
-}
-
 script! {
-    pub(super) struct ForeignAcquire<'a> { format: &'a str, mark: Mark<'a>, lease: Duration, value: &'a str }
+    pub(super) struct ForeignAcquire<'a> { format: ArcStr, mark: Argument, lease: Duration, value: &'a str }
     runs "foreign/acquire" with FOREIGN_LIBRARY on BothKeys and replicas -> ForeignAcquired;
 }
 
 script! {
-    pub(super) struct ForeignRenew<'a> {
-        format: &'a str,
-        mark: Mark<'a>,
+    pub(super) struct ForeignRenew {
+        format: ArcStr,
+        mark: Argument,
         lease: Duration,
         holds: u32,
         revision: u64,
@@ -50,13 +35,13 @@ script! {
 }
 
 script! {
-    pub(super) struct ForeignRelease<'a> { format: &'a str, mark: Mark<'a>, doubt: bool, channel: &'a str }
+    pub(super) struct ForeignRelease<'a> { format: ArcStr, mark: Argument, doubt: bool, channel: &'a str }
     runs "foreign/release" with FOREIGN_LIBRARY on BothKeys -> Ended;
 }
 
 script! {
     pub(super) struct ForeignEvict<'a> {
-        format: &'a str,
+        format: ArcStr,
         channel: &'a str,
         request: &'a str,
         digest: &'a str,
@@ -65,7 +50,7 @@ script! {
 }
 
 script! {
-    pub(super) struct ReadHolder<'a> { format: &'a str }
+    pub(super) struct ReadHolder { format: ArcStr }
     runs "foreign/status" with FOREIGN_LIBRARY on BothKeys -> ForeignStatus;
 }
 

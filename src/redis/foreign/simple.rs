@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use arcstr::{ArcStr, Substr};
+
 use super::Format;
 use crate::{
     env,
@@ -19,7 +21,7 @@ pub(in crate::redis) struct Simple {
 }
 
 impl Format for Simple {
-    const NAME: &'static str = "simple";
+    const NAME: ArcStr = arcstr::literal!("simple");
 
     fn check(&self) -> Result<()> {
         self.options.check()
@@ -37,7 +39,7 @@ impl Format for Simple {
         self.options.retry_interval.mul_f64(0.5 + env::random())
     }
 
-    fn watch(&self, key: &Arc<str>) -> Watch {
+    fn watch(&self, key: &Substr) -> Watch {
         self.watches.add(key.clone())
     }
 

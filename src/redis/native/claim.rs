@@ -25,6 +25,7 @@ use super::{
 use crate::{
     env::{self, Instant},
     redis::{
+        argument::Argument,
         clock::TokenScope,
         failover::{GrantReply, LastGeneration, RenewalPlan, Renewed},
         inbox::Unwanted,
@@ -49,10 +50,17 @@ pub(crate) struct NativeClaim {
     was_restored: AtomicBool,
     /// Whether its release has begun, after which it must not ask for that.
     has_ended: AtomicBool,
-    /// A leader's last proclamation, which is put back with the hold.
-    leader: Mutex<Option<Box<str>>>,
+    /// A leader's last, which is put back with the hold.
+    leader: Mutex<Option<Box<Proclamation>>>,
     /// That of its latest grant, or 0.
     token: AtomicU64,
+}
+
+#[derive(derive_more::Display)]
+#[display("{serial} {value}")]
+struct Proclamation {
+    serial: u64,
+    value: String,
 }
 
 impl NativeClaim {
@@ -72,10 +80,10 @@ impl NativeClaim {
 
     pub fn remember_leader(&self, serial: u64, value: &str) {
         let mut leader = self.leader.lock();
-        let has_value = leader.as_ref().is_some_and(|known| known.contains('='));
+        let has_value = leader.as_ref().is_some_and(|known| known.value.contains('='));
         // `?` keeps the present value.
         if value != "?" || !has_value {
-            *leader = Some(format!("{serial} {value}").into());
+            *leader = Some(Box::new(Proclamation { serial, value: value.into() }));
         }
     }
 
@@ -92,8 +100,13 @@ impl NativeClaim {
     }
 
     /// The token that a grant must exceed.
-    fn greatest_token(&self, keys: &Keys) -> u64 {
-        self.lock.server().with_clock(keys, |clock| clock.greatest_token(self.token_scope(keys)))
+    fn greatest_token(&self, keys: &Keys) -> Argument {
+        let scope = self.token_scope(keys);
+        let token = self.lock.server().with_clock(keys, |clock| clock.greatest_token(scope));
+        match scope {
+            TokenScope::Server => Argument::Reading(token),
+            TokenScope::Record(_) => Argument::Number(token),
+        }
     }
 
     /// Notes a token that a caller may see, so that the client's later ones exceed it.
@@ -118,14 +131,13 @@ impl NativeClaim {
         Grant { token: Some(token), valid_until, min_hold_left: None, trust: None }
     }
 
-    async fn ask(self: Arc<Self>, ask: Ask, request: InFlight) -> Result<Answer> {
+    async fn ask(self: Arc<Self>, ask: Ask, request: InFlight, now: Instant) -> Result<Answer> {
         let Self { ref lock, ref terms, id, .. } = *self;
         let Terms { mode, lease, min_hold, .. } = **terms;
         let server = lock.server();
         let keys = lock.keys();
         let subscriptions = server.inbox.subscriptions();
-        let now = env::now();
-        let stamp = (ask == Ask::Wait).then(|| server.inbox.stamp(now));
+        let stamp = (ask == Ask::Wait).then(|| Argument::Reading(server.inbox.stamp(now)));
         let info = server.client.info(terms.label.as_deref());
         let seen = self.greatest_token(keys);
         let generation = &self.generation;
@@ -302,7 +314,7 @@ impl NativeClaim {
                     Some(Predecessor::Read(read)) => read.id.to_string(),
                     _ => String::new(),
                 },
-                leader: self.leader.lock().as_deref().unwrap_or_default().to_owned(),
+                leader: self.leader.lock().as_ref().map(ToString::to_string).unwrap_or_default(),
                 paused_until,
             };
             return Box::pin(server.call_with(keys, &restore, options)).await;
@@ -359,8 +371,13 @@ impl Claim for NativeClaim {
         self.lock.server().shard(self.lock.keys().record())
     }
 
-    fn acquire(self: Arc<Self>, ask: Ask, request: InFlight) -> BoxFuture<'static, Result<Answer>> {
-        self.ask(ask, request).boxed()
+    fn acquire(
+        self: Arc<Self>,
+        ask: Ask,
+        request: InFlight,
+        now: Instant,
+    ) -> BoxFuture<'static, Result<Answer>> {
+        self.ask(ask, request, now).boxed()
     }
 
     fn renew(&self, update: Update) -> BoxFuture<'_, Result<Validity>> {

@@ -60,8 +60,8 @@ impl Native {
     }
 
     pub fn lock(self: &Arc<Self>, name: &str, permits: Option<u32>) -> Arc<NativeLock> {
-        let identity = self.server.identity(name);
         let keys = Keys::new(&self.server.settings.prefix, name);
+        let identity = self.server.identity(name, &keys);
         Arc::new(NativeLock { native: self.clone(), identity, keys, permits, predecessor: None })
     }
 

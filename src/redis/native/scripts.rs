@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use arcstr::ArcStr;
+
 use crate::{
     redis::{
-        client_id::Info,
+        argument::Argument,
         failover::Renewed,
         reply::{Unfinished, reply},
         script::script,
@@ -14,45 +16,45 @@ use crate::{
 };
 
 script! {
-    pub(super) struct Acquire<'a> {
+    pub(super) struct Acquire {
         id: ClaimId,
         mode: Mode,
         lease: Duration,
         min_hold: Option<Duration>,
         permits: Option<u32>,
-        stamp: Option<u64>,
-        info: Info<'a>,
-        seen: u64,
+        stamp: Option<Argument>,
+        info: ArcStr,
+        seen: Argument,
         contended: bool,
     }
     runs "lock/acquire" on BothKeys and replicas -> Acquired;
 }
 
 script! {
-    pub(super) struct Upgrade<'a> {
+    pub(super) struct Upgrade {
         from: ClaimId,
         token: Token,
         id: ClaimId,
         lease: Duration,
         min_hold: Option<Duration>,
-        stamp: Option<u64>,
-        info: Info<'a>,
-        seen: u64,
+        stamp: Option<Argument>,
+        info: ArcStr,
+        seen: Argument,
     }
     runs "lock/upgrade" on BothKeys and replicas -> Acquired;
 }
 
 script! {
-    pub(super) struct TakeOver<'a> {
+    pub(super) struct TakeOver {
         from: ClaimId,
         token: Token,
         id: ClaimId,
         mode: Mode,
         lease: Duration,
         min_hold: Option<Duration>,
-        info: Info<'a>,
+        info: ArcStr,
         min_hold_kept: MinHold,
-        seen: u64,
+        seen: Argument,
     }
     runs "lock/take_over" on BothKeys and replicas -> TakenOver;
 }
@@ -72,7 +74,7 @@ script! {
 }
 
 script! {
-    pub(super) struct Restore<'a> {
+    pub(super) struct Restore {
         id: ClaimId,
         kind: Mode,
         token: Token,
@@ -82,7 +84,7 @@ script! {
         holds: u32,
         revision: u64,
         mode: Mode,
-        info: Info<'a>,
+        info: ArcStr,
         read: String,
         leader: String,
         paused_until: Duration,

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Result,
     env::{self, Instant},
-    redis::{clock::ClockReading, eviction::Eviction, master_check::Checker, raw_reply::RawReply},
+    redis::{clock::ClockReading, eviction::Eviction, master_check::Checker, raw_reply::Replies},
     transport::{Call, ConnectionId, Delivery, Fault, ShardAddress, Transport},
     values::Settings,
 };
@@ -167,7 +167,7 @@ impl<'a> Caller<'a> {
             let mut replies = response.reply.into_sequence().unwrap_or_else(|other| vec![other]);
             self.eviction.take_report(keys[0], began, &mut replies);
             let replies =
-                RawReply::split(replies, 1 + sent.len(), 0, began).map_err(Fault::unknown)?;
+                Replies::split(replies, 1 + sent.len(), Arc::new).map_err(Fault::unknown)?.each;
             let mut process = None;
             if asks_info {
                 let identified =

@@ -17,7 +17,7 @@ use super::{
     tally::{Defeat, VoteCount, VoteResult},
 };
 use crate::{
-    env,
+    env::{self, Instant},
     redis::{
         mailbox::{Mailbox, Recipient},
         watch::Watch,
@@ -230,7 +230,12 @@ impl Claim for RedClaim {
         Some(Shard::default())
     }
 
-    fn acquire(self: Arc<Self>, ask: Ask, request: InFlight) -> BoxFuture<'static, Result<Answer>> {
+    fn acquire(
+        self: Arc<Self>,
+        ask: Ask,
+        request: InFlight,
+        _: Instant,
+    ) -> BoxFuture<'static, Result<Answer>> {
         self.ask(ask, request).boxed()
     }
 

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use arcstr::ArcStr;
 use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -34,7 +35,7 @@ pub(crate) struct Nodes {
     /// Its response timeout is how long one node may take over one call.
     pub(super) settings: Settings,
     pub max_lease: Duration,
-    pub place: Arc<str>,
+    pub place: ArcStr,
     pub(super) client: ClientId,
     pub(super) inbox: Arc<Inbox>,
     /// The arguments that open every call.

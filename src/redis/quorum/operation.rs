@@ -9,7 +9,7 @@ use super::{
     round::{HoldStage, VoteRound},
 };
 use crate::{
-    redis::script::{Arg, millis},
+    redis::{argument::ToArgument, script::millis},
     store::{Ask, ReleaseArgs, Update},
     transport::Delivery,
     values::{Result, Terms, Token},
@@ -57,7 +57,7 @@ impl RedOperation {
 
     pub fn release(round: &Arc<VoteRound>, args: ReleaseArgs) -> Self {
         let mut min_hold_kept = String::new();
-        args.min_hold.write(&mut min_hold_kept);
+        args.min_hold.to_argument().write(&mut min_hold_kept);
         Self::Release { round: round.clone(), min_hold_kept }
     }
 

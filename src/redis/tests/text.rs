@@ -41,6 +41,7 @@ proptest! {
     #[test]
     fn both_keys_have_the_whole_name_as_their_tag(prefix in "[^{}]{1,8}", name in NAME) {
         let keys = Keys::new(&prefix, &name);
+        prop_assert_eq!(keys.share(&name), &*name);
         let tag = hash_tag(keys.record());
         prop_assert_eq!(percent_decode_str(tag).decode_utf8()?, name);
         prop_assert_eq!(keys.record(), format!("{prefix}:{{{tag}}}"));

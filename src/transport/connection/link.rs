@@ -3,6 +3,7 @@
 use std::{
     collections::HashSet,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -143,15 +144,18 @@ impl Link {
         deadline: Instant,
     ) -> Result<Response, Fault> {
         self.standing_timer.start();
-        let reply = async {
-            match (self.send(request.cmd, request).await?, request.script) {
-                (reply, Some(call)) if is_noscript(&reply) => {
-                    Box::pin(self.send_uncached(request, call)).await
+        let reply = {
+            // Pinned here, or the timeout would copy it several times.
+            let reply = pin!(async {
+                match (self.send(request.cmd, request).await?, request.script) {
+                    (reply, Some(call)) if is_noscript(&reply) => {
+                        Box::pin(self.send_uncached(request, call)).await
+                    }
+                    (reply, _) => Ok(reply),
                 }
-                (reply, _) => Ok(reply),
-            }
+            });
+            env::timeout_at(deadline, reply).await
         };
-        let reply = env::timeout_at(deadline, reply).await;
         let address = &self.host.address;
         let mut fault = match reply {
             // Only a provider's login can expire, and a new connection will have the next.

@@ -78,7 +78,9 @@ impl Rig {
     }
 
     pub fn status(&mut self, mode: Mode, micros: u64) -> Vec<String> {
-        self.call(STATUS, vec![vec![mode.word().into(), String::new()]], micros).replies.remove(0)
+        self.call(STATUS, vec![vec![mode.word().to_string(), String::new()]], micros)
+            .replies
+            .remove(0)
     }
 
     pub fn advance(&mut self, micros: u64) -> String {
