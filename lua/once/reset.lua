@@ -25,7 +25,8 @@ end
 local function clear(old, until_time)
   local completes = old:get('calls:complete')
   redis.call('DEL', old.key)
-  if completes then
+  -- A slot that is migrating refuses a key that is missing. The reset must be recorded all the same.
+  if completes and redis.pcall('EXISTS', old.key) == 0 then
     local signal = Signal.open(old.key, 'once/1')
     signal:put('calls:complete', until_time, completes)
     signal:save('0')

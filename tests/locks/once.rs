@@ -265,3 +265,19 @@ async fn a_drain_waits_for_a_success_that_meets_an_outage() {
     drained.await.unwrap().unwrap();
     assert!(matches!(b.once("job").begin().await.unwrap(), Turn::Done));
 }
+
+#[mark::slow]
+fn a_reset_on_a_migrating_slot_runs_whole() {
+    let cluster = redbaton_testkit::Cluster::start();
+    run(async {
+        let job = patient(&cluster.url()).connect().await.unwrap().once("x");
+        assert!(!job.reset().await.unwrap());
+        succeed(&job).await;
+        let migration = cluster.begin_migration("redbaton:{x}");
+
+        assert!(job.reset().await.unwrap());
+
+        migration.finish();
+        assert!(!job.reset().await.unwrap());
+    });
+}
