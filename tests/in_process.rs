@@ -7,12 +7,13 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
+use futures::FutureExt;
 use redbaton::{
     Client, ClientBuilder, Config, ErrorKind, Lock, Outcome, PauseCause, Pipeline, Quorum, Result,
     Severity,
     testing::{Server, unstable},
 };
-use test_case::test_case;
+use test_case::{test_case, test_matrix};
 use tokio::{
     runtime::Handle,
     time::{Instant, sleep, sleep_until, timeout},
@@ -233,6 +234,44 @@ async fn a_quorum_needs_a_majority_of_its_servers() -> Result<()> {
     servers[1].disconnect(&clients[1]);
     let next = rival.red_lock("job").lock().await?;
     assert!(!guard.is_held() && next.token() > guard.token());
+    Ok(())
+}
+
+/// Its caller may stop polling at any step, as in a `select!` whose other branch has work to do.
+#[test_matrix(1..=4, [SECOND / 40, 5 * SECOND], [false, true])]
+#[tokio::test(start_paused = true)]
+async fn a_request_left_unpolled_through_a_restart_does_not_hold_beside_a_rival(
+    polls: u32,
+    gap: Duration,
+    has_min_hold: bool,
+) -> Result<()> {
+    let server = Server::new();
+    let (client, rival) = (server.client(), server.client());
+    for each in [&client, &rival] {
+        each.mutex("first").lock().await?.unlock().await?;
+    }
+    server.set_latency(SECOND / 100);
+    let request = |name| {
+        let request = client.mutex(name).lock().lease(600 * SECOND);
+        if has_min_hold { request.min_hold(SECOND) } else { request }
+    };
+    // The second goes in a batch, so another task reads its reply.
+    let (mut ahead, mut late) = (request("ahead"), request("job"));
+    assert!((&mut ahead).now_or_never().is_none());
+    for _ in 0..polls {
+        if let Some(guard) = (&mut late).now_or_never() {
+            guard?.unlock().await?;
+            break;
+        }
+        sleep(gap).await;
+    }
+    sleep(5 * SECOND).await;
+
+    server.restart_empty();
+
+    let theirs = rival.mutex("job").lock().timeout(100 * SECOND).await?;
+    let ours = timeout(10 * SECOND, late).await;
+    assert!(theirs.is_held() && !matches!(&ours, Ok(Ok(guard)) if guard.is_held()), "{ours:?}");
     Ok(())
 }
 

@@ -13,7 +13,6 @@ use super::{
     script::{Arguments, Procedure},
 };
 use crate::{
-    env::Instant,
     store::InFlight,
     transport::{CheckedLinks, Delivery, Fault},
 };
@@ -40,7 +39,6 @@ pub(super) type Sent = Result<Arrival, Fault>;
 
 pub(super) struct Arrival {
     pub reply: RawReply<AnyReply>,
-    pub received: Instant,
     /// How many replicas have the result, when the operation asked.
     pub acknowledged: u32,
     /// One operation of a call has it, if the script read the server's clock.

@@ -290,16 +290,15 @@ impl Batcher {
             self.eviction.note_refusal(keys[0]);
         }
         let Response { reply: value, acknowledged, .. } = response?;
-        let received = env::now();
         let Value::Array(mut values) = value else { return Err(bad_reply(&value)) };
         self.eviction.take_report(keys[0], sent, &mut values);
         let read = |value| (procedure.read_reply)(&value);
         let Replies { each, time } =
             Replies::split(values, operations.len(), read).map_err(Fault::unknown)?;
-        let mut clock = time.map(|time| Box::new(ClockReading { time, sent, received }));
+        let mut clock =
+            time.map(|time| Box::new(ClockReading { time, sent, received: env::now() }));
         Ok(each.into_iter().map(move |reply| Arrival {
             reply,
-            received,
             acknowledged,
             clock: clock.take(),
             request: None,

@@ -2,7 +2,6 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
-use futures::TryFutureExt;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -15,7 +14,7 @@ use super::{
     server::Server,
 };
 use crate::{
-    env::{self, Instant},
+    env,
     redis::script::script,
     store::InFlight,
     transport::{CheckedLinks, Replicas},
@@ -50,12 +49,6 @@ pub(super) struct CallOptions {
     pub only_on: Option<CheckedLinks>,
 }
 
-pub(super) struct TimedReply<R> {
-    pub reply: R,
-    /// When it reached the client, which may be well before its caller runs.
-    pub received: Instant,
-}
-
 impl Server {
     /// Makes one attempt at a script.
     pub fn call<S: ScriptCall>(
@@ -66,21 +59,12 @@ impl Server {
         self.call_with(keys, script, CallOptions::default())
     }
 
-    pub(super) fn call_with<S: ScriptCall>(
+    pub(super) async fn call_with<S: ScriptCall>(
         self: &Arc<Self>,
         keys: &Keys,
         script: &S,
         options: CallOptions,
-    ) -> impl Future<Output = Result<S::Reply>> {
-        self.call_timed(keys, script, options).map_ok(|timed| timed.reply)
-    }
-
-    pub(super) async fn call_timed<S: ScriptCall>(
-        self: &Arc<Self>,
-        keys: &Keys,
-        script: &S,
-        options: CallOptions,
-    ) -> Result<TimedReply<S::Reply>> {
+    ) -> Result<S::Reply> {
         let mut may_repeat = true;
         loop {
             let arrival = self.start(keys, script, &options)?.await?;
@@ -88,7 +72,6 @@ impl Server {
                 self.with_clock(keys, |clock| clock.observe(&self.target, **reading));
             }
             let finished = arrival.reply.is_unfinished.then(|| self.finish(keys));
-            let received = arrival.received;
             let reply = match self.interpret::<S>(keys, arrival) {
                 Err(error) if error.kind() == ErrorKind::Conflict => {
                     if mem::take(&mut may_repeat) && Box::pin(self.sweep_conflict(keys)).await {
@@ -100,12 +83,12 @@ impl Server {
             };
             let then = reply.if_unfinished();
             let Some(finished) = finished.filter(|_| then != Unfinished::Return) else {
-                return Ok(TimedReply { reply, received });
+                return Ok(reply);
             };
             let limit = self.settings.response_timeout / 2;
             let _ = Box::pin(env::timeout(limit, finished.cancelled())).await;
             if then == Unfinished::Await || !mem::take(&mut may_repeat) {
-                return Ok(TimedReply { reply, received });
+                return Ok(reply);
             }
         }
     }

@@ -27,10 +27,10 @@ use std::{
 };
 
 use super::{
-    call::{CallOptions, TimedReply},
+    call::CallOptions,
     keys::Keys,
     master::{Generation, Master, PauseEnd},
-    master_check::marker_keys,
+    master_check::{FRESH, marker_keys},
     reply::{FromReply, Unfinished, reply},
     script::{ScriptCall, script},
     server::Server,
@@ -93,6 +93,12 @@ pub(super) struct RenewalPlan {
     pub lease: Duration,
     /// If the master may have forgotten the hold: until when, on its clock, that may be put back.
     pub restore_until: Option<Duration>,
+}
+
+/// Whether a whole pause may have passed since. A caller can leave its request unpolled for any time,
+/// and until that has become a lease nobody puts its grant back.
+fn is_outdated(proof: Instant) -> bool {
+    valid_until(proof, TRUST - FRESH) <= env::now()
 }
 
 impl Server {
@@ -170,22 +176,25 @@ impl Server {
             }
             let only_on = Some(generation.links);
             let options = CallOptions { request: Some(request.another()), timeout: None, only_on };
-            match self.call_timed(keys, script, options).await {
+            match self.call_with(keys, script, options).await {
                 Err(error) if error.is_unchecked_connection() => {
                     needs_check = true;
                     now = env::now();
                 }
                 Err(error) => return Err(error),
-                Ok(TimedReply { reply, .. }) if reply.is_refusal() => {
+                Ok(reply) if reply.is_refusal() => {
                     return Ok(GrantReply { reply, sent, trust: None });
                 }
-                Ok(TimedReply { reply, received }) => {
+                Ok(reply) => {
                     request.may_run = true;
-                    let accepted = self.accept(&master, &generation, reply.token(), received).await;
-                    let trust = accepted.map_err(Error::spending_claim)?;
+                    let accept = || self.accept(&master, &generation, reply.token());
+                    let mut trust = accept().await.map_err(Error::spending_claim)?;
                     // The request stays in doubt meanwhile, so that a caller who gives up releases it.
                     if outlives_client {
                         self.await_replicas(keys).await;
+                        if is_outdated(trust.proofs.lock().proved_at) {
+                            trust = accept().await.map_err(Error::spending_claim)?;
+                        }
                     }
                     request.answered();
                     return Ok(GrantReply { reply, sent, trust: Some(trust) });
@@ -200,14 +209,19 @@ impl Server {
         master: &Master,
         generation: &Generation,
         token: Option<Token>,
-        received: Instant,
     ) -> Result<Trust> {
+        let received = env::now();
+        let mut now = received;
         if let Some(token) = token.filter(|token| master.doubts(generation, *token, received)) {
             Box::pin(master.check_after(token)).await?;
+            now = env::now();
         }
-        if !generation.is_fresh_at(received) {
+        if !generation.is_fresh_at(now) {
             // The check went beside the request, so this is seldom a further round trip.
-            Box::pin(master.check_until(|current| current.is_fresh_at(received))).await?;
+            let proof = |now| Box::pin(master.check_until(move |it| it.is_fresh_at(now)));
+            while is_outdated(proof(now).await?.clock.received) {
+                now = env::now();
+            }
         }
         let trust = master.confirm(generation.serial, received, self.replicas);
         trust.ok_or_else(|| self.unsettled("has changed").on_stale_connection())

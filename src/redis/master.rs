@@ -81,7 +81,7 @@ pub(super) struct Generation {
     pub serial: u32,
     pub proofs: SharedProofs,
     fresh_until: Instant,
-    clock: ClockReading,
+    pub clock: ClockReading,
     pub links: CheckedLinks,
     pub pause: Option<PauseEnd>,
     /// When the first proof came that showed no pause.
