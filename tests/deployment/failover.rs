@@ -2,7 +2,7 @@
 
 use std::{ops::Deref, time::Duration};
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use redbaton::{
     Client, ClientBuilder, ErrorKind, Guard, Lock, Loss, Mode, Owner, PauseCause, Request, Token,
 };
@@ -274,6 +274,25 @@ async fn a_holder_that_is_cut_off_at_a_restart_has_ended_before_the_next_begins(
         succeed(&native, rival.mutex("job").lock()),
         succeed(&foreign, rival.simple_lock("job").lock())
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grant_whose_request_is_left_unpolled_through_a_restart_is_not_used() {
+    let server = Server::start();
+    let client = regular(patient(&server.url()).lease(LEASE), "first").await;
+    let rival = regular(patient(&server.url()).lease(LEASE), "other").await;
+    // The second goes in a batch, so another task reads its reply.
+    let [mut ahead, mut late] = ["ahead", "job"].map(|name| client.mutex(name).lock().lease(NEVER));
+    assert!((&mut ahead).now_or_never().is_none() && (&mut late).now_or_never().is_none());
+    eventually("it is granted", async || server.query(&["EXISTS", "redbaton:{job}"])).await;
+    // The client stops checking by the clock, so it does not see the restart.
+    sleep(Duration::from_secs(2)).await;
+
+    server.restart_empty();
+
+    let theirs = rival.mutex("job").lock().await.unwrap();
+    let ours = tokio::time::timeout(Duration::from_secs(1), late).await;
+    assert!(theirs.is_held() && !matches!(ours, Ok(Ok(_))), "{ours:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
