@@ -276,11 +276,12 @@ async fn a_holder_that_is_cut_off_at_a_restart_has_ended_before_the_next_begins(
     );
 }
 
-#[tokio::test(flavor = "multi_thread")]
+/// On one thread, so that no reply can come within a poll.
+#[tokio::test]
 async fn a_grant_whose_request_is_left_unpolled_through_a_restart_is_not_used() {
     let server = Server::start();
-    let client = regular(patient(&server.url()).lease(LEASE), "first").await;
     let rival = regular(patient(&server.url()).lease(LEASE), "other").await;
+    let client = regular(patient(&server.url()).lease(LEASE), "first").await;
     // The second goes in a batch, so another task reads its reply.
     let [mut ahead, mut late] = ["ahead", "job"].map(|name| client.mutex(name).lock().lease(NEVER));
     assert!((&mut ahead).now_or_never().is_none() && (&mut late).now_or_never().is_none());
