@@ -80,6 +80,21 @@ async fn the_roster_tells_a_stranger_of_a_restart() {
 }
 
 #[tokio::test]
+async fn an_idle_client_tells_of_a_restart_though_its_first_exchange_fails() {
+    let masters = Masters::start(3);
+    let peer = masters.peer(&[], NEVER);
+    masters.release_everywhere(masters.take_everywhere(&peer).await).await;
+    eventually("it listens", async || peer.links.iter().all(|link| link.subscribers() == 1)).await;
+    eventually("it has met them", async || masters.remembers(0, 2)).await;
+
+    peer.links[2].lose_reply_to(ROSTER);
+    masters.0[2].restart_empty();
+
+    eventually("it has told", async || masters.remembers(0, 2)).await;
+    assert_eq!(peer.links[2].lost_replies(), 1);
+}
+
+#[tokio::test]
 async fn a_client_that_saw_a_restart_keeps_out_and_tells_the_others() {
     let masters = Masters::start(5);
     let b = masters.peer(&[0, 1], NEVER);

@@ -47,11 +47,15 @@ impl<'a> Caller<'a> {
         let eviction = Eviction::new(transport.clone(), &nodes.inbox, &nodes.settings);
         let caller = Self { nodes, node, transport, eviction, checker };
         while node.wait_for_work(nodes).await {
-            let outcome = caller.send_next().await;
+            let owed_until = node.outbox.lock().roster_owed_until.take();
+            let outcome = caller.send_next(owed_until).await;
             node.is_silent.store(outcome.as_ref().is_err_and(Error::is_outage), Ordering::SeqCst);
             if let Err(error) = outcome {
+                let mut outbox = node.outbox.lock();
+                outbox.roster_owed_until = outbox.roster_owed_until.max(owed_until);
                 // They would otherwise time out one batch at a time.
-                let queue = mem::take(&mut node.outbox.lock().queue);
+                let queue = mem::take(&mut outbox.queue);
+                drop(outbox);
                 for request in queue.iter() {
                     node.fail(request, &error);
                 }
@@ -60,8 +64,9 @@ impl<'a> Caller<'a> {
     }
 
     /// Sends the next batch. An error is one that the requests behind it would meet too.
-    async fn send_next(&self) -> Result<()> {
-        let wants_roster = mem::take(&mut self.node.outbox.lock().wants_roster);
+    async fn send_next(&self, roster_owed_until: Option<Instant>) -> Result<()> {
+        let wants_roster = mem::take(&mut self.node.outbox.lock().wants_roster)
+            || roster_owed_until.is_some_and(|end| end > env::now());
         if self.node.is_silent() {
             self.nodes.flushed.notify_waiters();
             // Requests stay queued meanwhile, and need no release if their round ends.

@@ -13,8 +13,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
-    broadcast::Broadcast, known_process::KnownProcess, nodes::Nodes, operation::RedOperation,
-    protocol::Vote, retries::FailedReleases, roster_exchange::RosterExchange,
+    broadcast::Broadcast,
+    known_process::KnownProcess,
+    nodes::Nodes,
+    operation::RedOperation,
+    protocol::Vote,
+    retries::{FailedReleases, PAUSE},
+    roster_exchange::RosterExchange,
 };
 use crate::{
     Error, ErrorKind,
@@ -47,6 +52,8 @@ pub(super) struct Outbox {
     purge_at: usize,
     pub retries: FailedReleases,
     pub wants_roster: bool,
+    /// Until then, an exchange of rosters that was wanted is tried again if it meets an outage.
+    pub roster_owed_until: Option<Instant>,
     /// Whether the call in flight has requests from the queue.
     pub is_busy: bool,
     pub calling_since: Option<Instant>,
@@ -105,7 +112,8 @@ impl QuorumNode {
                 if has_work || outbox.is_closed {
                     return !outbox.is_closed;
                 }
-                outbox.retries.pause()
+                let owes_roster = outbox.roster_owed_until.is_some_and(|end| end > env::now());
+                outbox.retries.pause().or(owes_roster.then_some(PAUSE))
             };
             nodes.flushed.notify_waiters();
             let work = self.work.notified();

@@ -124,8 +124,14 @@ impl Nodes {
 
     /// Has every node told what this client knows of them all, without waiting for any.
     pub fn exchange_rosters(&self) {
+        // A node that is just back may still be taken for down, and an idle client has no later occasion.
+        const PATIENCE: Duration = Duration::from_secs(2);
+        let owed_until = Some(env::now() + PATIENCE);
         for node in &self.all {
-            node.outbox.lock().wants_roster = true;
+            let mut outbox = node.outbox.lock();
+            outbox.wants_roster = true;
+            outbox.roster_owed_until = owed_until;
+            drop(outbox);
             node.work.notify_one();
         }
     }
