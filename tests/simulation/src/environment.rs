@@ -138,7 +138,12 @@ impl Environment for Machine {
                 !faults.is_empty()
             }
             ErrorKind::Server => {
-                faults.contains(&FaultKind::RefuseWrites) || self.shared.plan.refuses_locks()
+                // A majority of the addresses may lead to the one node that refuses.
+                let may_all_refuse = faults.contains(&FaultKind::RefuseWritesForGood)
+                    && faults.contains(&FaultKind::Misroute);
+                may_all_refuse
+                    || faults.contains(&FaultKind::RefuseWrites)
+                    || self.shared.plan.refuses_locks()
             }
             // Two of its addresses lead to one server.
             ErrorKind::InvalidInput => faults.contains(&FaultKind::Misroute),
