@@ -105,6 +105,23 @@ async fn one_server_under_two_addresses_renews_once(has_info: bool) {
 }
 
 #[tokio::test]
+async fn an_address_that_led_to_another_node_and_then_went_down_refuses_no_lock() {
+    let masters = Masters::start(3);
+    masters.await_mature(SHORT).await;
+    let peer = masters.peer(&[], SHORT);
+    peer.links[1].lead_to(&masters.0[0]);
+    eventually("it is noticed", async || {
+        peer.attempt().await.err() == Some(ErrorKind::InvalidInput)
+    })
+    .await;
+
+    peer.links[1].refuse();
+
+    eventually("the other two grant it", async || matches!(peer.attempt().await, Ok(Some(_))))
+        .await;
+}
+
+#[tokio::test]
 async fn one_server_under_two_addresses_is_no_majority_for_an_operator() {
     let masters = Masters::start(3);
     let _guard = masters.peer(&[], NEVER).take().await;

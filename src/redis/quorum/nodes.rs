@@ -239,9 +239,13 @@ impl Nodes {
         ends.max()
     }
 
-    /// Fails if two nodes have turned out to be one server.
+    /// Fails if two nodes have turned out to be one server. One that has fallen silent may lead elsewhere
+    /// by now, and has no vote to cast twice.
     pub(super) fn check_distinct(&self) -> Result<()> {
         let Some([one, other]) = self.roster.lock().duplicate() else { return Ok(()) };
+        if self.all[one].is_silent() || self.all[other].is_silent() {
+            return Ok(());
+        }
         Err(same_server(&self.all[one].topology.target, &self.all[other].topology.target))
     }
 }
