@@ -272,7 +272,7 @@ fn a_reset_on_a_migrating_slot_runs_whole() {
     run(async {
         let job = patient(&cluster.url()).connect().await.unwrap().once("x");
         assert!(!job.reset().await.unwrap());
-        succeed(&job).await;
+        assert!(matches!(succeed(&job).await, Outcome::Ran(_)));
         let migration = cluster.begin_migration("redbaton:{x}");
 
         assert!(job.reset().await.unwrap());
