@@ -50,11 +50,12 @@ fn a_node_that_is_down_does_not_hide_the_others() {
 
 #[test]
 fn clock_skew_is_found() {
-    let server = Server::start();
-    let mut command = Cli(server.url()).command("faketime");
-    command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1").args(["-f", "+90s", BINARY, "doctor"]);
-    let outcome = finish(&mut command);
-    let row = outcome.stdout.lines().find(|row| row.starts_with("clock")).unwrap();
+    let clock = ServerClock::new();
+    let server = clock.server().start();
+    clock.step(-90_000, &[&server]);
+    let outcome = Cli(server.url()).call("doctor");
+    let row = outcome.stdout.lines().find(|row| row.starts_with("clock"));
+    let row = row.unwrap_or_else(|| panic!("{outcome:?}"));
     let words: Vec<_> = row.split_whitespace().collect();
     assert_eq!([words[1], words[4]], ["warning", "behind"]);
     assert!((85.0..95.0).contains(&words[2].parse::<f64>().unwrap()), "{row}");

@@ -17,7 +17,7 @@ use crate::{Server, ServerBuilder, eventually_blocking, process::build_preload};
 /// The library that the `faketime` command preloads. It hangs at start-up under jemalloc, which most builds of the
 /// server link, so the C library follows it and supplies `malloc`.
 static PRELOAD: LazyLock<String> = LazyLock::new(|| {
-    // It names its shared memory after its process id, and fails if a killed server has left some under that.
+    // It names its shared memory after its process id, and fails if a killed process has left some under that.
     let script = "rm -f /dev/shm/faketime_shm_$$ /dev/shm/sem.faketime_sem_$$
                   exec faketime -m -f +0 printenv LD_PRELOAD";
     let output = Command::new("sh").args(["-c", script]).output().expect("cannot run sh");
@@ -28,6 +28,8 @@ static PRELOAD: LazyLock<String> = LazyLock::new(|| {
 
 pub struct ServerClock {
     dir: TempDir,
+    /// The value of `LD_PRELOAD`.
+    preload: String,
     /// Milliseconds ahead of the machine's clock.
     offset: AtomicI64,
 }
@@ -37,7 +39,9 @@ impl ServerClock {
     pub fn new() -> Self {
         let dir =
             TempDir::with_prefix("redbaton-clock-").expect("cannot make a temporary directory");
-        let clock = Self { dir, offset: AtomicI64::new(0) };
+        let library = build_preload("no_semaphores", dir.path());
+        let preload = format!("{} {}", library.display(), *PRELOAD);
+        let clock = Self { dir, preload, offset: AtomicI64::new(0) };
         clock.publish(0);
         clock
     }
@@ -45,7 +49,7 @@ impl ServerClock {
     /// Settings for a server that runs on this clock.
     pub fn server(&self) -> ServerBuilder {
         Server::builder()
-            .env("LD_PRELOAD", &*PRELOAD)
+            .env("LD_PRELOAD", &self.preload)
             .env("FAKETIME_TIMESTAMP_FILE", self.dir.path().join("offset"))
             .env("FAKETIME_CACHE_DURATION", "1")
             .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
@@ -74,7 +78,7 @@ impl ServerClock {
     pub fn stopped_server(&self) -> ServerBuilder {
         let library = build_preload("posix_clock", self.dir.path());
         self.server()
-            .env("LD_PRELOAD", format!("{} {}", library.display(), *PRELOAD))
+            .env("LD_PRELOAD", format!("{} {}", library.display(), self.preload))
             .env("FAKETIME_NO_CACHE", "1")
             .env("FAKETIME_FMT", "%s")
             .env("TZ", "UTC")

@@ -7,7 +7,7 @@ use std::{
 };
 
 use redbaton_testkit::{
-    Cluster, Direction, Process, Proxy, Sentinel, Server, Tls, eventually_blocking,
+    Cluster, Direction, Process, Proxy, Sentinel, Server, ServerClock, Tls, eventually_blocking,
 };
 use redis::{Commands, Connection};
 
@@ -52,6 +52,15 @@ fn a_frozen_server_dies_with_its_killed_parent() {
     assert!(listens());
     parent.kill();
     eventually_blocking("the server is gone", || !listens());
+}
+
+#[test]
+fn a_server_on_its_own_clock_has_no_shared_memory_to_leave_behind() {
+    let clock = ServerClock::new();
+    let server = clock.server().start();
+    clock.step(5000, &[&server]);
+    let mapped = std::fs::read_to_string(format!("/proc/{}/maps", server.pid())).unwrap();
+    assert!(mapped.contains("libfaketime") && !mapped.contains("/dev/shm/"), "{mapped}");
 }
 
 #[test]
