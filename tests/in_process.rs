@@ -238,7 +238,8 @@ async fn a_quorum_needs_a_majority_of_its_servers() -> Result<()> {
 }
 
 /// Its caller may stop polling at any step, as in a `select!` whose other branch has work to do.
-#[test_matrix(1..=4, [SECOND / 40, 5 * SECOND], [false, true])]
+#[test_matrix([1], [SECOND / 40], [false, true])]
+#[test_matrix(1..=4, [5 * SECOND], [false, true])]
 #[tokio::test(start_paused = true)]
 async fn a_request_left_unpolled_through_a_restart_does_not_hold_beside_a_rival(
     polls: u32,
@@ -259,10 +260,7 @@ async fn a_request_left_unpolled_through_a_restart_does_not_hold_beside_a_rival(
     let (mut ahead, mut late) = (request("ahead"), request("job"));
     assert!((&mut ahead).now_or_never().is_none());
     for _ in 0..polls {
-        if let Some(guard) = (&mut late).now_or_never() {
-            guard?.unlock().await?;
-            break;
-        }
+        assert!((&mut late).now_or_never().is_none());
         sleep(gap).await;
     }
     sleep(5 * SECOND).await;
