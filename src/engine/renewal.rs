@@ -9,7 +9,7 @@ use crate::{
     env::{self, Instant, jitter},
     store::{Claim, Identity, Update, Validity, Watcher, valid_until},
     telemetry,
-    values::{ErrorKind, Loss, Result},
+    values::{ErrorKind, Loss, Result, millis},
 };
 
 /// A renewal gives up on a silent connection early enough to try another, but not sooner than this.
@@ -50,7 +50,7 @@ impl Lease {
             let update = self.update(state, at_least, now);
             // Noted before it is sent: the server may grant this though no answer comes.
             let asked = update.lease.max(update.min_hold.unwrap_or_default());
-            let asked = u32::try_from(asked.as_micros().div_ceil(1000)).unwrap_or(u32::MAX);
+            let asked = u32::try_from(millis(asked)).unwrap_or(u32::MAX);
             state.renewal.longest_millis = state.renewal.longest_millis.max(asked);
             Some(update)
         });

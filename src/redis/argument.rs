@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::{
     store::MinHold,
-    values::{ClaimId, Mode, Token},
+    values::{ClaimId, Mode, Token, millis},
 };
 
 #[derive(Clone, PartialEq)]
@@ -99,11 +99,6 @@ impl<T: ToArgument> ToArgument for Option<T> {
     fn to_argument(&self) -> Argument {
         self.as_ref().map_or(Argument::Number(0), T::to_argument)
     }
-}
-
-/// Rounds up, so that the server never gives less than was asked.
-pub(crate) fn millis(duration: Duration) -> u64 {
-    duration.as_secs() * 1000 + u64::from(duration.subsec_nanos().div_ceil(1_000_000))
 }
 
 /// Arguments as text, in one buffer.

@@ -60,7 +60,6 @@ pub(super) struct Batch {
     pub operations: Vec<QueuedOperation>,
     /// Those of each operation in turn.
     pub arguments: Vec<Argument>,
-    only_on: Option<CheckedLinks>,
     room: usize,
 }
 
@@ -97,14 +96,14 @@ impl Backlog {
         script: &dyn Arguments,
     ) -> oneshot::Receiver<Sent> {
         let only_on = operation.only_on;
-        let is_open = |last: &Batch| last.operations.len() < last.room && last.only_on == only_on;
+        let is_open = |last: &Batch| last.operations.len() < last.room && last.only_on() == only_on;
         if !self.0.back().is_some_and(is_open) {
             let room = (self.0.len() * SMALL_BATCH).clamp(SMALL_BATCH, LARGE_BATCH);
             // With none ahead, it will most likely leave nearly empty.
             let expected = if self.0.is_empty() { 2 } else { room };
             let operations = Vec::with_capacity(expected);
             let arguments = Vec::with_capacity(expected * procedure.argument_count);
-            self.0.push_back(Batch { operations, arguments, only_on, room });
+            self.0.push_back(Batch { operations, arguments, room });
         }
         let (caller, reply) = oneshot::channel();
         if let Some(last) = self.0.back_mut() {
@@ -147,8 +146,12 @@ impl Backlog {
 }
 
 impl Batch {
+    fn only_on(&self) -> Option<CheckedLinks> {
+        self.operations.first()?.operation.only_on
+    }
+
     fn can_take(&self, other: &Self) -> bool {
-        self.only_on == other.only_on
+        self.only_on() == other.only_on()
             && self.operations.len() + other.operations.len() <= LARGE_BATCH
     }
 

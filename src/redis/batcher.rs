@@ -29,12 +29,12 @@ use super::{
     keys::ONCE,
     raw_reply::Replies,
     reply::malformed,
-    script::{Arguments, Declares, Procedure, millis},
+    script::{Arguments, Declares, Procedure},
 };
 use crate::{
     env,
     transport::{Call, Delivery, Fault, Replicas, Response, Transport},
-    values::{Error, ErrorKind, Result, Settings},
+    values::{Error, ErrorKind, Result, Settings, millis},
 };
 
 /// With several calls in flight the server works on one while the client reads another.

@@ -27,12 +27,12 @@ use super::{
     master_check::marker_keys,
     reply::{Done, FromReply, reply},
     scan::{self, Scanned, scan},
-    script::{ScriptCall, millis, script},
+    script::{ScriptCall, script},
 };
 use crate::{
     env::{self, Instant},
     transport::{Call, ShardAddress, Transport},
-    values::{Error, ErrorKind, Result, Settings},
+    values::{Error, ErrorKind, Result, Settings, millis},
 };
 
 /// How long a reading of the policy stands. One call reads it again after half of that.

@@ -95,8 +95,8 @@ pub(super) struct RenewalPlan {
     pub restore_until: Option<Duration>,
 }
 
-/// Whether a whole pause may have passed since. A caller can leave its request unpolled for any time,
-/// and until that has become a lease nobody puts its grant back.
+/// Whether it is about 2 s old, which leaves too little of a pause in which to put a grant back. A caller
+/// can leave its request unpolled for any time, and only a lease is put back.
 fn is_outdated(proof: Instant) -> bool {
     valid_until(proof, TRUST - FRESH) <= env::now()
 }

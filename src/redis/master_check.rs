@@ -7,7 +7,7 @@ use futures::FutureExt;
 use super::{
     clock::ClockReading,
     reply::{FromReply, Words, conflict, malformed, reply},
-    script::{Arguments, ScriptCall, millis, script},
+    script::{Arguments, ScriptCall, script},
 };
 use crate::{
     env::{self, Instant},
@@ -16,7 +16,7 @@ use crate::{
         Call, CheckedLinks, ConnectionId, Endorsement, Fault, Node, Replicas, ShardAddress,
         Transport,
     },
-    values::{Error, ErrorKind, PauseCause, Result, Settings},
+    values::{Error, ErrorKind, PauseCause, Result, Settings, millis},
 };
 
 /// How long a name may go on leading to the old master, through the caches on the way.

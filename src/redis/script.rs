@@ -4,7 +4,6 @@ use std::sync::LazyLock;
 
 use redis::Value;
 
-pub(crate) use super::argument::millis;
 use super::{
     argument::{Argument, Encoded},
     linker::{Library, link},

@@ -13,11 +13,12 @@ use crate::{
     redis::{
         keys::{Keys, ONCE},
         reply::{Done, reply},
-        script::{millis, script},
+        script::script,
     },
     store::{Ask, ReleaseArgs},
     values::{
         ClaimId, Error, LEASES, Mode, Options, Result, check_duration, check_length, input::trim,
+        millis,
     },
 };
 

@@ -23,6 +23,11 @@ pub(crate) const SPANS: RangeInclusive<Duration> = Duration::from_millis(1)..=LO
 /// The most holds that one grant passes through locally. `lua/lock/lib/record.lua` reserves as many tokens.
 pub(crate) const RUN_HOLDS: u32 = 256;
 
+/// Rounds up, so that the server never gives less than was asked.
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_secs() * 1000 + u64::from(duration.subsec_nanos().div_ceil(1_000_000))
+}
+
 pub(crate) fn check_duration(
     what: &str,
     value: Duration,

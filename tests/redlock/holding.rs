@@ -122,6 +122,26 @@ async fn an_address_that_led_to_another_node_and_then_went_down_refuses_no_lock(
 }
 
 #[tokio::test]
+async fn a_duplicate_address_that_is_down_hides_no_other() {
+    let masters = Masters::start(5);
+    let peer = masters.peer(&[], SHORT);
+    let is_refused_for = async |link: usize| {
+        let address = peer.links[link].addr().to_string();
+        within("the attempt ends", peer.lock.try_lock()).await.is_err_and(|error| {
+            error.kind() == ErrorKind::InvalidInput && error.to_string().contains(&address)
+        })
+    };
+    peer.links[1].lead_to(&masters.0[0]);
+    peer.links[3].lead_to(&masters.0[2]);
+    eventually("the first is noticed", async || is_refused_for(1).await).await;
+
+    peer.links[1].refuse();
+
+    eventually("the first is silent", async || !is_refused_for(1).await).await;
+    eventually("the second is noticed", async || is_refused_for(3).await).await;
+}
+
+#[tokio::test]
 async fn one_server_under_two_addresses_is_no_majority_for_an_operator() {
     let masters = Masters::start(3);
     let _guard = masters.peer(&[], NEVER).take().await;

@@ -95,6 +95,27 @@ async fn an_idle_client_tells_of_a_restart_though_its_first_exchange_fails() {
 }
 
 #[tokio::test]
+async fn an_idle_client_tells_of_a_restart_after_a_long_outage_that_spares_its_subscription() {
+    let masters = Masters::start(3);
+    let peer = masters.peer(&[], NEVER);
+    masters.release_everywhere(masters.take_everywhere(&peer).await).await;
+    eventually("it listens", async || peer.links.iter().all(|link| link.subscribers() == 1)).await;
+    eventually("it has met them", async || masters.remembers(0, 2)).await;
+    let dead = Server::start();
+    dead.kill();
+    peer.links[0].lead_new_connections_to(&dead);
+    masters.0[0].run(&["CLIENT", "KILL", "TYPE", "normal"]);
+
+    masters.0[2].restart_empty();
+    eventually("it has told the other", async || masters.remembers(1, 2)).await;
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    assert!(!masters.remembers(0, 2));
+    peer.links[0].lead_new_connections_to(&masters.0[0]);
+
+    eventually("it has told", async || masters.remembers(0, 2)).await;
+}
+
+#[tokio::test]
 async fn a_client_that_saw_a_restart_keeps_out_and_tells_the_others() {
     let masters = Masters::start(5);
     let b = masters.peer(&[0, 1], NEVER);

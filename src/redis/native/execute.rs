@@ -26,11 +26,10 @@ use crate::{
         keys::Keys,
         linker::{LIBRARY, link, lua},
         reply::malformed,
-        script::millis,
     },
     store::{Executed, Execution, Executor, InFlight},
     transport::{Call, Delivery, Response, Script, hash_tag},
-    values::{Error, ErrorKind, Pipeline, Replies, Result, wanted_replies},
+    values::{Error, ErrorKind, Pipeline, Replies, Result, millis, wanted_replies},
 };
 
 static EXECUTE: LazyLock<Script> =

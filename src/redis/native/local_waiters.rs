@@ -7,9 +7,9 @@ use crate::{
     redis::{
         pages::{Page, read_pages},
         reply::{Done, Rest, Words, reply},
-        script::{millis, script},
+        script::script,
     },
-    values::{Mode, Result, Waiter},
+    values::{Mode, Result, Waiter, millis},
 };
 
 const SUFFIX: &str = ":waiting";

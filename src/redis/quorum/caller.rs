@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    env::{self, Instant},
+    env::{self, Backoff, Instant},
     redis::{clock::ClockReading, eviction::Eviction, master_check::Checker, raw_reply::Replies},
     transport::{Call, ConnectionId, Delivery, Fault, ShardAddress, Transport},
     values::Settings,
@@ -46,40 +46,43 @@ impl<'a> Caller<'a> {
         let transport = Transport::new(node.topology.clone());
         let eviction = Eviction::new(transport.clone(), &nodes.inbox, &nodes.settings);
         let caller = Self { nodes, node, transport, eviction, checker };
+        let mut backoff = Backoff::default();
         while node.wait_for_work(nodes).await {
-            let owed_until = node.outbox.lock().roster_owed_until.take();
-            let outcome = caller.send_next(owed_until).await;
+            let owes_roster = node.outbox.lock().roster_due.take().is_some();
+            let outcome = caller.send_next(owes_roster).await;
             node.is_silent.store(outcome.as_ref().is_err_and(Error::is_outage), Ordering::SeqCst);
             if let Err(error) = outcome {
                 let mut outbox = node.outbox.lock();
-                outbox.roster_owed_until = outbox.roster_owed_until.max(owed_until);
+                if owes_roster && error.is_outage() {
+                    outbox.roster_due.get_or_insert(env::now() + backoff.pause());
+                }
                 // They would otherwise time out one batch at a time.
                 let queue = mem::take(&mut outbox.queue);
                 drop(outbox);
                 for request in queue.iter() {
                     node.fail(request, &error);
                 }
+            } else {
+                backoff = Backoff::default();
             }
         }
     }
 
     /// Sends the next batch. An error is one that the requests behind it would meet too.
-    async fn send_next(&self, roster_owed_until: Option<Instant>) -> Result<()> {
-        let wants_roster = mem::take(&mut self.node.outbox.lock().wants_roster)
-            || roster_owed_until.is_some_and(|end| end > env::now());
+    async fn send_next(&self, owes_roster: bool) -> Result<()> {
         if self.node.is_silent() {
             self.nodes.flushed.notify_waiters();
             // Requests stay queued meanwhile, and need no release if their round ends.
             self.connect().await?;
         }
-        self.send(&self.next_batch(wants_roster)).await
+        self.send(&self.next_batch(owes_roster)).await
     }
 
     async fn connect(&self) -> Result<()> {
         self.transport.connect(env::now() + self.nodes.settings.response_timeout).await
     }
 
-    fn next_batch(&self, wants_roster: bool) -> Vec<Arc<Broadcast>> {
+    fn next_batch(&self, owes_roster: bool) -> Vec<Arc<Broadcast>> {
         let outbox = &mut *self.node.outbox.lock();
         let queued = std::iter::from_fn(|| outbox.queue.pop_front());
         let mut batch: Vec<_> = outbox.retries.take(BATCH / 2).chain(queued).take(BATCH).collect();
@@ -87,7 +90,7 @@ impl<'a> Caller<'a> {
 
         let roster = self.nodes.roster.lock();
         let is_due = || self.node.exchange.lock().is_due(&roster, self.nodes.roster_interval());
-        if wants_roster || (batch.iter().any(|it| it.operation.needs_roster()) && is_due()) {
+        if owes_roster || (batch.iter().any(|it| it.operation.needs_roster()) && is_due()) {
             let timeout = batch.iter().map(|request| request.timeout).max();
             let exchange = RedOperation::Roster { entries: roster.to_share() };
             batch.insert(0, Broadcast::new(self.nodes, &self.nodes.roster_key, exchange, timeout));

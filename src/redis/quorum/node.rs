@@ -7,19 +7,15 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
-    broadcast::Broadcast,
-    known_process::KnownProcess,
-    nodes::Nodes,
-    operation::RedOperation,
-    protocol::Vote,
-    retries::{FailedReleases, PAUSE},
-    roster_exchange::RosterExchange,
+    broadcast::Broadcast, known_process::KnownProcess, nodes::Nodes, operation::RedOperation,
+    protocol::Vote, retries::FailedReleases, roster_exchange::RosterExchange,
 };
 use crate::{
     Error, ErrorKind,
@@ -51,9 +47,9 @@ pub(super) struct Outbox {
     /// The length at which the queue is next searched for requests that are no longer needed.
     purge_at: usize,
     pub retries: FailedReleases,
-    pub wants_roster: bool,
-    /// Until then, an exchange of rosters that was wanted is tried again if it meets an outage.
-    pub roster_owed_until: Option<Instant>,
+    /// When to exchange rosters, unless a call goes sooner. That stays owed through an outage, since an idle
+    /// client has no later occasion.
+    pub roster_due: Option<Instant>,
     /// Whether the call in flight has requests from the queue.
     pub is_busy: bool,
     pub calling_since: Option<Instant>,
@@ -107,13 +103,15 @@ impl QuorumNode {
                 let mut outbox = self.outbox.lock();
                 outbox.retries.expire(nodes.max_lease);
                 outbox.is_busy = !outbox.queue.is_empty();
-                let has_work = outbox.is_busy || outbox.wants_roster || is_retry_due;
-                outbox.calling_since = has_work.then(env::now);
+                let now = env::now();
+                let roster_pause = outbox.roster_due.map(|due| due - now);
+                let has_work =
+                    outbox.is_busy || roster_pause == Some(Duration::ZERO) || is_retry_due;
+                outbox.calling_since = has_work.then_some(now);
                 if has_work || outbox.is_closed {
                     return !outbox.is_closed;
                 }
-                let owes_roster = outbox.roster_owed_until.is_some_and(|end| end > env::now());
-                outbox.retries.pause().or(owes_roster.then_some(PAUSE))
+                outbox.retries.pause().into_iter().chain(roster_pause).min()
             };
             nodes.flushed.notify_waiters();
             let work = self.work.notified();

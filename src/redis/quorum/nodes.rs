@@ -25,9 +25,9 @@ use super::{
 use crate::{
     Error, Result,
     env::{self, Instant, Spawner},
-    redis::{client_id::ClientId, inbox::Inbox, script::millis, subscription::Subscription},
+    redis::{client_id::ClientId, inbox::Inbox, subscription::Subscription},
     transport::{Target, Topology},
-    values::Settings,
+    values::{Settings, millis},
 };
 
 pub(crate) struct Nodes {
@@ -124,14 +124,9 @@ impl Nodes {
 
     /// Has every node told what this client knows of them all, without waiting for any.
     pub fn exchange_rosters(&self) {
-        // A node that is just back may still be taken for down, and an idle client has no later occasion.
-        const PATIENCE: Duration = Duration::from_secs(2);
-        let owed_until = Some(env::now() + PATIENCE);
+        let now = env::now();
         for node in &self.all {
-            let mut outbox = node.outbox.lock();
-            outbox.wants_roster = true;
-            outbox.roster_owed_until = owed_until;
-            drop(outbox);
+            node.outbox.lock().roster_due = Some(now);
             node.work.notify_one();
         }
     }
@@ -239,13 +234,10 @@ impl Nodes {
         ends.max()
     }
 
-    /// Fails if two nodes have turned out to be one server. One that has fallen silent may lead elsewhere
-    /// by now, and has no vote to cast twice.
+    /// Fails if two nodes have turned out to be one server.
     pub(super) fn check_distinct(&self) -> Result<()> {
-        let Some([one, other]) = self.roster.lock().duplicate() else { return Ok(()) };
-        if self.all[one].is_silent() || self.all[other].is_silent() {
-            return Ok(());
-        }
+        let duplicate = self.roster.lock().duplicate(|node| self.all[node].is_silent());
+        let Some([one, other]) = duplicate else { return Ok(()) };
         Err(same_server(&self.all[one].topology.target, &self.all[other].topology.target))
     }
 }

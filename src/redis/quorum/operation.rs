@@ -9,10 +9,10 @@ use super::{
     round::{HoldStage, VoteRound},
 };
 use crate::{
-    redis::{argument::ToArgument, script::millis},
+    redis::argument::ToArgument,
     store::{Ask, ReleaseArgs, Update},
     transport::Delivery,
-    values::{Result, Terms, Token},
+    values::{Result, Terms, Token, millis},
 };
 
 /// Numbers are written out once, for all the nodes.

@@ -6,7 +6,7 @@ use super::broadcast::Broadcast;
 use crate::{Error, env};
 
 /// How often to try when there is nothing else for the node.
-pub(super) const PAUSE: Duration = Duration::from_millis(50);
+const PAUSE: Duration = Duration::from_millis(50);
 /// A node that refuses writes tends to do so for long.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(500);
 

@@ -68,9 +68,12 @@ impl Roster {
         2 * first.count() > self.processes.len()
     }
 
-    /// Two nodes that have turned out to be one server.
-    pub fn duplicate(&self) -> Option<[usize; 2]> {
-        let run_id = |node: usize| self.processes[node].as_ref().map(|process| &process.run_id);
+    /// Two nodes that have turned out to be one server. One that has fallen silent may lead elsewhere
+    /// by now, and has no vote to cast twice.
+    pub fn duplicate(&self, is_silent: impl Fn(usize) -> bool) -> Option<[usize; 2]> {
+        let run_id = |node: usize| {
+            self.processes[node].as_ref().filter(|_| !is_silent(node)).map(|it| &it.run_id)
+        };
         let pairs = (0..self.processes.len()).flat_map(|b| (0..b).map(move |a| [a, b]));
         pairs.into_iter().find(|[a, b]| run_id(*a).is_some() && run_id(*a) == run_id(*b))
     }
