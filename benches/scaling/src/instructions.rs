@@ -16,12 +16,13 @@ const CYCLES: u64 = 4096;
 /// Valgrind slows both sides down about fifty times.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-const ROWS: [Row; 8] = [
+const ROWS: [Row; 9] = [
     Row { name: "single", tasks: 1 },
     Row { name: "own-names", tasks: 256 },
     Row { name: "new-names", tasks: 256 },
     Row { name: "simple", tasks: 256 },
     Row { name: "mutex", tasks: 64 },
+    Row { name: "tokio-mutex", tasks: 64 },
     Row { name: "fair-64", tasks: 64 },
     Row { name: "read-write", tasks: 64 },
     Row { name: "rate-64", tasks: 64 },
@@ -148,6 +149,13 @@ async fn work(client: Client, row: &str, task: u64, cycles: u64) -> Result<()> {
             "read-write" => read_write.reader().lock(),
             "rate-64" => {
                 limiter.acquire().await?;
+                continue;
+            }
+            // What the scheduler and this loop cost, with the least lock between tasks.
+            "tokio-mutex" => {
+                static LOCAL: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+                let _guard = LOCAL.lock().await;
+                tokio::task::yield_now().await;
                 continue;
             }
             _ => bail!("no such row"),
