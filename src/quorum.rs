@@ -1,6 +1,6 @@
 //! What users of [`RedLock`] start from.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use fieldwork::Fieldwork;
 
@@ -134,7 +134,7 @@ impl Quorum {
         let outcome = self.engine.close().await;
         let limit = self.engine.settings().response_timeout;
         let flush = async { Ok(env::timeout(limit, self.nodes.flush()).await) };
-        let _ = self.engine.host(flush).await;
+        let _ = self.engine.host(pin!(flush)).await;
         self.nodes.close();
         outcome
     }
@@ -152,7 +152,7 @@ impl Quorum {
 
     async fn connected(self) -> Result<Self> {
         let limit = CONNECT_TIMEOUT.max(self.engine.settings().response_timeout);
-        self.engine.host(self.nodes.connect(limit)).await?;
+        self.engine.host(pin!(self.nodes.connect(limit))).await?;
         Ok(self)
     }
 }

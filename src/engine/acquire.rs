@@ -5,7 +5,7 @@ use std::{pin::pin, slice, sync::Arc};
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
-    contend::contend,
+    contend::Contest,
     door::about,
     hold::Hold,
     kind::Kind,
@@ -76,7 +76,10 @@ pub(crate) fn acquire<'o>(
             let work = pin!(async {
                 let terms = terms.as_deref().map_err(Error::clone)?;
                 let outcome = match &locks {
-                    LockSet::One(lock) => take(lock, &terms[0], &wait, owned).await.map(Holds::One),
+                    LockSet::One(lock) => Wanted { lock, terms: &terms[0], wait: &wait }
+                        .take(owned)
+                        .await
+                        .map(Holds::One),
                     LockSet::All(members) => {
                         Box::pin(take_all(members, terms, wait, owned)).await.map(Holds::All)
                     }
@@ -112,34 +115,71 @@ async fn flush(locks: &[NamedLock]) {
     }
 }
 
-/// Takes one lock.
-pub(super) async fn take(
-    lock: &NamedLock,
-    terms: &Arc<Terms>,
-    wait: &Wait,
-    owner: Option<&OwnedLeases>,
-) -> Result<Hold> {
-    let hold = if let Some(reentry) = reenter(lock, terms, *wait, owner)? {
-        reentry.await
-    } else {
-        loop {
-            match take_anew(lock, terms, wait).await {
-                // The task ahead in the local queue has given up, and this one has longer.
-                Err(error)
-                    if error.is_outage()
-                        && wait.outlasts_outages(lock.background())
-                        && !wait.time_left().is_zero() => {}
-                outcome => break outcome,
+/// A request for one lock.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a> {
+    pub lock: &'a NamedLock,
+    pub terms: &'a Arc<Terms>,
+    pub wait: &'a Wait,
+}
+
+impl Wanted<'_> {
+    pub async fn take(&self, owner: Option<&OwnedLeases>) -> Result<Hold> {
+        let hold = if let Some(reentry) = reenter(self.lock, self.terms, *self.wait, owner)? {
+            reentry.await
+        } else {
+            loop {
+                match self.take_anew().await {
+                    // The task ahead in the local queue has given up, and this one has longer.
+                    Err(error)
+                        if error.is_outage()
+                            && self.wait.outlasts_outages(self.lock.background())
+                            && !self.wait.time_left().is_zero() => {}
+                    outcome => break outcome,
+                }
             }
+        };
+        let mut hold = hold.map_err(|error| self.lock.store.explain(error))?;
+        if let Some(on_hold) = &self.lock.on_hold {
+            hold = Box::pin(prepare(hold, &**on_hold, *self.wait)).await?;
         }
-    };
-    let hold = hold.map_err(|error| lock.store.explain(error))?;
-    let hold = match &lock.on_hold {
-        Some(on_hold) => Box::pin(prepare(hold, &**on_hold, *wait)).await?,
-        None => hold,
-    };
-    hold.confirm(terms);
-    Ok(hold)
+        hold.confirm(self.terms);
+        Ok(hold)
+    }
+
+    /// Takes it from the server, or from another task of this client.
+    async fn take_anew(&self) -> Result<Hold> {
+        let Self { lock, terms, wait } = *self;
+        let background = lock.background();
+        background.registry.check_before(wait.last_phase)?;
+        let enter = |sharing| background.queues.enter(&lock.store, sharing, wait.ask, background);
+        let position = lock.sharing(terms).and_then(enter);
+        // A task in a local queue hears nothing itself, so it goes by what the first one hears.
+        let queue = position.as_ref().map(Position::queue);
+        let unshared = Reachability::default();
+        let server = queue.as_ref().map_or(&unshared, |queue| &queue.server);
+        // An async fn keeps room for its argument twice, so it is given a pointer.
+        let work = pin!(async move {
+            let turn = match position {
+                None => None,
+                Some(Position::First(turn)) => Some(turn),
+                Some(Position::Behind(waiter)) => match waiter.await {
+                    Handoff::Turn(turn) => Some(turn),
+                    Handoff::Hold(hold) => return Ok(hold),
+                    Handoff::EarlyHold(hold) => return Ok(Box::pin(hold.with_its_token()).await),
+                    Handoff::Failed(error) => return Err(error),
+                },
+            };
+            self.lock.background().releases.flush(self.lock.identity()).await;
+            let mut contest = Contest::new(self, server, turn)?;
+            contest.run().await
+        });
+        let hold =
+            wait.bound(background, Awaited::Lock, Some(lock.identity()), server, work).await?;
+        // Checked once the lease is listed, so either a drain waits for it or this sees the drain.
+        self.lock.background().registry.check_before(self.wait.last_phase)?;
+        Ok(hold)
+    }
 }
 
 /// If the owner has the lock: a further hold, once the server has heard of it.
@@ -166,36 +206,5 @@ async fn prepare(hold: Hold, on_hold: &OnHold, wait: Wait) -> Result<Hold> {
     let step = on_hold(&hold, wait.answered());
     let server = Reachability::default();
     hold.engine.await_reply(hold.identity(), wait.answered(), &server, step).await?;
-    Ok(hold)
-}
-
-/// Takes a lock from the server, or from another task of this client.
-async fn take_anew(lock: &NamedLock, terms: &Arc<Terms>, wait: &Wait) -> Result<Hold> {
-    let background = lock.background();
-    background.registry.check_before(wait.last_phase)?;
-    let enter = |sharing| background.queues.enter(&lock.store, sharing, wait.ask, background);
-    let position = lock.sharing(terms).and_then(enter);
-    // A task in a local queue hears nothing itself, so it goes by what the first one hears.
-    let queue = position.as_ref().map(Position::queue);
-    let unshared = Reachability::default();
-    let server = queue.as_ref().map_or(&unshared, |queue| &queue.server);
-    // An async fn keeps room for its argument twice, so it is given a pointer.
-    let work = pin!(async {
-        let turn = match position {
-            None => None,
-            Some(Position::First(turn)) => Some(turn),
-            Some(Position::Behind(waiter)) => match waiter.await {
-                Handoff::Turn(turn) => Some(turn),
-                Handoff::Hold(hold) => return Ok(hold),
-                Handoff::EarlyHold(hold) => return Ok(Box::pin(hold.with_its_token()).await),
-                Handoff::Failed(error) => return Err(error),
-            },
-        };
-        // Boxed, so that a task which only waits for a local hand-off stays small.
-        Box::pin(contend(lock, terms, *wait, server, turn)).await
-    });
-    let hold = wait.bound(background, Awaited::Lock, Some(lock.identity()), server, work).await?;
-    // Checked once the lease is listed, so either a drain waits for it or this sees the drain.
-    background.registry.check_before(wait.last_phase)?;
     Ok(hold)
 }

@@ -10,7 +10,10 @@ use std::{
     time::Duration,
 };
 
-use futures::future::{BoxFuture, OptionFuture, join};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, OptionFuture, join},
+};
 use tokio::sync::{Notify, oneshot};
 
 use super::{
@@ -175,15 +178,16 @@ impl Engine {
     }
 
     /// Runs `work` on the caller's tokio runtime, or with this one's timers and I/O if it has none.
-    pub async fn host<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let mut work = pin!(work);
-        poll_fn(|context| {
+    pub fn host<T>(
+        &self,
+        mut work: impl Future<Output = Result<T>> + Unpin,
+    ) -> impl Future<Output = Result<T>> {
+        poll_fn(move |context| {
             self.check_process()?;
             let has_runtime = env::is_in_runtime() && !is_blocked();
             let _entered = (!has_runtime).then(|| self.spawner().enter());
-            work.as_mut().poll(context)
+            work.poll_unpin(context)
         })
-        .await
     }
 
     pub fn is_draining(&self) -> bool {
@@ -202,7 +206,7 @@ impl Engine {
 
     /// Ends the waits of all but holders, and gives the holds until `timeout` to end. The caller closes next.
     pub async fn drain(&self, timeout: Duration) -> Result<()> {
-        self.host(async {
+        let work = pin!(async {
             let start = env::now();
             env::timeout(timeout, self.background.registry.drain()).await.map_err(|_| {
                 Error::new(ErrorKind::Busy, format!("a lock was still held after {timeout:?}"))
@@ -211,14 +215,14 @@ impl Engine {
             let time_left = timeout.saturating_sub(env::since(start));
             let _ = env::timeout(time_left, self.background.releases.unattended()).await;
             Ok(())
-        })
-        .await
+        });
+        self.host(work).await
     }
 
     /// Ends every hold and every wait, and waits until the server has been told.
     pub async fn close(&self) -> Result<()> {
         let background = &self.background;
-        self.host(async {
+        let work = pin!(async {
             // Another close must not find everything released before this one has begun.
             let listing = background.releases.hold_open();
             let open = background.registry.close();
@@ -238,8 +242,8 @@ impl Engine {
             let message =
                 format!("not every release was confirmed within {limit:?}: the rest will expire");
             Err(Error::new(ErrorKind::Unavailable, message))
-        })
-        .await
+        });
+        self.host(work).await
     }
 }
 

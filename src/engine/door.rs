@@ -9,8 +9,9 @@
 //! [`Engine::call`] puts them around a single request. A wait for a lock or for a change has several
 //! steps, and uses the same three.
 
+use std::{mem, pin::pin, time::Duration};
+
 use futures::FutureExt;
-use std::{mem, time::Duration};
 
 use super::{
     background::{Background, Engine},
@@ -25,7 +26,7 @@ use crate::{
 
 /// Decides whether a failed attempt is made again, and when.
 pub(crate) struct Retries<'a> {
-    server: &'a Reachability,
+    pub(super) server: &'a Reachability,
     outage_limit: Duration,
     backoff: Backoff,
     may_reconnect: bool,
@@ -57,7 +58,7 @@ impl<'a> Retries<'a> {
         if outage >= self.outage_limit {
             return Err(error);
         }
-        env::sleep(self.backoff.pause()).await;
+        Box::pin(env::sleep(self.backoff.pause())).await;
         Ok(())
     }
 }
@@ -99,7 +100,8 @@ impl Engine {
         server: &Reachability,
         reply: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        self.host(wait.bound(&self.background, Awaited::Reply, Some(identity), server, reply)).await
+        self.host(pin!(wait.bound(&self.background, Awaited::Reply, Some(identity), server, reply)))
+            .await
     }
 
     /// Lets the server hear that `wait` has given up, so that the caller's next call does not meet it.
@@ -142,7 +144,7 @@ impl Engine {
                 }
             }
         };
-        self.host(wait.bound(&self.background, Awaited::Reply, subject, &server, work)).await
+        self.host(pin!(wait.bound(&self.background, Awaited::Reply, subject, &server, work))).await
     }
 }
 

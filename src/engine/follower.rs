@@ -1,6 +1,6 @@
 //! One caller's wait for a value to change: a latch's count, a condition's round, a leader.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use super::{
     background::Engine,
@@ -76,6 +76,6 @@ impl<T: Clone + Send + Sync + 'static> Follower<T> {
                 }
             }
         };
-        engine.host(wait.bound(background, *awaited, Some(identity), server, work)).await
+        engine.host(pin!(wait.bound(background, *awaited, Some(identity), server, work))).await
     }
 }

@@ -256,7 +256,7 @@ impl Hold {
                 self.hand_on(heir);
                 Ok(())
             }
-            (Departure::Left, Some(release)) => {
+            (Departure::Left, Some(mut release)) => {
                 let released = self.engine.host(pin!(release.send(now))).await;
                 match released.map_err(|error| error.about(&self.identity().name))? {
                     Released::Yes => Ok(()),

@@ -54,8 +54,8 @@ pub(super) struct Changed<T> {
 
 impl Attempt<'_> {
     /// Turns a granted attempt into a lease with one hold.
-    pub fn into_hold(
-        mut self,
+    pub fn begin_lease(
+        &mut self,
         lock: &NamedLock,
         grant: Grant,
         turn: Option<LocalTurn>,

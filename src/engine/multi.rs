@@ -9,7 +9,7 @@ use futures::future::{join_all, try_join_all};
 use tokio::task::coop::unconstrained;
 
 use super::{
-    acquire::take,
+    acquire::Wanted,
     group::Group,
     hold::Hold,
     named_lock::NamedLock,
@@ -46,6 +46,12 @@ struct Want<'a> {
     terms: Arc<Terms>,
     /// The terms until all are held: renewed, with no clock running.
     meanwhile: Arc<Terms>,
+}
+
+impl Want<'_> {
+    async fn take(&self, wait: &Wait, owner: Option<&OwnedLeases>) -> Result<Hold> {
+        Wanted { lock: self.member, terms: &self.meanwhile, wait }.take(owner).await
+    }
 }
 
 pub(super) async fn take_all(
@@ -106,7 +112,7 @@ async fn take_in_order(
         let probe = step.probe();
         let in_turn = wait.ask == Ask::Try && holds.len() < TRIED_IN_TURN;
         let tries = wants.iter().skip(holds.len()).take(if in_turn { 1 } else { window });
-        let tries = tries.map(|want| take(want.member, &want.meanwhile, &probe, owner));
+        let tries = tries.map(|want| want.take(&probe, owner));
         let mut obstacle = None;
         // tokio's budget would make each pass poll every reply and take only a few.
         for outcome in unconstrained(join_all(tries)).await {
@@ -126,7 +132,7 @@ async fn take_in_order(
                 return Err(error);
             }
             let step = if error.is_outage() { wait.unanswered() } else { wait.answered() };
-            holds.push(take(want.member, &want.meanwhile, &step, owner).await?);
+            holds.push(want.take(&step, owner).await?);
             window = WINDOW_AFTER_WAIT;
         }
     }

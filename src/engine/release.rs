@@ -166,8 +166,8 @@ impl Release {
         }
     }
 
-    /// Sends it on the caller's runtime. After an outage error it goes on in the background.
-    pub async fn send(mut self, now: Instant) -> Result<Released> {
+    /// Sends it on the caller's runtime. After an outage error its drop goes on in the background.
+    pub async fn send(&mut self, now: Instant) -> Result<Released> {
         let Some(pending) = &mut self.0 else { return Ok(Released::Absent) };
         let limit = match pending.last_call {
             Some(_) => pending.longest_lease,

@@ -53,7 +53,11 @@ pub(super) struct QueuedOperation {
 }
 
 #[derive(Default)]
-pub(super) struct Backlog(VecDeque<Batch>);
+pub(super) struct Backlog {
+    batches: VecDeque<Batch>,
+    /// How many operations the last batch left with.
+    last_size: usize,
+}
 
 /// It is refused or sent as one, so its operations agree on the connections.
 pub(super) struct Batch {
@@ -97,16 +101,16 @@ impl Backlog {
     ) -> oneshot::Receiver<Sent> {
         let only_on = operation.only_on;
         let is_open = |last: &Batch| last.operations.len() < last.room && last.only_on() == only_on;
-        if !self.0.back().is_some_and(is_open) {
-            let room = (self.0.len() * SMALL_BATCH).clamp(SMALL_BATCH, LARGE_BATCH);
-            // With none ahead, it will most likely leave nearly empty.
-            let expected = if self.0.is_empty() { 2 } else { room };
+        if !self.batches.back().is_some_and(is_open) {
+            let room = (self.batches.len() * SMALL_BATCH).clamp(SMALL_BATCH, LARGE_BATCH);
+            // With none ahead, it will most likely leave as full as the last.
+            let expected = if self.batches.is_empty() { self.last_size } else { room };
             let operations = Vec::with_capacity(expected);
             let arguments = Vec::with_capacity(expected * procedure.argument_count);
-            self.0.push_back(Batch { operations, arguments, room });
+            self.batches.push_back(Batch { operations, arguments, room });
         }
         let (caller, reply) = oneshot::channel();
-        if let Some(last) = self.0.back_mut() {
+        if let Some(last) = self.batches.back_mut() {
             last.operations.push(QueuedOperation { operation, caller });
             script.append_to(&mut last.arguments);
         }
@@ -118,7 +122,7 @@ impl Backlog {
     pub fn next_batch(&mut self, abandoned: &mut Vec<QueuedOperation>) -> Option<Batch> {
         let mut taken: Option<Batch> = None;
         while taken.as_ref().is_none_or(|batch| batch.operations.len() < SMALL_BATCH)
-            && let Some(mut next) = self.0.pop_front()
+            && let Some(mut next) = self.batches.pop_front()
         {
             next.remove_abandoned(abandoned);
             match &mut taken {
@@ -129,19 +133,19 @@ impl Backlog {
                     batch.arguments.append(&mut next.arguments);
                 }
                 Some(_) => {
-                    self.0.push_front(next);
+                    self.batches.push_front(next);
                     break;
                 }
             }
         }
-        if self.0.is_empty() {
-            self.0.shrink_to(IDLE_CAPACITY);
+        if self.batches.is_empty() {
+            self.batches.shrink_to(IDLE_CAPACITY);
         }
-        taken
+        taken.inspect(|batch| self.last_size = batch.operations.len())
     }
 
     pub fn into_operations(self) -> impl Iterator<Item = QueuedOperation> {
-        self.0.into_iter().flat_map(|batch| batch.operations)
+        self.batches.into_iter().flat_map(|batch| batch.operations)
     }
 }
 

@@ -131,6 +131,7 @@ impl NativeClaim {
         Grant { token: Some(token), valid_until, min_hold_left: None, trust: None }
     }
 
+    /// The rarer calls have boxes of their own, since `malloc` is much slower from 1 KiB up.
     async fn ask(self: Arc<Self>, ask: Ask, request: InFlight, now: Instant) -> Result<Answer> {
         let Self { ref lock, ref terms, id, .. } = *self;
         let Terms { mode, lease, min_hold, .. } = **terms;
@@ -155,14 +156,15 @@ impl NativeClaim {
             }
             Some(&Predecessor::Read(GrantId { id: from, token })) => {
                 let upgrade = Upgrade { from, token, id, lease, min_hold, stamp, info, seen };
-                server.call_granting(keys, &upgrade, request, generation, outlives, now).await?
+                Box::pin(server.call_granting(keys, &upgrade, request, generation, outlives, now))
+                    .await?
             }
             Some(&Predecessor::Moving(GrantId { id: from, token }, min_hold_kept)) => {
                 let take_over =
                     TakeOver { from, token, id, mode, lease, min_hold, info, min_hold_kept, seen };
-                let GrantReply { reply, sent, trust } = server
-                    .call_granting(keys, &take_over, request, generation, outlives, now)
-                    .await?;
+                let call =
+                    server.call_granting(keys, &take_over, request, generation, outlives, now);
+                let GrantReply { reply, sent, trust } = Box::pin(call).await?;
                 let grant = self.taken_over(keys, sent, reply)?;
                 return Ok(Answer::Granted(Grant { trust, ..grant }));
             }
