@@ -273,6 +273,27 @@ async fn a_request_left_unpolled_through_a_restart_does_not_hold_beside_a_rival(
     Ok(())
 }
 
+/// It stops at the check of the master that its offer calls for, and goes on while the offer lasts.
+#[tokio::test(start_paused = true)]
+async fn a_waiter_left_unpolled_after_its_offer_gets_a_hold_that_stands() -> Result<()> {
+    let server = Server::new();
+    let (client, holder) = (server.client(), server.client());
+    let guard = holder.mutex("job").lock().await?;
+    // A waiter that is older than its client's subscription would ask again in any case.
+    client.mutex("first").lock().await?.unlock().await?;
+    sleep(SECOND).await;
+    let mut waiter = client.mutex("job").lock();
+    assert!(timeout(3 * SECOND + SECOND / 10, &mut waiter).await.is_err());
+    guard.unlock().await?;
+    sleep(SECOND / 100).await;
+    assert!((&mut waiter).now_or_never().is_none());
+
+    sleep(4 * SECOND + SECOND / 2).await;
+
+    assert_eq!(waiter.await?.loss(), None);
+    Ok(())
+}
+
 /// No real server comes back this fast, so only the new connection shows the restart.
 #[tokio::test(start_paused = true)]
 async fn a_restart_right_after_a_vote_is_noticed() -> Result<()> {

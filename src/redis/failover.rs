@@ -248,6 +248,7 @@ impl Server {
             None => Box::pin(master.check_until(is_fresh)).await.ok()?,
         };
         let is_sound = generation.serial == last.0.load(SeqCst)
+            && !is_outdated(generation.clock.received)
             && generation.open_since.is_some_and(|open| open <= heartbeat)
             && offered.token.is_none_or(|token| !master.doubts(&generation, token, now));
         let trust = Trust { proofs: generation.proofs.clone(), confirmation: Confirmation::None };

@@ -81,7 +81,8 @@ pub struct Status {
     pub(crate) local_queues: Vec<Waiter>,
     /// The size that the server holds for a semaphore that is in use, or whose size was set.
     pub(crate) permits: Option<u32>,
-    /// The pause of the lock's master, if it is in one. Holders may be missing until it ends.
+    /// The pause of the lock's master, if it is in one. Holders may be missing from the failover or
+    /// restart until its end, and it begins only once some client has noticed that.
     /// A [`Listing`](crate::Listing) does not read it.
     #[field(copy)]
     pub(crate) pause: Option<Pause>,
