@@ -148,6 +148,8 @@ impl Wanted<'_> {
     }
 
     /// Takes it from the server, or from another task of this client.
+    ///
+    /// What outlives an await is reached through `self`, as a local would take room in [`acquire`]'s box.
     async fn take_anew(&self) -> Result<Hold> {
         let Self { lock, terms, wait } = *self;
         let background = lock.background();

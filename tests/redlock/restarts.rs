@@ -16,6 +16,15 @@ async fn cut_off_holder(masters: &Masters) -> (Peer, Guard) {
     (a, guard)
 }
 
+/// One that has met every node and listens to each, and makes no further call.
+async fn idle_peer(masters: &Masters) -> Peer {
+    let peer = masters.peer(&[], NEVER);
+    masters.release_everywhere(masters.take_everywhere(&peer).await).await;
+    eventually("it listens", async || peer.links.iter().all(|link| link.subscribers() == 1)).await;
+    eventually("it has met them", async || masters.remembers(0, 2)).await;
+    peer
+}
+
 async fn assert_kept_out(peer: &Peer, holder: &Guard) {
     let outcome = peer.attempt().await;
     assert!(holder.is_held());
@@ -82,10 +91,7 @@ async fn the_roster_tells_a_stranger_of_a_restart() {
 #[tokio::test]
 async fn an_idle_client_tells_of_a_restart_though_its_first_exchange_fails() {
     let masters = Masters::start(3);
-    let peer = masters.peer(&[], NEVER);
-    masters.release_everywhere(masters.take_everywhere(&peer).await).await;
-    eventually("it listens", async || peer.links.iter().all(|link| link.subscribers() == 1)).await;
-    eventually("it has met them", async || masters.remembers(0, 2)).await;
+    let peer = idle_peer(&masters).await;
 
     peer.links[2].lose_reply_to(ROSTER);
     masters.0[2].restart_empty();
@@ -97,10 +103,7 @@ async fn an_idle_client_tells_of_a_restart_though_its_first_exchange_fails() {
 #[tokio::test]
 async fn an_idle_client_tells_of_a_restart_after_a_long_outage_that_spares_its_subscription() {
     let masters = Masters::start(3);
-    let peer = masters.peer(&[], NEVER);
-    masters.release_everywhere(masters.take_everywhere(&peer).await).await;
-    eventually("it listens", async || peer.links.iter().all(|link| link.subscribers() == 1)).await;
-    eventually("it has met them", async || masters.remembers(0, 2)).await;
+    let peer = idle_peer(&masters).await;
     let dead = Server::start();
     dead.kill();
     peer.links[0].lead_new_connections_to(&dead);
