@@ -17,34 +17,34 @@ local ARGV = ARGV
 
 local ARGUMENT_COUNTS = { acquire = 7, release = 3, renew = 9, evict = 1, status = 0, roster = 1 }
 
-local at, name, arguments = 5, nil, nil
-local demotion
+local at, demotion = 5, nil
+-- Those of the last operation that was given whole.
+local name, arguments, fast_path
 
-local function run(key)
-  if name == 'roster' then
-    return require(name)(key, arguments[1])
+local function run(key, first, second)
+  local reply = fast_path and fast_path(key, first, second)
+  if reply then
+    return reply
+  elseif name == 'roster' then
+    return require(name)(key, first)
   elseif name == 'acquire' and call.policy == 'allkeys' then
     return 'evictable'
   end
-  local reply = fast[name] and fast[name](key, unpack(arguments))
-  if reply then
-    return reply
-  end
   local record = require('record').open(key)
-  return record and require(name)(record, unpack(arguments)) or 'conflict ' .. require('format')(key)
+  return record and require(name)(record, first, second, unpack(arguments, 3)) or 'conflict ' .. require('format')(key)
 end
 
 local function run_next(key)
-  local count = ARGUMENT_COUNTS[ARGV[at]]
+  local first, second = ARGV[at], ARGV[at + 1]
+  local count = ARGUMENT_COUNTS[first]
   if count then
-    name, arguments = ARGV[at], { unpack(ARGV, at + 1, at + count) }
-    at = at + 1 + count
-  else
-    arguments[1], arguments[2] = ARGV[at], ARGV[at + 1]
-    at = at + 2
+    name, arguments = first, { unpack(ARGV, at + 1, at + count) }
+    fast_path = fast[name] and fast[name](unpack(arguments, 3))
+    first, second = arguments[1], arguments[2]
   end
+  at = at + (count and 1 + count or 2)
   -- An acquire that a full server refuses must not take a release with it.
-  local ok, reply = pcall(run, key)
+  local ok, reply = pcall(run, key, first, second)
   if ok then
     return reply
   end

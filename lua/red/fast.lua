@@ -1,43 +1,53 @@
 -- The usual acquire and release, at half the cost of record.lua: nobody else holds or waits, and there is no minimum
--- hold. In any other case each gives nil and writes nothing. They take the same arguments as the general ones.
+-- hold. Each takes the arguments that a run of operations shares, and gives a function of the key and the first two.
+-- In any other case, one or the other gives nil and writes nothing.
 
 local call = require('call')
-local text = call.text
+local text, expire, retention = call.text, call.expire, call.retention
+local command, try = redis.call, redis.pcall
+local holder_of, needed_until = layout.holder, layout.needed_until
 
-local function acquire(key, id, proposal, lease, min_hold, _, young, info)
-  local format, last, holder, gone = unpack(redis.pcall('HMGET', key, 'format', 'token', 'holder', 'gone'))
-  if holder or min_hold ~= '0' or (gone and string.find(gone, id, 1, true))
-    or (format ~= layout.FORMAT and redis.call('EXISTS', key) == 1) then
+local function acquire(lease, min_hold, _, young, info)
+  if min_hold ~= '0' or call.policy == 'allkeys' then
     return nil
   end
   local now, micros = call.now()
-  local wanted = proposal + 0
-  if math.abs(wanted - micros) > layout.TOLERANCE or wanted <= (last or 0) + 0 then
-    return nil
-  end
   local deadline = now + lease
-  holder = layout.holder(id, text(deadline), proposal, text(now), '0', '0', 'held', info)
-  if young == '' then
-    redis.call('HSET', key, 'format', layout.FORMAT, 'token', proposal, 'holder', holder, layout.HOLDS .. id, '1')
-  else
-    redis.call('HSET', key, 'format', layout.FORMAT, 'token', proposal, 'holder', holder, layout.HOLDS .. id, '1',
-      'young', id .. ' ' .. young)
+  local held_until, details = text(deadline), layout.details(text(now), '0', '0', 'held', info)
+  return function(key, id, proposal)
+    local head = try('HMGET', key, 'format', 'token', 'holder', 'gone')
+    local is_new, gone, wanted = head[1] ~= layout.FORMAT, head[4], proposal + 0
+    if head[3] or (gone and string.find(gone, id, 1, true)) or (is_new and command('EXISTS', key) == 1)
+      or wanted < micros - layout.TOLERANCE or wanted > micros + layout.TOLERANCE or wanted <= (head[2] or 0) + 0 then
+      return nil
+    end
+    local holder = holder_of(id, held_until, proposal, details)
+    if young ~= '' then
+      command('HSET', key, 'format', layout.FORMAT, 'token', proposal, 'holder', holder, layout.HOLDS .. id, '1',
+        'young', id .. ' ' .. young)
+    elseif is_new then
+      command('HSET', key, 'format', layout.FORMAT, 'token', proposal, 'holder', holder, layout.HOLDS .. id, '1')
+    else
+      command('HSET', key, 'token', proposal, 'holder', holder, layout.HOLDS .. id, '1')
+    end
+    expire(key, needed_until(deadline, wanted), retention)
+    return 'granted'
   end
-  call.expire(key, math.max(deadline, math.ceil((wanted + layout.TOLERANCE) / 1000)), call.retention)
-  return 'granted'
 end
 
-local function release(key, id, _, doubt)
-  local format, token, holder, waiters = unpack(redis.pcall('HMGET', key, 'format', 'token', 'holder', 'waiters'))
-  local is_ours = format == layout.FORMAT and holder and string.sub(holder, 1, #id) == id
-  local deadline = is_ours and string.match(holder, layout.PLAIN_HOLDER_PATTERN, #id + 1)
+-- Only the holder has a hold count. If its time has run out, this node has still voted for nobody else.
+local function release(doubt)
   local now = call.now()
-  if not deadline or waiters or doubt ~= '0' or deadline + 0 <= now then
-    return nil
+  return doubt == '0' and function(key, id, min_hold_kept)
+    local holds = layout.HOLDS .. id
+    local head = try('HMGET', key, holds, 'token', 'waiters')
+    if not head[1] or head[3] or min_hold_kept ~= 'cancel' then
+      return nil
+    end
+    command('HDEL', key, 'holder', holds)
+    expire(key, needed_until(now, head[2]), retention)
+    return 'released'
   end
-  redis.call('HDEL', key, 'holder', layout.HOLDS .. id)
-  call.expire(key, math.max(now, math.ceil((token + layout.TOLERANCE) / 1000)), call.retention)
-  return 'released'
 end
 
 return { acquire = acquire, release = release }

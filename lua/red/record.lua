@@ -79,8 +79,9 @@ end
 
 -- Writes the holder and the last token, and those of the hold count, the young nodes and the serial that are given.
 function Record:put_holder(holder, holds, young, serial)
-  local value = layout.holder(holder.id, text(holder.deadline), holder.token, text(holder.since),
-    text(holder.kept_until), holder.revision, holder.phase, holder.info)
+  local details = layout.details(text(holder.since), text(holder.kept_until), holder.revision, holder.phase,
+    holder.info)
+  local value = layout.holder(holder.id, text(holder.deadline), holder.token, details)
   self.token = math.max(self.token, tonumber(holder.token))
   local fields = { 'format', layout.FORMAT, 'token', text(self.token), 'holder', value }
   local function add(field, content)
@@ -108,11 +109,10 @@ function Record:remove_holder()
   self.holder, self.stored = nil, nil
 end
 
--- Sets the expiry. The record outlasts its holder and its tombstones, and stays until the node's clock is so far past
--- the last token that no vote can fall below it.
+-- Sets the expiry. The record outlasts its holder and its tombstones.
 function Record:save()
   local needed = self.holder and self.holder.deadline or call.now()
-  call.expire(self.key, math.max(needed, math.ceil((self.token + layout.TOLERANCE) / 1000)), call.retention)
+  call.expire(self.key, layout.needed_until(needed, self.token), call.retention)
 end
 
 -- Why this id may not hold, if it may not: 'ended' or 'forced'.

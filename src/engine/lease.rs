@@ -169,7 +169,7 @@ impl Lease {
     }
 
     pub fn min_hold(&self, state: &LeaseState, now: Instant) -> MinHold {
-        state.min_hold().map_or(MinHold::Honoured, |kept| kept.binding(self.granted, now))
+        state.min_hold().map_or(MinHold::Waived, |kept| kept.binding(self.granted, now))
     }
 
     /// Ends every hold.

@@ -207,7 +207,7 @@ pub(crate) struct ReleaseArgs {
 /// How much of the minimum hold that the server has on record is binding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum MinHold {
-    /// None: no caller saw the grant.
+    /// None: no caller saw the grant, or none was asked for.
     #[default]
     Waived,
     Honoured,

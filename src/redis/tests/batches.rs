@@ -86,9 +86,14 @@ fn hashes(connection: &mut Connection) -> Vec<Option<BTreeMap<String, String>>> 
 }
 
 fn compare(subject: &Subject, operation: impl Strategy<Value = Operation>) {
+    compare_with(subject, &subject.source, operation);
+}
+
+/// The operations are sent one at a time to `reference`.
+fn compare_with(subject: &Subject, reference: &str, operation: impl Strategy<Value = Operation>) {
     let server = Server::start();
-    let script = Script::new(&subject.source);
-    let run = |batches: &[Vec<Operation>], size: usize, is_occupied: bool| {
+    let run = |source: &str, batches: &[Vec<Operation>], size: usize, is_occupied: bool| {
+        let script = Script::new(source);
         let connection = &mut server.connection().unwrap();
         redis::cmd("FLUSHALL").exec(connection).unwrap();
         if is_occupied {
@@ -115,7 +120,8 @@ fn compare(subject: &Subject, operation: impl Strategy<Value = Operation>) {
     let cases = (vec(vec(operation, 1..8), 1..4), prop::bool::weighted(0.2));
     let config = ProptestConfig { cases: seeded().cases / 2, ..seeded() };
     let outcome = TestRunner::new(config).run(&cases, |(batches, is_occupied)| {
-        prop_assert_eq!(run(&batches, usize::MAX, is_occupied), run(&batches, 1, is_occupied));
+        let batched = run(&subject.source, &batches, usize::MAX, is_occupied);
+        prop_assert_eq!(batched, run(reference, &batches, 1, is_occupied));
         Ok(())
     });
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
@@ -174,13 +180,59 @@ fn a_node_reads_abbreviated_operations_as_whole_ones() {
         &[""],
         &["1 host "],
     ];
-    let release: &[&[&str]] = &[&["release"], &["a-#"], &["unlock"], &["0", "0", "1"]];
+    let release: &[&[&str]] = &[&["release"], &["a-#"], &["unlock", "cancel"], &["0", "0", "1"]];
     let evict: &[&[&str]] = &[&["evict"], &["a-#"]];
     let operation = prop_oneof![
         4 => operation(&[""], acquire),
         3 => operation(&[""], release),
         1 => operation(&[""], evict),
     ];
-    let subject = Subject::new(RED_LIBRARY, lua!("red/batch"));
-    compare(&Subject { encode: abbreviated, skipped: 1, ..subject }, operation);
+    compare(&node(), operation);
+}
+
+fn node() -> Subject {
+    Subject { encode: abbreviated, skipped: 1, ..Subject::new(RED_LIBRARY, lua!("red/batch")) }
+}
+
+/// Leases are long, as only the fast path says that it has released a holder whose time had run out.
+#[test]
+fn a_nodes_fast_paths_do_what_its_general_code_would() {
+    let acquire: &[&[&str]] = &[
+        &["acquire"],
+        &["a-#"],
+        &["410244480000000#", "410244480090000#", "410244479000000#", "410244481000000#"],
+        &["1000", "9000"],
+        &["0", "0", "0", "5000"],
+        &["try", "wait"],
+        &["", "", "abc"],
+        &["1 host ", "1 host label"],
+    ];
+    let release: &[&[&str]] =
+        &[&["release"], &["a-#"], &["cancel", "cancel", "unlock"], &["0", "0", "0", "1"]];
+    // Only the fast path leaves out a token that is the proposal.
+    let short = "token == text(proposal) and 'granted' or 'granted ' .. token";
+    let subject = Subject { source: node().source.replace("'granted ' .. token", short), ..node() };
+    let general = subject.source.replace("fast_path and fast_path(", "nil and fast_path(");
+    assert_ne!(general, subject.source);
+    let operation = prop_oneof![operation(&[""], acquire), operation(&[""], release)];
+    compare_with(&subject, &general, operation);
+}
+
+#[test]
+fn the_late_release_of_an_expired_vote_leaves_the_next_one() {
+    let server = Server::start();
+    let connection = &mut server.connection().unwrap();
+    let script = Script::new(&node().source);
+    let mut send = |millis: u64, operation: &[&str]| {
+        let mut call = script.key("app:{0}");
+        call.arg(&["90000", "50000", "", "0"]).arg(operation).arg(START + 1000 * millis);
+        let (mut replies, _): (Vec<String>, Value) = call.invoke(connection).unwrap();
+        replies.remove(1)
+    };
+    let acquire = |id| ["acquire", id, "4102444800000000", "200", "0", "try", "", "1 host "];
+    assert_eq!(send(0, &acquire("a-1")), "granted");
+    assert!(send(300, &acquire("b-1")).starts_with("granted"));
+    assert_eq!(send(310, &["release", "a-1", "cancel", "0"]), "absent");
+    assert!(send(320, &acquire("c-1")).starts_with("busy"));
+    assert_eq!(send(330, &["release", "b-1", "cancel", "0"]), "released");
 }
