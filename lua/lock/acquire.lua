@@ -24,21 +24,30 @@ local last
 -- The common case, without the cost of loading the queue: a lock that nobody holds or waits for.
 -- `head` is nil if the record is known not to exist.
 local function take_idle(key, head, id, mode, lease, info, seen)
-  if head and (head[3] or head.err or (head[1] ~= layout.LOCK and redis.call('EXISTS', key) == 1)) then
+  local is_new = not head or head[1] ~= layout.LOCK
+  if head and (head[3] or head.err or (is_new and redis.call('EXISTS', key) == 1)) then
     return nil
   end
-  local now, micros = call.now()
-  local number = math.max(micros, (head and head[2] or 0) + 1, seen + 1)
-  if not (last and last.number == number and last.mode == mode and last.lease == lease and last.info == info) then
-    local token, deadline = text(number), now + lease
+  local least = (head and head[2] or 0) + 1
+  if not (last and least <= last.covers and last.seen == seen and last.mode == mode and last.lease == lease
+    and last.info == info) then
+    local now, micros = call.now()
+    local usual = math.max(micros, seen + 1)
+    local token, deadline = text(least > usual and least or usual), now + lease
     last = {
-      number = number, mode = mode, lease = lease, info = info, token = token, deadline = deadline,
+      -- A token that one record has raised serves no other.
+      covers = least > usual and 0 or usual,
+      seen = seen, mode = mode, lease = lease, info = info, token = token, deadline = deadline,
       holder = layout.holder(text(deadline), mode, token, text(now), '0', '0', 'held', info),
       reply = 'granted ' .. token .. ' ' .. lease,
     }
   end
-  redis.call('HSET', key, 'format', layout.LOCK, 'token', last.token, 'state', id, layout.HOLDS .. id, '1',
-    layout.HOLDER .. id, last.holder)
+  if is_new then
+    redis.call('HSET', key, 'format', layout.LOCK, 'token', last.token, 'state', id, layout.HOLDS .. id, '1',
+      layout.HOLDER .. id, last.holder)
+  else
+    redis.call('HSET', key, 'token', last.token, 'state', id, layout.HOLDS .. id, '1', layout.HOLDER .. id, last.holder)
+  end
   call.expire(key, last.deadline, call.retention)
   return last.reply
 end

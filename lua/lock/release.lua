@@ -39,7 +39,7 @@ local function release(key, list, id, mode, spent, min_hold_kept, doubt)
   -- The common case: the state is this id for as long as nothing but its renewals has happened on the record.
   if state == id and spent == '0' then
     redis.call('HDEL', key, 'state', layout.HOLDER .. id, layout.HOLDS .. id)
-    redis.call('PEXPIRE', key, call.text(call.retention))
+    redis.call('PEXPIRE', key, ARGV[1]) -- The retention, which is text already.
     return 'released'
   end
   local is_plain = mode == 'exclusive' or mode == 'shared'
