@@ -41,27 +41,27 @@ pub(crate) fn arrange(mut members: Vec<NamedLock>) -> Arc<[NamedLock]> {
     members.into()
 }
 
-struct Want<'a> {
-    member: &'a NamedLock,
+struct Member<'a> {
+    lock: &'a NamedLock,
     terms: Arc<Terms>,
     /// The terms until all are held: renewed, with no clock running.
     meanwhile: Arc<Terms>,
 }
 
-impl Want<'_> {
+impl Member<'_> {
     async fn take(&self, wait: &Wait, owner: Option<&OwnedLeases>) -> Result<Hold> {
-        Wanted { lock: self.member, terms: &self.meanwhile, wait }.take(owner).await
+        Wanted { lock: self.lock, terms: &self.meanwhile, wait }.take(owner).await
     }
 }
 
 pub(super) async fn take_all(
-    members: &[NamedLock],
+    locks: &[NamedLock],
     terms: &[Arc<Terms>],
     mut wait: Wait,
     owner: Option<&OwnedLeases>,
 ) -> Result<Box<[Hold]>> {
-    let mut wants = Vec::with_capacity(members.len());
-    for (member, terms) in members.iter().zip(terms.iter().cloned()) {
+    let mut members = Vec::with_capacity(locks.len());
+    for (lock, terms) in locks.iter().zip(terms.iter().cloned()) {
         let meanwhile = Terms {
             renewal: Renewal::Automatic,
             max_hold: None,
@@ -69,10 +69,10 @@ pub(super) async fn take_all(
             ..(*terms).clone()
         };
         let meanwhile = if meanwhile == *terms { terms.clone() } else { meanwhile.into() };
-        wants.push(Want { member, terms, meanwhile });
+        members.push(Member { lock, terms, meanwhile });
     }
     loop {
-        let holds = take_in_order(&wants, wait, owner).await?;
+        let holds = take_in_order(&members, wait, owner).await?;
         wait = wait.answered();
         // One may have been lost during the wait for a later one.
         if let Err(lost) = Group::tie(&holds) {
@@ -81,38 +81,38 @@ pub(super) async fn take_all(
             }
             continue;
         }
-        let timed = || holds.iter().zip(&wants).filter(|(_, want)| !want.terms.is_plain());
+        let timed = || holds.iter().zip(&members).filter(|(_, member)| !member.terms.is_plain());
         // Fixed leases and limits start only now, or the wait for later members would use them up.
-        for (hold, want) in timed() {
-            hold.adopt(&want.terms);
+        for (hold, member) in timed() {
+            hold.adopt(&member.terms);
         }
         unconstrained(try_join_all(
-            timed().map(|(hold, want)| hold.register(want.terms.lease, wait)),
+            timed().map(|(hold, member)| hold.register(member.terms.lease, wait)),
         ))
         .await?;
-        for (hold, want) in timed() {
-            hold.confirm(&want.terms);
+        for (hold, member) in timed() {
+            hold.confirm(&member.terms);
         }
         return Ok(holds.into());
     }
 }
 
 async fn take_in_order(
-    wants: &[Want<'_>],
+    members: &[Member<'_>],
     wait: Wait,
     owner: Option<&OwnedLeases>,
 ) -> Result<Vec<Hold>> {
-    let mut holds = Vec::with_capacity(wants.len());
-    let mut window = wants.len();
-    while let Some(next) = wants.get(holds.len()) {
+    let mut holds = Vec::with_capacity(members.len());
+    let mut window = members.len();
+    while let Some(next) = members.get(holds.len()) {
         if !holds.is_empty() && wait.ask == Ask::Wait && wait.time_left().is_zero() {
-            return Err(busy(next.member.identity()));
+            return Err(busy(next.lock.identity()));
         }
         let step = if holds.is_empty() { wait } else { wait.answered() };
         let probe = step.probe();
         let in_turn = wait.ask == Ask::Try && holds.len() < TRIED_IN_TURN;
-        let tries = wants.iter().skip(holds.len()).take(if in_turn { 1 } else { window });
-        let tries = tries.map(|want| want.take(&probe, owner));
+        let tries = members.iter().skip(holds.len()).take(if in_turn { 1 } else { window });
+        let tries = tries.map(|member| member.take(&probe, owner));
         let mut obstacle = None;
         // tokio's budget would make each pass poll every reply and take only a few.
         for outcome in unconstrained(join_all(tries)).await {
@@ -127,12 +127,12 @@ async fn take_in_order(
             }
         }
         window = window.saturating_mul(2);
-        if let (Some(error), Some(want)) = (obstacle, wants.get(holds.len())) {
+        if let (Some(error), Some(member)) = (obstacle, members.get(holds.len())) {
             if wait.time_left().is_zero() {
                 return Err(error);
             }
             let step = if error.is_outage() { wait.unanswered() } else { wait.answered() };
-            holds.push(want.take(&step, owner).await?);
+            holds.push(member.take(&step, owner).await?);
             window = WINDOW_AFTER_WAIT;
         }
     }
