@@ -6,8 +6,6 @@
 -- channel       where the format announces a release, or ''
 -- Replies       'released', 'absent', 'forced' (evicted earlier)
 
-local call = require('call')
-
 local function release(key, metadata, format, mark, doubt, channel)
   -- The common case, without the cost of loading the format.
   if format == 'simple' and doubt == '0' and redis.pcall('GET', key) == mark then
@@ -26,4 +24,8 @@ local function release(key, metadata, format, mark, doubt, channel)
   return 'released'
 end
 
-return call.each(release, 2, 4)
+-- Loading lib/call.lua would cost a lone release as much as its commands do, and the common case needs none of it.
+if #KEYS == 2 and ARGV[#ARGV] ~= 'ask' and ARGV[#ARGV] ~= 'ask-allow' then
+  return release(KEYS[1], KEYS[2], unpack(ARGV, 4))
+end
+return require('call').each(release, 2, 4)

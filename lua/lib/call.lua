@@ -10,7 +10,7 @@
 --          and takes 'allkeys' for 'noeviction'
 -- Reply    an array with each operation's reply, then the server's time in ms and the policy, if the call read those.
 --          A negative number stands for so many more operations that have the last reply, so an operation's own
---          reply is always a string or an array
+--          reply is always a string or an array. A lone release may give its string with no array
 --
 -- A call does a limited amount of work beyond its operations' own. A reply that begins with 'unfinished ' says that
 -- some is left on that record.

@@ -7,11 +7,9 @@
 -- doubt          '1' when an acquire under this id went unanswered and may yet arrive, else '0'
 -- Replies        'released', 'absent', 'forced' (evicted earlier)
 
-local call = require('call')
-
 -- Every branch begins its writes with a deletion, which a full server allows.
 local function let_go(queue, id, spent, min_hold_kept)
-  local record, now = queue.record, call.now()
+  local record, now = queue.record, require('call').now()
   local holder = record:holder(id)
   if not holder then
     queue:cancel(id)
@@ -53,4 +51,8 @@ local function release(key, list, id, mode, spent, min_hold_kept, doubt)
   return queue:finish_release(id, doubt, let_go(queue, id, spent, min_hold_kept))
 end
 
-return call.each(release, 2, 5)
+-- Loading lib/call.lua would cost a lone release as much as its commands do, and the common case needs none of it.
+if #KEYS == 2 and ARGV[#ARGV] ~= 'ask' and ARGV[#ARGV] ~= 'ask-allow' then
+  return release(KEYS[1], KEYS[2], unpack(ARGV, 4))
+end
+return require('call').each(release, 2, 5)

@@ -249,7 +249,7 @@ impl Batcher {
         arguments: &[Argument],
     ) -> Sent {
         let arrival = self.send(procedure, &[operation], arguments).await?.next();
-        arrival.ok_or_else(|| bad_reply(&Value::Nil))
+        arrival.ok_or_else(|| Fault::unknown(malformed(&Value::Nil)))
     }
 
     /// Sends operations of one procedure as one call, and gives one reply for each.
@@ -290,7 +290,10 @@ impl Batcher {
             self.eviction.note_refusal(keys[0]);
         }
         let Response { reply: value, acknowledged, .. } = response?;
-        let Value::Array(mut values) = value else { return Err(bad_reply(&value)) };
+        let mut values = match value {
+            Value::Array(values) => values,
+            lone => vec![lone],
+        };
         self.eviction.take_report(keys[0], sent, &mut values);
         let read = |value| (procedure.read_reply)(&value);
         let Replies { each, time } =
@@ -304,8 +307,4 @@ impl Batcher {
             request: None,
         }))
     }
-}
-
-fn bad_reply(value: &Value) -> Fault {
-    Fault::unknown(malformed(value))
 }

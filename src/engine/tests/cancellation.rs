@@ -85,7 +85,7 @@ async fn a_re_entry_is_counted_out_again() {
 #[tokio::test(start_paused = true)]
 async fn an_unlock_goes_on_in_the_background_until_it_is_confirmed() {
     let mut rig = Rig::new();
-    let hold = rig.hold("a", Options::default()).await;
+    let hold = rig.hold("a", Options { min_hold: Some(LEASE), ..Options::default() }).await;
 
     assert!(hold.unlock().now_or_never().is_none());
 

@@ -102,7 +102,8 @@ fn the_other_scripts_run_under_lua_5_4() {
         let path = format!("{}/lua/{name}.lua", env!("CARGO_MANIFEST_DIR"));
         let source = link(library, &std::fs::read_to_string(path).unwrap());
         let args: Vec<_> = ["90000", "50000", ""].iter().chain(args).map(|&it| it.into()).collect();
-        let reply = lua.eval(&mut connection, &source, keys, &args).into_sequence().unwrap();
+        let reply = lua.eval(&mut connection, &source, keys, &args);
+        let reply = reply.into_sequence().unwrap_or_else(|lone| vec![lone]);
         let lines: Vec<String> = redis::from_redis_value_ref(&reply[0]).unwrap();
         assert!(lines[0].starts_with(expected), "{name} gave {lines:?}");
         assert!(!lines.concat().contains('.'), "{name} gave a float: {lines:?}");

@@ -90,6 +90,7 @@ impl Server {
             Reply::Array(replies) => {
                 replies.iter().map(|it| Value::BulkString(text(it).into())).collect()
             }
+            lone @ Reply::Bulk(_) => vec![Value::BulkString(text(&lone).into())],
             other => panic!("{script} answered {other:?}"),
         };
         assert!(
