@@ -4,7 +4,7 @@
 -- from           the id that holds now, and its...
 -- token          ...token
 -- id, mode, lease, min_hold, info, seen  as for acquire
--- min_hold_kept  as for release: how much of the old minimum hold carries over
+-- min_hold_kept  at most how many ms of the old minimum hold carry over. With a word in its place, all of it does
 -- Replies        'granted <token> <ms left> <ms of minimum hold left>', 'lost',
 --                'overfull' while restored holds keep a semaphore over its size, since this one may be out of date
 
