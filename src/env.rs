@@ -15,8 +15,10 @@ pub(crate) mod watch;
 
 use std::{
     cell::Cell,
+    future::poll_fn,
     io,
     sync::Arc,
+    task::Poll,
     thread::JoinHandle,
     time::{self, Duration, SystemTime},
 };
@@ -101,6 +103,20 @@ pub(crate) async fn until(changed: &Notify, condition: impl Fn() -> bool) {
         }
         notified.await;
     }
+}
+
+/// Goes to the back of the runtime's queue. After tokio's `yield_now` no other worker can take the task,
+/// so it would wait for one that is blocked.
+pub(crate) async fn requeue() {
+    let mut has_waited = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// From 0 up to 1.

@@ -176,6 +176,8 @@ impl Batcher {
 
     /// Sends batches until the backlog is empty. Batches grow with load, and nothing waits for one.
     async fn send_backlog(self: Arc<Self>, procedure: &'static Procedure) {
+        // A multi-threaded runtime starts a new task ahead of those that are about to add to its batch.
+        env::requeue().await;
         while let Some(Batch { operations: batch, arguments, .. }) = self.next_batch(procedure) {
             let operations: Vec<_> = batch.iter().map(|queued| &queued.operation).collect();
             // Boxed, so that a sender which finds nothing left to send has cost little.

@@ -75,6 +75,23 @@ async fn only_a_server_that_shows_itself_to_be_one_gets_batches() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn tasks_that_are_ready_together_share_a_batch() {
+    let server = Server::start();
+    let latch = connect(&server.url()).await.count_down_latch("x");
+    let ask = move || {
+        let latch = latch.clone();
+        tokio::spawn(async move { latch.count().await.unwrap() })
+    };
+    ask().await.unwrap();
+    let before = server.calls("evalsha");
+
+    // From the one worker, so that none starts before all are there.
+    tokio::spawn(async move { try_join_all((0..16).map(|_| ask())).await }).await.unwrap().unwrap();
+
+    assert_eq!(server.calls("evalsha") - before, 2, "the first goes alone, and then all the rest");
+}
+
 #[tokio::test]
 async fn dropped_calls_take_no_room_in_a_batch() {
     let server = Server::start();
