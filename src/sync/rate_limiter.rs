@@ -270,14 +270,14 @@ impl RateLimiter {
         let forecast = Arc::new(Forecast::default());
         loop {
             let (outcome, granted) = oneshot::channel();
-            let (_withdrawn, withdrawal) = oneshot::channel();
+            let (withdrawn, withdrawal) = oneshot::channel();
             let waiter = PermitWaiter {
                 count,
                 wait,
                 forecast: forecast.clone(),
                 outcome,
                 has_place: false,
-                _withdrawn,
+                withdrawn,
             };
             self.queues.join(&self.record, self.limit, waiter);
             let age = async { granted.await.map_err(|_| ErrorKind::Closed)?.map(env::since) };

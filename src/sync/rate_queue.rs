@@ -21,6 +21,9 @@ use crate::{
     values::{ErrorKind, Result},
 };
 
+/// How long the next call waits for a task to take its permits. That task's runtime may be blocked.
+const PICK_UP_TIME: Duration = Duration::from_millis(1);
+
 /// A queue is here exactly while its [`Dispenser`] takes arrivals.
 #[derive(Default)]
 pub(crate) struct RateQueues(Mutex<HashMap<(Keys, Limit), mpsc::UnboundedSender<PermitWaiter>>>);
@@ -41,8 +44,8 @@ pub(super) struct PermitWaiter {
     /// Whether the client's place on the server is for this waiter. Later ones queue there anew, so
     /// that clients are served in order of arrival.
     pub has_place: bool,
-    /// If it gives up, this is dropped once the server has been told.
-    pub _withdrawn: oneshot::Sender<()>,
+    /// If it gives up, this is dropped once the server has been told. It closes when the wait is over.
+    pub withdrawn: oneshot::Sender<()>,
 }
 
 struct Dispenser {
@@ -54,6 +57,8 @@ struct Dispenser {
     waiters: VecDeque<PermitWaiter>,
     /// Those that have given up, and whose permits the server keeps from others until the next call.
     leavers: Vec<PermitWaiter>,
+    /// The `withdrawn` of the last that was given its permits.
+    last_served: Option<oneshot::Sender<()>>,
 }
 
 impl RateQueues {
@@ -69,6 +74,7 @@ impl RateQueues {
                 arrivals,
                 waiters: VecDeque::new(),
                 leavers: Vec::new(),
+                last_served: None,
             };
             record.engine.spawner().spawn(dispenser.run());
             queue
@@ -111,6 +117,8 @@ impl Dispenser {
                     if !self.refuse_hopeless(&taken, take.least) && taken.permits == 0 {
                         // Counted from the sending, so that the next call arrives when it is due.
                         self.pause(sent + Duration::from_micros(taken.ask_in)).await;
+                    } else if taken.permits == take.most && take.unused == 0 {
+                        self.let_served_return().await;
                     }
                 }
                 Err(error) => {
@@ -172,9 +180,18 @@ impl Dispenser {
                 break;
             } else if waiter.outcome.send(Ok(time)).is_ok() {
                 permits -= count;
+                self.last_served = Some(waiter.withdrawn);
             }
         }
         permits
+    }
+
+    /// Tasks that were just served often ask again. To call without them would halve each batch, and
+    /// have them wait for two round trips.
+    async fn let_served_return(&mut self) {
+        if let Some(mut last) = self.last_served.take() {
+            let _ = env::timeout(PICK_UP_TIME, last.closed()).await;
+        }
     }
 
     /// Ends the waits that would run out even if no other client took a permit. Says if there were any.

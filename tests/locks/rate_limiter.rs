@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use futures::future::try_join_all;
-use redbaton::{Client, ErrorKind};
+use futures::{FutureExt, future::try_join_all};
+use redbaton::{Client, ErrorKind, RateLimiter};
 
 use crate::common::*;
 
@@ -146,6 +146,42 @@ async fn waiters_whose_thread_was_blocked_do_not_all_go_at_once() {
     let times = times.unwrap();
     let span = *times.iter().max().unwrap() - *times.iter().min().unwrap();
     assert!(span > SHORT / 4, "three periods' permits went within {span:?}");
+}
+
+#[tokio::test]
+async fn tasks_that_keep_asking_share_each_call() {
+    let Pair { a, server, .. } = pair().await;
+    let limiter = a.rate_limiter("x", 1_000_000, NEVER);
+    limiter.acquire().await.unwrap();
+    let before = server.calls("evalsha");
+
+    let keep_asking = async |limiter: RateLimiter, lead: u64| {
+        // Half of them start while the first call is on its way.
+        for _ in 0..lead {
+            tokio::task::yield_now().await;
+        }
+        for _ in 0..100 {
+            limiter.acquire().await.unwrap();
+        }
+    };
+    let tasks = (0..16).map(|number| tokio::spawn(keep_asking(limiter.clone(), number % 2)));
+    try_join_all(tasks).await.unwrap();
+
+    let calls = server.calls("evalsha") - before;
+    assert!(calls < 150, "{calls} calls for 100 rounds");
+}
+
+#[tokio::test]
+async fn a_task_that_leaves_its_permits_lying_holds_up_no_other() {
+    let Pair { a, server: _server, .. } = pair().await;
+    let limiter = a.rate_limiter("x", 10, NEVER);
+    let mut neglected = limiter.acquire().into_future();
+    assert!((&mut neglected).now_or_never().is_none());
+    eventually("it is served", async || limiter.available().await.unwrap() == 9).await;
+
+    limiter.acquire().timeout(NEVER / 4).await.unwrap();
+
+    neglected.await.unwrap();
 }
 
 #[timed_test]
