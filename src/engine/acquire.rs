@@ -156,10 +156,8 @@ impl Wanted<'_> {
         background.registry.check_before(wait.last_phase)?;
         let enter = |sharing| background.queues.enter(&lock.store, sharing, wait.ask, background);
         let position = lock.sharing(terms).and_then(enter);
-        // A task in a local queue hears nothing itself, so it goes by what the first one hears.
-        let queue = position.as_ref().map(Position::queue);
-        let unshared = Reachability::default();
-        let server = queue.as_ref().map_or(&unshared, |queue| &queue.server);
+        let server = position.as_ref().and_then(|it| it.reachability(&background.queues));
+        let server = &server.unwrap_or_default();
         // An async fn keeps room for its argument twice, so it is given a pointer.
         let work = pin!(async move {
             let turn = match position {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{background::Background, release::Release, timers::EntryId};
+use super::{background::Background, registry::AttemptId, release::Release};
 use crate::{
     store::{Claim, Doubt, ReleaseArgs},
     values::Result,
@@ -13,7 +13,7 @@ pub(super) struct Attempt<'a> {
     pub(super) background: &'a Arc<Background>,
     pub claim: Arc<dyn Claim>,
     pub doubt: Doubt,
-    pub(super) id: EntryId,
+    pub(super) id: AttemptId,
     pub(super) stage: AttemptStage,
 }
 

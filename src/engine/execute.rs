@@ -42,7 +42,7 @@ impl Hold {
     pub async fn execute(&self, pipeline: &Pipeline) -> Result<Replies> {
         let lease = &self.lease;
         let (Some(executor), Some(token), Mode::Exclusive) =
-            (lease.claim.executor(), lease.token, self.mode)
+            (lease.claim.executor(), lease.token(), self.mode)
         else {
             return Err(Error::invalid(format!(
                 "commands cannot run under {}: that needs an exclusive hold of a mutex, or of a \

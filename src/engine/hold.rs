@@ -82,7 +82,7 @@ impl Hold {
 
     /// What the server knows it by, on a lock whose holds can move.
     pub fn grant_id(&self) -> Option<GrantId> {
-        Some(GrantId { id: self.lease.claim.transferable()?.id(), token: self.lease.token? })
+        Some(GrantId { id: self.lease.claim.transferable()?.id(), token: self.lease.token()? })
     }
 
     /// The server has said that it no longer has the hold. Gives the error for that.
@@ -96,7 +96,10 @@ impl Hold {
     }
 
     pub fn token(&self) -> Option<Token> {
-        self.lease.token.filter(|_| self.mode == Mode::Exclusive).map(|token| token.plus(self.run))
+        self.lease
+            .token()
+            .filter(|_| self.mode == Mode::Exclusive)
+            .map(|token| token.plus(self.run))
     }
 
     /// Until when the hold stands, or why it does not.
@@ -118,7 +121,7 @@ impl Hold {
             Expiry::Fixed(end) => end.max(now).min(valid_until),
             Expiry::Renewed(_) => valid_until,
         };
-        match (hold.loss, hold.limit()) {
+        match (hold.loss(), hold.limit()) {
             (Some(loss), _) => Err(loss),
             _ if state.end() <= now => Err(Loss::Expired),
             (_, Some(limit)) if limit <= now => Err(Loss::MaxHold),
@@ -268,7 +271,7 @@ impl Hold {
                     .await?;
                 let state = self.lease.state.lock();
                 let is_revoked = !state.is_live()
-                    && state.holds.iter().any(|hold| hold.loss == Some(Loss::Revoked));
+                    && state.holds.iter().any(|hold| hold.loss() == Some(Loss::Revoked));
                 if is_revoked { Err(self.lease.error(Loss::Revoked)) } else { Ok(()) }
             }
         }
@@ -293,7 +296,7 @@ impl Hold {
             removed = state.holds.remove(self.id);
             if let Some(hold) = &removed {
                 hold.stopwatch.stop(self.lease.kind.label(), now);
-                if let Some(loss) = hold.loss {
+                if let Some(loss) = hold.loss() {
                     return Departure::Lost(self.lease.error_of(Some(hold), loss));
                 }
                 if sender != Messenger::LastCall
@@ -301,9 +304,8 @@ impl Hold {
                 {
                     state.run += 1;
                     // Once the run is over the server hears who has the lock, for `status` and `evict`.
-                    state.renewal.revision += 1;
                     state.renewal.due = state.renewal.due.min(self.lease.granted + HAND_OFF_TIME);
-                    let id = state.holds.add(self.lease.claim.terms(), now);
+                    let id = state.add_hold(self.lease.claim.terms(), now);
                     let is_early = now < self.lease.token_time(state.run);
                     return Departure::HandedOn(Heir { task, id, is_early });
                 }
@@ -323,7 +325,7 @@ impl Hold {
             && now - self.lease.granted < HAND_OFF_TIME
             && state.mode == Mode::Exclusive
             && !state.is_bound_to_holder();
-        state.turn.as_ref().filter(|_| may_go_on)?.next()
+        self.lease.background.queues.next(state.turn.filter(|_| may_go_on)?)
     }
 
     fn hand_on(&self, Heir { task, id, is_early }: Heir) {

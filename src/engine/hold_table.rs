@@ -6,7 +6,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use smallvec::SmallVec;
 use tokio::sync::watch;
 
 use super::group::Group;
@@ -19,14 +18,15 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct HoldTable {
-    /// One for each guard, until that guard goes: a lost one stays, to say so.
-    slots: SmallVec<[Option<HoldState>; 1]>,
+    /// Each guard has a slot until it goes: a lost one stays, to say so.
+    first: Option<HoldState>,
     tree: Option<Box<Tree>>,
-    last_serial: u32,
 }
 
 #[derive(Default)]
 struct Tree {
+    /// The slots after the first.
+    further: Vec<Option<HoldState>>,
     /// For each slot that has children.
     sums: Vec<Needs>,
     vacant: Vec<u32>,
@@ -45,13 +45,13 @@ pub(super) struct HoldState {
     pub mode: Mode,
     pub expiry: Expiry,
     pub stopwatch: Stopwatch,
-    pub loss: Option<Loss>,
     pub extras: Option<Box<HoldExtras>>,
 }
 
 /// What few holds have.
 #[derive(Default)]
 pub(super) struct HoldExtras {
+    pub loss: Option<Loss>,
     /// When its maximum hold ends it.
     limit: Option<Instant>,
     /// Made when someone first waits for the loss.
@@ -101,6 +101,10 @@ impl HoldState {
         self.extras.get_or_insert_default()
     }
 
+    pub fn loss(&self) -> Option<Loss> {
+        self.extras.as_ref()?.loss
+    }
+
     pub fn limit(&self) -> Option<Instant> {
         self.extras.as_ref()?.limit
     }
@@ -113,7 +117,7 @@ impl HoldState {
     }
 
     fn needs(&self) -> Needs {
-        if self.loss.is_some() {
+        if self.loss().is_some() {
             return Needs::default();
         }
         let limit = self.limit().map(|at| Limit { at, hold: self.id });
@@ -153,61 +157,83 @@ impl HoldTable {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.slots.is_empty()
+        self.first.is_none() && self.tree.is_none()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &HoldState> {
-        self.slots.iter().flatten()
+        let further = self.tree.iter().flat_map(|tree| &tree.further);
+        self.first.iter().chain(further.flatten())
     }
 
     pub fn get(&self, id: HoldId) -> Option<&HoldState> {
-        self.slots.get(id.slot as usize)?.as_ref().filter(|hold| hold.id == id)
+        self.slot(id.slot as usize).filter(|hold| hold.id == id)
     }
 
-    pub fn add(&mut self, terms: &Terms, now: Instant) -> HoldId {
-        let vacant = self.tree.as_mut().and_then(|tree| tree.vacant.pop());
-        let slot = vacant.unwrap_or_else(|| {
-            self.slots.push(None);
-            self.slots.len() as u32 - 1
-        });
-        self.last_serial = self.last_serial.wrapping_add(1);
-        let id = HoldId { slot, serial: self.last_serial };
-        self.slots[slot as usize] = Some(HoldState {
+    /// `serial` must differ from those of the holds before it.
+    pub fn add(&mut self, serial: u32, terms: &Terms, now: Instant) -> HoldId {
+        let id = HoldId { slot: self.vacant_slot(), serial };
+        let hold = HoldState {
             id,
             mode: terms.mode,
             expiry: Expiry::of(terms, now),
             stopwatch: Stopwatch::start(now),
-            loss: None,
             extras: terms.max_hold.map(|span| {
                 Box::new(HoldExtras { limit: Some(now + span), ..HoldExtras::default() })
             }),
-        });
-        self.sum_up_from(slot as usize);
+        };
+        if let Some(slot) = self.slot_mut(id.slot as usize) {
+            *slot = Some(hold);
+        }
+        self.sum_up_from(id.slot as usize);
         id
     }
 
     pub fn update<T>(&mut self, id: HoldId, action: impl FnOnce(&mut HoldState) -> T) -> Option<T> {
-        let hold = self.slots.get_mut(id.slot as usize)?.as_mut().filter(|hold| hold.id == id)?;
+        let hold = self.slot_mut(id.slot as usize)?.as_mut().filter(|hold| hold.id == id)?;
         let outcome = action(hold);
         self.sum_up_from(id.slot as usize);
         Some(outcome)
     }
 
     pub fn remove(&mut self, id: HoldId) -> Option<HoldState> {
-        let hold = self.slots.get_mut(id.slot as usize)?.take_if(|hold| hold.id == id)?;
+        let hold = self.slot_mut(id.slot as usize)?.take_if(|hold| hold.id == id)?;
         match &mut self.tree {
-            Some(tree) if tree.vacant.len() + 1 < self.slots.len() => {
+            Some(tree) if tree.vacant.len() < tree.further.len() => {
                 tree.vacant.push(id.slot);
                 self.sum_up_from(id.slot as usize);
             }
-            None => self.slots.clear(),
-            Some(_) => *self = Self { last_serial: self.last_serial, ..Self::default() },
+            _ => self.tree = None,
         }
         Some(hold)
     }
 
+    fn slot(&self, slot: usize) -> Option<&HoldState> {
+        match slot.checked_sub(1) {
+            None => self.first.as_ref(),
+            Some(index) => self.tree.as_ref()?.further.get(index)?.as_ref(),
+        }
+    }
+
+    fn slot_mut(&mut self, slot: usize) -> Option<&mut Option<HoldState>> {
+        match slot.checked_sub(1) {
+            None => Some(&mut self.first),
+            Some(index) => self.tree.as_mut()?.further.get_mut(index),
+        }
+    }
+
+    fn vacant_slot(&mut self) -> u32 {
+        if self.is_empty() {
+            return 0;
+        }
+        let Tree { further, vacant, .. } = &mut **self.tree.get_or_insert_default();
+        vacant.pop().unwrap_or_else(|| {
+            further.push(None);
+            further.len() as u32
+        })
+    }
+
     fn own_needs(&self, slot: usize) -> Needs {
-        self.slots.get(slot).and_then(Option::as_ref).map(HoldState::needs).unwrap_or_default()
+        self.slot(slot).map(HoldState::needs).unwrap_or_default()
     }
 
     fn subtree_needs(&self, slot: usize) -> Needs {
@@ -217,7 +243,8 @@ impl HoldTable {
 
     /// Brings the sums up to date, from a slot that has changed to the root.
     fn sum_up_from(&mut self, changed: usize) {
-        let parents = self.slots.len() / 2;
+        let Some(tree) = &self.tree else { return };
+        let parents = tree.further.len().div_ceil(2);
         let path = std::iter::successors(Some(changed), |slot| Some(slot.checked_sub(1)? / 2));
         for slot in path.filter(|slot| *slot < parents) {
             let children = self.subtree_needs(2 * slot + 1).and(self.subtree_needs(2 * slot + 2));
@@ -249,10 +276,10 @@ mod tests {
                     max_hold: Some(span).filter(|_| random.bool()),
                     ..Terms::usual(span)
                 };
-                ids.push(table.add(&terms, env::now()));
+                ids.push(table.add(step, &terms, env::now()));
             } else if random.u8(..4) == 0 {
                 let id = ids[random.usize(..ids.len())];
-                table.update(id, |hold| hold.loss = Some(Loss::MaxHold)).unwrap();
+                table.update(id, |hold| hold.extras().loss = Some(Loss::MaxHold)).unwrap();
             } else {
                 let id = ids.swap_remove(random.usize(..ids.len()));
                 assert!(table.remove(id).is_some() && table.remove(id).is_none());

@@ -16,7 +16,6 @@ use super::{
     local_queue::LocalTurn,
     named_lock::NamedLock,
     release::Release,
-    timers::EntryId,
 };
 use crate::{
     env::{Instant, Mutex},
@@ -34,9 +33,10 @@ pub(super) const HAND_OFF_TIME: Duration = Duration::from_millis(10);
 pub(super) struct Lease {
     pub background: Arc<Background>,
     pub claim: Arc<dyn Claim>,
-    pub id: EntryId,
     pub kind: Kind,
-    pub token: Option<Token>,
+    /// Read through [`token`](Self::token). An `Option` would take twice the room.
+    token: Token,
+    has_token: bool,
     /// Whether an acquire under the claim's id went unanswered.
     pub in_doubt: bool,
     /// When the grant reached this client.
@@ -58,16 +58,15 @@ impl Attempt<'_> {
         &mut self,
         lock: &NamedLock,
         grant: Grant,
-        turn: Option<LocalTurn>,
+        mut turn: Option<LocalTurn>,
         now: Instant,
     ) -> Result<Hold> {
         let terms = self.claim.terms();
-        let mut state =
-            LeaseState::new(terms, &grant, turn.filter(LocalTurn::lasts_through_lease), now);
+        let mut state = LeaseState::new(terms, &grant, now);
         if self.stage == AttemptStage::Offered {
             state.renewal.due = state.renewal.due.min(now + HAND_OFF_TIME);
         }
-        let id = state.holds.add(terms, now);
+        let id = state.holds.add(0, terms, now);
         let timer = state.next_event();
         state.timer = Some(timer);
         if let Some(span) = terms.min_hold.max(grant.min_hold_left) {
@@ -76,14 +75,18 @@ impl Attempt<'_> {
         let lease = Arc::new(Lease {
             background: self.background.clone(),
             claim: self.claim.clone(),
-            id: self.id,
             kind: lock.kind,
-            token: grant.token,
+            token: grant.token.unwrap_or(Token::new(0)),
+            has_token: grant.token.is_some(),
             in_doubt: self.doubt.is_raised(),
             granted: now,
             state: Mutex::new(state),
         });
-        self.background.registry.promote(self.id, lease.clone(), timer)?;
+        // Locked first, since its timer can fire as soon as it is listed.
+        let mut state = lease.state.lock();
+        state.timer_id = self.background.registry.promote(self.id, lease.clone(), timer)?;
+        state.turn = turn.take_if(|_| lock.hands_off(terms)).and_then(LocalTurn::into_queue);
+        drop(state);
         self.stage = AttemptStage::HandedOver;
         let hold = Hold::new(lock.engine.clone(), lease, id, terms.mode, 0);
         // Last, since a suspicion that came with the grant has the lease checked at once.
@@ -96,6 +99,10 @@ impl Attempt<'_> {
 impl Lease {
     pub fn identity(&self) -> &Identity {
         self.claim.store().identity()
+    }
+
+    pub fn token(&self) -> Option<Token> {
+        self.has_token.then_some(self.token)
     }
 
     /// From when the token of this local hand-off may be used.
@@ -117,10 +124,11 @@ impl Lease {
             if state.timer.is_none() {
                 // Made while the registry has the lease, so that a close finds one or the other.
                 release = self.release(&state, now);
-                turn = state.turn.take();
+                turn = state.turn.take().map(|queue| self.background.queues.turn_at(queue));
             }
-            if state.timer != Some(old) {
-                self.background.registry.set_timer(self.id, old, state.timer);
+            let new = state.timer;
+            if new != Some(old) {
+                self.background.registry.set_timer(&mut state.timer_id, new);
             }
         }
         let notices = match &mut state.extras {

@@ -7,9 +7,10 @@ use tokio::sync::watch;
 use super::{
     execute::Executions,
     group::Group,
-    hold_table::{HoldId, HoldTable},
-    local_queue::LocalTurn,
+    hold_table::{HoldExtras, HoldId, HoldTable},
+    local_queue::QueueId,
     min_hold::MinHoldState,
+    timers::TimerId,
 };
 use crate::{
     env::Instant,
@@ -22,23 +23,27 @@ pub(super) struct LeaseState {
     pub valid_until: Instant,
     /// Until when the master that last confirmed it will keep it.
     pub lease_end: Instant,
-    /// While a failover could lose the last confirmation, this keeps `valid_until` short of `lease_end`.
-    trust: Option<Trust>,
     pub holds: HoldTable,
     /// How many times it was handed on locally.
     pub run: u32,
-    pub turn: Option<LocalTurn>,
+    /// The local queue whose turn it has, until it ends.
+    pub turn: Option<QueueId>,
     /// What the holds need, which is less than was granted after a downgrade.
     pub mode: Mode,
     pub extras: Option<Box<LeaseExtras>>,
     pub renewal: RenewalState,
     /// Its timer in the registry, until it ends.
     pub timer: Option<Instant>,
+    pub timer_id: TimerId,
 }
 
 /// What few leases have.
 #[derive(Default)]
 pub(super) struct LeaseExtras {
+    /// While a failover could lose the last confirmation, this keeps `valid_until` short of `lease_end`.
+    trust: Option<Trust>,
+    /// The least mode that the server has confirmed, if that is less than it granted.
+    pub downgraded: Option<Mode>,
     pub min_hold: Option<MinHoldState>,
     /// Made when a hold first runs commands.
     pub executions: Option<Arc<Executions>>,
@@ -50,12 +55,11 @@ pub(super) struct LeaseExtras {
 pub(super) struct RenewalState {
     /// Rises with each change that the server should hear of.
     pub revision: u64,
-    pub acknowledged: u64,
+    /// Whether the server has yet to confirm that revision.
+    pub is_behind: bool,
     /// When to renew in the background, if a hold needs that or the server is behind.
     pub due: Instant,
     pub in_background: bool,
-    /// The least mode that the server has confirmed.
-    pub mode: Mode,
     /// The most time that a renewal has asked for, which the server may have granted. 30 days fit.
     pub longest_millis: u32,
 }
@@ -67,29 +71,55 @@ pub(super) struct LossNotice {
     pub group: Option<Arc<Group>>,
 }
 
+impl LeaseExtras {
+    fn is_empty(&self) -> bool {
+        let Self { trust, downgraded, min_hold, executions, notices } = self;
+        trust.is_none()
+            && downgraded.is_none()
+            && min_hold.is_none()
+            && executions.is_none()
+            && notices.is_empty()
+    }
+}
+
+impl RenewalState {
+    /// Notes a change that the server should hear of.
+    pub fn revise(&mut self) {
+        self.revision += 1;
+        self.is_behind = true;
+    }
+}
+
 impl LeaseState {
     /// A grant with no hold yet.
-    pub fn new(terms: &Terms, grant: &Grant, turn: Option<LocalTurn>, now: Instant) -> Self {
+    pub fn new(terms: &Terms, grant: &Grant, now: Instant) -> Self {
         let limit = grant.trust.as_ref().and_then(Trust::limit);
         Self {
             valid_until: limit.map_or(grant.valid_until, |limit| limit.min(grant.valid_until)),
             lease_end: grant.valid_until,
-            trust: limit.and_then(|_| grant.trust.clone()),
             holds: HoldTable::default(),
             run: 0,
-            turn,
+            turn: None,
             mode: terms.mode,
-            extras: None,
+            extras: limit.map(|_| {
+                Box::new(LeaseExtras { trust: grant.trust.clone(), ..LeaseExtras::default() })
+            }),
             renewal: RenewalState {
                 revision: 0,
-                acknowledged: 0,
+                is_behind: false,
                 due: Self::renewal_time(grant.valid_until, now),
                 in_background: false,
-                mode: terms.mode,
                 longest_millis: 0,
             },
             timer: None,
+            timer_id: TimerId::default(),
         }
+    }
+
+    /// Adds a hold to those of the grant.
+    pub fn add_hold(&mut self, terms: &Terms, now: Instant) -> HoldId {
+        self.renewal.revise();
+        self.holds.add(self.renewal.revision as u32, terms, now)
     }
 
     pub fn extras(&mut self) -> &mut LeaseExtras {
@@ -115,13 +145,15 @@ impl LeaseState {
     /// Takes in what has been proved of its master. It comes before every reading of `valid_until`, so
     /// that a proof need not touch each hold.
     pub fn settle(&mut self, now: Instant) {
-        let Some(trust) = &self.trust else { return };
+        let Some(extras) = &mut self.extras else { return };
+        let Some(trust) = &extras.trust else { return };
         let limit = trust.limit();
         let trusted = limit.map_or(self.lease_end, |limit| limit.min(self.lease_end));
         self.valid_until = self.valid_until.max(trusted);
         // Once it has been seen to lapse, a late proof must not bring it back.
         if limit.is_none() || now >= self.valid_until {
-            self.trust = None;
+            extras.trust = None;
+            self.extras.take_if(|extras| extras.is_empty());
         }
     }
 
@@ -134,7 +166,7 @@ impl LeaseState {
             }
             Validity::Trusted { until, trust, has_moved } => {
                 self.lease_end = if has_moved { until } else { self.lease_end.max(until) };
-                self.trust = Some(trust);
+                self.extras().trust = Some(trust);
                 self.settle(now);
             }
             Validity::Lost => {}
@@ -147,7 +179,7 @@ impl LeaseState {
     }
 
     pub fn stands(&self, id: HoldId) -> bool {
-        self.holds.get(id).is_some_and(|hold| hold.loss.is_none())
+        self.holds.get(id).is_some_and(|hold| hold.loss().is_none())
     }
 
     pub fn has_other_holds(&self, id: HoldId) -> bool {
@@ -156,9 +188,10 @@ impl LeaseState {
 
     fn mark_lost(&mut self, id: HoldId, loss: Loss) {
         let notice = self.holds.update(id, |hold| {
-            hold.loss = Some(loss);
-            let extras = hold.extras.as_mut()?;
-            Some(LossNotice { loss, signal: extras.signal.take(), group: extras.group.clone() })
+            let HoldExtras { loss: kept, signal, group, .. } = hold.extras();
+            *kept = Some(loss);
+            let is_awaited = signal.is_some() || group.is_some();
+            is_awaited.then(|| LossNotice { loss, signal: signal.take(), group: group.clone() })
         });
         if let Some(notice) = notice.flatten() {
             self.extras().notices.push(notice);
@@ -170,7 +203,7 @@ impl LeaseState {
         if !self.is_live() {
             return false;
         }
-        let live = self.holds.iter().filter(|hold| hold.loss.is_none());
+        let live = self.holds.iter().filter(|hold| hold.loss().is_none());
         for id in live.map(|hold| hold.id).collect::<Vec<_>>() {
             self.mark_lost(id, loss);
         }
@@ -194,7 +227,7 @@ impl LeaseState {
         }
         if self.write_kept_until().is_some_and(|until| until <= now) {
             self.mode = Mode::Shared;
-            self.renewal.revision += 1;
+            self.renewal.revise();
             self.renewal.due = now;
         }
         let mut losses = Vec::new();
@@ -227,12 +260,12 @@ impl LeaseState {
     }
 
     pub fn is_behind(&self) -> bool {
-        self.renewal.acknowledged < self.renewal.revision
+        self.renewal.is_behind
     }
 
     /// Notes that a hold has gone while others stay.
     pub fn recount(&mut self) {
-        self.renewal.revision += 1;
+        self.renewal.revise();
         // The server keeps an upgradable read as one until it ends.
         if self.mode != Mode::Upgradable && self.write_kept_until().is_none() {
             self.mode = self.holds.needs().mode.unwrap_or(self.mode);

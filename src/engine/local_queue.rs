@@ -1,30 +1,31 @@
 //! Local hand-off: the tasks of one client queue here, and only the first competes on the server.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, HashMap},
     hash::BuildHasher,
-    iter,
+    num::NonZeroU32,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use foldhash::fast::RandomState;
+use foldhash::fast::{FixedState, RandomState};
 use futures::FutureExt;
 use hashbrown::{HashTable, hash_table::Entry};
+use slab::Slab;
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     background::Background,
     hold::Hold,
     local_waiters::{LocalWaiters, report},
-    wait::Reachability,
+    wait::{Heard, Reachability},
 };
 use crate::{
     env::{self, Mutex},
     store::{Ask, Identity, LockStore},
-    values::{Error, ErrorKind, Terms},
+    values::{Error, ErrorKind, SerialMap, Terms},
 };
 
 #[derive(Default)]
@@ -33,12 +34,15 @@ pub(super) struct LocalQueues {
     hasher: RandomState,
 }
 
+/// Each held lock has a queue, so one that nobody waits in has no allocation of its own.
 #[derive(Default)]
 struct Queues {
-    /// A queue is here exactly while a [`LocalTurn`] at it exists.
-    all: HashTable<Arc<LocalQueue>>,
-    /// Those that have had a waiter.
-    contended: HashTable<Arc<LocalQueue>>,
+    /// A queue is here exactly while a turn at it exists.
+    all: Slab<LocalQueue>,
+    by_lock: HashTable<QueueId>,
+    /// For the queues that have had a waiter, by their slots.
+    waiters: HashMap<u32, SerialMap<QueuedTask>, FixedState>,
+    last_waiter: u64,
     is_reporting: bool,
 }
 
@@ -51,29 +55,22 @@ pub(super) enum Sharing {
     Polling,
 }
 
-pub(super) struct LocalQueue {
+struct LocalQueue {
     store: Arc<dyn LockStore>,
     sharing: Sharing,
-    /// That of the lock's name and the label, which may differ in each request.
-    hash: u64,
     /// What the task whose turn it is hears, on behalf of those behind it.
-    pub server: Reachability,
-    /// Made for the first task that waits: most queues never have one.
-    waiters: Mutex<Option<Box<Waiters>>>,
+    heard: Heard,
 }
 
-#[derive(Default)]
-struct Waiters {
-    /// In the order of their numbers. Those that have left stay until they are half of all.
-    tasks: VecDeque<QueuedTask>,
-    count: usize,
-    last: u64,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct QueueId {
+    slot: u32,
+    /// That of the lock's name and the label, which may differ in each request.
+    hash: NonZeroU32,
 }
 
 struct QueuedTask {
-    number: u64,
-    /// `None` once it has left.
-    sender: Option<oneshot::Sender<Handoff>>,
+    sender: oneshot::Sender<Handoff>,
     since: Instant,
 }
 
@@ -89,32 +86,39 @@ pub(super) enum Handoff {
 /// The right to compete on the server, and then to hold. Dropping it gives it to the next task.
 pub(super) struct LocalTurn {
     queues: Arc<LocalQueues>,
-    queue: Arc<LocalQueue>,
+    /// `None` once a lease has the turn.
+    queue: Option<QueueId>,
 }
 
 /// A place in a queue.
-pub(super) struct LocalWaiter {
-    queue: Arc<LocalQueue>,
+pub(super) struct LocalWaiter<'a> {
+    queues: &'a LocalQueues,
+    queue: QueueId,
     /// `None` once it has left the queue.
-    number: Option<u64>,
+    serial: Option<u64>,
     handoff: oneshot::Receiver<Handoff>,
 }
 
-pub(super) enum Position {
+pub(super) enum Position<'a> {
     First(LocalTurn),
-    Behind(LocalWaiter),
+    Behind(LocalWaiter<'a>),
+}
+
+/// A table takes a hash's first bits as well as its last.
+fn widen(hash: NonZeroU32) -> u64 {
+    u64::from(hash.get()) << 32 | u64::from(hash.get())
 }
 
 impl LocalQueues {
     /// Gives `None` to a try that finds the queue taken: only the server can say that it is busy.
     /// Nor does a try take a turn at polling, as it can last several rounds and tells those behind nothing.
-    pub fn enter(
-        self: &Arc<Self>,
+    pub fn enter<'a>(
+        self: &'a Arc<Self>,
         store: &Arc<dyn LockStore>,
         sharing: Sharing,
         ask: Ask,
         background: &Background,
-    ) -> Option<Position> {
+    ) -> Option<Position<'a>> {
         if ask == Ask::Try && sharing == Sharing::Polling {
             return None;
         }
@@ -123,42 +127,61 @@ impl LocalQueues {
             Sharing::Lease(terms) => terms.label.as_deref(),
             Sharing::Polling => None,
         };
-        let hash = self.hasher.hash_one((&identity.name, label));
-        let is_ours = |queue: &Arc<LocalQueue>| {
+        let hash = self.hasher.hash_one((&identity.name, label)) as u32;
+        let hash = NonZeroU32::new(hash).unwrap_or(NonZeroU32::MIN);
+        let mut queues = self.tables.lock();
+        let Queues { all, by_lock, .. } = &mut *queues;
+        let is_ours = |id: &QueueId| {
+            let queue = &all[id.slot as usize];
             let is_alike = || {
                 queue.store.identity() == identity
                     && queue.store.poll_interval() == store.poll_interval()
             };
-            queue.sharing == sharing && (Arc::ptr_eq(&queue.store, store) || is_alike())
+            id.hash == hash
+                && queue.sharing == sharing
+                && (Arc::ptr_eq(&queue.store, store) || is_alike())
         };
-        let mut queues = self.tables.lock();
-        let queue = match queues.all.entry(hash, is_ours, |queue| queue.hash) {
-            Entry::Occupied(taken) => taken.get().clone(),
+        let queue = match by_lock.entry(widen(hash), is_ours, |id| widen(id.hash)) {
+            Entry::Occupied(taken) => *taken.get(),
             Entry::Vacant(free) => {
-                let queue = Arc::new(LocalQueue {
-                    store: store.clone(),
-                    sharing,
-                    hash,
-                    server: Reachability::default(),
-                    waiters: Mutex::default(),
-                });
-                free.insert(queue.clone());
-                return Some(Position::First(LocalTurn { queues: self.clone(), queue }));
+                let queue = LocalQueue { store: store.clone(), sharing, heard: Heard::Nothing };
+                let id = QueueId { slot: all.insert(queue) as u32, hash };
+                free.insert(id);
+                return Some(Position::First(self.turn_at(id)));
             }
         };
         if ask == Ask::Try {
             return None;
         }
         let (sender, handoff) = oneshot::channel();
-        let number = queue.waiters.lock().get_or_insert_default().push(sender);
-        if number == 1 {
-            queues.contended.insert_unique(hash, queue.clone(), |queue| queue.hash);
-            if !std::mem::replace(&mut queues.is_reporting, true) {
-                drop(queues);
-                background.spawner.spawn(report(self.clone(), background.settings.heartbeat()));
-            }
+        queues.last_waiter += 1;
+        let serial = queues.last_waiter;
+        let task = QueuedTask { sender, since: env::awake_now() };
+        queues.waiters.entry(queue.slot).or_default().insert(serial, task);
+        if !std::mem::replace(&mut queues.is_reporting, true) {
+            drop(queues);
+            background.spawner.spawn(report(self.clone(), background.settings.heartbeat()));
         }
-        Some(Position::Behind(LocalWaiter { queue, number: Some(number), handoff }))
+        Some(Position::Behind(LocalWaiter { queues: self, queue, serial: Some(serial), handoff }))
+    }
+
+    /// For the one owner of the turn at `queue`, who gives that up.
+    pub fn turn_at(self: &Arc<Self>, queue: QueueId) -> LocalTurn {
+        LocalTurn { queues: self.clone(), queue: Some(queue) }
+    }
+
+    /// Takes the next task out of the queue, for the owner of its turn.
+    pub fn next(&self, queue: QueueId) -> Option<oneshot::Sender<Handoff>> {
+        self.tables.lock().next(queue)
+    }
+
+    /// What the tasks of a queue have heard. The queue can be gone while a handoff is on its way to one.
+    pub fn with_heard<T>(&self, queue: QueueId, action: impl FnOnce(&mut Heard) -> T) -> T {
+        let mut queues = self.tables.lock();
+        match queues.by_lock.find(widen(queue.hash), |id| *id == queue) {
+            Some(_) => action(&mut queues.all[queue.slot as usize].heard),
+            None => action(&mut Heard::Answer),
+        }
     }
 
     /// How many tasks wait for each lock. With `may_stop`, gives `None` if there is nothing to
@@ -166,92 +189,61 @@ impl LocalQueues {
     pub(super) fn count_waiters(&self, may_stop: bool) -> Option<BTreeMap<Identity, LocalWaiters>> {
         let mut queues = self.tables.lock();
         let mut counts = BTreeMap::new();
-        for queue in &queues.contended {
-            let waiters = queue.waiters.lock();
-            let Some(Waiters { tasks, count, .. }) = waiters.as_deref() else { continue };
-            let Some(first) = tasks.iter().find(|task| task.sender.is_some()) else { continue };
-            let none =
-                || LocalWaiters { store: queue.store.clone(), count: 0, longest: Duration::ZERO };
-            let total = counts.entry(queue.store.identity().clone()).or_insert_with(none);
-            total.count += count;
+        for (slot, tasks) in &queues.waiters {
+            let Some(first) = tasks.values().next() else { continue };
+            let store = &queues.all[*slot as usize].store;
+            let none = || LocalWaiters { store: store.clone(), count: 0, longest: Duration::ZERO };
+            let total = counts.entry(store.identity().clone()).or_insert_with(none);
+            total.count += tasks.len();
             total.longest = total.longest.max(env::awake_now() - first.since);
         }
-        queues.is_reporting = !may_stop || !queues.contended.is_empty();
+        queues.is_reporting = !may_stop || !queues.waiters.is_empty();
         queues.is_reporting.then_some(counts)
     }
 }
 
-impl Waiters {
-    /// Gives the waiter's number, from 1.
-    fn push(&mut self, sender: oneshot::Sender<Handoff>) -> u64 {
-        self.last += 1;
-        self.count += 1;
-        let since = env::awake_now();
-        self.tasks.push_back(QueuedTask { number: self.last, sender: Some(sender), since });
-        self.last
+impl Queues {
+    fn next(&mut self, queue: QueueId) -> Option<oneshot::Sender<Handoff>> {
+        Some(self.waiters.get_mut(&queue.slot)?.pop_first()?.sender)
     }
 
-    fn pop(&mut self) -> Option<oneshot::Sender<Handoff>> {
-        let sender = iter::from_fn(|| self.tasks.pop_front()).find_map(|task| task.sender)?;
-        self.count -= 1;
-        self.shrink();
-        Some(sender)
-    }
-
-    fn remove(&mut self, number: u64) -> Option<oneshot::Sender<Handoff>> {
-        let index = self.tasks.binary_search_by_key(&number, |task| task.number).ok()?;
-        let sender = self.tasks[index].sender.take()?;
-        self.count -= 1;
-        if self.count < self.tasks.len() / 2 {
-            self.tasks.retain(|task| task.sender.is_some());
-            self.shrink();
-        }
-        Some(sender)
-    }
-
-    /// A busy lock's queue can last as long as the process, and must not keep the room of a burst.
-    fn shrink(&mut self) {
-        const SMALL: usize = 64;
-        let room = 2 * self.tasks.len().max(SMALL);
-        if self.tasks.capacity() > 2 * room {
-            self.tasks.shrink_to(room);
-        }
+    fn remove(&mut self, queue: QueueId) -> Option<LocalQueue> {
+        self.by_lock.find_entry(widen(queue.hash), |id| *id == queue).ok()?.remove();
+        self.waiters.remove(&queue.slot);
+        self.all.try_remove(queue.slot as usize)
     }
 }
 
-impl Position {
-    pub fn queue(&self) -> Arc<LocalQueue> {
-        match self {
-            Self::First(LocalTurn { queue, .. }) | Self::Behind(LocalWaiter { queue, .. }) => {
-                queue.clone()
-            }
-        }
+impl Position<'_> {
+    /// A task in a local queue hears nothing itself, so it goes by what the first one hears.
+    pub fn reachability(&self, queues: &Arc<LocalQueues>) -> Option<Reachability> {
+        let queue = match self {
+            Self::First(turn) => turn.queue?,
+            Self::Behind(waiter) => waiter.queue,
+        };
+        Some(Reachability::of_queue(queues.clone(), queue))
     }
 }
 
-impl Future for LocalWaiter {
+impl Future for LocalWaiter<'_> {
     type Output = Handoff;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Handoff> {
         let handoff = ready!(self.handoff.poll_unpin(context));
-        self.number = None;
+        self.serial = None;
         Poll::Ready(handoff.unwrap_or_else(|_| Handoff::Failed(ErrorKind::Closed.into())))
     }
 }
 
 impl LocalTurn {
-    pub fn lasts_through_lease(&self) -> bool {
-        matches!(self.queue.sharing, Sharing::Lease(_))
-    }
-
-    /// Takes the next task out of the queue.
-    pub fn next(&self) -> Option<oneshot::Sender<Handoff>> {
-        self.queue.waiters.lock().as_mut()?.pop()
+    /// Gives the turn to a lease, which must hand it back through [`LocalQueues::turn_at`].
+    pub fn into_queue(mut self) -> Option<QueueId> {
+        self.queue.take()
     }
 
     /// Ends the wait of every task behind, which would otherwise each sit out the outage in turn.
     pub fn fail_all(&self, error: &Error) {
-        while let Some(waiter) = self.next() {
+        while let Some(waiter) = self.queue.and_then(|queue| self.queues.next(queue)) {
             let _ = waiter.send(Handoff::Failed(error.clone()));
         }
     }
@@ -259,45 +251,24 @@ impl LocalTurn {
 
 impl Drop for LocalTurn {
     fn drop(&mut self) {
+        let Some(queue) = self.queue else { return };
         let mut queues = self.queues.tables.lock();
-        let Some(next) = self.next() else {
-            let Queues { all, contended, .. } = &mut *queues;
-            for table in [all, contended] {
-                if let Ok(entry) =
-                    table.find_entry(self.queue.hash, |it| Arc::ptr_eq(it, &self.queue))
-                {
-                    entry.remove();
-                }
-            }
-            return;
+        let Some(next) = queues.next(queue) else {
+            // It may own the last handle of a store, whose drop must not happen under the mutex.
+            let _removed = queues.remove(queue);
+            return drop(queues);
         };
         drop(queues);
-        let _ = next
-            .send(Handoff::Turn(Self { queues: self.queues.clone(), queue: self.queue.clone() }));
+        let _ = next.send(Handoff::Turn(self.queues.turn_at(queue)));
     }
 }
 
-impl Drop for LocalWaiter {
+impl Drop for LocalWaiter<'_> {
     fn drop(&mut self) {
-        let Some(number) = self.number else { return };
+        let Some(serial) = self.serial else { return };
+        let mut queues = self.queues.tables.lock();
+        let _task = queues.waiters.get_mut(&self.queue.slot).and_then(|tasks| tasks.remove(serial));
         // Dropping the sender wakes its task, which must not happen under the mutex.
-        let _sender = self.queue.waiters.lock().as_mut().and_then(|all| all.remove(number));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_room_of_a_burst_is_given_back_however_it_leaves() {
-        for leave in [Waiters::remove, |waiters: &mut Waiters, _| waiters.pop()] {
-            let mut waiters = Waiters::default();
-            for _ in 0..10_000 {
-                waiters.push(oneshot::channel().0);
-            }
-            assert!((2..=10_000).all(|number| leave(&mut waiters, number).is_some()));
-            assert!(waiters.tasks.capacity() < 300);
-        }
+        drop(queues);
     }
 }

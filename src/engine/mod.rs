@@ -16,7 +16,7 @@
 //! - **The registry lists every claim until its release has been counted.** So a close finds one or the
 //!   other, and returns only when the server has been told.
 //! - **No waker is woken or dropped under a mutex,** since that can drop a task and its guards.
-//!   Mutexes are taken in this order: a lease's state, the local queues, one queue, the registry.
+//!   Mutexes are taken in this order: a lease's state, the local queues, the registry.
 //! - **A forked child touches none of this.** Its claims are the parent's, and a mutex may be locked for
 //!   good. Calls check at the door, and each drop checks for itself.
 

@@ -53,9 +53,14 @@ impl NamedLock {
         &self.engine.background
     }
 
+    /// Whether a lease on these terms can pass from one of the client's tasks to the next.
+    pub(super) fn hands_off(&self, terms: &Terms) -> bool {
+        self.kind.hands_off_locally() && terms.is_plain()
+    }
+
     /// What a request on these terms can share with the client's other requests.
     pub(super) fn sharing(&self, terms: &Arc<Terms>) -> Option<Sharing> {
-        if self.kind.hands_off_locally() && terms.is_plain() {
+        if self.hands_off(terms) {
             return Some(Sharing::Lease(terms.clone()));
         }
         self.store.poll_interval().map(|_| Sharing::Polling)

@@ -74,7 +74,7 @@ impl OwnedLeases {
                 return Ok(None);
             }
             if !state.is_live() {
-                let loss = state.holds.iter().find_map(|hold| hold.loss);
+                let loss = state.holds.iter().find_map(|hold| hold.loss());
                 return Err(lease.error(loss.unwrap_or(Loss::Expired)));
             }
             if !state.mode.covers(terms.mode) {
@@ -84,8 +84,7 @@ impl OwnedLeases {
                     format!("the owner holds {identity} as {held:?}, and asked for {asked:?}");
                 return Err(Error::new(ErrorKind::WouldDeadlock, message));
             }
-            state.renewal.revision += 1;
-            let id = state.holds.add(terms, now);
+            let id = state.add_hold(terms, now);
             state.ask_min_hold(id, terms, now);
             Ok(Some(id))
         });

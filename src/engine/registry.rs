@@ -10,13 +10,13 @@ use std::{
     time::Duration,
 };
 
-use foldhash::fast::FixedState;
 use futures::future::BoxFuture;
+use slab::Slab;
 use tokio::sync::Notify;
 
 use super::{
     lease::HAND_OFF_TIME,
-    timers::{EntryId, Timer, Timers},
+    timers::{TimerId, Timers},
 };
 use crate::{
     env::{self, Instant, Mutex, Ticker},
@@ -73,11 +73,13 @@ pub(super) enum Phase {
     Closed = 2,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct AttemptId(usize);
+
 #[derive(Default)]
 struct Entries {
-    last: EntryId,
-    /// The claims that are not yet leases. A fixed hash keeps their order the same in each simulation.
-    attempts: HashMap<EntryId, Arc<dyn Claim>, FixedState>,
+    /// The claims that are not yet leases.
+    attempts: Slab<Arc<dyn Claim>>,
     /// Every lease has one timer here until it ends.
     timers: Timers<Arc<dyn Timed>>,
     /// When the timers' task wakes next by itself.
@@ -180,42 +182,38 @@ impl Registry {
         if self.phase.swap(Phase::Closed as u8, Ordering::SeqCst) == Phase::Closed as u8 {
             return OpenClaims::default();
         }
-        let attempts = std::mem::take(&mut entries.attempts).into_values().collect();
-        let leases = entries.timers.in_order().values().cloned().collect();
+        let attempts = entries.attempts.drain().collect();
+        let leases = entries.timers.leases().cloned().collect();
         drop(entries);
         self.announce_phase();
         OpenClaims { attempts, leases }
     }
 
-    pub fn add(&self, claim: &Arc<dyn Claim>) -> Result<EntryId> {
+    pub fn add(&self, claim: &Arc<dyn Claim>) -> Result<AttemptId> {
         let mut entries = self.entries.lock();
         self.check_open()?;
-        let id = EntryId(entries.last.0 + 1);
-        entries.last = id;
-        entries.attempts.insert(id, claim.clone());
-        Ok(id)
+        Ok(AttemptId(entries.attempts.insert(claim.clone())))
     }
 
     /// Fails if a close got to the claim first, and so releases it.
-    pub fn remove(&self, id: EntryId) -> Result<()> {
-        let claim = self.entries.lock().attempts.remove(&id);
+    pub fn remove(&self, id: AttemptId) -> Result<()> {
+        let claim = self.entries.lock().attempts.try_remove(id.0);
         claim.map(drop).ok_or_else(|| ErrorKind::Closed.into())
     }
 
     /// Lists a claim as a lease, with its first timer.
-    pub fn promote(&self, id: EntryId, lease: Arc<dyn Timed>, due: Instant) -> Result<()> {
+    pub fn promote(&self, id: AttemptId, lease: Arc<dyn Timed>, due: Instant) -> Result<TimerId> {
         let mut entries = self.entries.lock();
         self.check_open()?;
-        entries.attempts.remove(&id);
-        self.start_timer(&mut entries, Timer { due, id }, lease);
-        Ok(())
+        entries.attempts.try_remove(id.0);
+        Ok(self.start_timer(&mut entries, due, lease))
     }
 
     /// Moves a lease's timer, or removes the lease.
-    pub fn set_timer(&self, id: EntryId, old: Instant, new: Option<Instant>) {
+    pub fn set_timer(&self, id: &mut TimerId, new: Option<Instant>) {
         let mut entries = self.entries.lock();
-        if let Some((lease, due)) = entries.timers.remove(Timer { due: old, id }).zip(new) {
-            self.start_timer(&mut entries, Timer { due, id }, lease);
+        if let Some((lease, due)) = entries.timers.remove(*id).zip(new) {
+            *id = self.start_timer(&mut entries, due, lease);
         }
     }
 
@@ -238,7 +236,7 @@ impl Registry {
         if *taken <= Some(end) {
             *taken = Some(env::now());
             oldest.clear();
-            for lease in timers.in_order().values() {
+            for lease in timers.leases() {
                 let lock = self.hasher.hash_one(lease.claim().store().identity());
                 let granted = oldest.entry(lock).or_insert(lease.granted());
                 *granted = lease.granted().min(*granted);
@@ -275,29 +273,27 @@ impl Registry {
     }
 
     /// The timers' task is woken only if it would oversleep, so a short hold costs no switch of threads.
-    fn start_timer(&self, entries: &mut Entries, timer: Timer, lease: Arc<dyn Timed>) {
-        if timer.due == lease.granted() + HAND_OFF_TIME {
-            entries.last_hand_off = Some(timer.due);
+    fn start_timer(&self, entries: &mut Entries, due: Instant, lease: Arc<dyn Timed>) -> TimerId {
+        if due == lease.granted() + HAND_OFF_TIME {
+            entries.last_hand_off = Some(due);
         }
-        entries.timers.insert(timer, lease);
-        if entries.wake_at.is_none_or(|time| timer.due < time) {
-            entries.wake_at = Some(timer.due);
+        if entries.wake_at.is_none_or(|time| due < time) {
+            entries.wake_at = Some(due);
             self.earlier.notify_one();
         }
+        entries.timers.insert(due, lease)
     }
 
     /// Gives some leases that are due, or else the time to look again.
     fn due(&self) -> Due {
         let mut entries = self.entries.lock();
         let now = env::now();
-        let timers = entries.timers.in_order();
-        let due = timers.iter().take_while(|(timer, _)| timer.due <= now).take(BURST);
-        let leases: Vec<_> = due.map(|(_, lease)| lease.clone()).collect();
+        let first = entries.timers.first();
+        let leases: Vec<_> = entries.timers.due(now).take(BURST).cloned().collect();
         if !leases.is_empty() {
             return Due::Now(leases);
         }
         // A time whose timer has gone is kept, or the next lock would wake the task again.
-        let first = timers.first_key_value().map(|(timer, _)| timer.due);
         let kept =
             [entries.last_hand_off, entries.wake_at].into_iter().flatten().find(|time| *time > now);
         entries.wake_at = first.into_iter().chain(kept).min();

@@ -9,7 +9,7 @@ use crate::{
     env::{self, Instant, jitter},
     store::{Claim, Identity, Update, Validity, Watcher, valid_until},
     telemetry,
-    values::{ErrorKind, Loss, Result, millis},
+    values::{ErrorKind, Loss, Mode, Result, millis},
 };
 
 /// A renewal gives up on a silent connection early enough to try another, but not sooner than this.
@@ -70,9 +70,11 @@ impl Lease {
             if let Some(asked) = extension {
                 state.holds.update(asked.hold, |hold| hold.extend(valid_until(sent, at_least)));
             }
-            state.renewal.acknowledged = state.renewal.acknowledged.max(update.revision);
-            if let Some(mode) = update.downgrade.filter(|mode| state.renewal.mode.covers(*mode)) {
-                state.renewal.mode = mode;
+            state.renewal.is_behind &= update.revision < state.renewal.revision;
+            if let Some(mode) =
+                update.downgrade.filter(|mode| self.confirmed_mode(state).covers(*mode))
+            {
+                state.extras().downgraded = Some(mode);
             }
             let next = LeaseState::renewal_time(state.lease_end, now);
             state.renewal.due = if state.is_behind() { now } else { next };
@@ -80,18 +82,24 @@ impl Lease {
         Ok(())
     }
 
+    /// The least mode that the server has confirmed.
+    fn confirmed_mode(&self, state: &LeaseState) -> Mode {
+        let downgraded = state.extras.as_ref().and_then(|extras| extras.downgraded);
+        downgraded.unwrap_or(self.claim.terms().mode)
+    }
+
     /// What the server should hear now.
     pub fn update(&self, state: &LeaseState, at_least: Duration, now: Instant) -> Update {
         let needs = state.holds.needs();
         let left = state.valid_until.saturating_duration_since(now);
         Update {
-            token: self.token,
+            token: self.token(),
             lease: needs.renewed_lease.unwrap_or_default().max(at_least),
             min_hold: state.min_hold().and_then(|kept| kept.left(now, |id| state.stands(id))),
             holds: needs.holds,
             tokens_used: state.run,
             revision: state.renewal.revision,
-            downgrade: Some(state.mode).filter(|mode| *mode != state.renewal.mode),
+            downgrade: Some(state.mode).filter(|mode| *mode != self.confirmed_mode(state)),
             mode: Some(state.mode),
             valid_until: Some(state.valid_until),
             lease_end: Some(state.lease_end),
@@ -160,7 +168,7 @@ impl Timed for Lease {
 impl Watcher for Lease {
     fn recheck(self: Arc<Self>) {
         self.change(|state, now| {
-            state.renewal.revision += 1;
+            state.renewal.revise();
             state.renewal.due = now;
         });
     }

@@ -1,8 +1,13 @@
 //! How long a request waits, and what it says when it stops.
 
-use std::{future::pending, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
-use super::{background::Background, door::about, registry::Phase};
+use super::{
+    background::Background,
+    door::about,
+    local_queue::{LocalQueues, QueueId},
+    registry::Phase,
+};
 use crate::{
     env::{self, Instant, Mutex},
     store::{Ask, Identity},
@@ -45,37 +50,61 @@ pub(super) enum Awaited {
 
 /// What a request has heard from the server, which tells a busy lock from an unreachable one.
 #[derive(Default)]
-pub(crate) struct Reachability(Mutex<Heard>);
+pub(crate) struct Reachability(Listener);
+
+enum Listener {
+    Own(Mutex<Heard>),
+    /// The tasks of a local queue share what the first of them hears.
+    Queue(Arc<LocalQueues>, QueueId),
+}
 
 #[derive(Default)]
-enum Heard {
+pub(super) enum Heard {
     #[default]
     Nothing,
     Answer,
     Outage(Box<Outage>),
 }
 
-struct Outage {
+pub(super) struct Outage {
     since: Instant,
     error: Error,
 }
 
+impl Default for Listener {
+    fn default() -> Self {
+        Self::Own(Mutex::default())
+    }
+}
+
 impl Reachability {
+    pub(super) fn of_queue(queues: Arc<LocalQueues>, queue: QueueId) -> Self {
+        Self(Listener::Queue(queues, queue))
+    }
+
+    fn with<T>(&self, action: impl FnOnce(&mut Heard) -> T) -> T {
+        match &self.0 {
+            Listener::Own(heard) => action(&mut heard.lock()),
+            Listener::Queue(queues, queue) => queues.with_heard(*queue, action),
+        }
+    }
+
     pub fn answered(&self) {
-        *self.0.lock() = Heard::Answer;
+        self.with(|heard| *heard = Heard::Answer);
     }
 
     /// The server answers, but grants nothing for now. An outage counts from the end of that.
     pub fn paused(&self, until: Instant, error: Error) {
-        *self.0.lock() = Heard::Outage(Box::new(Outage { since: until, error }));
+        self.with(|heard| *heard = Heard::Outage(Box::new(Outage { since: until, error })));
     }
 
     /// Notes that an attempt begun at `began` failed, and gives the length of the outage.
     pub fn failed(&self, began: Instant, error: Error) -> Duration {
-        let mut heard = self.0.lock();
-        let since = if let Heard::Outage(outage) = &*heard { outage.since } else { began };
-        *heard = Heard::Outage(Box::new(Outage { since, error }));
-        env::since(since)
+        self.with(|heard| {
+            let since = if let Heard::Outage(outage) = heard { outage.since } else { began };
+            *heard = Heard::Outage(Box::new(Outage { since, error }));
+            env::since(since)
+        })
     }
 }
 
@@ -214,15 +243,18 @@ impl Wait {
             let is_patient = env::now() < deadline.first_answer_by;
             // The time went on earlier steps, and this one was given too little to blame the server.
             let was_cut_short = self.was_answered && env::since(start) < FIRST_ANSWER / 2;
-            match &*server.0.lock() {
-                Heard::Outage(outage) => return outage.error.clone(),
-                Heard::Answer => return awaited.timed_out(identity),
-                Heard::Nothing if is_patient => {}
-                Heard::Nothing if was_cut_short => return awaited.timed_out(identity),
+            let verdict = server.with(|heard| match heard {
+                Heard::Outage(outage) => Some(outage.error.clone()),
+                Heard::Answer => Some(awaited.timed_out(identity)),
+                Heard::Nothing if is_patient => None,
+                Heard::Nothing if was_cut_short => Some(awaited.timed_out(identity)),
                 Heard::Nothing => {
                     let message = format!("no answer about {identity} before the timeout");
-                    return Error::new(ErrorKind::Unavailable, message);
+                    Some(Error::new(ErrorKind::Unavailable, message))
                 }
+            });
+            if let Some(error) = verdict {
+                return error;
             }
             env::sleep(Duration::from_millis(2)).await;
         }

@@ -3,7 +3,6 @@
 //! A message is only a hint that saves time. Heartbeats and renewals find whatever one misses.
 
 use std::{
-    collections::HashMap,
     sync::{
         Arc, Weak,
         atomic::{AtomicU64, Ordering},
@@ -11,7 +10,6 @@ use std::{
     time::Duration,
 };
 
-use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 
 use super::{
@@ -26,7 +24,7 @@ use crate::{
     env::{self, Instant},
     store::Wake,
     transport::{Event, ShardChannels, Topic, Topology},
-    values::{ClaimId, Mode},
+    values::{ClaimId, Mode, SerialMap},
 };
 
 pub(crate) struct Inbox {
@@ -38,8 +36,8 @@ pub(crate) struct Inbox {
     shards: Option<Arc<ShardChannels>>,
     /// Stamps count milliseconds from here.
     epoch: Instant,
-    /// By the serials of their ids. A fixed hash keeps their order the same in each run of a simulation.
-    claims: Mutex<HashMap<u64, Weak<dyn Recipient>, FixedState>>,
+    /// By the serials of their ids.
+    claims: Mutex<SerialMap<Weak<dyn Recipient>>>,
     pub watches: Arc<Watches>,
     subscriptions: AtomicU64,
     on_unwanted: Box<dyn Fn(Unwanted<'_>) + Send + Sync>,
@@ -96,12 +94,12 @@ impl Inbox {
     }
 
     pub fn forget(&self, serial: u64) {
-        self.claims.lock().remove(&serial);
+        self.claims.lock().remove(serial);
     }
 
     /// Whether this client holds or asks for any lock.
     pub fn has_claims(&self) -> bool {
-        !self.claims.lock().is_empty()
+        self.claims.lock().len() > 0
     }
 
     /// Hears `wake <record>`, and of each new subscription.
@@ -141,7 +139,7 @@ impl Inbox {
     }
 
     fn find(&self, id: ClaimId) -> Option<Arc<dyn Recipient>> {
-        self.claims.lock().get(&id.serial).and_then(Weak::upgrade)
+        self.claims.lock().get(id.serial).and_then(Weak::upgrade)
     }
 
     fn receive(&self, event: Event<'_>) {

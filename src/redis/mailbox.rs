@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    mem,
     sync::Weak,
     task::{Poll, Waker},
     time::Duration,
@@ -42,11 +43,11 @@ pub(super) enum News {
 #[derive(Default)]
 pub(super) struct Mailbox(Mutex<Mail>);
 
-#[derive(Default)]
-struct Mail {
-    /// Boxed, as a held claim has none and there may be very many of those.
-    slot: Option<Box<Slot>>,
-    watcher: Option<Weak<dyn Watcher>>,
+enum Mail {
+    /// Boxed, as most claims are granted with no news.
+    Asking(Option<Box<Slot>>),
+    /// The claim was granted, so nobody reads its news any more.
+    Watched(Weak<dyn Watcher>),
 }
 
 #[derive(Default)]
@@ -57,25 +58,30 @@ struct Slot {
     needs_recheck: bool,
 }
 
+impl Default for Mail {
+    fn default() -> Self {
+        Self::Asking(None)
+    }
+}
+
 impl Mailbox {
     /// As [`Claim::watch`](crate::store::Claim::watch).
     pub fn watch(&self, watcher: Weak<dyn Watcher>) {
-        let mut mail = self.0.lock();
-        mail.watcher = Some(watcher);
-        if mail.slot.as_ref().is_some_and(|slot| slot.needs_recheck) {
-            drop(mail);
+        let before = mem::replace(&mut *self.0.lock(), Mail::Watched(watcher));
+        if matches!(before, Mail::Asking(Some(slot)) if slot.needs_recheck) {
             self.recheck();
         }
     }
 
     /// There is reason to think that the server no longer has the claim.
     pub fn recheck(&self) {
-        let mut mail = self.0.lock();
-        if mail.watcher.is_none() {
-            mail.slot.get_or_insert_default().needs_recheck = true;
-        }
-        let watcher = mail.watcher.as_ref().and_then(Weak::upgrade);
-        drop(mail);
+        let watcher = match &mut *self.0.lock() {
+            Mail::Asking(slot) => {
+                slot.get_or_insert_default().needs_recheck = true;
+                None
+            }
+            Mail::Watched(watcher) => watcher.upgrade(),
+        };
         if let Some(watcher) = watcher {
             watcher.recheck();
         }
@@ -84,7 +90,8 @@ impl Mailbox {
     /// An offer saves a round trip, so other news does not replace it.
     pub fn deliver(&self, news: News) {
         let mut mail = self.0.lock();
-        let slot = mail.slot.get_or_insert_default();
+        let Mail::Asking(slot) = &mut *mail else { return };
+        let slot = slot.get_or_insert_default();
         if matches!(news, News::Offer(_)) || slot.news.is_none() {
             slot.news = Some(news);
         }
@@ -98,12 +105,12 @@ impl Mailbox {
     pub async fn news(&self) -> News {
         poll_fn(|context| {
             let mut mail = self.0.lock();
-            let slot = mail.slot.get_or_insert_default();
+            let Mail::Asking(slot) = &mut *mail else { return Poll::Pending };
+            let slot = slot.get_or_insert_default();
             let news = slot.news.take();
             // Dropping a waker can drop a task, and its guards with it.
             let _old_waker = match news {
-                Some(_) if slot.needs_recheck => slot.waker.take(),
-                Some(_) => mail.slot.take().and_then(|slot| slot.waker),
+                Some(_) => slot.waker.take(),
                 None => slot.waker.replace(context.waker().clone()),
             };
             drop(mail);

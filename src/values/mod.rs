@@ -14,6 +14,7 @@ mod password_file;
 mod pause;
 mod pipeline;
 mod quorum_health;
+mod serial_map;
 mod status;
 mod ticket;
 mod token;
@@ -22,4 +23,4 @@ pub use self::{
     credentials::*, entry::*, error::*, finding::*, leader::*, loss::*, pause::*, pipeline::*,
     quorum_health::*, status::*, ticket::*, token::*,
 };
-pub(crate) use self::{glob::*, id::*, options::*, password_file::*};
+pub(crate) use self::{glob::*, id::*, options::*, password_file::*, serial_map::SerialMap};

@@ -12,7 +12,9 @@ use futures::{
     FutureExt,
     future::{BoxFuture, Fuse, FusedFuture},
 };
+use once_cell::race::OnceBox;
 use parking_lot::Mutex;
+use uuid::Uuid;
 
 use super::{
     Native, NativeLock, Predecessor,
@@ -42,7 +44,7 @@ use crate::{
 
 pub(crate) struct NativeClaim {
     pub(super) lock: Arc<NativeLock>,
-    pub(super) id: ClaimId,
+    pub(super) serial: u64,
     pub(super) terms: Arc<Terms>,
     pub(super) mailbox: Mailbox,
     generation: LastGeneration,
@@ -50,10 +52,18 @@ pub(crate) struct NativeClaim {
     was_restored: AtomicBool,
     /// Whether its release has begun, after which it must not ask for that.
     has_ended: AtomicBool,
-    /// A leader's last, which is put back with the hold.
-    leader: Mutex<Option<Box<Proclamation>>>,
+    extras: OnceBox<ClaimExtras>,
     /// That of its latest grant, or 0.
     token: AtomicU64,
+}
+
+/// What few claims have.
+#[derive(Default)]
+struct ClaimExtras {
+    /// For a ticket, what its id has in place of this client's.
+    client: Option<Uuid>,
+    /// A leader's last, which is put back with the hold.
+    leader: Mutex<Option<Proclamation>>,
 }
 
 #[derive(derive_more::Display)]
@@ -64,38 +74,42 @@ struct Proclamation {
 }
 
 impl NativeClaim {
-    fn new(lock: Arc<NativeLock>, id: ClaimId, terms: Arc<Terms>) -> Arc<Self> {
+    fn new(lock: Arc<NativeLock>, serial: u64, terms: Arc<Terms>) -> Arc<Self> {
         Arc::new(Self {
             lock,
-            id,
+            serial,
             terms,
             mailbox: Mailbox::default(),
             generation: LastGeneration::default(),
             was_restored: false.into(),
             has_ended: false.into(),
-            leader: Mutex::default(),
+            extras: OnceBox::new(),
             token: 0.into(),
         })
     }
 
     pub fn remember_leader(&self, serial: u64, value: &str) {
-        let mut leader = self.leader.lock();
+        let mut leader = self.extras.get_or_init(Box::default).leader.lock();
         let has_value = leader.as_ref().is_some_and(|known| known.value.contains('='));
         // `?` keeps the present value.
         if value != "?" || !has_value {
-            *leader = Some(Box::new(Proclamation { serial, value: value.into() }));
+            *leader = Some(Proclamation { serial, value: value.into() });
         }
     }
 
+    fn last_proclamation(&self) -> Option<String> {
+        Some(self.extras.get()?.leader.lock().as_ref()?.to_string())
+    }
+
     fn grant_id(&self) -> GrantId {
-        GrantId { id: self.id, token: Token::new(self.token.load(Ordering::Relaxed)) }
+        GrantId { id: self.id(), token: Token::new(self.token.load(Ordering::Relaxed)) }
     }
 
     /// A new claim, which gets its messages for as long as it lives.
     pub(super) fn register(lock: Arc<NativeLock>, terms: Arc<Terms>) -> Arc<Self> {
-        let id = lock.server().client.next_id();
-        let claim = Self::new(lock, id, terms);
-        claim.lock.server().inbox.register(id.serial, &claim);
+        let serial = lock.server().client.next_id().serial;
+        let claim = Self::new(lock, serial, terms);
+        claim.lock.server().inbox.register(serial, &claim);
         claim
     }
 
@@ -133,7 +147,8 @@ impl NativeClaim {
 
     /// The rarer calls have boxes of their own, since `malloc` is much slower from 1 KiB up.
     async fn ask(self: Arc<Self>, ask: Ask, request: InFlight, now: Instant) -> Result<Answer> {
-        let Self { ref lock, ref terms, id, .. } = *self;
+        let Self { lock, terms, .. } = &*self;
+        let id = self.id();
         let Terms { mode, lease, min_hold, .. } = **terms;
         let server = lock.server();
         let keys = lock.keys();
@@ -290,7 +305,7 @@ impl NativeClaim {
     ) -> Result<Renewed> {
         let Update { min_hold, holds, revision, tokens_used: spent, .. } = *update;
         let server = self.lock.server();
-        let id = self.id;
+        let id = self.id();
         // A ticket's handle has no size.
         let kind = match self.terms.mode {
             Mode::Permits(_) => Mode::Permits(self.lock.permits.unwrap_or(0)),
@@ -316,7 +331,7 @@ impl NativeClaim {
                     Some(Predecessor::Read(read)) => read.id.to_string(),
                     _ => String::new(),
                 },
-                leader: self.leader.lock().as_ref().map(ToString::to_string).unwrap_or_default(),
+                leader: self.last_proclamation().unwrap_or_default(),
                 paused_until,
             };
             return Box::pin(server.call_with(keys, &restore, options)).await;
@@ -336,7 +351,7 @@ impl NativeClaim {
             self.note_token(keys, self.grant_id().token.plus(args.tokens_used).into());
         }
         let release = ReleaseClaim {
-            id: self.id,
+            id: self.id(),
             mode: self.terms.mode,
             spent: args.tokens_used,
             min_hold_kept: args.min_hold,
@@ -415,13 +430,17 @@ impl Claim for NativeClaim {
 
 impl Transferable for NativeClaim {
     fn id(&self) -> ClaimId {
-        self.id
+        let unowned = self.extras.get().and_then(|extras| extras.client);
+        ClaimId { client: unowned.unwrap_or(self.lock.server().client.uuid), serial: self.serial }
     }
 
     /// No claim of this client has the serial 0, so its drop forgets none of them.
     fn unowned_successor(&self, terms: Arc<Terms>, min_hold: MinHold) -> Arc<dyn Claim> {
         let lock = self.lock.after(Predecessor::Moving(self.grant_id(), min_hold));
-        Self::new(lock, ClaimId { client: env::unique_id(), serial: 0 }, terms)
+        let claim = Self::new(lock, 0, terms);
+        let client = Some(env::unique_id());
+        claim.extras.get_or_init(|| Box::new(ClaimExtras { client, ..ClaimExtras::default() }));
+        claim
     }
 }
 
@@ -437,7 +456,7 @@ impl Recipient for NativeClaim {
 
 impl Drop for NativeClaim {
     fn drop(&mut self) {
-        self.lock.server().inbox.forget(self.id.serial);
+        self.lock.server().inbox.forget(self.serial);
     }
 }
 

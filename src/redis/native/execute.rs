@@ -27,7 +27,7 @@ use crate::{
         linker::{LIBRARY, link, lua},
         reply::malformed,
     },
-    store::{Executed, Execution, Executor, InFlight},
+    store::{Executed, Execution, Executor, InFlight, Transferable},
     transport::{Call, Delivery, Response, Script, hash_tag},
     values::{Error, ErrorKind, Pipeline, Replies, Result, millis, wanted_replies},
 };
@@ -149,7 +149,7 @@ impl NativeClaim {
             millis(settings.retention).to_string(),
             millis(settings.waiter_timeout).to_string(),
             if is_cluster { "*" } else { "" }.to_owned(),
-            self.id.to_string(),
+            self.id().to_string(),
             token.to_string(),
             serial.to_string(),
             revision.to_string(),

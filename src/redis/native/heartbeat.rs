@@ -110,7 +110,7 @@ impl Membership {
     pub fn join(claim: &Arc<NativeClaim>, keys: Keys, place: u64) -> Self {
         let waiter = QueuedClaim { claim: claim.clone(), place, since: env::now() };
         let native = &claim.lock.native;
-        native.with_heartbeat(&keys, |heartbeat| heartbeat.waiters.insert(claim.id.serial, waiter));
+        native.with_heartbeat(&keys, |heartbeat| heartbeat.waiters.insert(claim.serial, waiter));
         Self { claim: claim.clone(), keys }
     }
 }
@@ -121,7 +121,7 @@ impl Drop for Membership {
             .lock
             .native
             .heartbeats
-            .with(&self.keys, |heartbeat| heartbeat.waiters.remove(&self.claim.id.serial));
+            .with(&self.keys, |heartbeat| heartbeat.waiters.remove(&self.claim.serial));
     }
 }
 
