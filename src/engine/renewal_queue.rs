@@ -3,7 +3,11 @@
 //! The backlog waits here and not on the connection. There, a server that falls behind would spend
 //! its time on leases that had run out meanwhile, and all would be lost instead of the excess.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, BinaryHeap},
+    sync::Arc,
+};
 
 use tokio::sync::{Semaphore, mpsc};
 
@@ -20,11 +24,26 @@ struct DueLease {
     valid_until: Instant,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Priority {
-    valid_until: Instant,
-    arrival: u64,
+/// The one that runs out first is the greatest.
+impl Ord for DueLease {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.valid_until.cmp(&self.valid_until)
+    }
 }
+
+impl PartialOrd for DueLease {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for DueLease {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for DueLease {}
 
 impl RenewalQueue {
     pub(super) fn start(spawner: &Spawner) -> Self {
@@ -57,16 +76,19 @@ async fn split_by_shard(mut queue: mpsc::UnboundedReceiver<DueLease>) {
 
 async fn renew_by_expiry(mut queue: mpsc::UnboundedReceiver<DueLease>) {
     let window = Arc::new(Semaphore::new(WINDOW));
-    let mut backlog = BTreeMap::new();
-    for arrival in 0.. {
+    let mut backlog = BinaryHeap::new();
+    loop {
         tokio::select! {
             biased;
             due = queue.recv() => {
-                let Some(DueLease { lease, valid_until }) = due else { return };
-                backlog.insert(Priority { valid_until, arrival }, lease);
+                let Some(due) = due else { return };
+                backlog.push(due);
             }
             permit = window.clone().acquire_owned(), if !backlog.is_empty() => {
-                let Some((_, lease)) = backlog.pop_first() else { continue };
+                let Some(DueLease { lease, .. }) = backlog.pop() else { continue };
+                if backlog.is_empty() {
+                    backlog.shrink_to(WINDOW);
+                }
                 env::spawn(async move {
                     lease.renew().await;
                     drop(permit);
