@@ -39,9 +39,12 @@ pub(super) struct LocalQueues {
 struct Queues {
     /// A queue is here exactly while a turn at it exists.
     all: Slab<LocalQueue>,
-    by_lock: HashTable<QueueId>,
+    /// The slots in `all`.
+    by_lock: HashTable<u32>,
     /// For the queues that have had a waiter, by their slots.
     waiters: HashMap<u32, SerialMap<QueuedTask>, FixedState>,
+    /// What the task whose turn it is has heard, on behalf of those behind it, unless that is an answer.
+    unanswered: HashMap<QueueId, Heard, FixedState>,
     last_waiter: u64,
     is_reporting: bool,
 }
@@ -58,14 +61,11 @@ pub(super) enum Sharing {
 struct LocalQueue {
     store: Arc<dyn LockStore>,
     sharing: Sharing,
-    /// What the task whose turn it is hears, on behalf of those behind it.
-    heard: Heard,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct QueueId {
     slot: u32,
-    /// That of the lock's name and the label, which may differ in each request.
     hash: NonZeroU32,
 }
 
@@ -110,6 +110,15 @@ fn widen(hash: NonZeroU32) -> u64 {
 }
 
 impl LocalQueues {
+    /// That of the lock's name and the label, which may differ in each request.
+    fn hash(&self, identity: &Identity, sharing: &Sharing) -> NonZeroU32 {
+        let label = match sharing {
+            Sharing::Lease(terms) => terms.label.as_deref(),
+            Sharing::Polling => None,
+        };
+        NonZeroU32::new(self.hasher.hash_one((identity, label)) as u32).unwrap_or(NonZeroU32::MIN)
+    }
+
     /// Gives `None` to a try that finds the queue taken: only the server can say that it is busy.
     /// Nor does a try take a turn at polling, as it can last several rounds and tells those behind nothing.
     pub fn enter<'a>(
@@ -123,31 +132,29 @@ impl LocalQueues {
             return None;
         }
         let identity = store.identity();
-        let label = match &sharing {
-            Sharing::Lease(terms) => terms.label.as_deref(),
-            Sharing::Polling => None,
-        };
-        let hash = self.hasher.hash_one((&identity.name, label)) as u32;
-        let hash = NonZeroU32::new(hash).unwrap_or(NonZeroU32::MIN);
+        let hash = self.hash(identity, &sharing);
         let mut queues = self.tables.lock();
-        let Queues { all, by_lock, .. } = &mut *queues;
-        let is_ours = |id: &QueueId| {
-            let queue = &all[id.slot as usize];
+        let Queues { all, by_lock, unanswered, .. } = &mut *queues;
+        let is_ours = |slot: &u32| {
+            let queue = &all[*slot as usize];
             let is_alike = || {
                 queue.store.identity() == identity
                     && queue.store.poll_interval() == store.poll_interval()
             };
-            id.hash == hash
-                && queue.sharing == sharing
-                && (Arc::ptr_eq(&queue.store, store) || is_alike())
+            queue.sharing == sharing && (Arc::ptr_eq(&queue.store, store) || is_alike())
         };
-        let queue = match by_lock.entry(widen(hash), is_ours, |id| widen(id.hash)) {
-            Entry::Occupied(taken) => *taken.get(),
+        let rehash = |slot: &u32| {
+            let LocalQueue { store, sharing } = &all[*slot as usize];
+            widen(self.hash(store.identity(), sharing))
+        };
+        let queue = match by_lock.entry(widen(hash), is_ours, rehash) {
+            Entry::Occupied(taken) => QueueId { slot: *taken.get(), hash },
             Entry::Vacant(free) => {
-                let queue = LocalQueue { store: store.clone(), sharing, heard: Heard::Nothing };
-                let id = QueueId { slot: all.insert(queue) as u32, hash };
-                free.insert(id);
-                return Some(Position::First(self.turn_at(id)));
+                let slot = all.insert(LocalQueue { store: store.clone(), sharing }) as u32;
+                free.insert(slot);
+                let queue = QueueId { slot, hash };
+                unanswered.insert(queue, Heard::Nothing);
+                return Some(Position::First(self.turn_at(queue)));
             }
         };
         if ask == Ask::Try {
@@ -178,10 +185,15 @@ impl LocalQueues {
     /// What the tasks of a queue have heard. The queue can be gone while a handoff is on its way to one.
     pub fn with_heard<T>(&self, queue: QueueId, action: impl FnOnce(&mut Heard) -> T) -> T {
         let mut queues = self.tables.lock();
-        match queues.by_lock.find(widen(queue.hash), |id| *id == queue) {
-            Some(_) => action(&mut queues.all[queue.slot as usize].heard),
-            None => action(&mut Heard::Answer),
+        let mut heard = queues.unanswered.remove(&queue).unwrap_or(Heard::Answer);
+        let outcome = action(&mut heard);
+        let is_ours = |it: &LocalQueue| self.hash(it.store.identity(), &it.sharing) == queue.hash;
+        if !matches!(heard, Heard::Answer)
+            && queues.all.get(queue.slot as usize).is_some_and(is_ours)
+        {
+            queues.unanswered.insert(queue, heard);
         }
+        outcome
     }
 
     /// How many tasks wait for each lock. With `may_stop`, gives `None` if there is nothing to
@@ -208,7 +220,8 @@ impl Queues {
     }
 
     fn remove(&mut self, queue: QueueId) -> Option<LocalQueue> {
-        self.by_lock.find_entry(widen(queue.hash), |id| *id == queue).ok()?.remove();
+        self.by_lock.find_entry(widen(queue.hash), |slot| *slot == queue.slot).ok()?.remove();
+        self.unanswered.remove(&queue);
         self.waiters.remove(&queue.slot);
         self.all.try_remove(queue.slot as usize)
     }
