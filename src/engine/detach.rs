@@ -32,7 +32,7 @@ impl Hold {
             return Err(Error::invalid(format!(
                 "{} cannot be detached: {} locks have no tickets",
                 self.identity(),
-                lease.kind.label()
+                self.kind.label()
             )));
         };
         self.check()?;

@@ -86,7 +86,7 @@ impl Hold {
         let mut may_restore = true;
         loop {
             self.check()?;
-            let revision = self.lease.state.lock().renewal.revision;
+            let revision = self.lease.state.lock().revision;
             let execution = Execution { token, serial, revision };
             match executor.execute(pipeline, execution, doubt.request()).await? {
                 Executed::Yes(replies) => return Ok(replies),

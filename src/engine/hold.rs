@@ -25,6 +25,7 @@ use crate::{
 pub(crate) struct Hold {
     pub(super) lease: Arc<Lease>,
     pub(super) id: HoldId,
+    pub kind: Kind,
     pub mode: Mode,
     /// Which local hand-off of the lease this is.
     pub(super) run: u32,
@@ -66,10 +67,11 @@ impl Hold {
         engine: Arc<Engine>,
         lease: Arc<Lease>,
         id: HoldId,
+        kind: Kind,
         mode: Mode,
         run: u32,
     ) -> Self {
-        Self { lease, id, mode, run, owned: None, is_done: false, engine }
+        Self { lease, id, kind, mode, run, owned: None, is_done: false, engine }
     }
 
     pub fn identity(&self) -> &Identity {
@@ -89,10 +91,6 @@ impl Hold {
     pub fn revoke(&self) -> Error {
         self.lease.lose(Loss::Revoked);
         self.check().err().unwrap_or_else(|| self.lease.error(Loss::Revoked))
-    }
-
-    pub fn kind(&self) -> Kind {
-        self.lease.kind
     }
 
     pub fn token(&self) -> Option<Token> {
@@ -149,7 +147,7 @@ impl Hold {
 
     /// As `valid_until`, if no failover comes.
     pub fn lease_end(&self) -> Instant {
-        self.validity_within(|state| state.lease_end).unwrap_or(self.lease.granted)
+        self.validity_within(LeaseState::lease_end).unwrap_or(self.lease.granted)
     }
 
     pub fn check(&self) -> Result<()> {
@@ -295,7 +293,7 @@ impl Hold {
         self.lease.change(|state, now| {
             removed = state.holds.remove(self.id);
             if let Some(hold) = &removed {
-                hold.stopwatch.stop(self.lease.kind.label(), now);
+                hold.stopwatch.stop(self.kind.label(), now);
                 if let Some(loss) = hold.loss() {
                     return Departure::Lost(self.lease.error_of(Some(hold), loss));
                 }
@@ -304,15 +302,15 @@ impl Hold {
                 {
                     state.run += 1;
                     // Once the run is over the server hears who has the lock, for `status` and `evict`.
-                    state.renewal.due = state.renewal.due.min(self.lease.granted + HAND_OFF_TIME);
+                    state.renewal_due = state.renewal_due.min(self.lease.granted + HAND_OFF_TIME);
                     let id = state.add_hold(self.lease.claim.terms(), now);
                     let is_early = now < self.lease.token_time(state.run);
                     return Departure::HandedOn(Heir { task, id, is_early });
                 }
                 state.recount();
             }
-            if sender == Messenger::Background && state.is_behind() {
-                state.renewal.due = now;
+            if sender == Messenger::Background && state.is_behind {
+                state.renewal_due = now;
             }
             Departure::Left
         })
@@ -330,7 +328,8 @@ impl Hold {
 
     fn hand_on(&self, Heir { task, id, is_early }: Heir) {
         let lease = self.lease.clone();
-        let hold = Self::new(self.engine.clone(), lease, id, Mode::Exclusive, self.run + 1);
+        let hold =
+            Self::new(self.engine.clone(), lease, id, self.kind, Mode::Exclusive, self.run + 1);
         // If that task has gone, the hold is dropped here and so passes on again.
         let _ = task.send(if is_early { Handoff::EarlyHold(hold) } else { Handoff::Hold(hold) });
     }

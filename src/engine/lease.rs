@@ -4,7 +4,7 @@
 //! sets the timer or ends the lease. The clock is read under the mutex, so a hold that was once
 //! seen to have lapsed can never be extended.
 
-use std::{sync::Arc, time::Duration};
+use std::{num::NonZeroU64, sync::Arc, time::Duration};
 
 use super::{
     attempt::{Attempt, AttemptStage},
@@ -33,12 +33,8 @@ pub(super) const HAND_OFF_TIME: Duration = Duration::from_millis(10);
 pub(super) struct Lease {
     pub background: Arc<Background>,
     pub claim: Arc<dyn Claim>,
-    pub kind: Kind,
-    /// Read through [`token`](Self::token). An `Option` would take twice the room.
-    token: Token,
-    has_token: bool,
-    /// Whether an acquire under the claim's id went unanswered.
-    pub in_doubt: bool,
+    /// One more than the token, which lets `None` take no room.
+    token: Option<NonZeroU64>,
     /// When the grant reached this client.
     pub granted: Instant,
     pub state: Mutex<LeaseState>,
@@ -62,9 +58,10 @@ impl Attempt<'_> {
         now: Instant,
     ) -> Result<Hold> {
         let terms = self.claim.terms();
-        let mut state = LeaseState::new(terms, &grant, now);
+        let mut state = LeaseState::new(lock.kind, terms, &grant, now);
+        state.in_doubt = self.doubt.is_raised();
         if self.stage == AttemptStage::Offered {
-            state.renewal.due = state.renewal.due.min(now + HAND_OFF_TIME);
+            state.renewal_due = state.renewal_due.min(now + HAND_OFF_TIME);
         }
         let id = state.holds.add(0, terms, now);
         let timer = state.next_event();
@@ -75,10 +72,7 @@ impl Attempt<'_> {
         let lease = Arc::new(Lease {
             background: self.background.clone(),
             claim: self.claim.clone(),
-            kind: lock.kind,
-            token: grant.token.unwrap_or(Token::new(0)),
-            has_token: grant.token.is_some(),
-            in_doubt: self.doubt.is_raised(),
+            token: grant.token.map(|token| NonZeroU64::MIN.saturating_add(token.into())),
             granted: now,
             state: Mutex::new(state),
         });
@@ -88,7 +82,7 @@ impl Attempt<'_> {
         state.turn = turn.take_if(|_| lock.hands_off(terms)).and_then(LocalTurn::into_queue);
         drop(state);
         self.stage = AttemptStage::HandedOver;
-        let hold = Hold::new(lock.engine.clone(), lease, id, terms.mode, 0);
+        let hold = Hold::new(lock.engine.clone(), lease, id, lock.kind, terms.mode, 0);
         // Last, since a suspicion that came with the grant has the lease checked at once.
         self.claim.watch(Arc::downgrade(&hold.lease) as _);
         tracing::debug!(name = ?hold.identity().name, token = ?grant.token, "granted");
@@ -102,7 +96,11 @@ impl Lease {
     }
 
     pub fn token(&self) -> Option<Token> {
-        self.has_token.then_some(self.token)
+        self.token.map(|token| Token::new(token.get() - 1))
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.state.lock().kind
     }
 
     /// From when the token of this local hand-off may be used.
@@ -161,18 +159,18 @@ impl Lease {
 
     fn release(&self, state: &LeaseState, now: Instant) -> Option<Release> {
         // The server is about to expire it, and a release would cut a fixed lease short.
-        if now >= state.lease_end && state.renewal.longest_millis == 0 && !self.in_doubt {
+        if now >= state.lease_end() && state.longest_millis == 0 && !state.in_doubt {
             return None;
         }
         let min_hold = self.min_hold(state, now);
         let args = ReleaseArgs {
             tokens_used: state.run,
             min_hold,
-            in_doubt: self.claim.stop_restoring() || self.in_doubt,
+            in_doubt: self.claim.stop_restoring() || state.in_doubt,
             ..ReleaseArgs::default()
         };
         let mut release = Release::new(&self.background, self.claim.clone(), args);
-        release.outlast(Duration::from_millis(state.renewal.longest_millis.into()));
+        release.outlast(Duration::from_millis(state.longest_millis.into()));
         Some(release)
     }
 
@@ -194,7 +192,7 @@ impl Lease {
             return tracing::debug!(?name, cause, "a hold ended");
         }
         tracing::warn!(?name, cause, "a hold was lost");
-        telemetry::lost(self.kind.label(), loss.label());
+        telemetry::lost(self.kind().label(), loss.label());
     }
 
     /// The error for a lost hold. In a multi-lock it names the member that was lost first.

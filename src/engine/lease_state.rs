@@ -8,6 +8,7 @@ use super::{
     execute::Executions,
     group::Group,
     hold_table::{HoldExtras, HoldId, HoldTable},
+    kind::Kind,
     local_queue::QueueId,
     min_hold::MinHoldState,
     timers::TimerId,
@@ -21,8 +22,6 @@ use crate::{
 pub(super) struct LeaseState {
     /// Until when it can be relied on. It never moves back.
     pub valid_until: Instant,
-    /// Until when the master that last confirmed it will keep it.
-    pub lease_end: Instant,
     pub holds: HoldTable,
     /// How many times it was handed on locally.
     pub run: u32,
@@ -31,7 +30,18 @@ pub(super) struct LeaseState {
     /// What the holds need, which is less than was granted after a downgrade.
     pub mode: Mode,
     pub extras: Option<Box<LeaseExtras>>,
-    pub renewal: RenewalState,
+    /// Rises with each change that the server should hear of.
+    pub revision: u64,
+    /// Whether the server has yet to confirm that revision.
+    pub is_behind: bool,
+    /// When to renew in the background, if a hold needs that or the server is behind.
+    pub renewal_due: Instant,
+    pub is_renewing: bool,
+    /// The most time that a renewal has asked for, which the server may have granted. 30 days fit.
+    pub longest_millis: u32,
+    /// Whether an acquire under the claim's id went unanswered.
+    pub in_doubt: bool,
+    pub kind: Kind,
     /// Its timer in the registry, until it ends.
     pub timer: Option<Instant>,
     pub timer_id: TimerId,
@@ -42,6 +52,8 @@ pub(super) struct LeaseState {
 pub(super) struct LeaseExtras {
     /// While a failover could lose the last confirmation, this keeps `valid_until` short of `lease_end`.
     trust: Option<Trust>,
+    /// Where it can differ from `valid_until`.
+    lease_end: Option<Instant>,
     /// The least mode that the server has confirmed, if that is less than it granted.
     pub downgraded: Option<Mode>,
     pub min_hold: Option<MinHoldState>,
@@ -49,19 +61,6 @@ pub(super) struct LeaseExtras {
     pub executions: Option<Arc<Executions>>,
     /// To be delivered once the mutex is free.
     pub notices: Vec<LossNotice>,
-}
-
-/// How far the server is behind.
-pub(super) struct RenewalState {
-    /// Rises with each change that the server should hear of.
-    pub revision: u64,
-    /// Whether the server has yet to confirm that revision.
-    pub is_behind: bool,
-    /// When to renew in the background, if a hold needs that or the server is behind.
-    pub due: Instant,
-    pub in_background: bool,
-    /// The most time that a renewal has asked for, which the server may have granted. 30 days fit.
-    pub longest_millis: u32,
 }
 
 /// Who must hear that a hold was lost.
@@ -73,8 +72,9 @@ pub(super) struct LossNotice {
 
 impl LeaseExtras {
     fn is_empty(&self) -> bool {
-        let Self { trust, downgraded, min_hold, executions, notices } = self;
+        let Self { trust, lease_end, downgraded, min_hold, executions, notices } = self;
         trust.is_none()
+            && lease_end.is_none()
             && downgraded.is_none()
             && min_hold.is_none()
             && executions.is_none()
@@ -82,35 +82,30 @@ impl LeaseExtras {
     }
 }
 
-impl RenewalState {
-    /// Notes a change that the server should hear of.
-    pub fn revise(&mut self) {
-        self.revision += 1;
-        self.is_behind = true;
-    }
-}
-
 impl LeaseState {
     /// A grant with no hold yet.
-    pub fn new(terms: &Terms, grant: &Grant, now: Instant) -> Self {
+    pub fn new(kind: Kind, terms: &Terms, grant: &Grant, now: Instant) -> Self {
         let limit = grant.trust.as_ref().and_then(Trust::limit);
         Self {
             valid_until: limit.map_or(grant.valid_until, |limit| limit.min(grant.valid_until)),
-            lease_end: grant.valid_until,
             holds: HoldTable::default(),
             run: 0,
             turn: None,
             mode: terms.mode,
             extras: limit.map(|_| {
-                Box::new(LeaseExtras { trust: grant.trust.clone(), ..LeaseExtras::default() })
+                Box::new(LeaseExtras {
+                    trust: grant.trust.clone(),
+                    lease_end: Some(grant.valid_until),
+                    ..LeaseExtras::default()
+                })
             }),
-            renewal: RenewalState {
-                revision: 0,
-                is_behind: false,
-                due: Self::renewal_time(grant.valid_until, now),
-                in_background: false,
-                longest_millis: 0,
-            },
+            revision: 0,
+            is_behind: false,
+            renewal_due: Self::renewal_time(grant.valid_until, now),
+            is_renewing: false,
+            longest_millis: 0,
+            in_doubt: false,
+            kind,
             timer: None,
             timer_id: TimerId::default(),
         }
@@ -118,8 +113,8 @@ impl LeaseState {
 
     /// Adds a hold to those of the grant.
     pub fn add_hold(&mut self, terms: &Terms, now: Instant) -> HoldId {
-        self.renewal.revise();
-        self.holds.add(self.renewal.revision as u32, terms, now)
+        self.revise();
+        self.holds.add(self.revision as u32, terms, now)
     }
 
     pub fn extras(&mut self) -> &mut LeaseExtras {
@@ -142,17 +137,24 @@ impl LeaseState {
         })
     }
 
+    /// Until when the master that last confirmed it will keep it.
+    pub fn lease_end(&self) -> Instant {
+        self.extras.as_ref().and_then(|extras| extras.lease_end).unwrap_or(self.valid_until)
+    }
+
     /// Takes in what has been proved of its master. It comes before every reading of `valid_until`, so
     /// that a proof need not touch each hold.
     pub fn settle(&mut self, now: Instant) {
         let Some(extras) = &mut self.extras else { return };
         let Some(trust) = &extras.trust else { return };
         let limit = trust.limit();
-        let trusted = limit.map_or(self.lease_end, |limit| limit.min(self.lease_end));
+        let lease_end = extras.lease_end.unwrap_or(self.valid_until);
+        let trusted = limit.map_or(lease_end, |limit| limit.min(lease_end));
         self.valid_until = self.valid_until.max(trusted);
         // Once it has been seen to lapse, a late proof must not bring it back.
         if limit.is_none() || now >= self.valid_until {
             extras.trust = None;
+            extras.lease_end.take_if(|end| *end == self.valid_until);
             self.extras.take_if(|extras| extras.is_empty());
         }
     }
@@ -161,11 +163,14 @@ impl LeaseState {
     pub fn confirm(&mut self, validity: Validity, now: Instant) {
         match validity {
             Validity::Until(until) => {
-                self.lease_end = self.lease_end.max(until);
-                self.valid_until = self.lease_end;
+                self.valid_until = self.lease_end().max(until);
+                if let Some(extras) = &mut self.extras {
+                    extras.lease_end = None;
+                }
             }
             Validity::Trusted { until, trust, has_moved } => {
-                self.lease_end = if has_moved { until } else { self.lease_end.max(until) };
+                let end = if has_moved { until } else { self.lease_end().max(until) };
+                self.extras().lease_end = Some(end);
                 self.extras().trust = Some(trust);
                 self.settle(now);
             }
@@ -215,7 +220,7 @@ impl LeaseState {
         if self.stands(id) {
             self.mark_lost(id, loss);
             self.recount();
-            self.renewal.due = now;
+            self.renewal_due = now;
         }
     }
 
@@ -227,8 +232,8 @@ impl LeaseState {
         }
         if self.write_kept_until().is_some_and(|until| until <= now) {
             self.mode = Mode::Shared;
-            self.renewal.revise();
-            self.renewal.due = now;
+            self.revise();
+            self.renewal_due = now;
         }
         let mut losses = Vec::new();
         while let Some(limit) = self.holds.needs().limit.filter(|limit| limit.at <= now) {
@@ -259,13 +264,15 @@ impl LeaseState {
         }
     }
 
-    pub fn is_behind(&self) -> bool {
-        self.renewal.is_behind
+    /// Notes a change that the server should hear of.
+    pub fn revise(&mut self) {
+        self.revision += 1;
+        self.is_behind = true;
     }
 
     /// Notes that a hold has gone while others stay.
     pub fn recount(&mut self) {
-        self.renewal.revise();
+        self.revise();
         // The server keeps an upgradable read as one until it ends.
         if self.mode != Mode::Upgradable && self.write_kept_until().is_none() {
             self.mode = self.holds.needs().mode.unwrap_or(self.mode);
@@ -286,7 +293,7 @@ impl LeaseState {
 
     pub fn wants_renewal(&self) -> bool {
         let is_renewed = self.holds.needs().renewed_lease.is_some();
-        !self.renewal.in_background && (self.is_behind() || is_renewed)
+        !self.is_renewing && (self.is_behind || is_renewed)
     }
 
     pub fn next_event(&self) -> Instant {
@@ -298,7 +305,7 @@ impl LeaseState {
             next = next.min(until);
         }
         if self.wants_renewal() {
-            next = next.min(self.renewal.due);
+            next = next.min(self.renewal_due);
         }
         next
     }

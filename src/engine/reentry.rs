@@ -88,6 +88,7 @@ impl OwnedLeases {
             state.ask_min_hold(id, terms, now);
             Ok(Some(id))
         });
-        Ok(added.value?.map(|id| Hold::new(engine, lease, id, terms.mode, owned.run)))
+        let kind = lease.kind();
+        Ok(added.value?.map(|id| Hold::new(engine, lease, id, kind, terms.mode, owned.run)))
     }
 }

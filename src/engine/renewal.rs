@@ -29,8 +29,8 @@ impl Drop for CatchUp<'_> {
     fn drop(&mut self) {
         if !self.0.background.has_forked() {
             self.0.change(|state, now| {
-                if state.is_behind() {
-                    state.renewal.due = now;
+                if state.is_behind {
+                    state.renewal_due = now;
                 }
             });
         }
@@ -51,7 +51,7 @@ impl Lease {
             // Noted before it is sent: the server may grant this though no answer comes.
             let asked = update.lease.max(update.min_hold.unwrap_or_default());
             let asked = u32::try_from(millis(asked)).unwrap_or(u32::MAX);
-            state.renewal.longest_millis = state.renewal.longest_millis.max(asked);
+            state.longest_millis = state.longest_millis.max(asked);
             Some(update)
         });
         let Some(update) = update.value else { return Ok(()) };
@@ -70,14 +70,14 @@ impl Lease {
             if let Some(asked) = extension {
                 state.holds.update(asked.hold, |hold| hold.extend(valid_until(sent, at_least)));
             }
-            state.renewal.is_behind &= update.revision < state.renewal.revision;
+            state.is_behind &= update.revision < state.revision;
             if let Some(mode) =
                 update.downgrade.filter(|mode| self.confirmed_mode(state).covers(*mode))
             {
                 state.extras().downgraded = Some(mode);
             }
-            let next = LeaseState::renewal_time(state.lease_end, now);
-            state.renewal.due = if state.is_behind() { now } else { next };
+            let next = LeaseState::renewal_time(state.lease_end(), now);
+            state.renewal_due = if state.is_behind { now } else { next };
         });
         Ok(())
     }
@@ -98,11 +98,11 @@ impl Lease {
             min_hold: state.min_hold().and_then(|kept| kept.left(now, |id| state.stands(id))),
             holds: needs.holds,
             tokens_used: state.run,
-            revision: state.renewal.revision,
+            revision: state.revision,
             downgrade: Some(state.mode).filter(|mode| *mode != self.confirmed_mode(state)),
             mode: Some(state.mode),
             valid_until: Some(state.valid_until),
-            lease_end: Some(state.lease_end),
+            lease_end: Some(state.lease_end()),
             is_extension: !at_least.is_zero(),
             timeout: (left / 3).max(LEAST_TIMEOUT).min(self.background.settings.response_timeout),
         }
@@ -112,12 +112,12 @@ impl Lease {
     async fn renew_in_background(self: Arc<Self>) {
         let outcome = self.update_server(None).await;
         let is_live = self.change(|state, now| {
-            state.renewal.in_background = false;
+            state.is_renewing = false;
             if outcome.is_err() {
                 // The tries come closer together as the lease runs out.
                 let left = state.valid_until.saturating_duration_since(now);
                 let delay = (left / 8).clamp(Duration::from_millis(10), Duration::from_secs(1));
-                state.renewal.due = now + jitter(delay);
+                state.renewal_due = now + jitter(delay);
             }
             state.is_live()
         });
@@ -131,7 +131,7 @@ impl Lease {
             } else {
                 tracing::debug!(?name, server = &**place, %error, "a renewal failed");
             }
-            telemetry::renewal_failed(self.kind.label());
+            telemetry::renewal_failed(self.kind().label());
         }
     }
 }
@@ -147,8 +147,8 @@ impl Timed for Lease {
 
     fn tick(self: Arc<Self>) {
         let due = self.change(|state, now| {
-            let is_due = state.is_live() && state.wants_renewal() && state.renewal.due <= now;
-            state.renewal.in_background |= is_due;
+            let is_due = state.is_live() && state.wants_renewal() && state.renewal_due <= now;
+            state.is_renewing |= is_due;
             is_due.then_some(state.valid_until)
         });
         if let Some(valid_until) = due.value {
@@ -168,8 +168,8 @@ impl Timed for Lease {
 impl Watcher for Lease {
     fn recheck(self: Arc<Self>) {
         self.change(|state, now| {
-            state.renewal.revise();
-            state.renewal.due = now;
+            state.revise();
+            state.renewal_due = now;
         });
     }
 }

@@ -164,7 +164,7 @@ impl Condition {
             Some("its owner holds the lock twice, so nobody else could enter".into())
         } else if hold.mode != Mode::Exclusive {
             Some("the guard is not exclusive".into())
-        } else if hold.kind() == Kind::Upgrade {
+        } else if hold.kind == Kind::Upgrade {
             Some("the guard is an upgrade, whose read would keep other writers out".into())
         } else {
             None

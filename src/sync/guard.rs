@@ -183,7 +183,7 @@ impl Guard {
 
     fn trace_work(&self) -> Traced {
         let name = self.holds().next().map_or("", |first| &first.identity().name);
-        let kind = if let Holds::One(hold) = &self.0 { hold.kind().label() } else { "multi" };
+        let kind = if let Holds::One(hold) = &self.0 { hold.kind.label() } else { "multi" };
         Traced::work(name, kind, self.token())
     }
 
