@@ -3,6 +3,8 @@
 use arcstr::{ArcStr, Substr};
 use percent_encoding::percent_decode_str;
 
+use crate::store::unchecked_name;
+
 const QUEUE: &str = ":queue";
 /// What follows a record's key in that of its job's mark.
 pub(crate) const ONCE: &str = ":once";
@@ -119,9 +121,9 @@ impl Keys {
     pub fn share(&self, name: &str) -> Substr {
         let record = self.record();
         let untagged = record.strip_suffix('}').filter(|_| record != name).unwrap_or(record);
-        match untagged.strip_suffix(name) {
+        match untagged.strip_suffix(name).filter(|_| u32::try_from(self.second.len()).is_ok()) {
             Some(start) => self.second.substr_from(&untagged[start.len()..]),
-            None => name.into(),
+            None => unchecked_name(name),
         }
     }
 

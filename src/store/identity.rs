@@ -15,6 +15,12 @@ pub(crate) struct Identity {
     pub place: ArcStr,
 }
 
+/// A name that has yet to be checked. One of 4 GiB would make `Substr` panic, and is cut to that.
+pub(crate) fn unchecked_name(name: &str) -> Substr {
+    let most = name.len().min(u32::MAX as usize);
+    (0..=most).rev().find_map(|end| name.get(..end)).unwrap_or_default().into()
+}
+
 /// Nearly all of a client's locks are in one place, so hashing that would be wasted.
 impl Hash for Identity {
     fn hash<H: Hasher>(&self, state: &mut H) {

@@ -17,7 +17,7 @@ use crate::{
         reply::{Done, reply},
         script::script,
     },
-    store::Identity,
+    store::{Identity, unchecked_name},
     values::{ClaimId, Error, Mode, Options, Result, check_name},
 };
 
@@ -176,7 +176,7 @@ impl Lock {
     /// This lock's condition of this name. Only a mutex and a reentrant, fair or write lock have
     /// conditions: using another's gives [`InvalidInput`](crate::ErrorKind::InvalidInput).
     pub fn condition(&self, name: impl AsRef<str>) -> Condition {
-        Condition { lock: self.clone(), name: name.as_ref().into() }
+        Condition { lock: self.clone(), name: unchecked_name(name.as_ref()) }
     }
 }
 

@@ -159,9 +159,9 @@ impl NativeClaim {
         let generation = &self.generation;
         let is_ticket = id.serial == 0;
         let outlives = is_ticket || min_hold.is_some();
-        let GrantReply { reply, sent, trust } = match lock.predecessor.as_deref() {
+        let GrantReply { reply, sent, trust } = match lock.predecessor() {
             None => {
-                let permits = lock.permits;
+                let permits = lock.permits();
                 let contended = stamp.is_some()
                     && matches!(mode, Mode::Exclusive | Mode::Shared)
                     && lock.native.heartbeats.is_running(keys);
@@ -255,7 +255,7 @@ impl NativeClaim {
         let lasts = server.settings.waiter_timeout;
         // An upgrade is offered only when its read has gone, which asking again finds out.
         if self.terms.is_plain()
-            && self.lock.predecessor.is_none()
+            && self.lock.predecessor().is_none()
             && self.terms.lease >= lasts
             && server.replicas.is_none()
             && !server.eviction.refuses_grants(membership.keys.record().as_bytes())
@@ -308,7 +308,7 @@ impl NativeClaim {
         let id = self.id();
         // A ticket's handle has no size.
         let kind = match self.terms.mode {
-            Mode::Permits(_) => Mode::Permits(self.lock.permits.unwrap_or(0)),
+            Mode::Permits(_) => Mode::Permits(self.lock.permits().unwrap_or(0)),
             mode => mode,
         };
         if let Some(paused_until) = restore_until {
@@ -327,7 +327,7 @@ impl NativeClaim {
                 revision,
                 mode: update.mode.unwrap_or(self.terms.mode),
                 info: server.client.info(self.terms.label.as_deref()),
-                read: match self.lock.predecessor.as_deref() {
+                read: match self.lock.predecessor() {
                     Some(Predecessor::Read(read)) => read.id.to_string(),
                     _ => String::new(),
                 },

@@ -38,10 +38,15 @@ pub(crate) struct NativeLock {
     native: Arc<Native>,
     identity: Identity,
     keys: Keys,
+    extras: Option<Box<LockExtras>>,
+}
+
+/// What few locks have.
+#[derive(Clone, Default)]
+struct LockExtras {
     /// For a semaphore, the size of its handle.
     permits: Option<u32>,
-    /// Boxed, as there may be very many locks.
-    predecessor: Option<Box<Predecessor>>,
+    predecessor: Option<Predecessor>,
 }
 
 /// A grant that a lock's claims start from, in place of joining the back of the queue.
@@ -62,7 +67,8 @@ impl Native {
     pub fn lock(self: &Arc<Self>, name: &str, permits: Option<u32>) -> Arc<NativeLock> {
         let keys = Keys::new(&self.server.settings.prefix, name);
         let identity = self.server.identity(name, &keys);
-        Arc::new(NativeLock { native: self.clone(), identity, keys, permits, predecessor: None })
+        let extras = permits.map(|_| Box::new(LockExtras { permits, predecessor: None }));
+        Arc::new(NativeLock { native: self.clone(), identity, keys, extras })
     }
 
     /// The lock whose claim takes over the hold that a ticket stands for.
@@ -82,12 +88,22 @@ impl NativeLock {
     }
 
     fn after(&self, predecessor: Predecessor) -> Arc<Self> {
-        Arc::new(Self { predecessor: Some(predecessor.into()), ..self.clone() })
+        let mut lock = self.clone();
+        lock.extras.get_or_insert_default().predecessor = Some(predecessor);
+        Arc::new(lock)
+    }
+
+    fn permits(&self) -> Option<u32> {
+        self.extras.as_ref()?.permits
+    }
+
+    fn predecessor(&self) -> Option<&Predecessor> {
+        self.extras.as_ref()?.predecessor.as_ref()
     }
 
     /// Tells a script which kind of record to expect, and the size of a semaphore's handle.
     fn kind(&self) -> Mode {
-        self.permits.map_or(Mode::Exclusive, Mode::Permits)
+        self.permits().map_or(Mode::Exclusive, Mode::Permits)
     }
 }
 
@@ -97,7 +113,7 @@ impl LockStore for NativeLock {
     }
 
     fn check(&self, _: &Terms) -> Result<()> {
-        self.permits.map_or(Ok(()), check_permits)
+        self.permits().map_or(Ok(()), check_permits)
     }
 
     fn claim(self: Arc<Self>, terms: Arc<Terms>) -> Arc<dyn Claim> {

@@ -37,7 +37,7 @@ impl NativeLock {
     pub(super) async fn read_status(&self) -> Result<Status> {
         let page = |cursor| ReadStatus { mode: self.kind(), cursor };
         let mut status = assemble(read_pages(self.server(), self.keys(), page).await?);
-        if self.permits.is_none() && !status.holders.is_empty() {
+        if self.permits().is_none() && !status.holders.is_empty() {
             status.local_queues = self.read_local_waiters().await?;
         }
         Ok(status)

@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use super::{claim::RedClaim, nodes::Nodes, operation::RedOperation, tally::VoteCount};
 use crate::{
     redis::keys::Keys,
-    store::{Claim, Identity, LockStore},
+    store::{Claim, Identity, LockStore, unchecked_name},
     values::{Error, ErrorKind, Holder, NodeCause, NodeFailure, Result, Status, Terms},
 };
 
@@ -23,7 +23,7 @@ pub(crate) struct Red {
 impl Red {
     pub fn new(nodes: &Arc<Nodes>, name: &str) -> Self {
         Self {
-            identity: Identity { name: name.into(), place: nodes.place.clone() },
+            identity: Identity { name: unchecked_name(name), place: nodes.place.clone() },
             key: Keys::new(&nodes.settings.prefix, name).record().into(),
             nodes: nodes.clone(),
         }
