@@ -57,7 +57,11 @@ struct Dispenser {
     waiters: VecDeque<PermitWaiter>,
     /// Those that have given up, and whose permits the server keeps from others until the next call.
     leavers: Vec<PermitWaiter>,
-    /// The `withdrawn` of the last that was given its permits.
+}
+
+struct HandedOut {
+    unused: u64,
+    /// The `withdrawn` of the last waiter, if all were served. It may be giving up, and waiting for the drop.
     last_served: Option<oneshot::Sender<()>>,
 }
 
@@ -74,7 +78,6 @@ impl RateQueues {
                 arrivals,
                 waiters: VecDeque::new(),
                 leavers: Vec::new(),
-                last_served: None,
             };
             record.engine.spawner().spawn(dispenser.run());
             queue
@@ -82,6 +85,12 @@ impl RateQueues {
         // If the background has stopped, the waiter finds its channel closed.
         let _ = queue.send(waiter);
     }
+}
+
+/// Tasks that were just served often ask again. To call without them would halve each batch, and
+/// have them wait for two round trips.
+async fn let_served_return(mut last: oneshot::Sender<()>) {
+    let _ = env::timeout(PICK_UP_TIME, last.closed()).await;
 }
 
 impl Dispenser {
@@ -112,13 +121,14 @@ impl Dispenser {
                     // A process that was frozen reads an old reply.
                     let time = env::now().min(sent + server.settings.response_timeout);
                     take.answered = take.serial;
-                    take.unused = self.hand_out(taken.permits, time);
+                    let HandedOut { unused, last_served } = self.hand_out(taken.permits, time);
+                    take.unused = unused;
                     is_settled = taken.permits >= take.claim && take.unused == 0;
-                    if !self.refuse_hopeless(&taken, take.least) && taken.permits == 0 {
+                    if let Some(last) = last_served {
+                        let_served_return(last).await;
+                    } else if !self.refuse_hopeless(&taken, take.least) && taken.permits == 0 {
                         // Counted from the sending, so that the next call arrives when it is due.
                         self.pause(sent + Duration::from_micros(taken.ask_in)).await;
-                    } else if taken.permits == take.most && take.unused == 0 {
-                        self.let_served_return().await;
                     }
                 }
                 Err(error) => {
@@ -169,8 +179,8 @@ impl Dispenser {
         take.claim = self.waiters.iter().take_while(|waiter| waiter.has_place).map(count).sum();
     }
 
-    /// Gives how many permits are left over.
-    fn hand_out(&mut self, mut permits: u64, time: Instant) -> u64 {
+    fn hand_out(&mut self, mut permits: u64, time: Instant) -> HandedOut {
+        let mut last_served = None;
         while let Some(waiter) = self.waiters.pop_front() {
             let count = u64::from(waiter.count);
             if waiter.outcome.is_closed() {
@@ -180,18 +190,11 @@ impl Dispenser {
                 break;
             } else if waiter.outcome.send(Ok(time)).is_ok() {
                 permits -= count;
-                self.last_served = Some(waiter.withdrawn);
+                last_served = Some(waiter.withdrawn);
             }
         }
-        permits
-    }
-
-    /// Tasks that were just served often ask again. To call without them would halve each batch, and
-    /// have them wait for two round trips.
-    async fn let_served_return(&mut self) {
-        if let Some(mut last) = self.last_served.take() {
-            let _ = env::timeout(PICK_UP_TIME, last.closed()).await;
-        }
+        let is_settled = permits == 0 && self.waiters.is_empty() && self.leavers.is_empty();
+        HandedOut { unused: permits, last_served: last_served.filter(|_| is_settled) }
     }
 
     /// Ends the waits that would run out even if no other client took a permit. Says if there were any.
