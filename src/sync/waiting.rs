@@ -45,7 +45,7 @@ impl<T> Waiting<T> {
     /// Zero looks once, and [`Duration::MAX`] waits for ever.
     ///
     /// The call ends on time whatever the server does, except that a server which has not answered
-    /// at all gets 250 ms to do so.
+    /// at all gets 250 ms to do so, and that leaving a rate limiter's queue can take 200 ms more.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.change(|plan| plan.timeout = Some(timeout));
         self

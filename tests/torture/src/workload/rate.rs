@@ -6,7 +6,7 @@ use futures::FutureExt;
 use redbaton::{ErrorKind, RateLimiter, Result};
 use tokio::time::{Instant, sleep};
 
-use super::task::{FIRST_ANSWER, SLACK, Task};
+use super::task::{SLACK, Task};
 use crate::clock::{Time, ms};
 
 const PERMITS: u32 = 20;
@@ -94,9 +94,10 @@ async fn wait(task: &mut Task, limiter: &RateLimiter, count: u32) -> Option<Resu
     let pauses = task.process.env.pauses();
     let result = task.maybe_cancel(limiter.acquire_many(count).timeout(timeout)).await?;
     let took = start.elapsed();
-    if task.is_simulated()
+    let failure = result.as_ref().err().map(|error| error.kind());
+    if let Some(round_trip) = task.settings().round_trip
         && !timeout.is_zero()
-        && took > timeout.max(FIRST_ANSWER) + SLACK
+        && took > task.time_allowed(timeout, failure, round_trip)
         && task.process.env.pauses() == pauses
     {
         task.anomaly(format!("a call with a timeout of {timeout:?} took {took:?}"));

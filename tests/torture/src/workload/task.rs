@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// What a timed call gives a server that has not answered at all.
-pub(super) const FIRST_ANSWER: Duration = ms(250);
+const FIRST_ANSWER: Duration = ms(250);
 /// What a call that gives up may take to leave the queue.
 const WITHDRAWAL: Duration = ms(200);
 /// The timers' resolution, and a fast clock's skipped tick.
@@ -165,6 +165,21 @@ impl Witness {
             || kind == ErrorKind::Unavailable && self.settings().outlasts_outages
     }
 
+    /// How long a simulated call with this timeout may take.
+    pub(super) fn time_allowed(
+        &self,
+        limit: Duration,
+        failure: Option<ErrorKind>,
+        round_trip: Duration,
+    ) -> Duration {
+        let withdrawal = match failure {
+            None | Some(ErrorKind::Unavailable | ErrorKind::NoQuorum) => Duration::ZERO,
+            Some(_) if self.settings().has_faults => WITHDRAWAL,
+            Some(_) => 4 * (round_trip + ms(1)),
+        };
+        limit.max(FIRST_ANSWER) + withdrawal + SLACK
+    }
+
     /// Awaits a call that was given `limit` as its timeout, if any. It must neither overrun that, nor give up any sooner.
     pub async fn on_time<T>(
         &self,
@@ -185,13 +200,8 @@ impl Witness {
         let result = call.await;
         let took = start.elapsed();
         let failure = result.as_ref().err().map(|error| error.kind());
-        let withdrawal = match failure {
-            None | Some(ErrorKind::Unavailable | ErrorKind::NoQuorum) => Duration::ZERO,
-            Some(_) if self.settings().has_faults => WITHDRAWAL,
-            Some(_) => 4 * (round_trip + ms(1)),
-        };
         let is_early = took < limit && failure.is_some_and(|kind| self.needs_timeout(kind));
-        let is_late = took > limit.max(FIRST_ANSWER) + withdrawal + SLACK;
+        let is_late = took > self.time_allowed(limit, failure, round_trip);
         if (is_early || is_late) && self.process.env.pauses() == pauses {
             self.anomaly(format!("a call with a timeout of {limit:?} took {took:?}"));
         }
