@@ -18,6 +18,37 @@ fn assert_refused<T: Debug>(call: impl Future<Output = Result<T>>) {
 }
 
 #[test]
+fn a_forked_child_leaves_its_parents_client_alone() {
+    a_child_neither_uses_nor_releases_what_its_parent_holds();
+    a_child_of_a_busy_parent_gets_rid_of_its_waits();
+}
+
+/// The parent's other threads often have one of the client's mutexes at the moment of a fork.
+fn a_child_of_a_busy_parent_gets_rid_of_its_waits() {
+    let server = Server::start();
+    let client = Client::connect_blocking(server.url()).unwrap();
+    let lock = client.mutex("held");
+    let _guard = lock.lock().wait().unwrap();
+    let mut waits = [lock.lock(), lock.lock()];
+    for wait in &mut waits {
+        assert!(wait.now_or_never().is_none());
+    }
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime.spawn(async move {
+        loop {
+            assert!(lock.lock().now_or_never().is_none());
+            tokio::task::coop::consume_budget().await;
+        }
+    });
+
+    for _ in 0..200 {
+        waits = in_forked_child(waits, |[polled, dropped]| {
+            assert_refused(polled);
+            drop(dropped);
+        });
+    }
+}
+
 fn a_child_neither_uses_nor_releases_what_its_parent_holds() {
     let server = Server::start();
     let connect = || Client::connect_blocking(server.url()).unwrap();

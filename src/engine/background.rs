@@ -170,11 +170,7 @@ impl Engine {
     }
 
     pub fn check_process(&self) -> Result<()> {
-        if !self.background.has_forked() {
-            return Ok(());
-        }
-        let message = "the client belongs to the parent process: make a new one after a fork";
-        Err(Error::new(ErrorKind::Closed, message))
+        if self.background.has_forked() { Err(forked()) } else { Ok(()) }
     }
 
     /// Runs `work` on the caller's tokio runtime, or with this one's timers and I/O if it has none.
@@ -245,6 +241,11 @@ impl Engine {
         });
         self.host(work).await
     }
+}
+
+pub(crate) fn forked() -> Error {
+    let message = "the client belongs to the parent process: make a new one after a fork";
+    Error::new(ErrorKind::Closed, message)
 }
 
 impl Drop for Engine {

@@ -359,8 +359,10 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if !self.is_done
-            && !self.lease.background.has_forked()
+        if self.lease.background.has_forked() {
+            // The end of its claim would take a mutex.
+            std::mem::forget(self.lease.clone());
+        } else if !self.is_done
             && let Departure::HandedOn(heir) = self.leave(Messenger::Background).value
         {
             self.hand_on(heir);

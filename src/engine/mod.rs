@@ -54,7 +54,7 @@ mod wait;
 
 pub(crate) use self::{
     acquire::{Holds, SCOPED_WORK, acquire},
-    background::Engine,
+    background::{Engine, forked},
     blocking::block_on,
     door::Retries,
     follower::Follower,

@@ -7,13 +7,45 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 
-use crate::values::{Error, Result};
+use crate::{
+    engine::forked,
+    env::Process,
+    values::{Error, Result},
+};
 
 pub(super) enum Deferred<'a, Plan, T> {
     Planned(Plan),
-    Running(BoxFuture<'a, Result<T>>),
+    Running(Work<'a, T>),
     /// It finished, or it was changed after it had started.
     Spent,
+}
+
+/// A forked child neither polls nor drops it, as that takes mutexes which may be locked there for good.
+pub(super) struct Work<'a, T> {
+    future: Option<BoxFuture<'a, Result<T>>>,
+    process: Option<Process>,
+}
+
+impl<T> Work<'_, T> {
+    fn has_forked(&self) -> bool {
+        self.process.as_ref().is_some_and(Process::has_forked)
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<T>> {
+        let is_ours = !self.has_forked();
+        match &mut self.future {
+            Some(future) if is_ours => future.poll_unpin(context),
+            _ => Poll::Ready(Err(forked())),
+        }
+    }
+}
+
+impl<T> Drop for Work<'_, T> {
+    fn drop(&mut self) {
+        if self.has_forked() {
+            mem::forget(self.future.take());
+        }
+    }
 }
 
 impl<'a, Plan, T> Deferred<'a, Plan, T> {
@@ -32,13 +64,14 @@ impl<'a, Plan, T> Deferred<'a, Plan, T> {
         if let Self::Planned(_) = self
             && let Self::Planned(plan) = mem::replace(self, Self::Spent)
         {
-            *self = Self::Running(start(plan));
+            *self =
+                Self::Running(Work { future: Some(start(plan)), process: Process::current().ok() });
         }
         let Self::Running(work) = self else {
             let message = "it has finished, or was given an option after it had started";
             return Poll::Ready(Err(Error::invalid(message)));
         };
-        let outcome = ready!(work.poll_unpin(context));
+        let outcome = ready!(work.poll(context));
         *self = Self::Spent;
         Poll::Ready(outcome)
     }
