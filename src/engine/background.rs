@@ -204,7 +204,9 @@ impl Engine {
     pub async fn drain(&self, timeout: Duration) -> Result<()> {
         let work = pin!(async {
             let start = env::now();
-            env::timeout(timeout, self.background.registry.drain()).await.map_err(|_| {
+            self.background.registry.begin_drain();
+            self.background.queues.rouse(u64::MAX);
+            env::timeout(timeout, self.background.registry.drained()).await.map_err(|_| {
                 Error::new(ErrorKind::Busy, format!("a lock was still held after {timeout:?}"))
             })?;
             // A close would cut short an `unlock` that has yet to get its answer.
@@ -222,6 +224,7 @@ impl Engine {
             // Another close must not find everything released before this one has begun.
             let listing = background.releases.hold_open();
             let open = background.registry.close();
+            background.queues.rouse(u64::MAX);
             for lease in open.leases {
                 lease.close();
             }

@@ -3,12 +3,12 @@
 use std::mem;
 
 use super::{
-    acquire::Wanted,
     attempt::{Attempt, AttemptStage},
     door::Retries,
     hold::Hold,
     local_queue::LocalTurn,
     wait::{Reachability, busy},
+    wanted::Wanted,
 };
 use crate::{
     env::{self, Instant},

@@ -1,8 +1,8 @@
 //! A hold: one guard's share of a lease.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, task::Waker, time::Duration};
 
-use tokio::{sync::oneshot, task::yield_now};
+use tokio::task::yield_now;
 
 use super::{
     background::Engine,
@@ -10,7 +10,7 @@ use super::{
     kind::Kind,
     lease::{Changed, HAND_OFF_TIME, Lease},
     lease_state::LeaseState,
-    local_queue::Handoff,
+    local_queue::{Handoff, QueueId},
     reentry::OwnedLease,
     release::{LastCall, Release},
     renewal::{CatchUp, Extension},
@@ -40,17 +40,9 @@ pub(crate) struct Hold {
 enum Departure {
     Lost(Error),
     /// The lease is unchanged, and the next local task has it.
-    HandedOn(Heir),
+    HandedOn(Waker),
     /// The server must hear of it: by a release, or by an update if other holds stay.
     Left,
-}
-
-/// The local task that gets a lease next, and its hold.
-struct Heir {
-    task: oneshot::Sender<Handoff>,
-    id: HoldId,
-    /// Tokens count microseconds, and must not outrun the server's clock in case it loses its data.
-    is_early: bool,
 }
 
 /// Who tells the server that a hold has left.
@@ -254,7 +246,7 @@ impl Hold {
         match (departure, release) {
             (Departure::Lost(error), _) => Err(error),
             (Departure::HandedOn(heir), _) => {
-                self.hand_on(heir);
+                heir.wake();
                 Ok(())
             }
             (Departure::Left, Some(mut release)) => {
@@ -290,6 +282,7 @@ impl Hold {
     fn leave(&self, sender: Messenger) -> Changed<Departure> {
         // Dropping it wakes whoever waits for its loss, which must not happen under the mutex.
         let mut removed: Option<HoldState> = None;
+        let queues = &self.lease.background.queues;
         self.lease.change(|state, now| {
             removed = state.holds.remove(self.id);
             if let Some(hold) = &removed {
@@ -298,14 +291,10 @@ impl Hold {
                     return Departure::Lost(self.lease.error_of(Some(hold), loss));
                 }
                 if sender != Messenger::LastCall
-                    && let Some(task) = self.successor(state, now)
+                    && let Some(queue) = self.queue_of_heirs(state, now)
+                    && let Some(heir) = queues.serve(queue, || self.hand_on(state, now))
                 {
-                    state.run += 1;
-                    // Once the run is over the server hears who has the lock, for `status` and `evict`.
-                    state.renewal_due = state.renewal_due.min(self.lease.granted + HAND_OFF_TIME);
-                    let id = state.add_hold(self.lease.claim.terms(), now);
-                    let is_early = now < self.lease.token_time(state.run);
-                    return Departure::HandedOn(Heir { task, id, is_early });
+                    return Departure::HandedOn(heir);
                 }
                 state.recount();
             }
@@ -316,22 +305,26 @@ impl Hold {
         })
     }
 
-    /// The local task that gets this lease next, if the run may go on.
-    fn successor(&self, state: &LeaseState, now: Instant) -> Option<oneshot::Sender<Handoff>> {
+    /// The local queue whose next task gets this lease, if the run may go on.
+    fn queue_of_heirs(&self, state: &LeaseState, now: Instant) -> Option<QueueId> {
         let may_go_on = state.holds.is_empty()
             && state.run < RUN_HOLDS
             && now - self.lease.granted < HAND_OFF_TIME
             && state.mode == Mode::Exclusive
             && !state.is_bound_to_holder();
-        self.lease.background.queues.next(state.turn.filter(|_| may_go_on)?)
+        state.turn.filter(|_| may_go_on)
     }
 
-    fn hand_on(&self, Heir { task, id, is_early }: Heir) {
+    fn hand_on(&self, state: &mut LeaseState, now: Instant) -> Handoff {
+        state.run += 1;
+        // Once the run is over the server hears who has the lock, for `status` and `evict`.
+        state.renewal_due = state.renewal_due.min(self.lease.granted + HAND_OFF_TIME);
+        let id = state.add_hold(self.lease.claim.terms(), now);
         let lease = self.lease.clone();
-        let hold =
-            Self::new(self.engine.clone(), lease, id, self.kind, Mode::Exclusive, self.run + 1);
-        // If that task has gone, the hold is dropped here and so passes on again.
-        let _ = task.send(if is_early { Handoff::EarlyHold(hold) } else { Handoff::Hold(hold) });
+        let hold = Self::new(self.engine.clone(), lease, id, self.kind, Mode::Exclusive, state.run);
+        // Tokens count microseconds, and must not outrun the server's clock in case it loses its data.
+        let is_early = now < self.lease.token_time(state.run);
+        if is_early { Handoff::EarlyHold(hold) } else { Handoff::Hold(hold) }
     }
 
     /// The last hold was not early, so this is a microsecond at most: far less than a timer's tick.
@@ -365,7 +358,7 @@ impl Drop for Hold {
         } else if !self.is_done
             && let Departure::HandedOn(heir) = self.leave(Messenger::Background).value
         {
-            self.hand_on(heir);
+            heir.wake();
         }
     }
 }

@@ -3,29 +3,29 @@
 use std::{
     collections::{BTreeMap, HashMap},
     hash::BuildHasher,
-    num::NonZeroU32,
+    mem,
+    num::{NonZeroU32, NonZeroU64},
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
 use foldhash::fast::{FixedState, RandomState};
-use futures::FutureExt;
 use hashbrown::{HashTable, hash_table::Entry};
 use slab::Slab;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::time::Instant;
 
 use super::{
     background::Background,
     hold::Hold,
-    local_waiters::{LocalWaiters, report},
+    local_waiters::{LocalWaiters, attend},
     wait::{Heard, Reachability},
 };
 use crate::{
     env::{self, Mutex},
     store::{Ask, Identity, LockStore},
-    values::{Error, ErrorKind, SerialMap, Terms},
+    values::{Error, SerialMap, Terms},
 };
 
 #[derive(Default)]
@@ -43,10 +43,14 @@ struct Queues {
     by_lock: HashTable<u32>,
     /// For the queues that have had a waiter, by their slots.
     waiters: HashMap<u32, SerialMap<QueuedTask>, FixedState>,
+    /// For the waiters that have left their queues and have yet to run, by their serials.
+    handoffs: HashMap<u64, Handoff, FixedState>,
     /// What the task whose turn it is has heard, on behalf of those behind it, unless that is an answer.
     unanswered: HashMap<QueueId, Heard, FixedState>,
     last_waiter: u64,
-    is_reporting: bool,
+    /// The waiters up to this one have been told to watch their deadlines and the client's phase.
+    last_roused: u64,
+    is_attended: bool,
 }
 
 /// Why requests for one lock can share a queue.
@@ -70,11 +74,12 @@ pub(super) struct QueueId {
 }
 
 struct QueuedTask {
-    sender: oneshot::Sender<Handoff>,
+    serial: u64,
+    waker: Waker,
     since: Instant,
 }
 
-/// What reaches a waiting task. If that task has gone, dropping the handoff passes it on.
+/// What reaches a waiting task. If that task goes, dropping the handoff passes it on.
 pub(super) enum Handoff {
     Hold(Hold),
     /// It must wait for its token.
@@ -91,17 +96,25 @@ pub(super) struct LocalTurn {
 }
 
 /// A place in a queue.
-pub(super) struct LocalWaiter<'a> {
-    queues: &'a LocalQueues,
+pub(super) struct LocalWaiter {
+    queues: Arc<LocalQueues>,
     queue: QueueId,
-    /// `None` once it has left the queue.
-    serial: Option<u64>,
-    handoff: oneshot::Receiver<Handoff>,
+    /// `None` once it has taken its handoff.
+    serial: Option<NonZeroU64>,
 }
 
-pub(super) enum Position<'a> {
+pub(super) enum Position {
     First(LocalTurn),
-    Behind(LocalWaiter<'a>),
+    Behind(LocalWaiter),
+}
+
+/// How the first part of a wait ends, in which the task has no timer.
+pub(super) enum Call {
+    Hold(Hold),
+    /// Any other handoff, which is left for the waiter to take.
+    Other,
+    /// It has waited until a tick, or the client is shutting down.
+    Roused,
 }
 
 /// A table takes a hash's first bits as well as its last.
@@ -121,13 +134,14 @@ impl LocalQueues {
 
     /// Gives `None` to a try that finds the queue taken: only the server can say that it is busy.
     /// Nor does a try take a turn at polling, as it can last several rounds and tells those behind nothing.
-    pub fn enter<'a>(
-        self: &'a Arc<Self>,
+    pub fn enter(
+        self: &Arc<Self>,
         store: &Arc<dyn LockStore>,
         sharing: Sharing,
         ask: Ask,
         background: &Background,
-    ) -> Option<Position<'a>> {
+        waker: &Waker,
+    ) -> Option<Position> {
         if ask == Ask::Try && sharing == Sharing::Polling {
             return None;
         }
@@ -160,16 +174,16 @@ impl LocalQueues {
         if ask == Ask::Try {
             return None;
         }
-        let (sender, handoff) = oneshot::channel();
         queues.last_waiter += 1;
         let serial = queues.last_waiter;
-        let task = QueuedTask { sender, since: env::awake_now() };
+        let task = QueuedTask { serial, waker: waker.clone(), since: env::awake_now() };
         queues.waiters.entry(queue.slot).or_default().insert(serial, task);
-        if !std::mem::replace(&mut queues.is_reporting, true) {
+        if !mem::replace(&mut queues.is_attended, true) {
             drop(queues);
-            background.spawner.spawn(report(self.clone(), background.settings.heartbeat()));
+            background.spawner.spawn(attend(self.clone(), background.settings.heartbeat()));
         }
-        Some(Position::Behind(LocalWaiter { queues: self, queue, serial: Some(serial), handoff }))
+        let serial = NonZeroU64::new(serial);
+        Some(Position::Behind(LocalWaiter { queues: self.clone(), queue, serial }))
     }
 
     /// For the one owner of the turn at `queue`, who gives that up.
@@ -177,9 +191,24 @@ impl LocalQueues {
         LocalTurn { queues: self.clone(), queue: Some(queue) }
     }
 
-    /// Takes the next task out of the queue, for the owner of its turn.
-    pub fn next(&self, queue: QueueId) -> Option<oneshot::Sender<Handoff>> {
-        self.tables.lock().next(queue)
+    /// Gives the next task, if there is one, a handoff from the owner of the turn. The caller wakes it.
+    pub fn serve(&self, queue: QueueId, handoff: impl FnOnce() -> Handoff) -> Option<Waker> {
+        self.tables.lock().serve(queue, handoff)
+    }
+
+    /// Rouses the waiters up to `last`, and gives the serial of the newest.
+    pub fn rouse(&self, last: u64) -> u64 {
+        let mut queues = self.tables.lock();
+        let newest = queues.last_waiter;
+        let due = queues.last_roused + 1..=last.min(newest);
+        queues.last_roused = queues.last_roused.max(*due.end());
+        let tasks = queues.waiters.values().flat_map(|tasks| tasks.range(&due));
+        let wakers = Vec::from_iter(tasks.map(|task| task.waker.clone()));
+        // An outage can fail a long queue at once.
+        queues.handoffs.shrink_to(16);
+        drop(queues);
+        wakers.into_iter().for_each(Waker::wake);
+        newest
     }
 
     /// What the tasks of a queue have heard. The queue can be gone while a handoff is on its way to one.
@@ -209,14 +238,22 @@ impl LocalQueues {
             total.count += tasks.len();
             total.longest = total.longest.max(env::awake_now() - first.since);
         }
-        queues.is_reporting = !may_stop || !queues.waiters.is_empty();
-        queues.is_reporting.then_some(counts)
+        queues.is_attended = !may_stop || !queues.waiters.is_empty();
+        queues.is_attended.then_some(counts)
     }
 }
 
 impl Queues {
-    fn next(&mut self, queue: QueueId) -> Option<oneshot::Sender<Handoff>> {
-        Some(self.waiters.get_mut(&queue.slot)?.pop_first()?.sender)
+    fn serve(&mut self, queue: QueueId, handoff: impl FnOnce() -> Handoff) -> Option<Waker> {
+        let QueuedTask { serial, waker, .. } = self.waiters.get_mut(&queue.slot)?.pop_first()?;
+        self.handoffs.insert(serial, handoff());
+        Some(waker)
+    }
+
+    /// Gives the one that it replaces, which must not be dropped under the mutex.
+    fn set_waker(&mut self, queue: QueueId, serial: u64, waker: &Waker) -> Option<Waker> {
+        let task = self.waiters.get_mut(&queue.slot)?.get_mut(serial)?;
+        (!task.waker.will_wake(waker)).then(|| mem::replace(&mut task.waker, waker.clone()))
     }
 
     fn remove(&mut self, queue: QueueId) -> Option<LocalQueue> {
@@ -227,7 +264,7 @@ impl Queues {
     }
 }
 
-impl Position<'_> {
+impl Position {
     /// A task in a local queue hears nothing itself, so it goes by what the first one hears.
     pub fn reachability(&self, queues: &Arc<LocalQueues>) -> Option<Reachability> {
         let queue = match self {
@@ -238,13 +275,46 @@ impl Position<'_> {
     }
 }
 
-impl Future for LocalWaiter<'_> {
+impl LocalWaiter {
+    /// Waits for its handoff until it is roused. Awaiting it waits for as long as that takes.
+    pub fn poll_call(&mut self, context: &mut Context<'_>) -> Poll<Call> {
+        let Some(serial) = self.serial.map(u64::from) else { return Poll::Pending };
+        let mut queues = self.queues.tables.lock();
+        if serial <= queues.last_roused {
+            return Poll::Ready(Call::Roused);
+        }
+        match queues.handoffs.remove(&serial) {
+            Some(Handoff::Hold(hold)) => {
+                self.serial = None;
+                Poll::Ready(Call::Hold(hold))
+            }
+            Some(other) => {
+                queues.handoffs.insert(serial, other);
+                Poll::Ready(Call::Other)
+            }
+            None => {
+                let _old = queues.set_waker(self.queue, serial, context.waker());
+                drop(queues);
+                Poll::Pending
+            }
+        }
+    }
+}
+
+impl Future for LocalWaiter {
     type Output = Handoff;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Handoff> {
-        let handoff = ready!(self.handoff.poll_unpin(context));
-        self.serial = None;
-        Poll::Ready(handoff.unwrap_or_else(|_| Handoff::Failed(ErrorKind::Closed.into())))
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Handoff> {
+        let Self { queues, queue, serial: place } = self.get_mut();
+        let Some(serial) = place.map(u64::from) else { return Poll::Pending };
+        let mut queues = queues.tables.lock();
+        if let Some(handoff) = queues.handoffs.remove(&serial) {
+            *place = None;
+            return Poll::Ready(handoff);
+        }
+        let _old = queues.set_waker(*queue, serial, context.waker());
+        drop(queues);
+        Poll::Pending
     }
 }
 
@@ -256,8 +326,9 @@ impl LocalTurn {
 
     /// Ends the wait of every task behind, which would otherwise each sit out the outage in turn.
     pub fn fail_all(&self, error: &Error) {
-        while let Some(waiter) = self.queue.and_then(|queue| self.queues.next(queue)) {
-            let _ = waiter.send(Handoff::Failed(error.clone()));
+        let Some(queue) = self.queue else { return };
+        while let Some(waker) = self.queues.serve(queue, || Handoff::Failed(error.clone())) {
+            waker.wake();
         }
     }
 }
@@ -266,22 +337,23 @@ impl Drop for LocalTurn {
     fn drop(&mut self) {
         let Some(queue) = self.queue else { return };
         let mut queues = self.queues.tables.lock();
-        let Some(next) = queues.next(queue) else {
+        let Some(next) = queues.serve(queue, || Handoff::Turn(self.queues.turn_at(queue))) else {
             // It may own the last handle of a store, whose drop must not happen under the mutex.
             let _removed = queues.remove(queue);
             return drop(queues);
         };
         drop(queues);
-        let _ = next.send(Handoff::Turn(self.queues.turn_at(queue)));
+        next.wake();
     }
 }
 
-impl Drop for LocalWaiter<'_> {
+impl Drop for LocalWaiter {
     fn drop(&mut self) {
-        let Some(serial) = self.serial else { return };
+        let Some(serial) = self.serial.map(u64::from) else { return };
         let mut queues = self.queues.tables.lock();
         let _task = queues.waiters.get_mut(&self.queue.slot).and_then(|tasks| tasks.remove(serial));
-        // Dropping the sender wakes its task, which must not happen under the mutex.
+        let _handoff = queues.handoffs.remove(&serial);
+        // Neither may be dropped under the mutex.
         drop(queues);
     }
 }

@@ -1,10 +1,10 @@
-//! Telling the server how many tasks wait inside this client, so that `status` can show them.
+//! The background's work for the tasks that wait inside this client.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 
-use super::local_queue::LocalQueues;
+use super::{local_queue::LocalQueues, registry::TICK};
 use crate::{env, store::LockStore};
 
 #[derive(Clone)]
@@ -14,8 +14,27 @@ pub(super) struct LocalWaiters {
     pub longest: Duration,
 }
 
-/// Reports once in each `interval`, so a short wait costs the server nothing.
-pub(super) async fn report(queues: Arc<LocalQueues>, interval: Duration) {
+/// Runs while there are waiters.
+pub(super) async fn attend(queues: Arc<LocalQueues>, heartbeat: Duration) {
+    tokio::select! {
+        biased;
+        () = report(&queues, heartbeat) => {}
+        () = rouse(&queues) => {}
+    }
+}
+
+/// Rouses each waiter after one to two ticks, so a short wait needs no timer.
+async fn rouse(queues: &LocalQueues) {
+    let mut last = 0;
+    loop {
+        last = queues.rouse(last);
+        env::sleep(TICK).await;
+    }
+}
+
+/// Tells the server how many there are, so that `status` can show them. That is done once in each
+/// `interval`, so a short wait costs the server nothing.
+async fn report(queues: &LocalQueues, interval: Duration) {
     let mut reported = BTreeMap::<_, LocalWaiters>::new();
     loop {
         env::sleep(interval).await;

@@ -51,9 +51,10 @@ mod renewal_queue;
 mod tests;
 mod timers;
 mod wait;
+mod wanted;
 
 pub(crate) use self::{
-    acquire::{Holds, SCOPED_WORK, acquire},
+    acquire::{Acquisition, Holds, SCOPED_WORK, acquire},
     background::{Engine, forked},
     blocking::block_on,
     door::Retries,

@@ -9,12 +9,12 @@ use futures::future::{join_all, try_join_all};
 use tokio::task::coop::unconstrained;
 
 use super::{
-    acquire::Wanted,
     group::Group,
     hold::Hold,
     named_lock::NamedLock,
     reentry::OwnedLeases,
     wait::{Wait, busy},
+    wanted::Wanted,
 };
 use crate::{
     store::Ask,
@@ -50,7 +50,7 @@ struct Member<'a> {
 
 impl Member<'_> {
     async fn take(&self, wait: &Wait, owner: Option<&OwnedLeases>) -> Result<Hold> {
-        Wanted { lock: self.lock, terms: &self.meanwhile, wait }.take(owner).await
+        Wanted { lock: self.lock, terms: &self.meanwhile, wait }.take(owner, &mut None).await
     }
 }
 

@@ -100,6 +100,10 @@ impl LockSet {
         for lock in self.as_slice() {
             lock.engine.admit(Some(lock.identity()))?;
         }
+        self.first()
+    }
+
+    pub(super) fn first(&self) -> Result<&NamedLock> {
         let first = self.as_slice().first();
         first.ok_or_else(|| Error::invalid("a multi-lock needs at least one member"))
     }

@@ -58,10 +58,14 @@ impl OwnedLeases {
         leases.any(|lease| !lease.background.has_forked() && lease.state.lock().is_live())
     }
 
+    /// Its lease of this lock, if it has a guard for that, lost or not.
+    pub(super) fn guarded(&self, identity: &Identity) -> Option<&OwnedLease> {
+        self.0.get(identity).filter(|owned| owned.has_guard())
+    }
+
     /// Adds a hold if the owner has this lock. The server has yet to hear of it.
     pub(super) fn reenter(&self, identity: &Identity, terms: &Terms) -> Result<Option<Hold>> {
-        let held = self.0.get(identity).filter(|owned| owned.has_guard());
-        let Some(owned) = held.map(|owned| owned.0.lock().clone()) else {
+        let Some(owned) = self.guarded(identity).map(|owned| owned.0.lock().clone()) else {
             return Ok(None);
         };
         let (Some(engine), Some(lease)) = (owned.engine.upgrade(), owned.lease.upgrade()) else {
@@ -86,9 +90,15 @@ impl OwnedLeases {
             }
             let id = state.add_hold(terms, now);
             state.ask_min_hold(id, terms, now);
-            Ok(Some(id))
+            Ok(Some(Hold::new(
+                engine.clone(),
+                lease.clone(),
+                id,
+                state.kind,
+                terms.mode,
+                owned.run,
+            )))
         });
-        let kind = lease.kind();
-        Ok(added.value?.map(|id| Hold::new(engine, lease, id, kind, terms.mode, owned.run)))
+        added.value
     }
 }

@@ -164,10 +164,14 @@ impl Registry {
         self.ticker.wake_all();
     }
 
-    /// Ends the waits, and then waits until no lease is left.
-    pub(super) async fn drain(&self) {
+    /// Ends the waits.
+    pub(super) fn begin_drain(&self) {
         self.phase.fetch_max(Phase::Draining as u8, Ordering::SeqCst);
         self.announce_phase();
+    }
+
+    /// Waits until no lease is left.
+    pub(super) async fn drained(&self) {
         env::until(&self.emptied, || self.entries.lock().is_drained()).await;
     }
 

@@ -22,12 +22,14 @@ pub(super) struct RenewalQueue(mpsc::UnboundedSender<DueLease>);
 struct DueLease {
     lease: Arc<dyn Timed>,
     valid_until: Instant,
+    /// Its number in the shard's backlog.
+    arrival: u64,
 }
 
-/// The one that runs out first is the greatest.
+/// The one that runs out first is the greatest, and of equals the one that came first.
 impl Ord for DueLease {
     fn cmp(&self, other: &Self) -> Ordering {
-        other.valid_until.cmp(&self.valid_until)
+        other.valid_until.cmp(&self.valid_until).then(other.arrival.cmp(&self.arrival))
     }
 }
 
@@ -53,7 +55,7 @@ impl RenewalQueue {
     }
 
     pub fn push(&self, lease: Arc<dyn Timed>, valid_until: Instant) {
-        let _ = self.0.send(DueLease { lease, valid_until });
+        let _ = self.0.send(DueLease { lease, valid_until, arrival: 0 });
     }
 }
 
@@ -77,12 +79,12 @@ async fn split_by_shard(mut queue: mpsc::UnboundedReceiver<DueLease>) {
 async fn renew_by_expiry(mut queue: mpsc::UnboundedReceiver<DueLease>) {
     let window = Arc::new(Semaphore::new(WINDOW));
     let mut backlog = BinaryHeap::new();
-    loop {
+    for arrival in 0.. {
         tokio::select! {
             biased;
             due = queue.recv() => {
                 let Some(due) = due else { return };
-                backlog.push(due);
+                backlog.push(DueLease { arrival, ..due });
             }
             permit = window.clone().acquire_owned(), if !backlog.is_empty() => {
                 let Some(DueLease { lease, .. }) = backlog.pop() else { continue };

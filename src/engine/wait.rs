@@ -27,6 +27,8 @@ pub(crate) struct Wait {
     deadline: Option<Deadline>,
     /// Whether the server answered the request's previous step.
     was_answered: bool,
+    /// Whether it has lasted until a tick already.
+    pub(super) has_ticked: bool,
     /// What ends it when the client shuts down.
     pub(super) last_phase: Phase,
 }
@@ -121,7 +123,7 @@ impl Wait {
             let now = env::now();
             Deadline { at: now + timeout, first_answer_by: now + FIRST_ANSWER }
         });
-        Self { ask, deadline, was_answered: false, last_phase: Phase::Draining }
+        Self { ask, deadline, was_answered: false, has_ticked: false, last_phase: Phase::Draining }
     }
 
     /// For the step after one that the server answered. If the deadline cuts it short, the time
@@ -162,6 +164,11 @@ impl Wait {
         }
     }
 
+    /// Whether it needs no timer before the next tick.
+    pub(super) fn may_await_tick(&self) -> bool {
+        !self.has_ticked && self.deadline.is_none_or(|deadline| deadline.at > env::now() + FAR_OFF)
+    }
+
     /// Runs `work` until the deadline passes or the client shuts down.
     pub(super) async fn bound<T>(
         &self,
@@ -173,7 +180,7 @@ impl Wait {
     ) -> Result<T> {
         let last_phase = if awaited == Awaited::Reply { Phase::Closed } else { self.last_phase };
         let interruption = async {
-            if self.deadline.is_none_or(|deadline| deadline.at > env::now() + FAR_OFF) {
+            if self.may_await_tick() {
                 let tick = background.registry.ticker.next_tick();
                 if !background.registry.has_reached(last_phase) {
                     tick.await;

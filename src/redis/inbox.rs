@@ -99,7 +99,7 @@ impl Inbox {
 
     /// Whether this client holds or asks for any lock.
     pub fn has_claims(&self) -> bool {
-        self.claims.lock().len() > 0
+        !self.claims.lock().is_empty()
     }
 
     /// Hears `wake <record>`, and of each new subscription.

@@ -149,7 +149,7 @@ impl Condition {
         while rounds.next().await? == seen {}
         drop(rounds);
 
-        let mut holds = acquire(self.lock.0.clone(), &options, wait.answered(), None).await?;
+        let mut holds = acquire(self.lock.0.clone(), &options, wait.answered(), None)?.await?;
         if let (Some(owned), Holds::One(hold)) = (owned, &mut holds) {
             owned.move_to(hold);
         }

@@ -5,7 +5,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::FutureExt;
 
 use crate::{
     engine::forked,
@@ -13,25 +13,28 @@ use crate::{
     values::{Error, Result},
 };
 
-pub(super) enum Deferred<'a, Plan, T> {
+pub(super) enum Deferred<Plan, F> {
     Planned(Plan),
-    Running(Work<'a, T>),
+    Running(Work<F>),
     /// It finished, or it was changed after it had started.
     Spent,
 }
 
 /// A forked child neither polls nor drops it, as that takes mutexes which may be locked there for good.
-pub(super) struct Work<'a, T> {
-    future: Option<BoxFuture<'a, Result<T>>>,
+pub(super) struct Work<F> {
+    future: Option<F>,
     process: Option<Process>,
 }
 
-impl<T> Work<'_, T> {
+impl<F> Work<F> {
     fn has_forked(&self) -> bool {
         self.process.as_ref().is_some_and(Process::has_forked)
     }
 
-    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<T>> {
+    fn poll<T>(&mut self, context: &mut Context<'_>) -> Poll<Result<T>>
+    where
+        F: Future<Output = Result<T>> + Unpin,
+    {
         let is_ours = !self.has_forked();
         match &mut self.future {
             Some(future) if is_ours => future.poll_unpin(context),
@@ -40,7 +43,7 @@ impl<T> Work<'_, T> {
     }
 }
 
-impl<T> Drop for Work<'_, T> {
+impl<F> Drop for Work<F> {
     fn drop(&mut self) {
         if self.has_forked() {
             mem::forget(self.future.take());
@@ -48,7 +51,7 @@ impl<T> Drop for Work<'_, T> {
     }
 }
 
-impl<'a, Plan, T> Deferred<'a, Plan, T> {
+impl<Plan, T, F: Future<Output = Result<T>> + Unpin> Deferred<Plan, F> {
     pub fn change(&mut self, set: impl FnOnce(&mut Plan)) {
         match self {
             Self::Planned(plan) => set(plan),
@@ -59,13 +62,15 @@ impl<'a, Plan, T> Deferred<'a, Plan, T> {
     pub fn poll(
         &mut self,
         context: &mut Context<'_>,
-        start: impl FnOnce(Plan) -> BoxFuture<'a, Result<T>>,
+        start: impl FnOnce(Plan) -> Result<F>,
     ) -> Poll<Result<T>> {
         if let Self::Planned(_) = self
             && let Self::Planned(plan) = mem::replace(self, Self::Spent)
         {
-            *self =
-                Self::Running(Work { future: Some(start(plan)), process: Process::current().ok() });
+            *self = Self::Running(Work {
+                future: Some(start(plan)?),
+                process: Process::current().ok(),
+            });
         }
         let Self::Running(work) = self else {
             let message = "it has finished, or was given an option after it had started";

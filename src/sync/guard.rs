@@ -156,7 +156,7 @@ impl Guard {
         let mut work = pin!(work.into_future());
         let mut lost = pin!(unconstrained(self.lost()).fuse());
         let mut stands_until = None;
-        let traced = self.trace_work();
+        let mut traced = self.trace_work();
         let outcome = poll_fn(|context| {
             let _entered = traced.span.enter();
             // After a pause of the whole process the clock knows of a loss before the signal does.
@@ -175,7 +175,7 @@ impl Guard {
 
     /// Runs work that cannot be stopped.
     pub(super) fn run_to_end<T>(&self, work: impl FnOnce() -> T) -> T {
-        let traced = self.trace_work();
+        let mut traced = self.trace_work();
         let output = traced.span.in_scope(work);
         traced.end("finished");
         output

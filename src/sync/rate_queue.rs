@@ -193,8 +193,8 @@ impl Dispenser {
                 last_served = Some(waiter.withdrawn);
             }
         }
-        let is_settled = permits == 0 && self.waiters.is_empty() && self.leavers.is_empty();
-        HandedOut { unused: permits, last_served: last_served.filter(|_| is_settled) }
+        let are_all_served = permits == 0 && self.waiters.is_empty() && self.leavers.is_empty();
+        HandedOut { unused: permits, last_served: last_served.filter(|_| are_all_served) }
     }
 
     /// Ends the waits that would run out even if no other client took a permit. Says if there were any.

@@ -7,11 +7,9 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
-
 use super::{deferred::Deferred, guard::Guard, owner::Owner};
 use crate::{
-    engine::{self, Holds, LockSet, Wait, acquire},
+    engine::{self, Acquisition, LockSet, Wait, acquire},
     values::{ErrorKind, Options, Result},
 };
 
@@ -46,7 +44,7 @@ use crate::{
 /// Drop it at any point: its place in the queue, or a grant on its way, is given up in the background.
 #[must_use = "a request does nothing until it is awaited"]
 pub struct Request<'o, T = Guard> {
-    future: Deferred<'o, RequestPlan<'o>, Holds>,
+    future: Deferred<RequestPlan<'o>, Acquisition<'o>>,
     finish: fn(Result<Guard>) -> Result<T>,
 }
 
@@ -162,11 +160,7 @@ impl<T> Future for Request<'_, T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         let outcome = ready!(self.future.poll(context, |RequestPlan { locks, options, owner }| {
-            let wait = Wait::new(options.timeout);
-            match locks {
-                Ok(locks) => acquire(locks, &options, wait, owner.map(|owner| &mut owner.0)),
-                Err(error) => async { Err(error) }.boxed(),
-            }
+            acquire(locks?, &options, Wait::new(options.timeout), owner.map(|owner| &mut owner.0))
         }));
         Poll::Ready((self.finish)(outcome.map(Guard::new)))
     }

@@ -20,7 +20,7 @@ use crate::{engine::Wait, telemetry::Traced, values::Result};
 #[derive(derive_more::Debug)]
 #[must_use = "a wait does nothing until it is awaited"]
 #[debug("Waiting {{ .. }}")]
-pub struct Waiting<T = ()>(Deferred<'static, WaitPlan<T>, T>);
+pub struct Waiting<T = ()>(Deferred<WaitPlan<T>, BoxFuture<'static, Result<T>>>);
 
 struct WaitPlan<T> {
     timeout: Option<Duration>,
@@ -35,8 +35,8 @@ impl<T> Waiting<T> {
     ) -> Self {
         let name = name.clone();
         let start = Box::new(move |wait| {
-            let traced = Traced::wait(&name, kind);
-            start(wait).inspect(|outcome| traced.end_wait(outcome)).boxed()
+            let mut traced = Traced::wait(&name, kind);
+            start(wait).inspect(move |outcome| traced.end_wait(outcome)).boxed()
         });
         Self(Deferred::Planned(WaitPlan { timeout: None, start }))
     }
@@ -61,6 +61,6 @@ impl<T> Future for Waiting<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        self.0.poll(context, |plan| (plan.start)(Wait::new(plan.timeout)))
+        self.0.poll(context, |plan| Ok((plan.start)(Wait::new(plan.timeout))))
     }
 }

@@ -12,7 +12,7 @@ impl WaitMetrics {
         Self
     }
 
-    pub fn end(self, _error: Option<&Error>) {}
+    pub fn end(&mut self, _error: Option<&Error>) {}
 }
 
 pub struct Stopwatch;

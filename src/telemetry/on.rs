@@ -92,7 +92,7 @@ impl WaitMetrics {
         Self { keys, outcome: "cancelled", waiters, since: crate::env::now() }
     }
 
-    pub fn end(mut self, error: Option<&Error>) {
+    pub fn end(&mut self, error: Option<&Error>) {
         self.outcome = wait_outcome(error);
     }
 }

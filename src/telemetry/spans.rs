@@ -22,11 +22,11 @@ impl Traced {
         Self { span, outcome: "cancelled" }
     }
 
-    pub fn end(mut self, outcome: &'static str) {
+    pub fn end(&mut self, outcome: &'static str) {
         self.outcome = outcome;
     }
 
-    pub fn end_wait<T>(self, result: &Result<T, Error>) {
+    pub fn end_wait<T>(&mut self, result: &Result<T, Error>) {
         self.end(wait_outcome(result.as_ref().err()));
     }
 }

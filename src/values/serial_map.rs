@@ -1,6 +1,6 @@
 //! A map whose keys are serial numbers, and so arrive nearly in order.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::RangeInclusive};
 
 /// It takes half the room of a hash table or a B-tree, and gives back the room of a burst.
 pub(crate) struct SerialMap<T> {
@@ -25,6 +25,16 @@ impl<T> SerialMap<T> {
         self.len
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn range(&self, serials: &RangeInclusive<u64>) -> impl Iterator<Item = &T> {
+        let start = self.entries.partition_point(|it| it.serial < *serials.start());
+        let entries = self.entries.range(start..).take_while(|it| serials.contains(&it.serial));
+        entries.filter_map(|entry| entry.value.as_ref())
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.entries.iter().filter_map(|entry| entry.value.as_ref())
     }
@@ -43,6 +53,11 @@ impl<T> SerialMap<T> {
 
     pub fn get(&self, serial: u64) -> Option<&T> {
         self.entries[self.position(serial)?].value.as_ref()
+    }
+
+    pub fn get_mut(&mut self, serial: u64) -> Option<&mut T> {
+        let position = self.position(serial)?;
+        self.entries[position].value.as_mut()
     }
 
     pub fn remove(&mut self, serial: u64) -> Option<T> {
@@ -94,6 +109,10 @@ mod tests {
             match random.u8(..8) {
                 0 => assert_eq!(map.pop_first(), tree.pop_first().map(|(_, value)| value)),
                 1 => assert_eq!(map.get(other), tree.get(&other)),
+                2 => {
+                    let serials = other..=other + 5;
+                    assert!(map.range(&serials).eq(tree.range(serials.clone()).map(|it| it.1)));
+                }
                 _ => assert_eq!(map.remove(other), tree.remove(&other)),
             }
             assert!(map.len() == tree.len() && map.values().eq(tree.values()));

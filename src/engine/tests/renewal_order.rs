@@ -33,13 +33,11 @@ fn short(divisor: u32) -> Options {
 async fn the_lease_that_ends_first_overtakes_those_that_were_due_before_it() {
     let mut rig = Rig::new();
     let mut backlog = backlog(&mut rig).await;
-    let is_waiting = |name: &String| backlog.in_flight.iter().all(|call| call.name != **name);
-    let waiting = (0..=WINDOW).map(|number| format!("a{number}")).find(is_waiting).unwrap();
     let _sooner = rig.hold("a sooner", short(3)).await;
     let _soonest = rig.hold("a soonest", short(4)).await;
     env::sleep(LEASE / 8).await;
 
-    for expected in ["a soonest", "a sooner", &waiting] {
+    for expected in ["a soonest", "a sooner", &format!("a{WINDOW}")] {
         backlog.in_flight.swap_remove(0).confirm();
         let next = rig.renewal().await;
         assert_eq!(&*next.name, expected);

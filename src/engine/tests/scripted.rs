@@ -165,7 +165,7 @@ pub async fn acquire(
     owner: Option<&mut OwnedLeases>,
 ) -> Result<Holds> {
     let wait = Wait::new(options.timeout);
-    crate::engine::acquire(locks, &options, wait, owner).await
+    crate::engine::acquire(locks, &options, wait, owner)?.await
 }
 
 pub fn only(holds: Holds) -> Hold {
