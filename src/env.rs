@@ -165,6 +165,7 @@ impl Process {
     }
 
     /// Whether the caller is a forked child of that process. It makes no system call.
+    #[inline]
     pub fn has_forked(&self) -> bool {
         self.0.clone().detected_fork()
     }

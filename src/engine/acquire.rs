@@ -8,11 +8,12 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use futures::{FutureExt, future::BoxFuture};
-use smallvec::SmallVec;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, err},
+};
 
 use super::{
-    door::about,
     hold::Hold,
     kind::Kind,
     local_queue::{Call, Position},
@@ -38,6 +39,14 @@ pub(crate) enum Holds {
 }
 
 impl Holds {
+    #[inline]
+    fn owned_by(mut self, owner: &mut Option<&mut OwnedLeases>) -> Self {
+        if let Some(owner) = owner {
+            self.as_mut_slice().iter_mut().for_each(|hold| owner.record(hold));
+        }
+        self
+    }
+
     pub fn as_slice(&self) -> &[Hold] {
         match self {
             Self::One(hold) => slice::from_ref(hold),
@@ -72,12 +81,11 @@ enum Stage<'o> {
     Ended,
 }
 
-/// A request that has been let through the door.
+/// A request for one lock that has been let through the door.
 struct Entrant<'o> {
     position: Option<Position>,
-    locks: LockSet,
-    /// Those of each lock.
-    terms: Result<SmallVec<[Arc<Terms>; 1]>>,
+    lock: NamedLock,
+    terms: Arc<Terms>,
     wait: Wait,
     owner: Option<&'o mut OwnedLeases>,
 }
@@ -100,8 +108,14 @@ pub(crate) fn acquire<'o>(
     {
         wait.last_phase = Phase::Closed;
     }
-    let entrant = Entrant { position: None, terms: locks.terms(options), locks, wait, owner };
-    Ok(Acquisition { stage: Stage::Local(entrant), metrics, traced })
+    let stage = match locks {
+        LockSet::One(lock) => match lock.terms(options) {
+            Ok(terms) => Stage::Local(Entrant { position: None, lock, terms, wait, owner }),
+            Err(error) => Stage::Running(err(error.about(&lock.identity().name)).boxed()),
+        },
+        LockSet::All(members) => Stage::Running(run_multi(members, options, wait, owner)),
+    };
+    Ok(Acquisition { stage, metrics, traced })
 }
 
 impl Future for Acquisition<'_> {
@@ -124,16 +138,17 @@ impl Stage<'_> {
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Holds>> {
         if let Self::Local(entrant) = self {
             if let Some(hold) = ready!(entrant.poll_local(context)) {
-                return Poll::Ready(Ok(entrant.own(Holds::One(hold))));
+                return Poll::Ready(Ok(Holds::One(hold).owned_by(&mut entrant.owner)));
             }
             self.start();
         }
         match self {
-            Self::Running(work) => work.poll_unpin(context),
+            Self::Running(work) => work.as_mut().poll(context),
             _ => Poll::Pending,
         }
     }
 
+    #[inline(never)]
     fn start(&mut self) {
         if let Self::Local(entrant) = mem::replace(self, Self::Ended) {
             *self = Self::Running(entrant.run());
@@ -143,6 +158,7 @@ impl Stage<'_> {
 
 impl<'o> Entrant<'o> {
     /// Waits for a hold from another local task. Gives `None` once the request needs more than that.
+    #[inline]
     fn poll_local(&mut self, context: &mut Context<'_>) -> Poll<Option<Hold>> {
         let Some(Position::Behind(waiter)) = &mut self.position else {
             return if self.line_up(context) { Poll::Pending } else { Poll::Ready(None) };
@@ -156,10 +172,9 @@ impl<'o> Entrant<'o> {
     }
 
     /// Says whether it is now behind another task, with nothing to do until it is called.
+    #[inline]
     fn line_up(&mut self, context: &Context<'_>) -> bool {
-        let (LockSet::One(lock), Ok([terms])) = (&self.locks, self.terms.as_deref()) else {
-            return false;
-        };
+        let Self { lock, terms, .. } = &*self;
         let may_reenter =
             self.owner.as_ref().is_some_and(|it| it.guarded(lock.identity()).is_some());
         if may_reenter || lock.on_hold.is_some() {
@@ -168,15 +183,8 @@ impl<'o> Entrant<'o> {
         self.position = Wanted { lock, terms, wait: &self.wait }.line_up(context.waker());
         // Read once it is in the queue, so either a drain rouses it or this sees the drain.
         matches!(self.position, Some(Position::Behind(_)))
-            && !lock.background().registry.has_reached(Phase::Draining)
+            && !self.lock.background().registry.has_reached(Phase::Draining)
             && self.wait.may_await_tick()
-    }
-
-    fn own(&mut self, mut holds: Holds) -> Holds {
-        if let Some(owner) = &mut self.owner {
-            holds.as_mut_slice().iter_mut().for_each(|hold| owner.record(hold));
-        }
-        holds
     }
 
     /// An async fn would keep room for its argument twice, and be copied into the caller's box. The rarer
@@ -184,41 +192,49 @@ impl<'o> Entrant<'o> {
     fn run(mut self) -> BoxFuture<'o, Result<Holds>> {
         Box::pin(async move {
             let outcome = {
-                let Self { position, locks, terms, wait, owner } = &mut self;
-                let locks = &*locks;
+                let Self { position, lock, terms, wait, owner } = &mut self;
+                let wanted = Wanted { lock, terms, wait };
                 let work = pin!(async move {
-                    let terms = terms.as_deref().map_err(Error::clone)?;
-                    let outcome = match locks {
-                        LockSet::One(lock) => Wanted { lock, terms: &terms[0], wait }
-                            .take(owner.as_deref(), position)
-                            .await
-                            .map(Holds::One),
-                        LockSet::All(members) => {
-                            let all = take_all(members, terms, *wait, owner.as_deref());
-                            Box::pin(all).await.map(Holds::All)
-                        }
-                    };
-                    // A server that answers gets the time to hear that the request has given up, so that
-                    // the caller's next call does not meet it.
-                    if outcome.as_ref().is_err_and(|error| !error.is_outage()) {
-                        let withdrawal = flush(locks.as_slice());
-                        let _ = Box::pin(env::timeout(WITHDRAWAL_GRACE, withdrawal)).await;
-                    }
+                    let outcome = wanted.take(owner.as_deref(), position).await;
+                    withdraw(slice::from_ref(wanted.lock), outcome.as_ref().err()).await;
                     outcome
                 });
-                locks.first()?.engine.host(work).await
+                wanted.lock.engine.host(work).await
             };
-            match (outcome, &self.locks) {
-                (Ok(holds), _) => Ok(self.own(holds)),
-                (Err(error), LockSet::One(lock)) => Err(about(error, Some(lock.identity()))),
-                (Err(error), LockSet::All(_)) => Err(error),
-            }
+            let hold = outcome.map_err(|error| error.about(&self.lock.identity().name))?;
+            Ok(Holds::One(hold).owned_by(&mut self.owner))
         })
     }
 }
 
-async fn flush(locks: &[NamedLock]) {
-    for lock in locks {
-        lock.background().releases.flush(lock.identity()).await;
+fn run_multi<'o>(
+    members: Arc<[NamedLock]>,
+    options: &Options,
+    wait: Wait,
+    mut owner: Option<&'o mut OwnedLeases>,
+) -> BoxFuture<'o, Result<Holds>> {
+    let terms: Result<Vec<_>> = members.iter().map(|member| member.terms(options)).collect();
+    Box::pin(async move {
+        let work = async {
+            let outcome = take_all(&members, &terms?, wait, owner.as_deref()).await;
+            withdraw(&members, outcome.as_ref().err()).await;
+            outcome
+        };
+        // The door has refused an empty one.
+        let holds = members[0].engine.host(pin!(work)).await?;
+        Ok(Holds::All(holds).owned_by(&mut owner))
+    })
+}
+
+/// A server that answers gets the time to hear that the request has given up, so that the caller's next
+/// call does not meet it.
+async fn withdraw(locks: &[NamedLock], failure: Option<&Error>) {
+    if failure.is_some_and(|error| !error.is_outage()) {
+        let flush = async {
+            for lock in locks {
+                lock.background().releases.flush(lock.identity()).await;
+            }
+        };
+        let _ = Box::pin(env::timeout(WITHDRAWAL_GRACE, flush)).await;
     }
 }

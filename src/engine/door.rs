@@ -65,6 +65,7 @@ impl<'a> Retries<'a> {
 
 impl Engine {
     /// Refuses a call before any I/O. `subject` is the synchronizer that it is about, if any.
+    #[inline]
     pub fn admit(&self, subject: Option<&Identity>) -> Result<()> {
         if let Some(identity) = subject {
             check_name(&identity.name)?;

@@ -170,6 +170,7 @@ impl HoldTable {
     }
 
     /// `serial` must differ from those of the holds before it.
+    #[inline]
     pub fn add(&mut self, serial: u32, terms: &Terms, now: Instant) -> HoldId {
         let id = HoldId { slot: self.vacant_slot(), serial };
         let hold = HoldState {
@@ -195,6 +196,7 @@ impl HoldTable {
         Some(outcome)
     }
 
+    #[inline]
     pub fn remove(&mut self, id: HoldId) -> Option<HoldState> {
         let hold = self.slot_mut(id.slot as usize)?.take_if(|hold| hold.id == id)?;
         match &mut self.tree {
@@ -242,9 +244,14 @@ impl HoldTable {
     }
 
     /// Brings the sums up to date, from a slot that has changed to the root.
+    #[inline]
     fn sum_up_from(&mut self, changed: usize) {
-        let Some(tree) = &self.tree else { return };
-        let parents = tree.further.len().div_ceil(2);
+        if let Some(tree) = &self.tree {
+            self.sum_up_parents(changed, tree.further.len().div_ceil(2));
+        }
+    }
+
+    fn sum_up_parents(&mut self, changed: usize, parents: usize) {
         let path = std::iter::successors(Some(changed), |slot| Some(slot.checked_sub(1)? / 2));
         for slot in path.filter(|slot| *slot < parents) {
             let children = self.subtree_needs(2 * slot + 1).and(self.subtree_needs(2 * slot + 2));

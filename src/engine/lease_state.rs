@@ -225,6 +225,7 @@ impl LeaseState {
     }
 
     /// Applies the passing of time, and gives the losses that it brings.
+    #[inline]
     pub fn expire(&mut self, now: Instant) -> Vec<Loss> {
         self.settle(now);
         if now >= self.end() && self.lose_all(Loss::Expired) {
@@ -296,6 +297,7 @@ impl LeaseState {
         !self.is_renewing && (self.is_behind || is_renewed)
     }
 
+    #[inline]
     pub fn next_event(&self) -> Instant {
         let mut next = self.end();
         if let Some(limit) = self.holds.needs().limit {

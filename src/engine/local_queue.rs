@@ -45,8 +45,10 @@ struct Queues {
     waiters: HashMap<u32, SerialMap<QueuedTask>, FixedState>,
     /// For the waiters that have left their queues and have yet to run, by their serials.
     handoffs: HashMap<u64, Handoff, FixedState>,
-    /// What the task whose turn it is has heard, on behalf of those behind it, unless that is an answer.
-    unanswered: HashMap<QueueId, Heard, FixedState>,
+    /// What the task whose turn it is has heard, on behalf of those behind it: an outage, or else by
+    /// the queue's slot whether it has had an answer.
+    outages: HashMap<QueueId, Heard, FixedState>,
+    is_answered: Vec<bool>,
     last_waiter: u64,
     /// The waiters up to this one have been told to watch their deadlines and the client's phase.
     last_roused: u64,
@@ -148,7 +150,7 @@ impl LocalQueues {
         let identity = store.identity();
         let hash = self.hash(identity, &sharing);
         let mut queues = self.tables.lock();
-        let Queues { all, by_lock, unanswered, .. } = &mut *queues;
+        let Queues { all, by_lock, is_answered, .. } = &mut *queues;
         let is_ours = |slot: &u32| {
             let queue = &all[*slot as usize];
             let is_alike = || {
@@ -166,9 +168,9 @@ impl LocalQueues {
             Entry::Vacant(free) => {
                 let slot = all.insert(LocalQueue { store: store.clone(), sharing }) as u32;
                 free.insert(slot);
-                let queue = QueueId { slot, hash };
-                unanswered.insert(queue, Heard::Nothing);
-                return Some(Position::First(self.turn_at(queue)));
+                is_answered.resize(all.capacity(), false);
+                is_answered[slot as usize] = false;
+                return Some(Position::First(self.turn_at(QueueId { slot, hash })));
             }
         };
         if ask == Ask::Try {
@@ -214,13 +216,17 @@ impl LocalQueues {
     /// What the tasks of a queue have heard. The queue can be gone while a handoff is on its way to one.
     pub fn with_heard<T>(&self, queue: QueueId, action: impl FnOnce(&mut Heard) -> T) -> T {
         let mut queues = self.tables.lock();
-        let mut heard = queues.unanswered.remove(&queue).unwrap_or(Heard::Answer);
+        let Queues { by_lock, outages, is_answered, .. } = &mut *queues;
+        if by_lock.find(widen(queue.hash), |slot| *slot == queue.slot).is_none() {
+            return action(&mut Heard::Answer);
+        }
+        let is_answered = &mut is_answered[queue.slot as usize];
+        let outage = if outages.is_empty() { None } else { outages.remove(&queue) };
+        let mut heard = outage.unwrap_or(if *is_answered { Heard::Answer } else { Heard::Nothing });
         let outcome = action(&mut heard);
-        let is_ours = |it: &LocalQueue| self.hash(it.store.identity(), &it.sharing) == queue.hash;
-        if !matches!(heard, Heard::Answer)
-            && queues.all.get(queue.slot as usize).is_some_and(is_ours)
-        {
-            queues.unanswered.insert(queue, heard);
+        *is_answered = matches!(heard, Heard::Answer);
+        if let Heard::Outage(_) = heard {
+            outages.insert(queue, heard);
         }
         outcome
     }
@@ -258,8 +264,12 @@ impl Queues {
 
     fn remove(&mut self, queue: QueueId) -> Option<LocalQueue> {
         self.by_lock.find_entry(widen(queue.hash), |slot| *slot == queue.slot).ok()?.remove();
-        self.unanswered.remove(&queue);
-        self.waiters.remove(&queue.slot);
+        if !self.outages.is_empty() {
+            self.outages.remove(&queue);
+        }
+        if !self.waiters.is_empty() {
+            self.waiters.remove(&queue.slot);
+        }
         self.all.try_remove(queue.slot as usize)
     }
 }

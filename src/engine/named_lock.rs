@@ -3,7 +3,6 @@
 use std::{slice, sync::Arc};
 
 use futures::future::BoxFuture;
-use smallvec::SmallVec;
 
 use super::{
     background::{Background, Engine},
@@ -67,6 +66,7 @@ impl NamedLock {
     }
 
     /// Checks a request's options before any I/O.
+    #[inline]
     pub fn terms(&self, options: &Options) -> Result<Arc<Terms>> {
         let Background { usual_terms, settings, .. } = &**self.background();
         let terms = if self.mode == Mode::Exclusive && options.sets_no_terms() {
@@ -87,23 +87,12 @@ impl LockSet {
         }
     }
 
-    /// Those of each lock.
-    pub(super) fn terms(&self, options: &Options) -> Result<SmallVec<[Arc<Terms>; 1]>> {
-        match self {
-            Self::One(lock) => Ok([lock.terms(options)?].into()),
-            Self::All(members) => members.iter().map(|member| member.terms(options)).collect(),
-        }
-    }
-
     /// The first lock, once every one has been let through its client's door.
+    #[inline]
     pub(super) fn admit(&self) -> Result<&NamedLock> {
         for lock in self.as_slice() {
             lock.engine.admit(Some(lock.identity()))?;
         }
-        self.first()
-    }
-
-    pub(super) fn first(&self) -> Result<&NamedLock> {
         let first = self.as_slice().first();
         first.ok_or_else(|| Error::invalid("a multi-lock needs at least one member"))
     }

@@ -115,6 +115,7 @@ pub(super) fn busy(identity: &Identity) -> Error {
 }
 
 impl Wait {
+    #[inline]
     pub fn new(timeout: Option<Duration>) -> Self {
         let ask = if timeout == Some(Duration::ZERO) { Ask::Try } else { Ask::Wait };
         // Anything beyond a century is for ever, and would overflow a timer.

@@ -2,10 +2,9 @@
 
 use std::{
     mem,
+    pin::Pin,
     task::{Context, Poll, ready},
 };
-
-use futures::FutureExt;
 
 use crate::{
     engine::forked,
@@ -31,13 +30,14 @@ impl<F> Work<F> {
         self.process.as_ref().is_some_and(Process::has_forked)
     }
 
+    #[inline]
     fn poll<T>(&mut self, context: &mut Context<'_>) -> Poll<Result<T>>
     where
         F: Future<Output = Result<T>> + Unpin,
     {
         let is_ours = !self.has_forked();
         match &mut self.future {
-            Some(future) if is_ours => future.poll_unpin(context),
+            Some(future) if is_ours => Pin::new(future).poll(context),
             _ => Poll::Ready(Err(forked())),
         }
     }
@@ -59,6 +59,7 @@ impl<Plan, T, F: Future<Output = Result<T>> + Unpin> Deferred<Plan, F> {
         }
     }
 
+    #[inline]
     pub fn poll(
         &mut self,
         context: &mut Context<'_>,

@@ -9,7 +9,7 @@ use std::{
 
 use super::{deferred::Deferred, guard::Guard, owner::Owner};
 use crate::{
-    engine::{self, Acquisition, LockSet, Wait, acquire},
+    engine::{self, Acquisition, Holds, LockSet, Wait, acquire},
     values::{ErrorKind, Options, Result},
 };
 
@@ -159,11 +159,19 @@ impl<T> Future for Request<'_, T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        let outcome = ready!(self.future.poll(context, |RequestPlan { locks, options, owner }| {
-            acquire(locks?, &options, Wait::new(options.timeout), owner.map(|owner| &mut owner.0))
-        }));
+        let outcome = ready!(poll_holds(&mut self.future, context));
         Poll::Ready((self.finish)(outcome.map(Guard::new)))
     }
+}
+
+/// With no type parameter it is compiled here, where the engine's steps can be inlined.
+fn poll_holds<'o>(
+    future: &mut Deferred<RequestPlan<'o>, Acquisition<'o>>,
+    context: &mut Context<'_>,
+) -> Poll<Result<Holds>> {
+    future.poll(context, |RequestPlan { locks, options, owner }| {
+        acquire(locks?, &options, Wait::new(options.timeout), owner.map(|owner| &mut owner.0))
+    })
 }
 
 impl<T> fmt::Debug for Request<'_, T> {

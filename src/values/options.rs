@@ -50,11 +50,13 @@ pub(crate) fn check_length(what: &str, text: &str, most: usize) -> Result<()> {
     )))
 }
 
+#[inline]
 pub(crate) fn check_name(name: &str) -> Result<()> {
-    if name.is_empty() {
-        return Err(Error::invalid("the name \"\" is empty"));
+    match name.len() {
+        0 => Err(Error::invalid("the name \"\" is empty")),
+        1..=MAX_NAME_BYTES => Ok(()),
+        _ => check_length("the name", name, MAX_NAME_BYTES),
     }
-    check_length("the name", name, MAX_NAME_BYTES)
 }
 
 pub(crate) fn check_permits(permits: u32) -> Result<()> {

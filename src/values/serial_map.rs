@@ -40,6 +40,7 @@ impl<T> SerialMap<T> {
     }
 
     /// `serial` must be new to it.
+    #[inline]
     pub fn insert(&mut self, serial: u64, value: T) {
         let entry = Entry { serial, value: Some(value) };
         match self.entries.back() {
@@ -67,6 +68,7 @@ impl<T> SerialMap<T> {
         Some(value)
     }
 
+    #[inline]
     pub fn pop_first(&mut self) -> Option<T> {
         let value = std::iter::from_fn(|| self.entries.pop_front()).find_map(|it| it.value)?;
         self.note_removal();
