@@ -25,7 +25,7 @@ local function release(key, metadata, format, mark, doubt, channel)
 end
 
 -- Loading lib/call.lua would cost a lone release as much as its commands do, and the common case needs none of it.
-if #KEYS == 2 and ARGV[#ARGV] ~= 'ask' and ARGV[#ARGV] ~= 'ask-allow' then
-  return release(KEYS[1], KEYS[2], unpack(ARGV, 4))
+if #KEYS == 2 and not string.find(ARGV[1], ' ask', 1, true) then
+  return release(KEYS[1], KEYS[2], unpack(ARGV, 2))
 end
 return require('call').each(release, 2, 4)

@@ -1,13 +1,15 @@
 -- One script call: a batch of operations of one kind, which share the settings and one reading of the clock.
 --
 -- KEYS     each operation's keys in turn
--- ARGV[1]  retention: how long an idle record or a tombstone stays, in ms
--- ARGV[2]  waiter timeout: how long a heartbeat keeps a client's waiters alive, in ms
--- ARGV[3]  the arguments that differ within the batch, as letters: 'ac' is the first and the third. On a
---          Cluster, where a batch has one operation, it is '*'
--- ARGV     then all the arguments of the first operation, and those that differ of each later one
--- ARGV     last, the eviction policy as lib/policy.lua gives it, or 'ask' to have it read. 'ask-allow' does that too,
---          and takes 'allkeys' for 'noeviction'
+-- ARGV[1]  the header, as '<retention> <waiter timeout> <policy> <differing>'. One argument costs less than four.
+--          retention       how long an idle record or a tombstone stays, in ms
+--          waiter timeout  how long a heartbeat keeps a client's waiters alive, in ms
+--          policy          the eviction policy as lib/policy.lua gives it, or 'ask' to have it read. 'ask-allow' does
+--                          that too, and takes 'allkeys' for 'noeviction'
+--          differing       the arguments that differ within the batch, as letters: 'ac' is the first and the third.
+--                          On a Cluster, where a batch has one operation, it is '*'
+-- ARGV     then all the arguments of the first operation, and those that differ of each later one. A lone operation
+--          may leave out its last arguments, if they have their defaults
 -- Reply    an array with each operation's reply, then the server's time in ms and the policy, if the call read those.
 --          A negative number stands for so many more operations that have the last reply, so an operation's own
 --          reply is always a string or an array. A lone release may give its string with no array
@@ -20,7 +22,8 @@
 
 local KEYS, ARGV = KEYS, ARGV
 
-local policy, reported_policy = ARGV[#ARGV], nil
+local retention, waiter_timeout, policy, letters = string.match(ARGV[1], '^(%S+) (%S+) (%S+) (.*)')
+local reported_policy
 if policy == 'ask' or policy == 'ask-allow' then
   policy = policy == 'ask-allow' and require('policy') == 'allkeys' and 'noeviction' or require('policy')
   reported_policy = policy
@@ -73,18 +76,18 @@ local function each(operation, key_count, argument_count, grants)
   if grants and policy == 'allkeys' then
     operation = function() return 'evictable' end
   end
-  local taken = 3 + argument_count
+  local taken = 1 + argument_count
   if #KEYS == key_count and key_count < 3 and not reported_policy then
     local only
     if key_count == 1 then
-      only = operation(KEYS[1], unpack(ARGV, 4, taken))
+      only = operation(KEYS[1], unpack(ARGV, 2, taken))
     else
-      only = operation(KEYS[1], KEYS[2], unpack(ARGV, 4, taken))
+      only = operation(KEYS[1], KEYS[2], unpack(ARGV, 2, taken))
     end
     return { only, millis }
   end
   local BEFORE_A = 96
-  local replies, arguments, differing = {}, { unpack(ARGV, 4, taken) }, { string.byte(ARGV[3], 1, -1) }
+  local replies, arguments, differing = {}, { unpack(ARGV, 2, taken) }, { string.byte(letters, 1, -1) }
   local count, repeats, last = 0, 0, nil
   for index = 1, #KEYS / key_count do
     for position = 1, index > 1 and #differing or 0 do
@@ -110,6 +113,6 @@ end
 
 -- Every call builds this table, and a ninth field would double its size.
 return {
-  retention = ARGV[1] + 0, waiter_timeout = ARGV[2] + 0, on_cluster = ARGV[3] == '*',
+  retention = retention + 0, waiter_timeout = waiter_timeout + 0, on_cluster = letters == '*',
   policy = policy, now = now, text = text, expire = expire, each = each,
 }

@@ -4,12 +4,13 @@
 -- id         the claim: '<client>-<serial>'
 -- mode       'exclusive', 'shared', 'upgradable', or a number of permits
 -- lease      in ms
--- min_hold   how long the grant outlasts a release or a crash, in ms
--- permits    the size of the claim's handle on a semaphore; '0' for a lock
 -- stamp      '0' to stay out of the queue; else a number that a handed-off grant echoes
 -- info       '<pid> <host> <label>'
 -- seen       the greatest token that the client has had from this server, or '0'
+-- min_hold   how long the grant outlasts a release or a crash, in ms
+-- permits    the size of the claim's handle on a semaphore; '0' for a lock
 -- contended  '1' if the claim is exclusive or shared, will wait, and is likely to have to. It only saves work
+-- Defaults   '0' for the last three
 -- Replies    'granted <token> <ms left>', 'queued <place> <ms until a holder may expire>', 'busy',
 --            'oversized <permits>', 'conflict'
 
@@ -29,27 +30,30 @@ local function take_idle(key, head, id, mode, lease, info, seen)
     return nil
   end
   local least = (head and head[2] or 0) + 1
-  if not (last and least <= last.covers and last.seen == seen and last.mode == mode and last.lease == lease
-    and last.info == info) then
+  local token, deadline, holder, reply
+  if last and least <= last.covers and last.seen == seen and last.mode == mode and last.lease == lease
+    and last.info == info then
+    token, deadline, holder, reply = last.token, last.deadline, last.holder, last.reply
+  else
     local now, micros = call.now()
     local usual = math.max(micros, seen + 1)
-    local token, deadline = text(least > usual and least or usual), now + lease
-    last = {
-      -- A token that one record has raised serves no other.
-      covers = least > usual and 0 or usual,
-      seen = seen, mode = mode, lease = lease, info = info, token = token, deadline = deadline,
-      holder = layout.holder(text(deadline), mode, token, text(now), '0', '0', 'held', info),
-      reply = 'granted ' .. token .. ' ' .. lease,
+    token, deadline = text(least > usual and least or usual), now + lease
+    holder = layout.holder(text(deadline), mode, token, text(now), '0', '0', 'held', info)
+    reply = 'granted ' .. token .. ' ' .. lease
+    -- A token that one record has raised serves no other.
+    last = #KEYS > 2 and least <= usual and {
+      covers = usual, seen = seen, mode = mode, lease = lease, info = info,
+      token = token, deadline = deadline, holder = holder, reply = reply,
     }
   end
   if is_new then
-    redis.call('HSET', key, 'format', layout.LOCK, 'token', last.token, 'state', id, layout.HOLDS .. id, '1',
-      layout.HOLDER .. id, last.holder)
+    redis.call('HSET', key, 'format', layout.LOCK, 'token', token, 'state', id, layout.HOLDS .. id, '1',
+      layout.HOLDER .. id, holder)
   else
-    redis.call('HSET', key, 'token', last.token, 'state', id, layout.HOLDS .. id, '1', layout.HOLDER .. id, last.holder)
+    redis.call('HSET', key, 'token', token, 'state', id, layout.HOLDS .. id, '1', layout.HOLDER .. id, holder)
   end
-  call.expire(key, last.deadline, call.retention)
-  return last.reply
+  call.expire(key, deadline, call.retention)
+  return reply
 end
 
 local function decide(queue, claim, stamp)
@@ -81,7 +85,8 @@ local function decide(queue, claim, stamp)
   return queue:wait(claim, stamp, queue.push)
 end
 
-local function acquire(key, list, id, mode, lease, min_hold, permits, stamp, info, seen, contended)
+local function acquire(key, list, id, mode, lease, stamp, info, seen, min_hold, permits, contended)
+  min_hold, permits = min_hold or '0', permits or '0'
   local reply = contended == '1' and require('fast_enqueue')(key, list, id, mode, stamp, info, seen)
   if reply then
     return reply

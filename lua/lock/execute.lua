@@ -17,7 +17,7 @@
 -- The last reads are made anew for a repeat. The hold still stands and has made no later call, so nothing that it
 -- guards has changed.
 
-local FIRST_WORD = 12
+local FIRST_WORD = 10
 local MAX_BYTES, MAX_VALUES = 16 * 1024 * 1024, 100000
 local KEPT_BYTES = 1024 * 1024
 local EXACT = 2 ^ 53
@@ -74,8 +74,7 @@ local function least_values(name, key, from, to, option, further_option)
 end
 
 local function add_packed_words(lengths, packed)
-  -- The first takes the place of the policy, which ends the arguments of every call.
-  local index, used = #words, 0
+  local index, used = #words + 1, 0
   for length in string.gmatch(lengths, '%d+') do
     words[index] = string.sub(packed, used + 1, used + length) -- luacheck: ignore 122
     index, used = index + 1, used + length
@@ -174,7 +173,7 @@ end
 
 -- Loading the modules would cost more than a short pipeline does, so the usual call needs none.
 local function execute(key, id, token, serial, revision, plan, last_reads, lengths, packed)
-  if ARGV[3] == '*' then
+  if string.sub(ARGV[1], -1) == '*' then
     -- On a migrating slot, a key that has expired since the server routed this call would fail only its own command.
     redis.call('EXISTS', unpack(KEYS))
   end
@@ -218,4 +217,4 @@ local function execute(key, id, token, serial, revision, plan, last_reads, lengt
   return is_oversized() and 'oversized' or reply
 end
 
-return execute(KEYS[1], unpack(ARGV, 4, FIRST_WORD - 1))
+return execute(KEYS[1], unpack(ARGV, 2, FIRST_WORD - 1))

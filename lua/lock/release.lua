@@ -5,6 +5,7 @@
 -- spent          how many tokens past its own the claim used for local hand-offs
 -- min_hold_kept  'unlock' keeps the minimum hold, a number keeps that many more ms of it at most, and 'cancel' none
 -- doubt          '1' when an acquire under this id went unanswered and may yet arrive, else '0'
+-- Defaults       '0', 'cancel' and '0' for the last three
 -- Replies        'released', 'absent', 'forced' (evicted earlier)
 
 -- Every branch begins its writes with a deletion, which a full server allows.
@@ -32,12 +33,16 @@ local function let_go(queue, id, spent, min_hold_kept)
   return reply
 end
 
+-- As lib/call.lua would read them. Loading that would cost a lone release as much as its commands do.
+local retention, asks_policy = string.match(ARGV[1], '^(%S+) %S+ (a?)')
+
 local function release(key, list, id, mode, spent, min_hold_kept, doubt)
+  spent, min_hold_kept, doubt = spent or '0', min_hold_kept or 'cancel', doubt or '0'
   local state = doubt == '0' and redis.pcall('HGET', key, 'state')
   -- The common case: the state is this id for as long as nothing but its renewals has happened on the record.
   if state == id and spent == '0' then
     redis.call('HDEL', key, 'state', layout.HOLDER .. id, layout.HOLDS .. id)
-    redis.call('PEXPIRE', key, ARGV[1]) -- The retention, which is text already.
+    redis.call('PEXPIRE', key, retention)
     return 'released'
   end
   local is_plain = mode == 'exclusive' or mode == 'shared'
@@ -51,8 +56,7 @@ local function release(key, list, id, mode, spent, min_hold_kept, doubt)
   return queue:finish_release(id, doubt, let_go(queue, id, spent, min_hold_kept))
 end
 
--- Loading lib/call.lua would cost a lone release as much as its commands do, and the common case needs none of it.
-if #KEYS == 2 and ARGV[#ARGV] ~= 'ask' and ARGV[#ARGV] ~= 'ask-allow' then
-  return release(KEYS[1], KEYS[2], unpack(ARGV, 4))
+if #KEYS == 2 and asks_policy == '' then
+  return release(KEYS[1], KEYS[2], unpack(ARGV, 2))
 end
 return require('call').each(release, 2, 5)

@@ -2,9 +2,8 @@
 -- It is a batch as lib/call.lua describes it, except for the operations' arguments.
 --
 -- KEYS     each operation's key
--- ARGV[2]  waiter timeout: how long a waiter is told of releases after it last asked, in ms
--- ARGV[3]  ''
--- ARGV[4]  from what time on its clock, in microseconds, the node must say who it is: '1' for always, '0' for never
+-- ARGV[1]  the header. Its waiter timeout is how long a waiter is told of releases after it last asked
+-- ARGV[2]  from what time on its clock, in microseconds, the node must say who it is: '1' for always, '0' for never
 -- ARGV     then each operation's name and arguments. One that differs from the last only in its first two arguments
 --          is just those two
 -- Reply    first '' if it need not say, else '<time in microseconds> <run id> <seconds up>', with what INFO does
@@ -17,7 +16,7 @@ local ARGV = ARGV
 
 local ARGUMENT_COUNTS = { acquire = 7, release = 3, renew = 9, evict = 1, status = 0, roster = 1 }
 
-local at, demotion = 5, nil
+local at, demotion = 3, nil
 -- Those of the last operation that was given whole.
 local name, arguments, fast_path
 
@@ -54,9 +53,9 @@ local function run_next(key)
 end
 
 local identity = ''
-if ARGV[4] ~= '0' then
+if ARGV[2] ~= '0' then
   local _, micros = call.now()
-  if micros >= ARGV[4] + 0 then
+  if micros >= ARGV[2] + 0 then
     local process = require('process')
     identity = call.text(micros) .. ' ' .. process.run_id .. ' ' .. process.uptime
   end

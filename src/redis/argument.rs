@@ -109,15 +109,9 @@ pub(crate) struct Encoded {
 }
 
 impl Encoded {
-    pub fn of(arguments: &[Argument]) -> Self {
-        let mut encoded = Self::with_capacity(arguments.len());
-        arguments.iter().for_each(|argument| encoded.push(argument));
-        encoded
-    }
-
     /// Those of operations with `count` each, as `lua/lib/call.lua` takes them. Most are the same all
     /// through a batch, and each that is sent costs the server time to read.
-    pub fn batch(arguments: &[Argument], count: usize, is_cluster: bool) -> Self {
+    pub fn batch(header: &str, arguments: &[Argument], count: usize, is_cluster: bool) -> Self {
         let (first, rest) = arguments.split_at(count);
         let others = rest.chunks_exact(count.max(1));
         let mut opening = SmallVec::<[_; 10]>::new();
@@ -128,6 +122,7 @@ impl Encoded {
             differing.extend(common.is_none().then_some(index));
         }
         let mut encoded = Self::with_capacity(1 + count + differing.len() * others.len());
+        encoded.text.push_str(header);
         encoded.text.extend(differing.iter().map(|index| char::from(b'a' + *index as u8)));
         encoded.text.extend(is_cluster.then_some('*'));
         encoded.ends.push(encoded.text.len());
@@ -138,6 +133,11 @@ impl Encoded {
         encoded
     }
 
+    /// Those of one operation that does not care whether it is on a Cluster.
+    pub fn lone(header: &str, arguments: &[Argument]) -> Self {
+        Self::batch(header, arguments, arguments.len(), false)
+    }
+
     fn with_capacity(count: usize) -> Self {
         const ID_BYTES: usize = 40;
         Self { text: String::with_capacity(ID_BYTES * count), ends: Vec::with_capacity(count) }
@@ -146,10 +146,6 @@ impl Encoded {
     fn push(&mut self, argument: &Argument) {
         argument.write(&mut self.text);
         self.ends.push(self.text.len());
-    }
-
-    pub fn count(&self) -> usize {
-        self.ends.len()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
@@ -165,7 +161,7 @@ mod tests {
     use super::{Argument::*, *};
 
     fn sent(arguments: &[Argument], count: usize) -> String {
-        let encoded = Encoded::batch(arguments, count, false);
+        let encoded = Encoded::batch("", arguments, count, false);
         Vec::from_iter(encoded.iter().map(String::from_utf8_lossy)).join(",")
     }
 

@@ -34,7 +34,7 @@ use super::{
 use crate::{
     env,
     transport::{Call, Delivery, Fault, Replicas, Response, Transport},
-    values::{Error, ErrorKind, Result, Settings, millis},
+    values::{Error, ErrorKind, Result},
 };
 
 /// With several calls in flight the server works on one while the client reads another.
@@ -63,8 +63,6 @@ impl Lanes {
 
 pub(super) struct Batcher {
     pub transport: Transport,
-    /// The arguments that open every call.
-    header: [String; 2],
     eviction: Arc<Eviction>,
     replicas: Option<Replicas>,
     lanes: Mutex<Lanes>,
@@ -111,13 +109,11 @@ impl Batcher {
     pub fn new(
         transport: Transport,
         eviction: &Arc<Eviction>,
-        settings: &Settings,
         replicas: Option<Replicas>,
         alive: oneshot::Sender<()>,
     ) -> Self {
         Self {
             transport,
-            header: [settings.retention, settings.waiter_timeout].map(|it| millis(it).to_string()),
             eviction: eviction.clone(),
             replicas,
             lanes: Mutex::default(),
@@ -164,8 +160,7 @@ impl Batcher {
         script: &dyn Arguments,
         call: Option<DirectCall>,
     ) -> Sending {
-        let mut arguments = Vec::with_capacity(procedure.argument_count);
-        script.append_to(&mut arguments);
+        let arguments = script.alone();
         Sending::Direct(Box::pin(async move {
             let _call = call;
             operation.mark_sent();
@@ -261,11 +256,6 @@ impl Batcher {
         operations: &[&Operation],
         arguments: &[Argument],
     ) -> Result<impl Iterator<Item = Arrival> + use<>, Fault> {
-        let is_cluster = self.transport.topology.target.is_cluster();
-        let encoded = Encoded::batch(arguments, procedure.argument_count, is_cluster);
-        let mut args = Vec::with_capacity(self.header.len() + encoded.count() + 1);
-        args.extend(self.header.iter().map(String::as_bytes));
-        args.extend(encoded.iter());
         let jobs = operations.iter().take_while(|_| procedure.declares == Declares::JobKeys);
         let marks: Vec<_> = jobs.map(|job| job.keys.suffixed(ONCE)).collect();
         let mut keys = Vec::with_capacity(2 * operations.len());
@@ -279,7 +269,11 @@ impl Batcher {
             timeout = timeout.min(operation.timeout);
         }
         let sent = env::now();
-        args.push(self.eviction.argument(keys[0], sent));
+        let header = self.eviction.header(keys[0], sent);
+        let is_cluster = self.transport.topology.target.is_cluster();
+        let count = arguments.len() / operations.len();
+        let encoded = Encoded::batch(header, arguments, count, is_cluster);
+        let args = Vec::from_iter(encoded.iter());
         let call = Call {
             names: operations.len(),
             only_on: operations[0].only_on,

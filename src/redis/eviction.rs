@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use redis::Value;
 
 use super::{
+    argument::Encoded,
     inbox::Inbox,
     keys::Keys,
     master_check::marker_keys,
@@ -103,8 +104,16 @@ pub(super) struct Eviction {
     pub transport: Transport,
     inbox: Arc<Inbox>,
     settings: Settings,
+    headers: Headers,
     shards: Mutex<HashMap<ShardAddress, PolicyReading>>,
     warning: Once,
+}
+
+/// How a call begins, up to the letters of `lua/lib/call.lua`, by what it says of the policy.
+struct Headers {
+    no_eviction: String,
+    volatile: String,
+    ask: String,
 }
 
 struct PolicyReading {
@@ -116,28 +125,35 @@ struct PolicyReading {
 
 impl Eviction {
     pub fn new(transport: Transport, inbox: &Arc<Inbox>, settings: &Settings) -> Arc<Self> {
+        let [retention, waiter_timeout] = [settings.retention, settings.waiter_timeout].map(millis);
+        let header = |policy| format!("{retention} {waiter_timeout} {policy} ");
         Arc::new(Self {
             transport,
             inbox: inbox.clone(),
+            headers: Headers {
+                no_eviction: header("noeviction"),
+                volatile: header("volatile"),
+                ask: header(if settings.allow_eviction { "ask-allow" } else { "ask" }),
+            },
             settings: settings.clone(),
             shards: Mutex::default(),
             warning: Once::new(),
         })
     }
 
-    /// The last argument of a call about `key` that is sent `now`.
-    pub fn argument(&self, key: &[u8], now: Instant) -> &'static [u8] {
+    /// The header of a call about `key` that is sent `now`.
+    pub fn header(&self, key: &[u8], now: Instant) -> &str {
         if let Some(shard) = self.transport.shard(key)
             && let Some(known) = self.shards.lock().get_mut(&shard)
         {
             let is_fresh = now < known.read + FRESH && now < known.asked + FRESH / 2;
             match known.policy {
-                Policy::NoEviction if is_fresh => return b"noeviction",
-                Policy::Volatile if is_fresh => return b"volatile",
+                Policy::NoEviction if is_fresh => return &self.headers.no_eviction,
+                Policy::Volatile if is_fresh => return &self.headers.volatile,
                 _ => known.asked = now,
             }
         }
-        if self.settings.allow_eviction { b"ask-allow" } else { b"ask" }
+        &self.headers.ask
     }
 
     /// Whether the master of `key` was last known to refuse new holds.
@@ -304,10 +320,8 @@ impl Eviction {
     /// It passes by the batcher, which a quorum's node does not have.
     async fn call<S: ScriptCall>(self: &Arc<Self>, keys: &[&[u8]], script: S) -> Result<S::Reply> {
         let sent = env::now();
-        let retention = millis(self.settings.retention).to_string();
-        let own = script.encode();
-        let mut args = vec![retention.as_bytes(), b"0", b""];
-        args.extend(own.iter().chain([self.argument(keys[0], sent)]));
+        let encoded = Encoded::lone(self.header(keys[0], sent), &script.alone());
+        let args = Vec::from_iter(encoded.iter());
         let call = Call::new(&S::procedure().script, keys, &args);
         let deadline = sent + self.settings.response_timeout;
         let response = self.transport.eval(call, None, deadline).await?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::FutureExt;
 
 use super::{
+    argument::Encoded,
     clock::ClockReading,
     reply::{FromReply, Words, conflict, malformed, reply},
     script::{Arguments, ScriptCall, script},
@@ -233,9 +234,9 @@ impl Checker {
             stepped,
             last: self.last.as_ref().map(|last| last.describe(key)).unwrap_or_default(),
         };
-        let args = script.encode();
-        // It needs none of the settings that open every call.
-        let args: Vec<_> = [&b"0"[..], b"0", b""].into_iter().chain(args.iter()).collect();
+        // It needs nothing of the header.
+        let encoded = Encoded::lone("0 0 - ", &script.alone());
+        let args = Vec::from_iter(encoded.iter());
         let script = &CheckMaster::procedure().script;
         let keys = [key.as_bytes()];
         let call = Call::new(script, &keys, &args);

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use redis::Value;
 
 use super::{
-    argument::{Argument, Encoded},
+    argument::Argument,
     linker::{Library, link},
     reply::{AnyReply, FromReply},
 };
@@ -21,11 +21,8 @@ pub(crate) trait ScriptCall: Arguments + Sync {
 pub(crate) trait Arguments {
     fn append_to(&self, arguments: &mut Vec<Argument>);
 
-    fn encode(&self) -> Encoded {
-        let mut arguments = Vec::new();
-        self.append_to(&mut arguments);
-        Encoded::of(&arguments)
-    }
+    /// For an operation that is sent by itself. The last ones are left out if they have their defaults.
+    fn alone(&self) -> Vec<Argument>;
 }
 
 /// A linked script. It takes a batch, as `lua/lib/call.lua` describes.
@@ -48,11 +45,14 @@ pub(crate) enum Declares {
 }
 
 /// Declares the arguments of `lua/<path>.lua`, in the order and under the names of its parameters.
+/// The last may have defaults, which must be the script's own.
 /// It is linked with the usual library, unless it runs `with` another.
 macro_rules! script {
     (
         $(#[$meta:meta])*
-        $vis:vis struct $name:ident $(<$life:lifetime>)? { $($field:ident: $type:ty),* $(,)? }
+        $vis:vis struct $name:ident $(<$life:lifetime>)? {
+            $($field:ident: $type:ty $(= $default:expr)?),* $(,)?
+        }
         runs $path:literal $(with $library:ident)? on $declares:ident $(and $replicas:ident)? -> $reply:ty;
     ) => {
         $(#[$meta])*
@@ -80,6 +80,14 @@ macro_rules! script {
         impl $(<$life>)? $crate::redis::script::Arguments for $name $(<$life>)? {
             fn append_to(&self, _all: &mut Vec<$crate::redis::argument::Argument>) {
                 $(_all.push($crate::redis::argument::ToArgument::to_argument(&self.$field));)*
+            }
+
+            fn alone(&self) -> Vec<$crate::redis::argument::Argument> {
+                let are_defaults: &[bool] = &[$(false $(|| self.$field == $default)?),*];
+                let mut all = Vec::with_capacity(are_defaults.len());
+                self.append_to(&mut all);
+                all.truncate(are_defaults.iter().rposition(|it| !it).map_or(0, |last| last + 1));
+                all
             }
         }
     };

@@ -148,8 +148,7 @@ impl Server {
             true => self.eviction.transport.clone(),
             false => Transport::new(self.topology.clone()),
         };
-        let batcher =
-            Arc::new(Batcher::new(transport, &self.eviction, &self.settings, self.replicas, alive));
+        let batcher = Arc::new(Batcher::new(transport, &self.eviction, self.replicas, alive));
         open.push(RuntimeBatcher { runtime, batcher: batcher.clone() });
         drop(batchers);
         let remover = RemoveOnDrop { server: Arc::downgrade(self), runtime };

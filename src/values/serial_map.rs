@@ -4,7 +4,7 @@ use std::{collections::VecDeque, ops::RangeInclusive};
 
 /// It takes half the room of a hash table or a B-tree, and gives back the room of a burst.
 pub(crate) struct SerialMap<T> {
-    /// In order. Those that were removed stay until they are half of all.
+    /// In order. Those that were removed stay until they are first, or half of all.
     entries: VecDeque<Entry<T>>,
     len: usize,
 }
@@ -70,18 +70,25 @@ impl<T> SerialMap<T> {
 
     #[inline]
     pub fn pop_first(&mut self) -> Option<T> {
-        let value = std::iter::from_fn(|| self.entries.pop_front()).find_map(|it| it.value)?;
+        let value = self.entries.pop_front()?.value?;
         self.note_removal();
         Some(value)
     }
 
     fn position(&self, serial: u64) -> Option<usize> {
+        // Most leave in the order in which they came.
+        if self.entries.front()?.serial == serial {
+            return Some(0);
+        }
         self.entries.binary_search_by_key(&serial, |entry| entry.serial).ok()
     }
 
     fn note_removal(&mut self) {
         const SMALL: usize = 64;
         self.len -= 1;
+        while self.entries.front().is_some_and(|first| first.value.is_none()) {
+            self.entries.pop_front();
+        }
         if self.len < self.entries.len() / 2 {
             self.entries.retain(|entry| entry.value.is_some());
         }

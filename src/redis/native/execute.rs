@@ -29,7 +29,7 @@ use crate::{
     },
     store::{Executed, Execution, Executor, InFlight, Transferable},
     transport::{Call, Delivery, Response, Script, hash_tag},
-    values::{Error, ErrorKind, Pipeline, Replies, Result, millis, wanted_replies},
+    values::{Error, ErrorKind, Pipeline, Replies, Result, wanted_replies},
 };
 
 static EXECUTE: LazyLock<Script> =
@@ -145,16 +145,15 @@ impl NativeClaim {
         let server = self.lock.server();
         let is_cluster = server.target.is_cluster();
         let settings = &server.settings;
+        let own = self.lock.keys();
+        let header = server.eviction.header(own.record().as_bytes(), env::now());
         let head = [
-            millis(settings.retention).to_string(),
-            millis(settings.waiter_timeout).to_string(),
-            if is_cluster { "*" } else { "" }.to_owned(),
+            header.to_owned() + if is_cluster { "*" } else { "" },
             self.id().to_string(),
             token.to_string(),
             serial.to_string(),
             revision.to_string(),
         ];
-        let own = self.lock.keys();
         let absent = format!("{}:absent", own.record());
         let mut keys = vec![own.record().as_bytes()];
         keys.extend(BTreeSet::from_iter(&commands.keys));
@@ -168,7 +167,6 @@ impl NativeClaim {
         let mut args: Vec<_> = head.iter().map(String::as_bytes).collect();
         args.extend([plan.as_bytes(), last_reads.as_bytes(), lengths.as_bytes(), &packed]);
         args.extend(words);
-        args.push(server.eviction.argument(keys[0], env::now()));
         let mut reads = Pipeline::new();
         for read in pipeline.cmd_iter().skip(in_script) {
             reads.add_command(read.clone());

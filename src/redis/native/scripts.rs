@@ -20,12 +20,12 @@ script! {
         id: ClaimId,
         mode: Mode,
         lease: Duration,
-        min_hold: Option<Duration>,
-        permits: Option<u32>,
         stamp: Option<Argument>,
         info: ArcStr,
         seen: Argument,
-        contended: bool,
+        min_hold: Option<Duration> = None,
+        permits: Option<u32> = None,
+        contended: bool = false,
     }
     runs "lock/acquire" on BothKeys and replicas -> Acquired;
 }
@@ -101,9 +101,9 @@ script! {
     pub(super) struct ReleaseClaim {
         id: ClaimId,
         mode: Mode,
-        spent: u32,
-        min_hold_kept: MinHold,
-        doubt: bool,
+        spent: u32 = 0,
+        min_hold_kept: MinHold = MinHold::Waived,
+        doubt: bool = false,
     }
     runs "lock/release" on BothKeys -> Ended;
 }

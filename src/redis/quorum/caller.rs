@@ -152,7 +152,7 @@ impl<'a> Caller<'a> {
             None => "1".into(),
         };
         let mut args = Vec::with_capacity(16 + 2 * batch.len());
-        args.extend(self.nodes.header.iter().map(String::as_bytes));
+        // The first becomes the header.
         args.extend([b"", info_from.as_bytes()]);
         let mut sent = Vec::new();
         let mut model = 0..0;
@@ -168,7 +168,7 @@ impl<'a> Caller<'a> {
         let Some(timeout) = sent.iter().map(|request| request.timeout).min() else { return Ok(()) };
         let keys: Vec<_> = sent.iter().map(|request| request.key.as_bytes()).collect();
         let began = env::now();
-        args.push(self.eviction.argument(keys[0], began));
+        args[0] = self.eviction.header(keys[0], began).as_bytes();
         let call = Call { names: keys.len(), ..Call::new(&SCRIPT, &keys, &args) };
         let answered = async {
             let response = self.transport.eval(call, None, began + timeout).await?;

@@ -27,7 +27,7 @@ use crate::{
     env::{self, Instant, Spawner},
     redis::{client_id::ClientId, inbox::Inbox, subscription::Subscription},
     transport::{Target, Topology},
-    values::{Settings, millis},
+    values::Settings,
 };
 
 pub(crate) struct Nodes {
@@ -38,8 +38,6 @@ pub(crate) struct Nodes {
     pub place: ArcStr,
     pub(super) client: ClientId,
     pub(super) inbox: Arc<Inbox>,
-    /// The arguments that open every call.
-    pub(super) header: [String; 2],
     pub(super) roster: Mutex<Roster>,
     pub(super) roster_key: Arc<str>,
     /// The greatest that this client has seen, under any name.
@@ -82,7 +80,6 @@ impl Nodes {
             place: place.into(),
             inbox: Inbox::new(&settings.prefix, &client, None, subscription, |_| {}),
             client,
-            header: [settings.retention, settings.waiter_timeout].map(|it| millis(it).to_string()),
             roster: Mutex::new(Roster::new(targets.len())),
             roster_key: format!("{}:roster", settings.prefix).into(),
             settings,

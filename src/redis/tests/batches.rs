@@ -16,9 +16,11 @@ use crate::redis::{
 /// The start of 2100, in microseconds.
 const START: u64 = 4_102_444_800_000_000;
 
+const HEADER: &str = "90000 50000 noeviction ";
+
 struct Subject {
     source: String,
-    /// Gives the arguments of a call between its settings and its policy.
+    /// Gives the arguments of a call.
     encode: fn(&[Operation]) -> Vec<String>,
     /// How many values come before the operations' replies.
     skipped: usize,
@@ -52,12 +54,12 @@ fn operation(
 }
 
 fn with_letters(batch: &[Operation]) -> Vec<String> {
-    let letters = ('a'..).take(batch[0].args.len()).collect();
-    [letters].into_iter().chain(batch.iter().flat_map(|it| it.args.clone())).collect()
+    let header = HEADER.chars().chain(('a'..).take(batch[0].args.len())).collect();
+    [header].into_iter().chain(batch.iter().flat_map(|it| it.args.clone())).collect()
 }
 
 fn abbreviated(batch: &[Operation]) -> Vec<String> {
-    let mut call = vec![&b""[..], b"0"];
+    let mut call = vec![HEADER.as_bytes(), b"0"];
     let mut model = 0..0;
     for operation in batch {
         let start = call.len();
@@ -105,7 +107,7 @@ fn compare_with(subject: &Subject, reference: &str, operation: impl Strategy<Val
         for (round, batch) in (0..).zip(batches) {
             for part in batch.chunks(size) {
                 let mut call = script.key(Vec::from_iter(part.iter().flat_map(|it| &it.keys)));
-                call.arg(&["90000", "50000"]).arg((subject.encode)(part));
+                call.arg((subject.encode)(part));
                 call.arg(START + 300_000 * round);
                 let (values, _messages): (Vec<String>, Value) = call.invoke(connection).unwrap();
                 replies.extend(unfolded(values).into_iter().skip(subject.skipped).take(part.len()));
@@ -133,11 +135,11 @@ fn a_batch_of_acquires_does_what_each_would() {
         &["a-#"],
         &["exclusive", "exclusive", "shared"],
         &["200", "9000", "9000"],
-        &["0", "0", "0", "500"],
-        &["0"],
         &["1"],
         &["1 host ", "1 host ", "1 host label"],
         &["0", "0", "410244490000000#"],
+        &["0", "0", "0", "500"],
+        &["0"],
         &["0", "1"],
     ];
     compare(&Subject::new(LIBRARY, lua!("lock/acquire")), operation(&["", ":queue"], choices));
@@ -225,7 +227,7 @@ fn the_late_release_of_an_expired_vote_leaves_the_next_one() {
     let script = Script::new(&node().source);
     let mut send = |millis: u64, operation: &[&str]| {
         let mut call = script.key("app:{0}");
-        call.arg(&["90000", "50000", "", "0"]).arg(operation).arg(START + 1000 * millis);
+        call.arg(&[HEADER, "0"]).arg(operation).arg(START + 1000 * millis);
         let (mut replies, _): (Vec<String>, Value) = call.invoke(connection).unwrap();
         replies.remove(1)
     };

@@ -101,7 +101,8 @@ fn the_other_scripts_run_under_lua_5_4() {
             if name.starts_with("foreign") { foreign::scripts::FOREIGN_LIBRARY } else { LIBRARY };
         let path = format!("{}/lua/{name}.lua", env!("CARGO_MANIFEST_DIR"));
         let source = link(library, &std::fs::read_to_string(path).unwrap());
-        let args: Vec<_> = ["90000", "50000", ""].iter().chain(args).map(|&it| it.into()).collect();
+        let args: Vec<_> =
+            ["90000 50000 noeviction "].iter().chain(args).map(|&it| it.into()).collect();
         let reply = lua.eval(&mut connection, &source, keys, &args);
         let reply = reply.into_sequence().unwrap_or_else(|lone| vec![lone]);
         let lines: Vec<String> = redis::from_redis_value_ref(&reply[0]).unwrap();

@@ -115,7 +115,7 @@ impl Server {
         waiter_timeout: u8,
         args: &str,
     ) -> Ran {
-        let args = format!("{}|{}||{args}", ticks(1), ticks(waiter_timeout));
+        let args = format!("{} {} noeviction |{args}", ticks(1), ticks(waiter_timeout));
         let args: Vec<_> = args.split('|').map(str::as_bytes).collect();
         self.run(data, time(tick), script, keys, &args)
     }

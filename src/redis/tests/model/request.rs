@@ -85,7 +85,7 @@ impl Request {
                 // The first client takes the general way into the queue, and the others the fast one.
                 let contended = u8::from(permits.is_none() && stamp.is_some() && id.client != 10);
                 let (permits, stamp) = (permits.unwrap_or(0), stamp.unwrap_or(0));
-                words![id, mode, lease, min_hold, permits, stamp, INFO, 0, contended]
+                words![id, mode, lease, stamp, INFO, 0, min_hold, permits, contended]
             }
             Verb::Release { spent, honour_min_hold, doubt } => {
                 let manner = if honour_min_hold { "unlock" } else { "cancel" };

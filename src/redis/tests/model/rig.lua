@@ -5,7 +5,7 @@
 --
 -- The chosen times lie far ahead, so the server expires nothing itself. The hash 'expiries' says when it would.
 
-local server, micros, messages = redis, tonumber(ARGV[#ARGV]), {}
+local server, micros, messages = redis, tonumber(table.remove(ARGV)), {}
 
 local function intercept(run)
   return function(command, ...)

@@ -119,8 +119,8 @@ impl Rig {
             let source = include_str!("rig.lua").replace("SCRIPT()", &linked);
             Rigged { script: redis::Script::new(&source), source }
         });
-        let differing = ('a'..).take(operations.first().map_or(0, Vec::len)).collect();
-        let mut args = vec![RETENTION.to_string(), WAITER_TIMEOUT.to_string(), differing];
+        let differing: String = ('a'..).take(operations.first().map_or(0, Vec::len)).collect();
+        let mut args = vec![format!("{RETENTION} {WAITER_TIMEOUT} noeviction {differing}")];
         args.extend(operations.concat().into_iter().chain([micros.to_string()]));
         let keys = KEYS[..script.keys].repeat(operations.len());
         let output = match &mut self.lua54 {

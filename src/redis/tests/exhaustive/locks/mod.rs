@@ -235,7 +235,7 @@ impl Locks {
                 let stamp = stamp + 1;
                 (
                     "lock/acquire",
-                    format!("{id}|{mode}|{lease}|0|{permits}|{stamp}|1 host |0|{contended}"),
+                    format!("{id}|{mode}|{lease}|{stamp}|1 host |0|0|{permits}|{contended}"),
                 )
             }
             Request::Upgrade { stamp, token } => {

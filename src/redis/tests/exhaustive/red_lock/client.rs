@@ -202,9 +202,8 @@ impl Client {
 impl Call {
     /// The retention is one tick.
     pub fn run(&self, server: &Server, data: &Data, now: Duration) -> Ran {
-        let retention = ticks(1);
-        let (mut keys, mut args) =
-            (vec![KEY], vec![retention.as_bytes(), retention.as_bytes(), b"", b"1"]);
+        let header = format!("{0} {0} noeviction ", ticks(1));
+        let (mut keys, mut args) = (vec![KEY], vec![header.as_bytes(), b"1"]);
         let roster = self.entries.clone().map(|entries| RedOperation::Roster { entries });
         if let Some(roster) = &roster {
             keys.insert(0, "p:roster");

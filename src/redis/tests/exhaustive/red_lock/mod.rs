@@ -341,7 +341,7 @@ impl Model for RedLock {
 }
 
 fn meet(server: &Server, now: Duration) -> NodeProcess {
-    let (empty, args) = (Shared::new(Default::default()), ["1", "1", "", "1", "status"]);
+    let (empty, args) = (Shared::new(Default::default()), ["1 1 noeviction ", "1", "status"]);
     process(&server.run(&empty, now, "red/batch", &[KEY], &args.map(str::as_bytes)))
 }
 
