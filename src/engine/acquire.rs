@@ -164,6 +164,8 @@ impl<'o> Entrant<'o> {
             return if self.line_up(context) { Poll::Pending } else { Poll::Ready(None) };
         };
         match ready!(waiter.poll_call(context)) {
+            // A drain or a close sets its phase before it rouses anybody.
+            Call::Hold(_) if self.lock.background().registry.has_reached(self.wait.last_phase) => {}
             Call::Hold(hold) => return Poll::Ready(Some(hold)),
             Call::Other => {}
             Call::Roused => self.wait.has_ticked = true,

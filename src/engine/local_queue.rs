@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use super::{
     background::Background,
     hold::Hold,
-    local_waiters::{LocalWaiters, attend},
+    local_waiters::{LocalWaiters, report, rouse},
     wait::{Heard, Reachability},
 };
 use crate::{
@@ -52,7 +52,8 @@ struct Queues {
     last_waiter: u64,
     /// The waiters up to this one have been told to watch their deadlines and the client's phase.
     last_roused: u64,
-    is_attended: bool,
+    is_rousing: bool,
+    is_reporting: bool,
 }
 
 /// Why requests for one lock can share a queue.
@@ -180,9 +181,14 @@ impl LocalQueues {
         let serial = queues.last_waiter;
         let task = QueuedTask { serial, waker: waker.clone(), since: env::awake_now() };
         queues.waiters.entry(queue.slot).or_default().insert(serial, task);
-        if !mem::replace(&mut queues.is_attended, true) {
-            drop(queues);
-            background.spawner.spawn(attend(self.clone(), background.settings.heartbeat()));
+        let was_rousing = mem::replace(&mut queues.is_rousing, true);
+        let was_reporting = mem::replace(&mut queues.is_reporting, true);
+        drop(queues);
+        if !was_rousing {
+            background.spawner.spawn(rouse(self.clone()));
+        }
+        if !was_reporting {
+            background.spawner.spawn(report(self.clone(), background.settings.heartbeat()));
         }
         let serial = NonZeroU64::new(serial);
         Some(Position::Behind(LocalWaiter { queues: self.clone(), queue, serial }))
@@ -198,19 +204,22 @@ impl LocalQueues {
         self.tables.lock().serve(queue, handoff)
     }
 
-    /// Rouses the waiters up to `last`, and gives the serial of the newest.
-    pub fn rouse(&self, last: u64) -> u64 {
+    /// Gives `None` if all have been roused, and the next waiter then starts another task for that.
+    pub fn newest_to_rouse(&self) -> Option<u64> {
         let mut queues = self.tables.lock();
-        let newest = queues.last_waiter;
-        let due = queues.last_roused + 1..=last.min(newest);
+        queues.is_rousing = queues.last_roused < queues.last_waiter;
+        queues.is_rousing.then_some(queues.last_waiter)
+    }
+
+    /// Rouses the waiters up to the one with the serial `last`.
+    pub fn rouse(&self, last: u64) {
+        let mut queues = self.tables.lock();
+        let due = queues.last_roused + 1..=last.min(queues.last_waiter);
         queues.last_roused = queues.last_roused.max(*due.end());
         let tasks = queues.waiters.values().flat_map(|tasks| tasks.range(&due));
         let wakers = Vec::from_iter(tasks.map(|task| task.waker.clone()));
-        // An outage can fail a long queue at once.
-        queues.handoffs.shrink_to(16);
         drop(queues);
         wakers.into_iter().for_each(Waker::wake);
-        newest
     }
 
     /// What the tasks of a queue have heard. The queue can be gone while a handoff is on its way to one.
@@ -235,6 +244,8 @@ impl LocalQueues {
     /// report, and the next waiter then starts another reporter.
     pub(super) fn count_waiters(&self, may_stop: bool) -> Option<BTreeMap<Identity, LocalWaiters>> {
         let mut queues = self.tables.lock();
+        // An outage can fail a long queue at once.
+        queues.handoffs.shrink_to_fit();
         let mut counts = BTreeMap::new();
         for (slot, tasks) in &queues.waiters {
             let Some(first) = tasks.values().next() else { continue };
@@ -244,8 +255,8 @@ impl LocalQueues {
             total.count += tasks.len();
             total.longest = total.longest.max(env::awake_now() - first.since);
         }
-        queues.is_attended = !may_stop || !queues.waiters.is_empty();
-        queues.is_attended.then_some(counts)
+        queues.is_reporting = !may_stop || !queues.waiters.is_empty();
+        queues.is_reporting.then_some(counts)
     }
 }
 

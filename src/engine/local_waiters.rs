@@ -14,27 +14,17 @@ pub(super) struct LocalWaiters {
     pub longest: Duration,
 }
 
-/// Runs while there are waiters.
-pub(super) async fn attend(queues: Arc<LocalQueues>, heartbeat: Duration) {
-    tokio::select! {
-        biased;
-        () = report(&queues, heartbeat) => {}
-        () = rouse(&queues) => {}
-    }
-}
-
 /// Rouses each waiter after one to two ticks, so a short wait needs no timer.
-async fn rouse(queues: &LocalQueues) {
-    let mut last = 0;
-    loop {
-        last = queues.rouse(last);
+pub(super) async fn rouse(queues: Arc<LocalQueues>) {
+    while let Some(newest) = queues.newest_to_rouse() {
         env::sleep(TICK).await;
+        queues.rouse(newest);
     }
 }
 
 /// Tells the server how many there are, so that `status` can show them. That is done once in each
 /// `interval`, so a short wait costs the server nothing.
-async fn report(queues: &LocalQueues, interval: Duration) {
+pub(super) async fn report(queues: Arc<LocalQueues>, interval: Duration) {
     let mut reported = BTreeMap::<_, LocalWaiters>::new();
     loop {
         env::sleep(interval).await;

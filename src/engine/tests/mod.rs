@@ -4,6 +4,7 @@ mod cancellation;
 mod deadlines;
 mod expiry;
 mod local_runs;
+mod local_waits;
 mod renewal_order;
 mod scripted;
 mod signals;

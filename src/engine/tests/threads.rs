@@ -191,3 +191,49 @@ fn a_close_returns_only_when_a_drop_that_races_it_is_released() {
         holder.join().unwrap();
     });
 }
+
+/// No time passes here, so a waiter that missed the drain would never be roused.
+#[test]
+fn a_drain_ends_a_local_wait_that_races_it() {
+    check(|scene| {
+        let hold = block_on(scene.request()).unwrap();
+        let drain = scene.spawn(|scene| block_on(scene.handles.engine.drain(LEASE)).unwrap());
+
+        let outcome = block_on(scene.request());
+
+        assert_eq!(outcome.err().unwrap().kind(), ErrorKind::Closed);
+        drop(hold);
+        drain.join().unwrap();
+    });
+}
+
+#[test]
+fn a_waiter_that_leaves_as_it_is_served_passes_the_lock_on() {
+    check(|scene| {
+        let first = block_on(scene.request()).unwrap();
+        let [mut leaver, mut last] = [scene.request(), scene.request()];
+        assert!((&mut leaver).now_or_never().is_none() && (&mut last).now_or_never().is_none());
+        let holder = scene.spawn(|_| drop(first));
+
+        drop(leaver);
+
+        assert!(block_on(last).unwrap().is_held());
+        holder.join().unwrap();
+    });
+}
+
+#[test]
+fn a_hold_that_is_dropped_once_a_drain_has_begun_passes_to_nobody() {
+    check(|scene| {
+        let hold = block_on(scene.request()).unwrap();
+        let mut waiter = scene.request();
+        assert!((&mut waiter).now_or_never().is_none());
+        let drain = scene.spawn(|scene| block_on(scene.handles.engine.drain(LEASE)).unwrap());
+        scene.until(|_| scene.handles.engine.is_draining());
+
+        drop(hold);
+
+        assert_eq!(block_on(waiter).err().unwrap().kind(), ErrorKind::Closed);
+        drain.join().unwrap();
+    });
+}
