@@ -16,7 +16,7 @@ use futures::{
 use super::{
     hold::Hold,
     kind::Kind,
-    local_queue::{Call, Position},
+    local_queue::{LocalWake, Position},
     multi::take_all,
     named_lock::{LockSet, NamedLock},
     reentry::OwnedLeases,
@@ -77,8 +77,9 @@ pub(crate) struct Acquisition<'o> {
 enum Stage<'o> {
     /// It is new, or waits in a local queue with no timer.
     Local(Entrant<'o>),
+    /// Only for the moment between the other two.
+    Starting,
     Running(BoxFuture<'o, Result<Holds>>),
-    Ended,
 }
 
 /// A request for one lock that has been let through the door.
@@ -150,7 +151,7 @@ impl Stage<'_> {
 
     #[inline(never)]
     fn start(&mut self) {
-        if let Self::Local(entrant) = mem::replace(self, Self::Ended) {
+        if let Self::Local(entrant) = mem::replace(self, Self::Starting) {
             *self = Self::Running(entrant.run());
         }
     }
@@ -163,17 +164,18 @@ impl<'o> Entrant<'o> {
         let Some(Position::Behind(waiter)) = &mut self.position else {
             return if self.line_up(context) { Poll::Pending } else { Poll::Ready(None) };
         };
-        match ready!(waiter.poll_call(context)) {
+        match ready!(waiter.poll_wake(context)) {
             // A drain or a close sets its phase before it rouses anybody.
-            Call::Hold(_) if self.lock.background().registry.has_reached(self.wait.last_phase) => {}
-            Call::Hold(hold) => return Poll::Ready(Some(hold)),
-            Call::Other => {}
-            Call::Roused => self.wait.has_ticked = true,
+            LocalWake::Hold(_)
+                if self.lock.background().registry.has_reached(self.wait.last_phase) => {}
+            LocalWake::Hold(hold) => return Poll::Ready(Some(hold)),
+            LocalWake::Other => {}
+            LocalWake::Roused => self.wait.has_ticked = true,
         }
         Poll::Ready(None)
     }
 
-    /// Says whether it is now behind another task, with nothing to do until it is called.
+    /// Says whether it is now behind another task, with nothing to do until it is woken.
     #[inline]
     fn line_up(&mut self, context: &Context<'_>) -> bool {
         let Self { lock, terms, .. } = &*self;

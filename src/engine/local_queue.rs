@@ -112,7 +112,7 @@ pub(super) enum Position {
 }
 
 /// How the first part of a wait ends, in which the task has no timer.
-pub(super) enum Call {
+pub(super) enum LocalWake {
     Hold(Hold),
     /// Any other handoff, which is left for the waiter to take.
     Other,
@@ -275,6 +275,7 @@ impl Queues {
 
     fn remove(&mut self, queue: QueueId) -> Option<LocalQueue> {
         self.by_lock.find_entry(widen(queue.hash), |slot| *slot == queue.slot).ok()?.remove();
+        // Both are mostly empty, and would hash the key all the same.
         if !self.outages.is_empty() {
             self.outages.remove(&queue);
         }
@@ -298,20 +299,20 @@ impl Position {
 
 impl LocalWaiter {
     /// Waits for its handoff until it is roused. Awaiting it waits for as long as that takes.
-    pub fn poll_call(&mut self, context: &mut Context<'_>) -> Poll<Call> {
+    pub fn poll_wake(&mut self, context: &mut Context<'_>) -> Poll<LocalWake> {
         let Some(serial) = self.serial.map(u64::from) else { return Poll::Pending };
         let mut queues = self.queues.tables.lock();
         if serial <= queues.last_roused {
-            return Poll::Ready(Call::Roused);
+            return Poll::Ready(LocalWake::Roused);
         }
         match queues.handoffs.remove(&serial) {
             Some(Handoff::Hold(hold)) => {
                 self.serial = None;
-                Poll::Ready(Call::Hold(hold))
+                Poll::Ready(LocalWake::Hold(hold))
             }
             Some(other) => {
                 queues.handoffs.insert(serial, other);
-                Poll::Ready(Call::Other)
+                Poll::Ready(LocalWake::Other)
             }
             None => {
                 let _old = queues.set_waker(self.queue, serial, context.waker());

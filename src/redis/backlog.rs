@@ -22,8 +22,6 @@ use crate::{
 const SMALL_BATCH: usize = 48;
 /// Large enough to spread a call's cost, small enough that the server's other clients hardly wait.
 const LARGE_BATCH: usize = 128;
-/// Room for so many is one of `malloc`'s quick sizes.
-const FEW: usize = 2;
 /// How many batches an empty backlog keeps room for.
 const IDLE_CAPACITY: usize = 16;
 
@@ -105,9 +103,9 @@ impl Backlog {
         let is_open = |last: &Batch| last.operations.len() < last.room && last.only_on() == only_on;
         if !self.batches.back().is_some_and(is_open) {
             let room = (self.batches.len() * SMALL_BATCH).clamp(SMALL_BATCH, LARGE_BATCH);
-            // With none ahead it leaves soon, and most likely with few if the last did.
-            let has_few = self.batches.is_empty() && self.last_size <= FEW;
-            let expected = if has_few { FEW } else { room };
+            // With none ahead, it will most likely leave about as full as the last.
+            let expected =
+                if self.batches.is_empty() { room.min(2 * self.last_size) } else { room };
             let operations = Vec::with_capacity(expected);
             let arguments = Vec::with_capacity(expected * procedure.argument_count);
             self.batches.push_back(Batch { operations, arguments, room });
